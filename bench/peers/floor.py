@@ -1,0 +1,17 @@
+"""The floor under any job: start the ranks and read the bytes. Arguments: FILE ..."""
+
+import os
+import sys
+
+from mpi4py import MPI
+
+rank, ranks = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
+buffer = bytearray(256 * 1024)  # reused and small enough to stay in the cache
+
+for path in sys.argv[1:]:
+    size = os.path.getsize(path)
+    start, stop = size * rank // ranks, size * (rank + 1) // ranks
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        for _ in range(start, stop, len(buffer)):
+            file.readinto(buffer)
