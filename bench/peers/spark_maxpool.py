@@ -2,25 +2,24 @@
 
 import sys
 
-from pyspark.sql import DataFrame, functions
 from spark_session import local_spark
 
 source, window, stride, output = sys.argv[1:]
 window, stride = int(window), int(stride)
 
 
-def pool(cells: DataFrame, axis: str) -> DataFrame:
-    """A maximum is separable, and one axis at a time makes fewer pairs than both at once."""
-    first, last = f"({axis} + {stride - window}) div {stride}", f"{axis} div {stride}"
-    return (
-        cells.withColumn(axis, functions.expr(f"explode(sequence({first}, {last}))"))
-        .groupBy("row", "col")
-        .agg(functions.max("value").alias("value"), functions.count("*").alias("cells"))
-        .where(f"cells = {window} AND {axis} >= 0")
-        .drop("cells")
-    )
+def windows_holding(index: str) -> str:
+    return f"explode(sequence(({index} + {stride - window}) div {stride}, {index} div {stride}))"
 
 
+# Both axes at once: in Spark, a second shuffle costs more than the pairs that it would save.
 with local_spark() as spark:
-    cells = spark.read.csv(source, schema="row INT, col INT, value INT")
-    pool(pool(cells, "col"), "row").write.csv(output)
+    spark.read.csv(source, schema="i INT, j INT, v INT").createTempView("cells")
+    spark.sql(
+        f"""
+        SELECT row, col, max(v) FROM cells
+        LATERAL VIEW {windows_holding("i")} AS row
+        LATERAL VIEW {windows_holding("j")} AS col
+        GROUP BY row, col HAVING count(*) = {window * window}
+        """
+    ).write.csv(output)

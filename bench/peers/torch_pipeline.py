@@ -8,8 +8,9 @@ from torch.nn import functional
 
 image_file, bank_file, output = sys.argv[1:]
 
+# Channels last is several times faster on a CPU than the default layout.
 with torch.inference_mode():
-    image = torch.from_numpy(np.load(image_file))[None, None]
-    bank = torch.from_numpy(np.load(bank_file))[:, None]
+    image = torch.from_numpy(np.load(image_file))[None, None].to(memory_format=torch.channels_last)
+    bank = torch.from_numpy(np.load(bank_file))[:, None].to(memory_format=torch.channels_last)
     features = functional.conv2d(image, bank).relu_()
-    np.save(output, functional.max_pool2d(features, 2)[0].numpy())
+    np.save(output, functional.max_pool2d(features, 2)[0].contiguous().numpy())
