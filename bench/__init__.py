@@ -1,0 +1,1 @@
+"""Benchmarks of mpimr against its peers, as whole processes on the same files."""

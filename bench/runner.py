@@ -1,0 +1,106 @@
+"""Running a case: rounds in which each contestant takes a turn, then the verdicts."""
+
+import datetime
+import platform
+import re
+import shlex
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from bench import inputs
+from bench.answers import disagreement
+from bench.case import Case, Outcome
+from bench.contestants import Contestant, Turn, floor_under
+from bench.measure import measure, warm
+from bench.targets import Figures
+from bench.workspace import CORES, BenchError, Workspace
+
+
+def run_case(
+    case: Case,
+    workspace: Workspace,
+    repeats: int | None = None,
+    without: Collection[str] = (),
+    cap: float | None = None,
+) -> Outcome:
+    print(f"{case.name}: {case.title}", flush=True)
+    today = datetime.date.today().isoformat()
+    outcome = Outcome(case.name, case.title, workspace.scale, _describe_machine(), today)
+    contestants = [*case.contestants, floor_under(case.contestants[0])]
+    for contestant in contestants:
+        reason = "left out" if contestant.peer in without else contestant.missing(workspace)
+        if reason:
+            outcome.absent[contestant.name] = f"not run: {reason}"
+
+    try:
+        inputs.provide((item for each in contestants for item in each.inputs), workspace)
+        # Alternating spreads a machine's slow spells over all of the contestants.
+        for _ in range(repeats or case.repeats):
+            _run_round(contestants, case.tolerance, workspace, cap, outcome)
+    except BenchError as error:
+        outcome.errors.append(str(error))
+
+    if not outcome.errors:  # the time of a failed or wrong run proves nothing
+        outcome.verdicts = [target.judge(Figures(outcome.samples)) for target in case.targets]
+    return outcome
+
+
+def _run_round(
+    contestants: list[Contestant],
+    tolerance: float,
+    workspace: Workspace,
+    cap: float | None,
+    outcome: Outcome,
+) -> None:
+    first_answers: dict[str, tuple[str, Path]] = {}
+    with tempfile.TemporaryDirectory(prefix="round-", dir=workspace.data) as folder:
+        for contestant in contestants:
+            if contestant.name in outcome.absent:
+                continue
+            turn = Turn(workspace, Path(tempfile.mkdtemp(dir=folder)), outcome.samples)
+            answer = _take_turn(contestant, turn, cap, outcome)
+            if answer is None:
+                continue
+            name = contestant.name
+            other, expected = first_answers.setdefault(contestant.answer, (name, answer))
+            if other == name:
+                continue
+            if difference := disagreement(expected, answer, tolerance):
+                raise BenchError(f"{other} and {name} disagree: {difference}")
+            if (pair := f"{other} = {name}") not in outcome.agreed:
+                outcome.agreed.append(pair)
+
+
+def _take_turn(
+    contestant: Contestant, turn: Turn, cap: float | None, outcome: Outcome
+) -> Path | None:
+    """Time one run and return its answer. A contestant that fails takes no more turns."""
+    name = contestant.name
+    try:
+        command = contestant.prepare(turn)
+        outcome.commands[name] = shlex.join(command)
+        warm(item.path(turn.workspace) for item in contestant.inputs)
+        sample = measure(command, turn.folder, cap)
+        answer = contestant.collect(turn)
+        if answer and not answer.exists():
+            raise BenchError(f"it wrote no {answer.name}")
+    except TimeoutError:
+        outcome.absent[name] = f"over {cap:g} s"
+    except BenchError as error:
+        outcome.absent[name] = "failed"
+        outcome.errors.append(f"{name} failed: {error}")
+    else:
+        outcome.samples.setdefault(name, []).append(sample)
+        print(f"  {name:<28}{sample.seconds:9.2f} s{sample.peak / 1e6:8.0f} MB", flush=True)
+        return answer
+    outcome.samples.pop(name, None)
+    print(f"  {name:<28}{outcome.absent[name]}", flush=True)
+    return None
+
+
+def _describe_machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    processor = model[1] if model else platform.machine()
+    return f"{CORES} cores of {processor}, {platform.system()}, Python {platform.python_version()}"
