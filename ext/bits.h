@@ -1,0 +1,63 @@
+/* Unaligned loads, byte order and wide integers, for GCC and Clang on little-endian machines. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "mpimr needs a little-endian machine"
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define likely(x) __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+
+typedef __int128 int128;
+typedef unsigned __int128 uint128;
+
+INLINE uint64_t load64(const void *p) { uint64_t x; memcpy(&x, p, 8); return x; }
+INLINE uint32_t load32(const void *p) { uint32_t x; memcpy(&x, p, 4); return x; }
+INLINE void store64(void *p, uint64_t x) { memcpy(p, &x, 8); }
+INLINE void store32(void *p, uint32_t x) { memcpy(p, &x, 4); }
+INLINE double as_double(uint64_t bits) { double x; memcpy(&x, &bits, 8); return x; }
+INLINE uint64_t as_bits(double x) { return load64(&x); }
+
+/* The first min(n, 8) bytes at p, zero-filled. Nothing at or past `limit` is read. */
+INLINE uint64_t load_head(const uint8_t *p, int64_t n, const uint8_t *limit)
+{
+    static const uint64_t keep[9] = {0, 0xff, 0xffff, 0xffffff, 0xffffffff, 0xffffffffff,
+                                     0xffffffffffff, 0xffffffffffffff, 0xffffffffffffffff};
+    n = n < 0 ? 0 : n > 8 ? 8 : n;
+    if (likely(p + 8 <= limit))
+        return load64(p) & keep[n];
+    uint64_t x = 0;
+    for (int i = 0; i < n; i++)
+        x |= (uint64_t)p[i] << 8 * i;
+    return x;
+}
+
+/* Both halves of the 128-bit product, folded: every input bit reaches every output bit. */
+INLINE uint64_t mix(uint64_t a, uint64_t b)
+{
+    uint128 product = (uint128)(a ^ 0x9e3779b97f4a7c15) * (b ^ 0xd6e8feb86659fd93);
+    return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* The same on every rank and in every run, unlike Python's hash. */
+INLINE uint64_t hash_bytes(const uint8_t *p, int64_t n, const uint8_t *limit)
+{
+    uint64_t hash = n;
+    for (; n > 8; p += 8, n -= 8)
+        hash += mix(load64(p), hash);
+    return mix(hash + mix(load_head(p, n, limit), hash), 0);
+}
+
+INLINE bool has_avx2(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi")
+        && __builtin_cpu_supports("bmi2");
+#else
+    return false;
+#endif
+}

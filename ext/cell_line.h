@@ -1,0 +1,189 @@
+/* The grammar of one `row,col,value` line, and the portable parser. */
+#pragma once
+#include "cell.h"
+#include "number.h"
+
+enum { MAX_FIELDS = 8 };
+
+typedef struct {
+    int fields;
+    uint8_t roles[MAX_FIELDS];      /* r, c, v, t for a tag, or - to pass over */
+    uint8_t separators[MAX_FIELDS]; /* what follows each field; a space means any run of blanks */
+    uint8_t point;
+    uint32_t base, rows, cols;      /* indices run from base, and there are so many */
+    bool real;                      /* values are float64, not int64 */
+    const char *tag, *other_tag;    /* lines with the other tag are passed over */
+} Dialect;
+
+typedef enum {
+    CELL, NO_CELL,
+    NOT_INTEGER, HUGE_INTEGER,      /* fine as a float64 */
+    SHORT_LINE, LONG_LINE, BAD_INDEX, LOW_INDEX, HUGE_INDEX, BAD_VALUE, BAD_TAG,
+} Verdict;
+
+/* Where a line's digits were. If it is `regular`, any other digits there would parse alike. */
+typedef struct {
+    Digits row, col;
+    Number value;
+    bool regular;
+} Anatomy;
+
+typedef struct {
+    Dialect dialect;
+    bool saw_float;
+    struct Shapes *shapes; /* the vector parser's memory */
+} Parser;
+
+INLINE const uint8_t *skip_blanks(const uint8_t *p, uint8_t separator)
+{
+    while (*p == ' ' || *p == '\r' || (*p == '\t' && separator != '\t'))
+        p++;
+    return p;
+}
+
+INLINE bool ends_field(uint8_t c, uint8_t separator)
+{
+    return c == separator || c == '\n' || c == '\r' || (c == '\t' && separator == ' ');
+}
+
+/* Whether nothing but blanks and separators is left of the line. */
+INLINE bool is_spent(const uint8_t *p, const Dialect *d)
+{
+    while (*p == ' ' || *p == '\t' || *p == '\r' || *p == d->separators[0])
+        p++;
+    return *p == '\n';
+}
+
+INLINE Verdict read_index(const uint8_t **cursor, const Dialect *d, uint32_t count,
+                          uint32_t *index, Digits *digits, bool *regular)
+{
+    Number n;
+    if (!(*cursor = scan_number(*cursor, d->point, &n)))
+        return BAD_INDEX;
+    *digits = n.whole;
+    if (unlikely(!n.integer || n.negative || !n.fits)) { /* as numpy.savetxt writes them */
+        double value = to_double(&n);
+        if (value < 0 || value != floor(value))
+            return BAD_INDEX;
+        n.mantissa = value > 1e18 ? 1e18 : value;
+        *regular = false;
+    }
+    *index = n.mantissa - d->base;
+    return n.mantissa < d->base ? LOW_INDEX : n.mantissa - d->base >= count ? HUGE_INDEX : CELL;
+}
+
+INLINE Verdict read_value(const uint8_t **cursor, Parser *parser, uint8_t separator,
+                          int64_t *value, Number *n, bool *regular)
+{
+    const Dialect *d = &parser->dialect;
+    const uint8_t *p = *cursor;
+    double real = NAN;
+    if (likely(*cursor = scan_number(p, d->point, n))) {
+        if (n->integer && !d->real)
+            return to_int64(n, value) ? CELL : HUGE_INTEGER;
+        parser->saw_float |= !n->integer;
+        real = to_double(n);
+    } else {
+        if (!(*cursor = scan_special(p, &real)))
+            *cursor = p[0] == 'N' && p[1] == 'A' ? p + 2 : p;
+        if (*cursor == p && *p != '"' && !ends_field(*p, separator))
+            return BAD_VALUE;
+        parser->saw_float = true;
+        *regular = false;
+    }
+    *value = as_bits(real);
+    return d->real ? CELL : NOT_INTEGER;
+}
+
+static Verdict read_tag(const uint8_t *start, const uint8_t *stop, const Dialect *d, bool *regular)
+{
+    while (stop > start && stop[-1] == ' ')
+        stop--;
+    for (const uint8_t *p = start; p < stop; p++)
+        *regular &= !is_digit(*p);
+    size_t size = stop - start;
+    if (size == strlen(d->tag) && !memcmp(start, d->tag, size))
+        return CELL;
+    return size && size == strlen(d->other_tag) && !memcmp(start, d->other_tag, size) ? NO_CELL
+                                                                                      : BAD_TAG;
+}
+
+/* Parses the line at p, which ends in a newline. */
+INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy *anatomy)
+{
+    const Dialect *d = &parser->dialect;
+    if (unlikely(!is_digit(*p))) {
+        uint8_t first = *skip_blanks(p, ' ');
+        if (first == '#' || first == '%' || is_spent(p, d))
+            return NO_CELL;
+    }
+    Verdict outcome = CELL;
+    bool valued = false;
+    anatomy->regular = true;
+    for (int field = 0; field < d->fields; field++) {
+        uint8_t separator = d->separators[field], role = d->roles[field];
+        p = skip_blanks(p, separator);
+        if (*p == '\n' && (role != 'v' || separator == ' '))
+            return SHORT_LINE;
+        bool quoted = *p == '"';
+        const uint8_t *start = p += quoted;
+        Verdict verdict = CELL;
+        if (role == 'r') {
+            verdict = read_index(&p, d, d->rows, &cell->row, &anatomy->row, &anatomy->regular);
+        } else if (role == 'c') {
+            verdict = read_index(&p, d, d->cols, &cell->col, &anatomy->col, &anatomy->regular);
+        } else if (role == 'v') {
+            verdict = read_value(&p, parser, separator, &cell->value, &anatomy->value,
+                                 &anatomy->regular);
+            valued = true;
+        } else {
+            while (quoted ? *p != '"' && *p != '\n' : !ends_field(*p, separator))
+                p++;
+            if (role == 't')
+                verdict = read_tag(start, p, d, &anatomy->regular);
+        }
+        if (verdict >= SHORT_LINE)
+            return verdict;
+        if (verdict != CELL && outcome != NO_CELL)
+            outcome = verdict; /* it holds only if the rest of the line is sound */
+
+        Verdict garbled = role == 'v' ? BAD_VALUE : role == 'r' || role == 'c' ? BAD_INDEX : BAD_TAG;
+        if (quoted && *p++ != '"')
+            return garbled;
+        const uint8_t *end = p;
+        p = skip_blanks(p, separator);
+        bool separated = separator == ' ' ? p > end : *p == separator;
+        if (*p == '\n') {
+            if (field + 1 < d->fields)
+                return SHORT_LINE;
+        } else if (!separated) {
+            return garbled;
+        } else if (separator != ' ') {
+            p++;
+        }
+    }
+    if (!valued) { /* a pattern: every listed cell is 1 */
+        cell->value = d->real ? (int64_t)as_bits(1.0) : 1;
+        anatomy->value = (Number){0};
+    }
+    return is_spent(p, d) ? outcome : LONG_LINE;
+}
+
+/* A parser's place in its text and in its output. It stops at a line that it cannot take. */
+typedef struct {
+    const uint8_t *text, *text_end;
+    Cell *cell, *cells_end;
+} Cursor;
+
+static Verdict parse_portably(Parser *parser, Cursor *at)
+{
+    while (at->text < at->text_end && at->cell < at->cells_end) {
+        Anatomy anatomy;
+        Verdict verdict = parse_line(parser, at->text, at->cell, &anatomy);
+        if (verdict > NO_CELL)
+            return verdict;
+        at->cell += verdict == CELL;
+        at->text = (const uint8_t *)memchr(at->text, '\n', at->text_end - at->text) + 1;
+    }
+    return CELL;
+}

@@ -1,0 +1,175 @@
+"""The compiled combiner: a hash table that numbers keys, and folds over those numbers."""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+from bits cimport hash_bytes, likely, load_head, mix, prefetch
+from mpimr._ext.text cimport Text
+
+import numpy as np
+
+cdef enum:
+    SHORT = 11  # a key of up to this many bytes lies in its slot, so a probe is one cache miss
+    LONG = 255
+    AHEAD = 64  # slots that are fetched before the first is needed
+
+cdef struct Slot:
+    uint64_t head  # the key's first 8 bytes, or its hash if it is long
+    uint32_t tail  # its next 3, and its length plus 1; 0 in a free slot
+    int32_t number
+
+
+cdef inline Slot describe(const uint8_t* key, int64_t size, const uint8_t* limit) noexcept nogil:
+    if likely(size <= SHORT):
+        return Slot(load_head(key, size, limit), load_head(key + 8, size - 8, limit) << 8 | (size + 1), 0)
+    return Slot(hash_bytes(key, size, limit), LONG, 0)
+
+
+cdef inline uint64_t home(Slot slot) noexcept nogil:
+    return mix(slot.head, slot.tail) * 0x9e3779b97f4a7c15ULL >> 32
+
+
+@cython.final
+cdef class KeyTable:
+    """Numbers distinct keys from 0, in the order in which they first appear."""
+
+    cdef uint64_t[:, ::1] memory
+    cdef Slot* slots
+    cdef uint64_t mask
+    cdef uint8_t[::1] data
+    cdef int64_t[::1] offsets
+    cdef readonly Py_ssize_t count
+
+    def __init__(self):
+        self.data = np.empty(1024, np.uint8)
+        self.offsets = np.zeros(1, np.int64)
+        self.rehash(4 * AHEAD)
+
+    @property
+    def nbytes(self):
+        return self.memory.nbytes + self.offsets[self.count] + 8 * self.count
+
+    def keys(self):
+        return Text.packed(self.data, np.diff(self.offsets[: self.count + 1]))
+
+    cdef rehash(self, Py_ssize_t size):
+        cdef uint64_t[:, ::1] memory = np.zeros((size, 2), np.uint64)
+        cdef Slot* slots = <Slot*>&memory[0, 0]
+        cdef uint64_t i, at
+        for i in range(self.mask + 1 if self.count else 0):
+            if self.slots[i].tail:
+                at = home(self.slots[i]) & (size - 1)
+                while slots[at].tail:
+                    at = (at + 1) & (size - 1)
+                slots[at] = self.slots[i]
+        self.memory, self.slots, self.mask = memory, slots, size - 1
+        self.offsets = grown(self.offsets, self.count + 1, size // 2 + 1)
+
+    cdef int32_t insert(self, Slot* slot, Slot wanted, const uint8_t* key, int64_t size) except -1:
+        cdef int64_t end = self.offsets[self.count]
+        if end + size > self.data.shape[0]:
+            self.data = grown(self.data, end, 2 * (end + size))
+        memcpy(&self.data[end], key, size)
+        slot[0] = Slot(wanted.head, wanted.tail, self.count)
+        self.count += 1
+        self.offsets[self.count] = end + size
+        return slot.number
+
+    cdef inline bint holds(self, int32_t number, const uint8_t* key, int64_t size) noexcept:
+        cdef int64_t start = self.offsets[number]
+        return self.offsets[number + 1] - start == size and not memcmp(&self.data[start], key, size)
+
+    def number(self, Text keys):
+        """The number of each key. New keys get the next numbers."""
+        result = np.empty(keys.count, np.int32)
+        cdef int32_t[::1] out = result
+        cdef Slot wanted[AHEAD]
+        cdef uint64_t homes[AHEAD]
+        cdef Slot* slot
+        cdef Py_ssize_t first, n, i, k
+        cdef uint64_t at
+        for first in range(0, keys.count, AHEAD):
+            n = min(AHEAD, keys.count - first)
+            if 2 * <uint64_t>(self.count + n) > self.mask:
+                self.rehash(2 * (self.mask + 1))
+            for i in range(n):
+                wanted[i] = describe(keys.at(first + i), keys.size(first + i), keys.limit)
+                homes[i] = home(wanted[i]) & self.mask
+                prefetch(self.slots + homes[i])
+            for i in range(n):
+                at, k = homes[i], first + i
+                while True:
+                    slot = self.slots + at
+                    if likely((slot.head == wanted[i].head) & (slot.tail == wanted[i].tail)) and (
+                        likely(slot.tail != LONG) or self.holds(slot.number, keys.at(k), keys.size(k))
+                    ):
+                        out[k] = slot.number
+                        break
+                    if not slot.tail:
+                        out[k] = self.insert(slot, wanted[i], keys.at(k), keys.size(k))
+                        break
+                    at = (at + 1) & self.mask
+        return result
+
+
+cdef grown(memory, Py_ssize_t used, Py_ssize_t size):
+    old = np.asarray(memory)
+    new = np.empty(size, old.dtype)
+    new[:used] = old[:used]
+    return new
+
+
+ctypedef fused number:
+    int64_t
+    double
+
+
+def count(int64_t[:, ::1] totals, const int32_t[::1] groups):
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(groups.shape[0]):
+            totals[groups[i], 0] += 1
+
+
+def add(number[:, ::1] totals, const int32_t[::1] groups, const number[:, ::1] values):
+    cdef Py_ssize_t i, lane
+    with nogil:
+        for i in range(groups.shape[0]):
+            for lane in range(values.shape[1]):
+                totals[groups[i], lane] += values[i, lane]
+
+
+def add_wide(int64_t[:, ::1] totals, const int32_t[::1] groups, const int64_t[:, ::1] values):
+    """Adds into 128 bits, as pairs of lanes (low, high), so no order of adding can overflow.
+
+    The values are int64, or such pairs themselves.
+    """
+    cdef Py_ssize_t i, lane, lanes = totals.shape[1] // 2
+    cdef bint paired = values.shape[1] > lanes
+    cdef int64_t* total
+    cdef uint64_t low
+    with nogil:
+        for i in range(groups.shape[0]):
+            for lane in range(lanes):
+                total = &totals[groups[i], 2 * lane]
+                low = values[i, lane << paired]
+                total[0] = <uint64_t>total[0] + low
+                total[1] += (<uint64_t>total[0] < low) + (
+                    values[i, 2 * lane + 1] if paired else <int64_t>low >> 63
+                )
+
+
+def extreme(number[:, ::1] best, const int32_t[::1] groups, const number[:, ::1] values, bint largest):
+    """Keeps the largest or smallest of each group. NaN wins."""
+    cdef Py_ssize_t i, lane
+    cdef number old, new
+    cdef bint better
+    with nogil:
+        for i in range(groups.shape[0]):
+            for lane in range(values.shape[1]):
+                old, new = best[groups[i], lane], values[i, lane]
+                better = new > old if largest else new < old
+                if number is double:
+                    better |= new != new
+                best[groups[i], lane] = new if better else old

@@ -1,0 +1,163 @@
+"""Sorting, grouping and range partitioning of byte strings, seven bytes at a time."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
+
+from bits cimport leading_zeros, load_head, swap_bytes
+from mpimr._ext.text cimport Text
+
+import numpy as np
+
+cdef enum:
+    GOES_ON = 8  # the low byte of a digit whose key is longer
+    FEW = 24     # so few items that insertion beats counting
+    MOST_BITS = 11
+
+cdef struct Item:
+    uint64_t digit
+    int64_t index
+
+cdef struct Task:
+    int64_t start
+    int64_t stop
+    int64_t depth
+    int64_t loaded
+
+
+cdef inline uint64_t digit_of(Text keys, Py_ssize_t i, int64_t depth) noexcept nogil:
+    """Seven bytes of a key and how many it has left, as a number that orders as the key does."""
+    cdef int64_t left = keys.size(i) - depth
+    return swap_bytes(load_head(keys.at(i) + depth, min(left, 7), keys.limit)) | min(left, GOES_ON)
+
+
+cdef inline int compare(Text a, Py_ssize_t i, Text b, Py_ssize_t j) noexcept nogil:
+    cdef int order = memcmp(a.at(i), b.at(j), min(a.size(i), b.size(j)))
+    return order if order else (a.size(i) > b.size(j)) - (a.size(i) < b.size(j))
+
+
+cdef inline void insertion_sort(Item* items, int64_t n) noexcept nogil:
+    cdef int64_t i, j
+    cdef Item item
+    for i in range(1, n):
+        item, j = items[i], i
+        while j and items[j - 1].digit > item.digit:
+            items[j] = items[j - 1]
+            j -= 1
+        items[j] = item
+
+
+cdef inline Task* sort_few(Item* items, Task task, uint8_t* repeats, Task* top) noexcept nogil:
+    """Sorts by the loaded digit, and leaves a task for each run that it could not tell apart."""
+    cdef int64_t i, first = task.start
+    insertion_sort(items + task.start, task.stop - task.start)
+    for i in range(task.start + 1, task.stop + 1):
+        if i < task.stop and items[i].digit == items[first].digit:
+            continue
+        if i - first > 1:
+            if items[first].digit & 255 == GOES_ON:
+                top[0] = Task(first, i, task.depth + 7, False)
+                top += 1
+            else:
+                memset(repeats + first + 1, 1, i - first - 1)
+        first = i
+    return top
+
+
+cdef void radix_sort(Text keys, Item* items, Item* spare, uint8_t* repeats, Task* stack, Task* top) noexcept nogil:
+    """A stable MSD radix sort on the highest bits that differ. Tasks are disjoint, so few."""
+    cdef int64_t cursors[(1 << MOST_BITS) + 1]
+    cdef int64_t i, n, start
+    cdef uint64_t differ, mask
+    cdef int bits, shift
+    cdef Task task
+    while top > stack:
+        top -= 1
+        task = top[0]
+        n, differ = task.stop - task.start, 0
+        for i in range(task.start, task.stop):
+            if not task.loaded:
+                items[i].digit = digit_of(keys, items[i].index, task.depth)
+            differ |= items[i].digit ^ items[task.start].digit
+        if n <= FEW or not differ:
+            top = sort_few(items, task, repeats, top)
+            continue
+
+        bits = min(64 - leading_zeros(n), MOST_BITS)
+        shift, mask = max(64 - leading_zeros(differ) - bits, 0), (1 << bits) - 1
+        memset(cursors, 0, (mask + 2) * sizeof(int64_t))
+        for i in range(task.start, task.stop):
+            cursors[(items[i].digit >> shift & mask) + 1] += 1
+        for i in range(<int64_t>mask):
+            cursors[i + 1] += cursors[i]
+        for i in range(task.start, task.stop):
+            spare[cursors[items[i].digit >> shift & mask]] = items[i]
+            cursors[items[i].digit >> shift & mask] += 1
+        memcpy(items + task.start, spare, n * sizeof(Item))
+
+        start = 0
+        for i in range(<int64_t>mask + 1):
+            if cursors[i] - start > 1:
+                top[0] = Task(task.start + start, task.start + cursors[i], task.depth, True)
+                top += 1
+            start = cursors[i]
+
+
+def sort(Text keys, const int64_t[::1] bounds):
+    """Sorts each stretch keys[bounds[i]:bounds[i + 1]], stably.
+
+    Returns the order, and for each place in it whether the key repeats the one before.
+    """
+    table = np.empty((2, keys.count, 2), np.int64)
+    repeated = np.zeros(keys.count, np.uint8)
+    cdef int64_t[:, :, ::1] memory = table
+    cdef uint8_t[::1] repeats = repeated
+    cdef int64_t[:, ::1] tasks = np.empty((keys.count // 2 + 1, 4), np.int64)
+    cdef Item* items = <Item*>&memory[0, 0, 0]
+    cdef Task* stack = <Task*>&tasks[0, 0]
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(keys.count):
+            items[i].index = i
+        for i in range(bounds.shape[0] - 1):
+            stack[0] = Task(bounds[i], bounds[i + 1], 0, False)
+            radix_sort(keys, items, items + keys.count, &repeats[0], stack, stack + 1)
+    return table[0, :, 1].copy(), repeated.view(bool)
+
+
+def range_partitions(Text keys, Text splitters):
+    """2i for a key just below splitter i, and 2i + 1 for one equal to it.
+
+    The splitters are sorted and distinct. A key that is common enough to be one so gets a
+    partition of its own, which needs no sorting.
+    """
+    result = np.zeros(keys.count, np.int32)
+    if not splitters.count:
+        return result
+    cdef int32_t[::1] out = result
+    cdef uint64_t[::1] digits = np.empty(splitters.count, np.uint64)
+    cdef Py_ssize_t i, low, high, n, half
+    cdef uint64_t digit
+    cdef int order
+    with nogil:
+        for i in range(splitters.count):
+            digits[i] = digit_of(splitters, i, 0)
+        for i in range(keys.count):
+            digit, low, n = digit_of(keys, i, 0), 0, splitters.count
+            while n > 1:  # with no branch to mispredict
+                half = n // 2
+                low += half * (digits[low + half - 1] < digit)
+                n -= half
+            low += digits[low] < digit
+            order = 1
+            high = splitters.count if low < splitters.count and digits[low] == digit else low
+            while low < high and order:
+                half = (low + high) // 2 if digits[low] == digit and digit & 255 == GOES_ON else low
+                order = compare(keys, i, splitters, half)
+                if order > 0:
+                    low = half + 1
+                elif order < 0:
+                    high = half
+                else:
+                    low = half
+            out[i] = 2 * low + (order == 0)
+    return result

@@ -1,0 +1,120 @@
+"""Text to cells. The grammar is in cell_line.h, and the vector code in cell_shapes.h."""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+
+from bits cimport Cell
+
+import numpy as np
+
+from mpimr._ext.cpu import VECTOR
+
+cdef extern from "cell_shapes.h" nogil:
+    enum:
+        C_PADDING "PADDING"
+        MAX_FIELDS
+        MIN_POWER
+        MAX_POWER
+
+    ctypedef struct Dialect:
+        int fields
+        uint8_t roles[MAX_FIELDS]
+        uint8_t separators[MAX_FIELDS]
+        uint8_t point
+        uint32_t base, rows, cols
+        bint real
+        const char* tag
+        const char* other_tag
+
+    ctypedef struct Parser:
+        Dialect dialect
+        bint saw_float
+        void* shapes
+
+    ctypedef struct Cursor:
+        const uint8_t* text
+        const uint8_t* text_end
+        Cell* cell
+        Cell* cells_end
+
+    ctypedef struct Power:
+        uint64_t bits
+        int64_t shift
+
+    Power powers_of_ten[]
+    void* new_shapes()
+    int parse_portably(Parser*, Cursor*)
+    int parse_by_shape(Parser*, Cursor*)
+
+
+PADDING = C_PADDING
+MAX_SIDE = (1 << 31) - 1
+CELL = np.dtype([("row", "u4"), ("col", "u4"), ("value", "i8")])
+
+# In the order of the C enum Verdict.
+cdef tuple FAULTS = (
+    None, None, "not integer", "huge integer", "short line", "long line",
+    "bad index", "low index", "huge index", "bad value", "bad tag",
+)
+
+
+cdef tabulate_powers():
+    cdef int q
+    one, ten = 1, 10  # Python's integers, of any size
+    for q in range(MIN_POWER, MAX_POWER + 1):
+        power = pow(<object>ten, <object>abs(q))
+        shift = power.bit_length() - 64 if q >= 0 else -power.bit_length() - 63
+        bits = (power << 64) >> (shift + 64) if q >= 0 else (<object>one << -shift) // power
+        powers_of_ten[q - MIN_POWER].bits = bits
+        powers_of_ten[q - MIN_POWER].shift = shift
+
+
+tabulate_powers()
+
+
+cdef class CellParser:
+    """Parses lines of one dialect. `roles` and `separators` hold a character for each field."""
+
+    cdef Parser parser
+    cdef bytes tag, other_tag
+
+    def __cinit__(
+        self, bytes roles, bytes separators, *, bytes point=b".", uint32_t base=0, shape=None,
+        bint real=False, bytes tag=b"", bytes other_tag=b"", bint vector=True,
+    ):
+        if not 2 <= len(roles) == len(separators) <= MAX_FIELDS:
+            raise ValueError(f"a line of cells has 2 to {MAX_FIELDS} fields")
+        cdef Dialect* dialect = &self.parser.dialect
+        dialect.fields = len(roles)
+        for i in range(dialect.fields):
+            dialect.roles[i], dialect.separators[i] = roles[i], separators[i]
+        dialect.point, dialect.base, dialect.real = point[0], base, real
+        dialect.rows, dialect.cols = shape or (MAX_SIDE, MAX_SIDE)
+        self.tag, self.other_tag = tag, other_tag
+        dialect.tag, dialect.other_tag = self.tag, self.other_tag
+        if vector and VECTOR == "avx2":
+            self.parser.shapes = new_shapes()
+
+    def __dealloc__(self):
+        free(self.parser.shapes)
+
+    @property
+    def saw_float(self):
+        """Whether any value so far was not written as an integer."""
+        return self.parser.saw_float
+
+    def parse(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, Cell[::1] cells):
+        """Fills `cells` from the whole lines in text[start:stop], up to the first bad one.
+
+        Returns the number of cells, the offset reached, and the fault of the line there, if any.
+        """
+        if stop + C_PADDING > text.shape[0] or start >= stop or text[stop - 1] != b"\n":
+            raise ValueError("the text must end in a newline, and be padded")
+        cdef Cursor at = Cursor(&text[start], &text[stop], &cells[0], &cells[0] + cells.shape[0])
+        cdef int verdict
+        with nogil:
+            if self.parser.shapes:
+                verdict = parse_by_shape(&self.parser, &at)
+            else:
+                verdict = parse_portably(&self.parser, &at)
+        return at.cell - &cells[0], at.text - &text[0], FAULTS[verdict]

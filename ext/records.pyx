@@ -1,0 +1,159 @@
+"""Records as they are stored and shuffled: two varint lengths, the key, and the value."""
+
+cimport cython
+from libc.errno cimport EIO, errno
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
+from posix.unistd cimport pread
+
+from bits cimport hash_bytes, likely
+from mpimr._ext.text cimport Text
+
+import os
+
+import numpy as np
+
+
+cdef inline uint8_t* put_length(uint8_t* out, uint64_t n) noexcept nogil:
+    while n >= 128:
+        out[0] = n | 128
+        out += 1
+        n >>= 7
+    out[0] = n
+    return out + 1
+
+
+cdef inline int64_t length_size(uint64_t n) noexcept nogil:
+    cdef int64_t size = 1
+    while n >> 7 * size:
+        size += 1
+    return size
+
+
+cdef inline int64_t get_length(const uint8_t* data, int64_t* at, int64_t stop) noexcept nogil:
+    """Reads a varint. One that is cut off by `stop` reads as more than is left."""
+    cdef int64_t n = 0
+    cdef int shift = 0
+    while at[0] < stop and shift < 56:
+        n |= <int64_t>(data[at[0]] & 127) << shift
+        at[0] += 1
+        if data[at[0] - 1] < 128:
+            return n
+        shift += 7
+    return stop + 1
+
+
+@cython.final
+cdef class RunBuilder:
+    """Collects records in a reused buffer, and then groups them by partition."""
+
+    cdef uint8_t[::1] data
+    cdef int32_t[::1] parts
+    cdef int64_t[::1] stops
+    cdef readonly Py_ssize_t count, size
+
+    def __init__(self, Py_ssize_t capacity):
+        self.data = np.empty(capacity, np.uint8)
+        self.parts = np.empty(capacity // 16 + 1, np.int32)
+        self.stops = np.empty(capacity // 16 + 1, np.int64)
+
+    def add(self, Text keys, Text values, const int32_t[::1] parts, Py_ssize_t first):
+        """Takes records from `first` on while there is room, and returns the next one."""
+        cdef Py_ssize_t i, key, value, size
+        cdef uint8_t* out
+        for i in range(first, keys.count):
+            key, value = keys.size(i), values.size(i)
+            size = length_size(key) + length_size(value) + key + value
+            if not likely(self.size + size <= self.data.shape[0] and self.count < self.parts.shape[0]):
+                if self.count:
+                    return i
+                self.data = np.empty(size, np.uint8)  # a record is never cut
+            out = put_length(put_length(&self.data[self.size], key), value)
+            memcpy(out, keys.at(i), key)
+            memcpy(out + key, values.at(i), value)
+            self.size += size
+            self.parts[self.count], self.stops[self.count] = parts[i], self.size
+            self.count += 1
+        return keys.count
+
+    def drain(self, Py_ssize_t partitions, uint8_t[::1] out):
+        """Moves the records to `out`, and returns the bytes and records of each partition."""
+        totals = np.zeros((2, partitions), np.int64)
+        cdef int64_t[::1] sizes = totals[0], counts = totals[1]
+        cdef int64_t[::1] cursors = np.empty(partitions, np.int64)
+        cdef Py_ssize_t i, start = 0, size
+        with nogil:
+            for i in range(self.count):
+                sizes[self.parts[i]] += self.stops[i] - start
+                counts[self.parts[i]] += 1
+                start = self.stops[i]
+            start = 0
+            for i in range(partitions):
+                cursors[i] = start
+                start += sizes[i]
+            start = 0
+            for i in range(self.count):
+                size = self.stops[i] - start
+                memcpy(&out[cursors[self.parts[i]]], &self.data[start], size)
+                cursors[self.parts[i]] += size
+                start += size
+        self.count = self.size = 0
+        return totals[0], totals[1]
+
+
+def scan(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] stops, Py_ssize_t most):
+    """Finds up to `most` whole records in extents of `data`, without copying them.
+
+    Returns their keys and values, and how far the last extent was read.
+    """
+    spans = np.empty((2, most, 2), np.int64)
+    cdef int64_t[:, :, ::1] out = spans
+    cdef Py_ssize_t extent, count = 0
+    cdef int64_t at, done = 0, key, value
+    with nogil:
+        for extent in range(starts.shape[0]):
+            at = done = starts[extent]
+            while at < stops[extent] and count < most:
+                key = get_length(&data[0], &at, stops[extent])
+                value = get_length(&data[0], &at, stops[extent])
+                if at + key + value > stops[extent]:
+                    break
+                out[0, count, 0], out[0, count, 1] = at, at + key
+                out[1, count, 0], out[1, count, 1] = at + key, at + key + value
+                at = done = at + key + value
+                count += 1
+    return Text(data, spans[0, :count]), Text(data, spans[1, :count]), done
+
+
+def hash_partitions(Text keys, uint64_t partitions):
+    result = np.empty(keys.count, np.int32)
+    cdef int32_t[::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(keys.count):
+            out[i] = (hash_bytes(keys.at(i), keys.size(i), keys.limit) >> 32) * partitions >> 32
+    return result
+
+
+def copy_extents(
+    const uint8_t[::1] source, const int64_t[::1] starts, const int64_t[::1] sizes,
+    uint8_t[::1] out, const int64_t[::1] places,
+):
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(starts.shape[0]):
+            memcpy(&out[places[i]], &source[starts[i]], sizes[i])
+
+
+def read_extents(
+    int file, const int64_t[::1] starts, const int64_t[::1] sizes,
+    uint8_t[::1] out, const int64_t[::1] places,
+):
+    cdef Py_ssize_t i, done, got
+    for i in range(starts.shape[0]):
+        done = 0
+        while done < sizes[i]:
+            got = pread(file, &out[places[i] + done], sizes[i] - done, starts[i] + done)
+            if got <= 0:
+                raise OSError(errno if got else EIO, os.strerror(errno if got else EIO))
+            done += got

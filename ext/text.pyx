@@ -1,0 +1,171 @@
+"""A column of byte strings that points into one buffer, and the cutting of text into one."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memchr, memcpy, memset
+
+import numpy as np
+
+
+@cython.final
+cdef class Text:
+    """A column of text or bytes, as a batch job sees it.
+
+    It has a length, and iterates as `str` (or `bytes`). A slice, a mask or an array of positions
+    selects from it without copying, and `numpy.asarray` converts it.
+    """
+
+    def __init__(self, data, spans, bint utf8=False):
+        self.data = np.frombuffer(data, np.uint8)
+        self.spans = np.ascontiguousarray(spans, np.int64).reshape(-1, 2)
+        self.utf8 = utf8
+        cdef const uint8_t[::1] memory = self.data
+        cdef const int64_t[:, ::1] pairs = self.spans
+        self.base = &memory[0]
+        self.limit = self.base + memory.shape[0]
+        self.span = <const Span*>&pairs[0, 0]
+        self.count = pairs.shape[0]
+
+    @staticmethod
+    def of(items, bint utf8=False):
+        """A column from a sequence of `bytes`, or of `str` if `utf8`."""
+        items = [item.encode() for item in items] if utf8 else items
+        sizes = np.fromiter(map(len, items), np.int64, len(items))
+        return Text.packed(b"".join(items), sizes, utf8)
+
+    @staticmethod
+    def packed(data, sizes, bint utf8=False):
+        """A column whose items lie end to end in `data`."""
+        spans = np.empty((len(sizes), 2), np.int64)
+        np.cumsum(sizes, out=spans[:, 1])
+        np.subtract(spans[:, 1], sizes, out=spans[:, 0])
+        return Text(data, spans, utf8)
+
+    cdef object item(self, Py_ssize_t i):
+        if self.utf8:
+            return PyUnicode_DecodeUTF8(<const char*>self.at(i), self.size(i), NULL)
+        return PyBytes_FromStringAndSize(<const char*>self.at(i), self.size(i))
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, which):
+        if isinstance(which, (int, np.integer)):
+            return self.item(range(self.count)[which])
+        if isinstance(which, np.ndarray) and which.dtype.kind in "iu":
+            return Text(self.data, self.spans.take(which, axis=0), self.utf8)
+        return Text(self.data, self.spans[which], self.utf8)
+
+    def __iter__(self):
+        return iter(self.tolist())
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.tolist(), dtype or (np.dtypes.StringDType() if self.utf8 else object))
+
+    def __eq__(self, other):
+        return np.asarray(self) == other
+
+    def __ne__(self, other):
+        return np.asarray(self) != other
+
+    def __reduce__(self):
+        return Text.packed, (self.joined(), self.sizes(), self.utf8)
+
+    def __repr__(self):
+        return f"Text({self[:5].tolist()}{', ...' if self.count > 5 else ''})"
+
+    def tolist(self):
+        return [self.item(i) for i in range(self.count)]
+
+    def sizes(self):
+        """The length of each item, in bytes."""
+        return self.spans[:, 1] - self.spans[:, 0]
+
+    def joined(self):
+        """The items' bytes, end to end, in a new array."""
+        cdef Py_ssize_t i, total = 0
+        for i in range(self.count):
+            total += self.size(i)
+        result = np.empty(total, np.uint8)
+        cdef uint8_t[::1] memory = result
+        cdef uint8_t* out = &memory[0]
+        with nogil:
+            for i in range(self.count):
+                memcpy(out, self.at(i), self.size(i))
+                out += self.size(i)
+        return result
+
+    def lower(self):
+        """A column of the items' `lower()`."""
+        lowered = self.copy()
+        cdef uint8_t[::1] letters = lowered.data
+        cdef uint8_t* letter = &letters[0]
+        cdef uint8_t seen = 0
+        cdef Py_ssize_t i, size = letters.shape[0]
+        for i in range(size):
+            seen |= letter[i]
+            letter[i] += 32 * (<uint8_t>(letter[i] - 65) < 26)
+        if seen < 128 or not self.utf8:
+            return lowered
+        beyond_ascii = np.flatnonzero(lowered.data >= 128)
+        others = np.unique(np.searchsorted(lowered.spans[:, 1], beyond_ascii, "right"))
+        mended = Text.of([item.lower() for item in self[others]], True)
+        lowered.spans[others] = mended.spans + size
+        return Text(np.concatenate([lowered.data, mended.data]), lowered.spans, True)
+
+    def copy(self):
+        """The same items in memory of their own, to keep after the batch has passed."""
+        return Text.packed(self.joined(), self.sizes(), self.utf8)
+
+
+def padded(Text column, Py_ssize_t width):
+    """The items as NumPy's fixed-width strings. None may be wider."""
+    result = np.zeros((column.count, width), np.uint8)
+    cdef uint8_t[:, ::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(column.count):
+            memcpy(&out[i, 0], column.at(i), min(width, column.size(i)))
+    return result.view(f"S{width}")[:, 0]
+
+
+def split_lines(const uint8_t[::1] text, int64_t[:, ::1] spans, bint strip_returns):
+    """Lists the spans of the first lines of a text that ends in a newline.
+
+    Returns how many, and the offset of the first line that did not fit in `spans`.
+    """
+    cdef Py_ssize_t count = 0, start = 0, stop, size = text.shape[0]
+    with nogil:
+        while start < size and count < spans.shape[0]:
+            stop = <const uint8_t*>memchr(&text[start], b"\n", size - start) - &text[0]
+            spans[count, 0] = start
+            spans[count, 1] = stop - (strip_returns and stop > start and text[stop - 1] == b"\r")
+            start = stop + 1
+            count += 1
+    return count, start
+
+
+cdef uint8_t IN_WORD[256]
+memset(IN_WORD, 1, 256)
+for space in bytearray(b" \t\n\r\v\f"):
+    IN_WORD[space] = 0
+
+
+def split_words(const uint8_t[::1] text, int64_t[:, ::1] spans):
+    """As `split_lines`, for the words that `bytes.split` finds."""
+    cdef int64_t* edges = &spans[0, 0]
+    cdef const uint8_t* letters = &text[0]
+    cdef Py_ssize_t found = 0, room = 2 * spans.shape[0], at = 0, size = text.shape[0], i, stop
+    cdef uint8_t inside = 0, now
+    with nogil:
+        while at < size and found < room:
+            stop = min(size, at + room - found)
+            for i in range(at, stop):  # with no branch, as word lengths are unpredictable
+                now = IN_WORD[letters[i]]
+                edges[found] = i
+                found += now ^ inside
+                inside = now
+            at = stop
+    return found // 2, at

@@ -1,0 +1,45 @@
+"""Builds ext/ as mpimr._ext. Everything else is in pyproject.toml."""
+
+import os
+import platform
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# No fused multiply-add, so that every processor gives the same bits.
+FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
+AVX2 = ["-mavx2"] if platform.machine() in ("x86_64", "AMD64") else []
+SHARED = sorted(str(p) for p in Path("ext").iterdir() if p.suffix in (".h", ".pxd", ".pxi"))
+
+extensions = [
+    Extension(
+        f"mpimr._ext.{source.stem}",
+        [str(source)],
+        include_dirs=["ext"],
+        depends=SHARED,
+        extra_compile_args=FLAGS + (AVX2 if source.stem.endswith("_avx2") else []),
+    )
+    for source in sorted(Path("ext").glob("*.pyx"))
+]
+# Cython's memoryview code, once instead of in each module.
+extensions.append(Extension("mpimr._ext._runtime", ["build/cython/_runtime.c"]))
+Path("build/cython").mkdir(parents=True, exist_ok=True)
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/cython",
+        include_path=["ext", "src"],
+        shared_utility_qualified_name="mpimr._ext._runtime",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "initializedcheck": False,
+            "cdivision": True,
+            "auto_pickle": False,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,1 @@
+VECTOR: str

@@ -1,0 +1,29 @@
+from typing import Any
+
+import numpy as np
+
+from mpimr._types import Array
+
+PADDING: int
+MAX_SIDE: int
+CELL: np.dtype[Any]
+
+class CellParser:
+    def __init__(
+        self,
+        roles: bytes,
+        separators: bytes,
+        *,
+        point: bytes = b".",
+        base: int = 0,
+        shape: tuple[int, int] | None = None,
+        real: bool = False,
+        tag: bytes = b"",
+        other_tag: bytes = b"",
+        vector: bool = True,
+    ) -> None: ...
+    @property
+    def saw_float(self) -> bool: ...
+    def parse(
+        self, text: Array, start: int, stop: int, cells: Array
+    ) -> tuple[int, int, str | None]: ...

@@ -1,0 +1,10 @@
+from mpimr._types import Array, Column
+
+def render(
+    columns: list[Column],
+    separator: bytes,
+    *,
+    csv: bool = False,
+    guard: bool = False,
+    refuse: bytes = b"",
+) -> tuple[Array, int]: ...

@@ -1,0 +1,23 @@
+from libc.stdint cimport int64_t, uint8_t
+
+
+cdef struct Span:
+    int64_t start
+    int64_t stop
+
+
+cdef class Text:
+    cdef readonly object data, spans
+    cdef readonly bint utf8
+    cdef const uint8_t* base
+    cdef const uint8_t* limit
+    cdef const Span* span
+    cdef Py_ssize_t count
+
+    cdef inline const uint8_t* at(self, Py_ssize_t i) noexcept nogil:
+        return self.base + self.span[i].start
+
+    cdef inline int64_t size(self, Py_ssize_t i) noexcept nogil:
+        return self.span[i].stop - self.span[i].start
+
+    cdef object item(self, Py_ssize_t i)
