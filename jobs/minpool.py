@@ -1,0 +1,9 @@
+import mpimr as mr
+
+
+@mr.windows
+def minpool(
+    *, window: mr.Size = 2, stride: mr.Size | None = None, padding: mr.Size = 0, ceil: bool = False
+) -> mr.Pool:
+    """The smallest value in each window of a matrix."""
+    return mr.Pool("min", window, stride, padding, ceil)

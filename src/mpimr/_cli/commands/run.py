@@ -1,0 +1,33 @@
+"""Run a job. With no input, a built-in one runs a demo.
+
+Engine options may stand before or after JOB. `mpimr run JOB --help` shows the job's own.
+"""
+
+import sys
+
+from mpimr._cli.invocation import parse_invocation
+from mpimr._launch.join import join
+from mpimr._run import must_launch, run
+
+COLLECTIVE = True
+
+
+def main(arguments: list[str]) -> int:
+    world = join()
+    with world.together():
+        call = parse_invocation("run", __doc__, arguments)
+        if not must_launch(call.engine, world):
+            advice = None
+            if not call.inputs:
+                from mpimr._cli import demo
+
+                call = demo.prepare(call, world)
+                advice = demo.command(call, world)
+            run(call.job, *call.inputs, output=call.output, engine=call.engine, **call.options)
+            if advice and world.rank == 0 and not call.engine.quiet:
+                print(f"\nThat was a demo. To adapt it:\n  {advice}", file=sys.stderr)
+            return 0
+
+    from mpimr._launch import mpirun
+
+    return mpirun.run(call.engine, ["run", *arguments])

@@ -1,0 +1,74 @@
+"""What a built-in job does with no input: it makes a small one."""
+
+import os
+import shlex
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from mpimr._cli.invocation import Invocation
+from mpimr._engine.world import World
+from mpimr._errors import UsageError
+from mpimr._generate import Lines, Matrix, Words, generate
+
+FOLDER = "mpimr-demo"
+
+
+class Demo(NamedTuple):
+    inputs: dict[str, Matrix | Words | Lines]
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+
+_CELLS: dict[str, Any] = {"matrix.csv": Matrix(shape=(1000, 1000))}
+_WORDS: dict[str, Any] = {"words.txt": Words(size=1 << 20, vocabulary=5000)}
+_POOL = Demo(_CELLS, {"window": 5, "stride": 3})
+DEMOS = {
+    **dict.fromkeys(("maxpool", "minpool", "avgpool", "sumpool"), _POOL),
+    "conv2d": Demo(_CELLS, {"kernel": "gaussian:5", "stride": 3}),
+    "pipeline": Demo(_CELLS, {"layer": ["conv2d --kernel sobel-x", "relu", "maxpool --window 2"]}),
+    "convert": Demo(_CELLS),
+    "matmul": Demo({"a.npy": Matrix(shape=(300, 200)), "b.npy": Matrix(shape=(200, 100), seed=1)}),
+    "wordcount": Demo(_WORDS),
+    "sort": Demo({"lines.txt": Lines(size=1 << 20)}),
+    "streaming": Demo(_WORDS, {"mapper": "tr ' ' '\\n'", "reducer": "uniq -c"}),
+}
+
+
+def prepare(call: Invocation, world: World) -> Invocation:
+    """Makes the demo's input, and returns the call that runs on it. Collective."""
+    if call.name not in DEMOS:
+        raise UsageError(f"{call.job.name} needs an input")
+    demo = DEMOS[call.name]
+    world.once(lambda: os.makedirs(FOLDER, exist_ok=True))
+    inputs = [os.path.join(FOLDER, name) for name in demo.inputs]
+    for path, data in zip(inputs, demo.inputs.values(), strict=True):
+        generate(
+            data,
+            path,
+            replace(
+                call.engine,
+                overwrite=True,
+                quiet=True,
+                stats=None,
+                report=None,
+                checkpoint=None,
+                time_limit=None,
+            ),
+            world,
+        )
+    return replace(
+        call,
+        inputs=inputs,
+        output=call.output or os.path.join(FOLDER, call.name + call.job.suffix),
+        options=demo.options | call.options,
+        engine=call.engine if call.output else replace(call.engine, overwrite=True),
+    )
+
+
+def command(call: Invocation, world: World) -> str:
+    """The command that does the same on a user's own file."""
+    words = ["mpirun", "-n", str(world.size)] * (world.size > 1) + ["python", "-m", "mpimr", "run"]
+    words += [call.name, *call.inputs, "-o", call.output or "", "--overwrite"]
+    for name, value in call.options.items():
+        for each in value if isinstance(value, list) else [value]:
+            words += ["--" + name.replace("_", "-")] + [str(each)] * (each is not True)
+    return shlex.join(words)

@@ -1,0 +1,52 @@
+"""Finds the command, and turns its errors into one message and an exit status."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from types import ModuleType
+
+from mpimr import __version__
+from mpimr._cli import commands
+from mpimr._cli.parser import Help
+from mpimr._errors import Error, UsageError, explain
+from mpimr._launch.join import launched_rank
+
+
+def dispatch(arguments: list[str]) -> int:
+    speaks = launched_rank() == 0
+    try:
+        status = _run(arguments, speaks)
+        sys.stdout.flush()
+        return status
+    except Help as text:
+        if speaks:
+            print(text)
+        return 0
+    except BrokenPipeError:  # as in `mpimr cat | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (Exception, KeyboardInterrupt) as cause:
+        error = explain(cause)
+        if speaks:
+            print(f"mpimr: error: {error}", file=sys.stderr, flush=True)
+        return error.status if isinstance(error, Error) else 1
+
+
+def _run(arguments: list[str], speaks: bool) -> int:
+    names = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+    name = arguments[0] if arguments else "--help"
+    if name == "--version":
+        raise Help(f"mpimr {__version__}")
+    if name in ("-h", "--help", "help"):
+        lines = [f"  {name:10}{(_load(name).__doc__ or '').splitlines()[0]}" for name in names]
+        usage = "usage: mpimr COMMAND [--help] ...\n\nMapReduce on MPI. Try: mpimr run maxpool\n"
+        raise Help("\n".join([usage, *lines]))
+    if name not in names:
+        raise UsageError(f"there is no command {name!r}; there are {', '.join(names)}")
+    command = _load(name)
+    return command.main(arguments[1:]) or 0 if speaks or hasattr(command, "COLLECTIVE") else 0
+
+
+def _load(name: str) -> ModuleType:
+    return importlib.import_module(f"{commands.__name__}.{name}")

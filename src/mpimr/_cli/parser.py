@@ -1,0 +1,77 @@
+"""Flags from declared options."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from mpimr._errors import Error, UsageError
+from mpimr._options import REQUIRED, Option
+
+_SHORT = {"ranks": ["-n"], "quiet": ["-q"]}
+
+
+class Help(Error):
+    """Ends a command with a text to print. Like any error, it is shown once however many ranks."""
+
+    status = 0
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, **settings: Any) -> None:
+        super().__init__(
+            f"mpimr {command}",
+            description=description and description.replace("%", "%%"),
+            allow_abbrev=False,
+            conflict_handler="resolve",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **settings,
+        )
+        self._valued: set[str] = set()
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+    def print_help(self, file: Any = None) -> NoReturn:
+        raise Help(self.format_help().rstrip())
+
+    def add_options(self, title: str, options: Iterable[Option]) -> None:
+        """Adds flags whose values, as typed, `given` returns under `title`. Later flags win."""
+        group = self.add_argument_group(f"{title} options")
+        for option in options:
+            flags = [*(_SHORT.get(option.name, []) if title == "engine" else []), option.flag]
+            settings: dict[str, Any] = {"help": _help(option), "default": argparse.SUPPRESS}
+            if option.type is bool:
+                settings["action"] = (
+                    "store_true" if option.default is False else argparse.BooleanOptionalAction
+                )
+                self._valued.discard(option.flag)
+            else:
+                choices = "|".join(map(str, option.choices))
+                settings["metavar"] = choices or option.name.rpartition("_")[2].upper()
+                settings["action"] = "append" if option.repeats else "store"
+                self._valued.add(option.flag)
+            group.add_argument(*flags, dest=f"{title}.{option.name}", **settings)
+
+    def parse(self, arguments: list[str]) -> argparse.Namespace:
+        """Flags may stand between inputs, and a value may start with a dash, as -1e30 does."""
+        joined: list[str] = []
+        for argument in arguments:
+            if joined and joined[-1] in self._valued and argument[:1] == "-" != argument[1:2]:
+                joined[-1] += f"={argument}"
+            else:
+                joined.append(argument)
+        return self.parse_intermixed_args(joined)
+
+
+def given(parsed: argparse.Namespace, title: str) -> dict[str, Any]:
+    prefix = f"{title}."
+    return {k.removeprefix(prefix): v for k, v in vars(parsed).items() if k.startswith(prefix)}
+
+
+def _help(option: Option) -> str:
+    text = option.help
+    if option.default is REQUIRED:
+        text += " (required)"
+    elif option.type is not bool and isinstance(option.default, int | float | str):
+        text += f" (default: {option.default})"
+    return text.strip().replace("%", "%%")

@@ -1,0 +1,81 @@
+"""What one rank knows while it runs one job."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from mpimr._engine.resources import default_budget
+from mpimr._engine.world import World
+from mpimr._errors import Error, UsageError
+from mpimr._monitor.summary import add_counters
+from mpimr._monitor.trace import Trace
+from mpimr._request import Request
+from mpimr._settings import Engine
+from mpimr._units import GIB, KIB, MIB, clamp
+
+
+class Budget:
+    """How a rank's memory is shared out. Each cap is the size that keeps its work in cache."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self.free = total * 7 // 16  # for finished runs and results; the rest of them spill
+        self.chunk = clamp(total // 64, 256, 256 * KIB)  # of input, read at a time
+        self.run = clamp(total // 32, 256, 256 * MIB)  # of records, grouped at a time
+        self.table = clamp(total // 8, KIB, GIB)  # a combiner's, which doubles as it grows
+        self.round = clamp(total // 32, 256, 4 * MIB)  # sent or received in one Alltoallv
+        self.partition = clamp(total // 8, KIB, GIB)  # reduced in memory
+        self.tile = clamp(total // 128, 16, 1 << 20)  # cells, at about 32 bytes each
+
+
+class Context:
+    def __init__(self, world: World, engine: Engine, trace: Trace, lessons: dict[str, Any]) -> None:
+        self.world, self.engine, self.trace = world, engine, trace
+        self.lessons = lessons  # from attempts that ended in a Replan
+        self.counters: Counter[str] = Counter()  # a name that starts with _ is not shown
+        self.user_counters: Counter[str] = Counter()
+        self.notes: list[str] = []  # rank 0's go into the summary
+        self.skipped: list[str] = []  # the first few bad records
+
+        ranks_here = world.hosts.count(world.hosts[world.rank])
+        self.budget = Budget(engine.memory_per_rank or default_budget(ranks_here))
+        self.scratch = os.fspath(engine.scratch or tempfile.gettempdir())
+        if not os.path.isdir(self.scratch):
+            raise UsageError(f"--scratch {self.scratch} is not a folder")
+
+        self.mappers = range(engine.map_ranks or world.size)
+        self.reducers = range(world.size - (engine.reduce_ranks or world.size), world.size)
+        for flag, ranks in (("--map-ranks", self.mappers), ("--reduce-ranks", self.reducers)):
+            if len(ranks) > world.size:
+                raise UsageError(f"{flag} {len(ranks)} is more than the job's {world.size} ranks")
+
+    @classmethod
+    def alone(cls, engine: Engine | None = None) -> "Context":
+        """For reading outside any job."""
+        world, engine = World(), replace(engine or Engine(), quiet=True)
+        return cls(world, engine, Trace(world, Request("", [], {}, "", 0), engine), {})
+
+    def poll(self) -> None:
+        """Called between batches: grants splits, hears of failures, and reports progress."""
+        self.world.poll()
+        self.trace.tick()
+
+    def totals(self) -> Counter[str]:
+        """The counters, summed over all ranks. Collective."""
+        return self.world.merge(self.counters, add_counters)
+
+    def reject(self, describe: Callable[[], str]) -> None:
+        """Skips a bad record if --max-bad-records allows, and raises if not."""
+        self.counters["bad_records"] += 1
+        if len(self.skipped) < 3:  # finding a line's number is costly
+            self.skipped.append(describe())
+        self.check_rejects(self.counters["bad_records"], self.skipped[0])
+
+    def check_rejects(self, count: int, example: str) -> None:
+        allowed = self.engine.max_bad_records
+        if count > allowed:
+            more = f"more bad records than --max-bad-records {allowed} allows, such as "
+            raise Error((more if allowed else "") + example)

@@ -1,0 +1,98 @@
+"""A partition's records, sorted and grouped by key within the budget."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.exchange import Delivery
+from mpimr._engine.ranges import Sampler, splitters
+from mpimr._engine.store import RECORD_COST, Store, read_records
+from mpimr._ext.order import range_partitions, sort
+from mpimr._ext.records import scan
+from mpimr._ext.text import Text
+from mpimr._types import Array
+
+Batches = Iterator[tuple[Text, Text]]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Ascending distinct keys. The i-th has values[bounds[i]:bounds[i + 1]], in no set order.
+
+    A key with more values than fit in memory comes alone, in several parts that are not `whole`.
+    """
+
+    keys: Text
+    bounds: Array
+    values: Text
+    whole: bool = True
+
+    @classmethod
+    def of(cls, keys: Text, values: Text) -> "Groups":
+        order, repeats = sort(keys, np.array([0, len(keys)]))
+        firsts = np.flatnonzero(~repeats)
+        return cls(keys[order[firsts]], np.append(firsts, len(keys)), values[order])
+
+    def numbers(self) -> Array:
+        """The group that each value is in."""
+        return np.repeat(np.arange(len(self.keys), dtype=np.int32), np.diff(self.bounds))
+
+    def sorted(self) -> "Groups":
+        """The same, with each key's values in ascending order."""
+        return replace(self, values=self.values[sort(self.values, self.bounds)[0]])
+
+    def __iter__(self) -> Iterator[tuple[bytes, Text]]:
+        for key, start, stop in zip(self.keys, self.bounds, self.bounds[1:], strict=False):
+            yield key, self.values[start:stop]
+
+
+def group(delivery: Delivery, context: Context) -> Iterator[Groups]:
+    blob, starts, stops = delivery.blob, delivery.starts, delivery.stops
+    if blob.memory is not None and _fits(int((stops - starts).sum()), delivery.count, context):
+        yield Groups.of(*scan(blob.memory, starts, stops, delivery.count)[:2])
+    else:
+        yield from _split_again(
+            lambda: (
+                batch
+                for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+                for batch in read_records(blob, start, stop, context)
+            ),
+            context,
+        )
+
+
+def _fits(size: int, count: int, context: Context) -> bool:
+    return size + RECORD_COST * count <= context.budget.partition or count == 1
+
+
+def _split_again(read: Callable[[], Batches], context: Context) -> Iterator[Groups]:
+    """Cuts an oversized partition by ranges of keys, which keeps them in order."""
+    sampler = Sampler(4096, context.budget.run)
+    for keys, values in read():
+        sampler.add(keys, values)
+    cuts = splitters([sampler.sample()], context.budget.partition // 4, 255)
+    store = Store(context, 2 * len(cuts) + 1)
+    for keys, values in read():
+        store.add(keys, values, range_partitions(keys, cuts))
+    store.seal()
+    for partition in np.flatnonzero(store.counts).tolist():
+        yield from _group_range(store, partition, context)
+
+
+def _group_range(store: Store, partition: int, context: Context) -> Iterator[Groups]:
+    def read() -> Batches:
+        for blob, start, stop in store.segments(partition):
+            yield from read_records(blob, start, stop, context)
+
+    size, count = int(store.sizes[partition]), int(store.counts[partition])
+    if _fits(size, count, context):
+        context.poll()
+        parts = [blob.read(start, stop) for blob, start, stop in store.segments(partition)]
+        yield Groups.of(*scan(np.concatenate(parts), np.array([0]), np.array([size]), count)[:2])
+    elif partition % 2:  # a single key
+        for keys, values in read():
+            yield Groups(keys[:1], np.array([0, len(values)]), values, whole=False)
+    else:
+        yield from _split_again(read, context)

@@ -1,0 +1,51 @@
+"""Cuts a set of keys into ranges of about equal weight, from a sample."""
+
+import numpy as np
+
+from mpimr._engine.store import RECORD_COST
+from mpimr._ext.text import Text
+
+Sample = list[tuple[bytes, int]]  # keys, and the weight of the records that each stands for
+
+
+class Sampler:
+    """Keeps a key for every `step` bytes of records, and doubles the step when it has too many."""
+
+    def __init__(self, most_keys: int, most_bytes: int) -> None:
+        self.weight = 0
+        self._most_keys, self._most_bytes = most_keys, most_bytes
+        self._step = RECORD_COST
+        self._keys: list[bytes] = []
+        self._bytes = 0
+
+    def add(self, keys: Text, values: Text) -> None:
+        if not len(keys):
+            return
+        ends = self.weight + (keys.sizes() + values.sizes() + RECORD_COST).cumsum()
+        self.weight = int(ends[-1])
+        while self.weight > self._step * self._most_keys:
+            self._thin()
+        while (mark := len(self._keys) * self._step) < self.weight:
+            start, stop = keys.spans[ends.searchsorted(mark, "right")]
+            self._keys.append(keys.data[start:stop].tobytes())
+            self._bytes += stop - start
+            if self._bytes > self._most_bytes and len(self._keys) > 2:
+                self._thin()
+
+    def _thin(self) -> None:
+        self._keys, self._step = self._keys[::2], 2 * self._step
+        self._bytes = sum(map(len, self._keys))
+
+    def sample(self) -> Sample:
+        return [(key, self._step) for key in self._keys]
+
+
+def splitters(samples: list[Sample], weight: int, most: int) -> Text:
+    """Distinct keys that cut the sampled records into ranges of about `weight`: 1 to `most`."""
+    merged = sorted(entry for sample in samples for entry in sample)
+    if not merged:
+        return Text.of([])
+    ends = np.cumsum([step for _, step in merged])
+    count = min(max(int(ends[-1]) // weight, 1), most)
+    cuts = ends.searchsorted(np.linspace(0, ends[-1], count + 2)[1:-1])
+    return Text.of(sorted({merged[cut][0] for cut in cuts}))

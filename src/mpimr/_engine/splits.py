@@ -1,0 +1,33 @@
+"""The tasks that rank 0 hands out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mpimr._engine.context import Context
+from mpimr._units import KIB, MIB, clamp
+
+
+@dataclass(frozen=True)
+class Split:
+    """The units start:stop of one of a stage's inputs: bytes of text, or rows, or tiles."""
+
+    input: int
+    start: int
+    stop: int
+    size: int  # in bytes
+
+
+def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Split]:
+    """Splits of inputs that are `lengths` units long, with `unit` bytes in each.
+
+    They shrink as the work runs out, so that the ranks end together with few splits in all.
+    """
+    ranks, left = len(context.mappers), unit * sum(lengths)
+    smallest = clamp(left // (16 * ranks), 4 * KIB, 4 * MIB)
+    for number, length in enumerate(lengths):
+        start = 0
+        while start < length:
+            size = context.engine.split_size or clamp(left // (4 * ranks), smallest, 128 * MIB)
+            stop = min(start + max(size // unit, 1), length)
+            yield Split(number, start, stop, unit * (stop - start))
+            left, start = left - unit * (stop - start), stop

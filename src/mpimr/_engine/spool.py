@@ -1,0 +1,102 @@
+"""Bytes that are kept for later: in memory while the budget lasts, and then in a scratch file."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.world import write_at
+from mpimr._errors import Error
+from mpimr._ext.records import copy_extents, read_extents
+from mpimr._types import Array
+
+
+class Blob:
+    """Bytes in memory."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory: Array | None = memory
+        self.size = len(memory)
+
+    def write(self, start: int, data: Array) -> None:
+        self.read(start, start + len(data))[:] = data
+
+    def read(self, start: int, stop: int) -> Array:
+        assert self.memory is not None
+        return self.memory[start:stop]
+
+    def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
+        """Copies the extent at each of `starts` to its place in `out`."""
+        copy_extents(self.read(0, self.size), starts, sizes, out, places)
+
+
+class _SpilledBlob(Blob):
+    def __init__(self, file: "_ScratchFile", size: int) -> None:
+        self.memory, self.size = None, size
+        self._file, self._offset = file, file.size
+        file.size += size
+
+    def write(self, start: int, data: Array) -> None:
+        with self._file.using():
+            write_at(self._file.descriptor, self._offset + start, data.data)
+        self._file.context.counters["spilled_bytes"] += len(data)
+
+    def read(self, start: int, stop: int) -> Array:
+        out = np.empty(stop - start, np.uint8)
+        self.gather(np.array([start]), np.array([len(out)]), out, np.array([0]))
+        return out
+
+    def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
+        with self._file.using():
+            read_extents(self._file.descriptor, starts + self._offset, sizes, out, places)
+
+
+class _ScratchFile:
+    """It has no name, so it vanishes however the process ends; or sooner, with its last blob."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.size = context, 0
+        with self.using(), tempfile.TemporaryFile(dir=context.scratch) as file:
+            self.descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
+
+    @contextmanager
+    def using(self) -> Iterator[None]:
+        try:
+            with self.context.trace.phase("spill"):
+                yield
+        except OSError as error:
+            raise Error(
+                f"cannot spill to {self.context.scratch}: {error.strerror}. "
+                "Name another folder with --scratch, or raise --memory-per-rank"
+            ) from error
+
+
+class Spool:
+    """Hands out blobs. One gives its memory back to the budget when it is dropped."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._file: _ScratchFile | None = None
+
+    def reserve(self, size: int) -> Blob:
+        budget = self._context.budget
+        if size > budget.free:
+            return self.reserve_on_disk(size)
+        blob = Blob(np.empty(size, np.uint8))
+        budget.free -= size
+        weakref.finalize(blob, lambda: setattr(budget, "free", budget.free + size)).atexit = False
+        return blob
+
+    def reserve_on_disk(self, size: int) -> Blob:
+        self._file = self._file or _ScratchFile(self._context)
+        return _SpilledBlob(self._file, size)
+
+    def keep(self, data: Array) -> Blob:
+        blob = self.reserve(len(data))
+        blob.write(0, data)
+        return blob

@@ -1,0 +1,102 @@
+"""The store: immutable runs of records, each grouped by partition."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.spool import Blob, Spool
+from mpimr._ext.records import RunBuilder, hash_partitions, scan
+from mpimr._ext.text import Text
+from mpimr._types import Array
+from mpimr._units import MIB
+
+RECORD_COST = 128  # bytes that a reducer needs to index and sort one record
+
+
+@dataclass(frozen=True)
+class Run:
+    """Records of the ascending `partitions`; the i-th has the bytes offsets[i]:offsets[i + 1]."""
+
+    blob: Blob
+    partitions: Array
+    offsets: Array
+
+    def extents(self, partitions: Array) -> tuple[Array, Array]:
+        """The start and size of each of these partitions' records."""
+        starts = self.offsets[self.partitions.searchsorted(partitions, "left")]
+        return starts, self.offsets[self.partitions.searchsorted(partitions, "right")] - starts
+
+
+class Store:
+    def __init__(self, context: Context, partitions: int) -> None:
+        self.partitions = partitions
+        self.runs: list[Run] = []
+        self.sizes = np.zeros(partitions, np.int64)
+        self.counts = np.zeros(partitions, np.int64)
+        self._context, self._spool = context, Spool(context)
+        self._builder: RunBuilder | None = None
+        self._capacity = min(context.budget.run, 4 * MIB)
+
+    def add(self, keys: Text, values: Text, partitions: Array | None = None) -> None:
+        """Copies records in. By default each goes to the partition that its key hashes to."""
+        if partitions is None:
+            partitions = hash_partitions(keys, self.partitions)
+        done = 0
+        while done < len(keys):
+            self._builder = self._builder or RunBuilder(self._capacity)
+            done = self._builder.add(keys, values, partitions, done)
+            if done < len(keys):
+                self._cut_run(self._builder)
+
+    def seal(self) -> None:
+        """Makes a run of the records that are not yet in one."""
+        if self._builder and self._builder.count:
+            self._cut_run(self._builder)
+        self._builder = None
+
+    def _cut_run(self, builder: RunBuilder) -> None:
+        blob = self._spool.reserve(builder.size)
+        out = np.empty(blob.size, np.uint8) if blob.memory is None else blob.memory
+        sizes, counts = builder.drain(self.partitions, out)
+        if blob.memory is None:
+            blob.write(0, out)
+        present = np.flatnonzero(sizes).astype(np.int32)
+        self.runs.append(Run(blob, present, np.append(0, sizes[present].cumsum())))
+        self.sizes += sizes
+        self.counts += counts
+        # Small runs stay in cache; larger ones keep their number, and so the index, small.
+        if len(self.runs) % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
+            self._capacity, self._builder = 2 * self._capacity, None
+
+    def segments(self, partition: int) -> Iterator[tuple[Blob, int, int]]:
+        """Where a partition's records are."""
+        for run in self.runs:
+            (start,), (size,) = run.extents(np.array([partition]))
+            if size:
+                yield run.blob, int(start), int(start + size)
+
+    def consume(self) -> Iterator[tuple[Text, Text]]:
+        """Every record, a batch at a time. Each run is freed once it has been read."""
+        self.seal()
+        self.runs.reverse()
+        while self.runs:
+            blob = self.runs.pop().blob
+            yield from read_records(blob, 0, blob.size, self._context)
+
+
+def read_records(
+    blob: Blob, start: int, stop: int, context: Context
+) -> Iterator[tuple[Text, Text]]:
+    """The keys and values in part of a blob, in batches of bounded size."""
+    size = chunk = 4 * context.budget.chunk
+    while start < stop:
+        context.poll()
+        data = blob.read(start, min(start + size, stop))
+        keys, values, used = scan(data, np.array([0]), np.array([len(data)]), chunk // 32)
+        if used:
+            yield keys, values
+        elif start + size >= stop:
+            raise ValueError("a run of records is damaged")
+        start, size = start + used, chunk if used else 2 * size

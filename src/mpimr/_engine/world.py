@@ -1,0 +1,126 @@
+"""The ranks of a job, as the engine sees them. This class is the world of one process."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+
+from mpimr._errors import Interrupted, explain
+from mpimr._types import Array
+
+T = TypeVar("T")
+
+
+class Parcels(NamedTuple):
+    """One side of an Alltoallv: rank r's bytes are data[starts[r]:][:sizes[r]]."""
+
+    data: Array
+    sizes: Array
+    starts: Array
+
+
+class SharedFile(Protocol):
+    """An existing file, of which several ranks write disjoint ranges."""
+
+    def write(self, offset: int, data: memoryview) -> None: ...
+    def close(self) -> None: ...
+
+
+class LocalFile:
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY)
+
+    def write(self, offset: int, data: memoryview) -> None:
+        write_at(self._descriptor, offset, data)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def write_at(descriptor: int, offset: int, data: memoryview) -> None:
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
+
+
+class World:
+    """Every method but `poll`, `tell` and `open` is collective, and is used inside `together`."""
+
+    rank = 0
+    size = 1
+
+    def __init__(self) -> None:
+        self.hosts = [os.uname().nodename]  # of each rank
+        self.on_news: Callable[[int, Any], None] = lambda rank, news: None
+        self.on_idle: Callable[[], None] = lambda: None
+        self.waited = 0.0  # seconds spent on other ranks
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Runs a block on every rank. If it raises on one, the same error is raised on all."""
+        with self._catching_signals():
+            try:
+                yield
+            except (Exception, KeyboardInterrupt) as cause:
+                if (error := explain(cause)) is cause:
+                    raise
+                raise error from cause
+
+    def poll(self) -> None:
+        """Attends to other ranks, and raises if one has failed. Long loops call it often."""
+
+    def tell(self, news: Any) -> None:
+        """Passes something to `on_news` on rank 0, without waiting."""
+        self.on_news(self.rank, news)
+
+    def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
+        """This rank's share of rank 0's splits, which the first `takers` ranks take on demand."""
+        return iter(splits)
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value."""
+        return value
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and an empty list elsewhere."""
+        return [value]
+
+    def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
+        return values
+
+    def alltoallv(self, send: Parcels, receive: Parcels) -> None:
+        size, source, target = send.sizes[0], send.starts[0], receive.starts[0]
+        receive.data[target : target + size] = send.data[source : source + size]
+
+    def open(self, path: str) -> SharedFile:
+        return LocalFile(path)
+
+    def once(self, compute: Callable[[], T]) -> T:
+        """What rank 0 computes, on every rank."""
+        return self.broadcast(compute() if self.rank == 0 else None)  # type: ignore[return-value]
+
+    def merge(self, value: T, combine: Callable[[list[T]], Any]) -> Any:
+        """What rank 0 makes of every rank's value, on every rank."""
+        values = self.gather(value)
+        return self.once(lambda: combine(values))
+
+    def _interrupt(self, error: Interrupted) -> None:
+        raise error
+
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        def handle(number: int, frame: object) -> None:
+            self._interrupt(Interrupted(f"interrupted by {signal.Signals(number).name}"))
+
+        caught = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
+            caught.append(signal.SIGHUP)
+        in_main = threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, handle) for number in caught if in_main}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,93 @@
+"""The uses of h5py. It is imported only here and only when needed, as start-up is on every rank."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mpimr._errors import Error
+
+FORMAT = 1  # of results
+_AS_JSON = ("options", "inputs", "counters")
+
+
+def open_file(path: str, mode: str = "r", **settings: Any) -> Any:
+    import h5py
+
+    return h5py.File(path, mode, locking=False, **settings)  # many cluster file systems have none
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{path} cannot be read as HDF5: {error}") from error
+
+
+def allocate(parent: Any, name: str, shape: tuple[int, ...], dtype: Any) -> int:
+    """Makes a contiguous dataset, and returns the offset at which ranks may write its bytes."""
+    import h5py
+
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    dataset = parent.create_dataset(name, shape, dtype, dcpl=settings, fill_time="never")
+    return dataset.id.get_offset() or 0  # an empty one has none
+
+
+def text_type(width: int | None) -> Any:
+    import h5py
+
+    return h5py.string_dtype("utf-8", width)
+
+
+def is_plain(dataset: Any) -> bool:
+    """Whether a dataset's bytes lie in its file just as NumPy would hold them."""
+    import h5py
+
+    native = h5py.h5t.py_create(dataset.dtype, logical=True)
+    stored = dataset.id.get_storage_size() == dataset.nbytes and not dataset.external
+    return stored and dataset.id.get_offset() is not None and dataset.id.get_type() == native
+
+
+def find_matrix(file: Any, name: str | None) -> Any:
+    """The named dataset, or else a result, or else the only matrix in the file."""
+    import h5py
+
+    read_provenance(file)
+    found = file.get(name or "/result")
+    if isinstance(found, h5py.Dataset):
+        return found
+    names: list[str] = []
+    file.visititems(
+        lambda _, item: (
+            names.append(item.name) if len(getattr(item, "shape", ()) or ()) == 2 else None
+        )
+    )
+    if len(names) == 1 and not name:
+        return file[names[0]]
+    fault = f"no dataset {name}" if name else f"{len(names) or 'no'} 2-D datasets"
+    choices = f"; name one as {file.filename}:/path, from {', '.join(names[:20])}" if names else ""
+    raise Error(f"{file.filename} has {fault}{choices}")
+
+
+def write_provenance(path: str, provenance: dict[str, Any]) -> None:
+    with open_file(path, "r+") as file:
+        file.attrs["mpimr_format"] = FORMAT
+        for name, value in provenance.items():
+            file.attrs[name] = json.dumps(value, default=_brief) if name in _AS_JSON else value
+
+
+def read_provenance(file: Any) -> dict[str, Any] | None:
+    """How a result was made; None if the file is not one."""
+    if "mpimr_format" not in file.attrs:
+        return None
+    if (version := file.attrs["mpimr_format"]) > FORMAT:
+        raise Error(f"{file.filename} is a result of format {version}; upgrade mpimr to read it")
+    return {name: json.loads(v) if name in _AS_JSON else v for name, v in file.attrs.items()}
+
+
+def _brief(value: Any) -> Any:
+    if hasattr(value, "tolist") and getattr(value, "size", 0) <= 1024:
+        return value.tolist()
+    return str(value)[:1024]

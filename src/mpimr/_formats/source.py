@@ -1,0 +1,68 @@
+"""What the engine asks of an input. A source is made on rank 0, and broadcast."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
+from mpimr._types import Array, Column, DType, Pair
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some records of one file, as columns in reused buffers."""
+
+    columns: list[Column]
+    path: str
+    describe: Callable[[int], str]  # where a record is, and what it says, for an error
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+
+class Source(ABC):
+    """Records, for a user's mapper."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """In bytes."""
+
+    @abstractmethod
+    def splits(self, context: Context) -> Iterator[Split]: ...
+
+    @abstractmethod
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]: ...
+
+    def verify(self, context: Context) -> None:  # noqa: B027
+        """Checks what only the whole input can show, after it has been read. Collective."""
+
+
+class CellSource(Source):
+    """A matrix whose cells are listed in any order."""
+
+    dtype: DType  # int64 or float64
+    shape: Pair | None  # if it is declared
+    estimate: Pair  # of the shape
+    index_base: int = 0
+    nodata: float | None = None  # the file's own marker
+    duplicates: str = "error"  # the format's own rule
+
+    @abstractmethod
+    def cells(self, split: Split, context: Context) -> Iterator[Array]:
+        """Batches of `parse.CELL`, indexed from 0."""
+
+
+class ArraySource(ABC):
+    """A matrix, or a stack of them, of which any rectangle can be read."""
+
+    path: str
+    dtype: DType  # in this machine's byte order
+    shape: tuple[int, ...]
+    nodata: float | None = None
+    grain: Pair = (1, 1 << 62)  # the rectangle that is best read whole
+
+    @abstractmethod
+    def read(self, rows: range, cols: range) -> Array:
+        """Shaped (channels, rows, cols), with contiguous rows."""

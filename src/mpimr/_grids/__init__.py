@@ -1,0 +1,1 @@
+"""Window jobs: pooling, filtering and stencils, computed a tile at a time."""

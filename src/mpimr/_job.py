@@ -1,0 +1,54 @@
+"""What every job has in common, and the job that is a chain of others."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from mpimr._errors import UsageError
+from mpimr._options import Option, options_of
+from mpimr._work import Work
+
+Function = Callable[..., Any]
+
+
+class Job:
+    """What `mr.run` and `mpimr run` take. Calling it calls the function that it was made from."""
+
+    suffix = ".h5"  # of the default output
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self.name: str = getattr(function, "__name__", "job")
+        self.__doc__ = inspect.getdoc(function)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._function(*arguments, **options)
+
+    def __repr__(self) -> str:
+        return f"<mpimr job {self.name}>"
+
+    def _options(self) -> tuple[Option, ...]:
+        return options_of(self._function)
+
+    def _work(self, options: dict[str, Any]) -> Work:
+        raise NotImplementedError
+
+    def _translate(self, arguments: list[str]) -> list[str]:
+        """The command line after the job's name, from another program's spelling into ours."""
+        return arguments
+
+
+class Steps(Job):
+    def _options(self) -> tuple[Option, ...]:
+        return tuple(option for option in super()._options() if option.name != "output")
+
+
+def steps(function: Function) -> Job:
+    """Makes one job of a function that runs others: `function(*inputs, output, **options)`.
+
+    It runs on every rank. Its last `mr.run` writes `output`; those that name no output write
+    temporary results, and all use the engine that the whole was given.
+    """
+    if "output" not in inspect.signature(function).parameters:
+        raise UsageError(f"{function.__name__} must take the keyword `output`, and write to it")
+    return Steps(function)

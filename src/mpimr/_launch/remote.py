@@ -1,0 +1,83 @@
+"""Runs a Python call on ranks that are started for it, as a notebook needs.
+
+The call goes to rank 0 over a private, authenticated socket, and its outcome comes back the
+same way. Functions from a notebook or a script travel by value. Nothing passes through a file.
+"""
+
+import os
+import pickle
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Client, Listener
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from mpimr._errors import Error, UsageError
+from mpimr._launch import mpirun
+from mpimr._launch.join import join
+from mpimr._settings import Engine
+
+T = TypeVar("T")
+_KEY = "MPIMR_CALL_KEY"
+
+
+def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
+    try:
+        payload = cloudpickle.dumps(call)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"the job cannot be sent to other ranks: {error}. Make such objects in its `setup`"
+        ) from error
+    key, outcomes = secrets.token_hex(), []
+
+    def converse(listener: Listener) -> None:
+        with suppress(EOFError, OSError), listener.accept() as rank_zero:
+            rank_zero.send((sys.path, payload))
+            outcomes.append(rank_zero.recv())
+
+    # Not TMPDIR, whose name may be too long for a socket's.
+    with (
+        tempfile.TemporaryDirectory(prefix="mpimr-", dir="/tmp") as folder,
+        Listener(address := f"{folder}/call", authkey=key.encode()) as listener,
+    ):
+        conversation = threading.Thread(target=converse, args=(listener,), daemon=True)
+        conversation.start()
+        status = _finish(mpirun.start(engine, ["-m", __name__, address], {_KEY: key}))
+        conversation.join(5)
+    if not outcomes:
+        raise Error(f"the ranks ended with status {status}; their message is on standard error")
+    if isinstance(outcomes[0], Error):
+        raise outcomes[0]
+    return outcomes[0]
+
+
+def _finish(launcher: "subprocess.Popen[bytes]") -> int:
+    try:
+        return launcher.wait()
+    finally:
+        launcher.terminate()
+        launcher.wait()
+
+
+def _serve(address: str) -> None:
+    world = join()
+    caller = Client(address, authkey=os.environ.pop(_KEY).encode()) if world.rank == 0 else None
+    outcome: Any
+    try:
+        with world.together():
+            sys.path[:], payload = world.broadcast(caller.recv() if caller else ([], b""))
+            outcome = pickle.loads(payload)()
+    except Error as error:
+        outcome = error
+    if caller:
+        caller.send(outcome)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

@@ -1,0 +1,1 @@
+"""Watching a job: one trace feeds the progress, the summary and the statistics."""

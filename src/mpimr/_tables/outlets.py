@@ -1,0 +1,90 @@
+"""Where a mapper's records go: to the store, perhaps through a combiner."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.store import RECORD_COST
+from mpimr._ext.codec import pack
+from mpimr._ext.combine import KeyTable
+from mpimr._ext.text import Text
+from mpimr._tables.folds import States
+from mpimr._types import Column
+
+Send = Callable[[Text, Text], None]  # packed keys and values
+
+
+class Outlet:
+    """Combines nothing."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+
+    def add(self, keys: Text, values: list[Column]) -> None:
+        self._send(keys, pack(values, len(keys)))
+
+    def flush(self) -> None:
+        pass
+
+
+class FoldingOutlet(Outlet):
+    """Folds values into a hash table, and sends the states when it is full."""
+
+    def __init__(self, send: Send, states: States, context: Context) -> None:
+        super().__init__(send)
+        self._states, self._context, self._table = states, context, KeyTable()
+
+    def add(self, keys: Text, values: list[Column]) -> None:
+        if self._context.engine.no_combine:
+            self._states.resize(len(keys))
+            self._states.add(np.arange(len(keys), dtype=np.int32), values)
+            self._send_states(keys)
+            return
+        numbers = self._table.number(keys)
+        self._states.resize(self._table.count)
+        self._states.add(numbers, values)
+        if (
+            self._table.nbytes + self._table.count * self._states.key_size
+            > self._context.budget.table
+        ):
+            self.flush()
+
+    def flush(self) -> None:
+        if self._table.count:
+            self._send_states(self._table.keys())
+            self._table = KeyTable()
+
+    def _send_states(self, keys: Text) -> None:
+        states = self._states.states()
+        for start in range(0, len(keys), step := self._context.budget.chunk // 8):
+            super().add(keys[start : start + step], [s[start : start + step] for s in states])
+        self._states.resize(0)
+
+
+class GroupingOutlet(Outlet):
+    """Collects records, and has `combine` send what it makes of their groups."""
+
+    def __init__(self, combine: Callable[[Groups], None], context: Context) -> None:
+        super().__init__(self._hold)
+        self._combine, self._limit = combine, min(context.budget.table // 2, 1 << 27)
+        self._held: list[tuple[Text, Text]] = []
+        self._weight = 0
+
+    def _hold(self, keys: Text, values: Text) -> None:
+        self._held.append((keys := keys.copy(), values := values.copy()))
+        self._weight += len(keys.data) + len(values.data) + RECORD_COST * len(keys)
+        if self._weight > self._limit:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._held:
+            groups = Groups.of(*map(concatenate, zip(*self._held, strict=True)))
+            self._held, self._weight = [], 0
+            self._combine(groups)
+
+
+def concatenate(parts: Sequence[Text]) -> Text:
+    data = np.concatenate([part.joined() for part in parts])
+    return Text.packed(data, np.concatenate([part.sizes() for part in parts]), parts[0].utf8)

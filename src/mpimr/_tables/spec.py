@@ -1,0 +1,80 @@
+"""A job of keys and values, as it was declared."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mpimr._engine.context import Context
+from mpimr._errors import blame
+from mpimr._formats.inputs import Input
+from mpimr._options import Option, options_of
+from mpimr._tables.folds import Fold
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Mapper:
+    function: Function
+    input: Input
+    batch: bool
+
+
+@dataclass
+class TableSpec:
+    """The fields are the arguments of `mr.job`."""
+
+    mappers: list[Mapper]
+    reduce: Fold | Function | None = None
+    combine: Function | None = None
+    batch_reduce: bool = False
+    partition: Function | None = None
+    partitions: int | None = None
+    sort: bool = True
+    sort_values: bool = False
+    top: int | None = None
+    columns: tuple[str, ...] | None = None
+    side: Mapping[str, Function] = field(default_factory=dict)
+    setup: Mapping[str, Function] = field(default_factory=dict)
+
+    def functions(self) -> Iterator[Function]:
+        yield from (mapper.function for mapper in self.mappers)
+        yield from filter(callable, (self.reduce, self.combine, self.partition))
+        yield from (*self.side.values(), *self.setup.values())
+
+    def options(self) -> tuple[Option, ...]:
+        """Every function's keyword-only parameters, less those that `side` and `setup` provide."""
+        found: dict[str, Option] = {}
+        for function in self.functions():
+            for option in options_of(function):
+                if option.name not in self.side and option.name not in self.setup:
+                    found.setdefault(option.name, option)
+        return tuple(found.values())
+
+
+class Arguments:
+    """The keyword arguments that a job's functions may ask for, on one rank."""
+
+    def __init__(self, spec: TableSpec, options: dict[str, Any], context: Context) -> None:
+        self._values = dict(options)
+        for name, load in spec.side.items():
+            self._values[name] = context.world.once(partial(self._call, load))
+        for name, make in spec.setup.items():
+            self._values[name] = self._call(make)
+
+    def bind(self, function: Function) -> Function:
+        wanted = {
+            o.name: self._values[o.name] for o in options_of(function) if o.name in self._values
+        }
+        return partial(function, **wanted) if wanted else function
+
+    def _call(self, function: Function) -> Any:
+        try:
+            return self.bind(function)()
+        except (Exception, SystemExit) as error:
+            raise blame(error, f"{name_of(function)} failed") from error
+
+
+def name_of(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__name__", "the function")

@@ -1,0 +1,153 @@
+"""The stage that runs a user's mappers and reducer."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.store import Store
+from mpimr._errors import Error, blame
+from mpimr._ext.text import Text
+from mpimr._formats.source import Source
+from mpimr._tables import folds, running
+from mpimr._tables.calls import FAULTS, Caller
+from mpimr._tables.outlets import Outlet
+from mpimr._tables.reducers import (
+    ExtremeReducer,
+    FoldReducer,
+    PythonReducer,
+    Reducer,
+    is_join,
+    key_objects,
+    pack_keys,
+)
+from mpimr._tables.rows import Rows
+from mpimr._tables.schema import Agreement, Part, Schema, as_list
+from mpimr._tables.spec import Arguments, TableSpec, name_of
+from mpimr._types import Array, Column
+
+_FILES = 1 << 32  # a split's `input` is its source's number times this, plus its own
+
+
+class TableStage(Stage):
+    """`sources` pairs each source with the number of the mapper that reads it."""
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        arguments: Arguments,
+        sources: Sequence[tuple[int, Source]],
+        rows: Rows,
+        context: Context,
+    ) -> None:
+        self._spec, self._arguments, self._sources = spec, arguments, sources
+        self._rows, self._context = rows, context
+        self.size = sum(source.size for _, source in sources)
+        self.partitions = spec.partitions or partitions_for(self.size, context)
+        # Only the sides of a join may differ in their values.
+        self._join = is_join(spec)
+        shared = Agreement(name_of(spec.mappers[0].function)) if spec.reduce else rows.types
+        self._types = [
+            Agreement(name_of(m.function)) if self._join else shared for m in spec.mappers
+        ]
+        self._reducer: Reducer | None = None
+        self._outlet: Outlet | None = None
+
+    def splits(self) -> Iterator[Split]:
+        for number, (_, source) in enumerate(self._sources):
+            for split in source.splits(self._context):
+                yield replace(split, input=number * _FILES + split.input)
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        context, self._store = self._context, store
+        callers = [
+            Caller(
+                self._arguments.bind(mapper.function),
+                types,
+                partial(self._emit, side),
+                context,
+                True,
+            )
+            for side, (mapper, types) in enumerate(
+                zip(self._spec.mappers, self._types, strict=True)
+            )
+        ]
+        for split in splits:
+            self._place = split.input, split.start
+            side, source = self._sources[split.input // _FILES]
+            for batch in source.batches(replace(split, input=split.input % _FILES), context):
+                running.now.path = batch.path
+                if self._spec.mappers[side].batch:
+                    callers[side].batch(batch.columns, batch.describe)
+                else:
+                    callers[side].each([*map(as_list, batch.columns)], batch.describe)
+                context.counters["records"] += len(batch)
+            callers[side].flush()
+        running.now.path = None
+        if self._outlet:
+            self._outlet.flush()
+
+    def _emit(self, side: int, schema: Schema, columns: list[Column], calls: Array | None) -> None:
+        count, width = len(columns[0]), len(schema.key.fields)
+        self._context.counters["mapped_records"] += count
+        if self._spec.reduce is None:
+            self._rows.add(self._place, schema, columns, np.broadcast_to(self._place, (count, 2)))
+            return
+        if self._outlet is None:
+            send = partial(self._send, schema.key)
+            self._outlet = Outlet(send) if self._join else self._make_reducer(schema).outlet(send)
+        tag: list[Column] = [np.full(count, side)] if self._join else []
+        self._outlet.add(pack_keys(columns[:width]), tag + columns[width:])
+
+    def _send(self, part: Part, keys: Text, values: Text) -> None:
+        if self._spec.partition is None:
+            self._store.add(keys, values)
+            return
+        partition, chosen = self._arguments.bind(self._spec.partition), []
+        self._check_keys()
+        for key in key_objects(keys, part):
+            try:
+                chosen.append(operator.index(partition(key, self.partitions)))
+            except FAULTS as error:
+                raise blame(error, f"{name_of(partition)} failed on the key {key!r}") from error
+            if not 0 <= chosen[-1] < self.partitions:
+                fault = f"gave {chosen[-1]} for the key {key!r}"
+                raise Error(f"{name_of(partition)} {fault}, not one of 0 to {self.partitions - 1}")
+        self._store.add(keys, values, np.array(chosen, np.int32))
+
+    def _check_keys(self) -> None:
+        keys = {types.schema.key: types.function for types in self._types if types.schema}
+        if len(keys) > 1:
+            found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
+            raise Error(f"the inputs of a join must have keys of one type: {found}")
+
+    def settle(self, store: Store) -> None:
+        for _, source in self._sources:
+            source.verify(self._context)
+        schemas = [types.settle(self._context.world) for types in self._types]
+        self._check_keys()
+        if self._spec.reduce and (schema := next(filter(None, schemas), None)):
+            self._reducer = self._make_reducer(schema)
+
+    def _make_reducer(self, schema: Schema) -> Reducer:
+        reduce, value = self._spec.reduce, schema.value
+        if not isinstance(reduce, folds.Fold):
+            sides = (
+                [t.schema.value if t.schema else None for t in self._types] if self._join else None
+            )
+            return PythonReducer(
+                self._spec, self._arguments.bind, schema, sides, self._rows, self._context
+            )
+        ordered = value.is_tuple or any(field.is_string for field in value.fields)
+        kind = ExtremeReducer if ordered and reduce in (folds.min, folds.max) else FoldReducer
+        return kind(reduce, schema, self._rows, self._context)
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        assert self._reducer
+        self._reducer.reduce(partition, groups)

@@ -1,0 +1,71 @@
+"""A job of keys and values from end to end."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mpimr._engine.context import Context
+from mpimr._engine.stage import execute
+from mpimr._errors import Error, UsageError
+from mpimr._formats import table_sink
+from mpimr._formats.output import Output
+from mpimr._formats.source import Source
+from mpimr._formats.table_sink import TableSink, open_table_sink
+from mpimr._tables.rows import Rows, SortedRows, TopRows
+from mpimr._tables.schema import Agreement, Part, Schema
+from mpimr._tables.spec import Arguments, TableSpec, name_of
+from mpimr._tables.stage import TableStage
+from mpimr._types import Field
+from mpimr._units import show_count
+from mpimr._work import Inputs, Work, Written
+
+
+@dataclass
+class TableWork(Work):
+    spec: TableSpec
+    options: dict[str, Any]
+    formats = table_sink.FORMATS
+
+    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+        spec, world = self.spec, context.world
+        sources = world.once(lambda: self._open(inputs, context))
+        arguments = Arguments(spec, self.options, context)
+        sink = open_table_sink(output, context)
+        rows = self._rows(sink, context)
+        context.counters["records"] += 0
+        execute(TableStage(spec, arguments, sources, rows, context), context)
+
+        schema = rows.types.settle(world) or self._empty_schema()
+        names = list(spec.columns or schema.key.names("key") + schema.value.names("value"))
+        if len(names) != len(schema.fields):
+            raise Error(f"`columns` names {len(names)}, but the job yields {schema}")
+        rows.finish(schema)
+        sink.complete(names, schema.fields)
+        count = show_count(context.totals()["output_rows"], "row")
+        context.notes.insert(0, f"{count} of {', '.join(names)}")
+        return Written(columns=dict(zip(names, schema.fields, strict=True)))
+
+    def _open(self, inputs: Inputs, context: Context) -> list[tuple[int, Source]]:
+        mappers = self.spec.mappers
+        if len(mappers) == 1:
+            inputs = [[path for files in inputs for path in files]]
+        elif len(inputs) != len(mappers):
+            wanted = ", ".join(name_of(mapper.function) for mapper in mappers)
+            raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
+        return [
+            (side, source)
+            for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True))
+            for source in mapper.input.open(paths, context)
+        ]
+
+    def _rows(self, sink: TableSink, context: Context) -> Rows:
+        spec = self.spec
+        types = Agreement(name_of(spec.reduce or spec.mappers[0].function))
+        if spec.top is not None:
+            return TopRows(spec.top, sink, types, context)
+        return (SortedRows if spec.sort else Rows)(sink, types, context)
+
+    def _empty_schema(self) -> Schema:
+        """With no row to tell the types, the commonest: text, and then numbers."""
+        values = len(self.spec.columns) - 1 if self.spec.columns else 1
+        key = Field("text" if values else "bytes")
+        return Schema(Part((key,)), Part((Field("int"),) * values, values > 1))

@@ -1,0 +1,98 @@
+"""Runs mpimr as a user would, and makes its inputs."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import mpimr as mr
+from mpimr._launch import mpirun
+
+ROOT = Path(__file__).parents[1]
+TIMEOUT = 90
+
+
+def sample(name):
+    """A public data file, if a folder of them is at hand."""
+    path = Path(os.environ.get("MPIMR_SAMPLES", ROOT.parent / "shared" / "data"), name)
+    if not path.exists():
+        pytest.skip(f"the sample {name} is not here; set MPIMR_SAMPLES")
+    return path
+
+
+def start(*words, ranks=None, env=None, **settings):
+    """Starts Python with these arguments, under mpirun if `ranks` is given."""
+    launcher = [mpirun.find_mpirun(), "-n", str(ranks)] if ranks else []
+    return subprocess.Popen(
+        [*launcher, sys.executable, *map(str, words)],
+        env=mpirun.PERMISSIONS | os.environ | (env or {}),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,
+        **settings,
+    )
+
+
+def finish(process, status=0, timeout=TIMEOUT):
+    """Waits for a process, and checks its exit status unless that is None."""
+    try:
+        out, err = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        pytest.fail(f"still running after {timeout} s: {process.args}")
+    assert status in (None, process.returncode), f"status {process.returncode}\n{out}\n{err}"
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def python(*words, status=0, timeout=TIMEOUT, **settings):
+    return finish(start(*words, **settings), status, timeout)
+
+
+def cli(*words, **settings):
+    return python("-m", "mpimr", *words, **settings)
+
+
+def refusal(*words, status=1, **settings):
+    """The one error message of a command that must fail."""
+    err = cli(*words, status=status, **settings).stderr
+    assert err.count("mpimr: error:") == 1, err
+    assert "unexpected fault" not in err, err
+    return err
+
+
+def compute(job, *inputs, output="out.h5", **options):
+    """A job's result, computed in this process."""
+    return mr.run(job, *inputs, output=output, overwrite=True, quiet=True, **options).read()
+
+
+def read_matrix(path):
+    with h5py.File(path) as file:
+        return file["result"][...]
+
+
+def cell_lines(matrix, order="rows", keep=None):
+    places = list(np.ndindex(matrix.shape))
+    if order == "columns":
+        places.sort(key=lambda place: place[::-1])
+    elif order == "shuffled":
+        places = [places[i] for i in np.random.default_rng(0).permutation(len(places))]
+    values = matrix.tolist()
+    return [f"{r},{c},{values[r][c]!r}\n" for r, c in places if keep is None or keep[r, c]]
+
+
+def write_cells(path, matrix, order="rows", keep=None):
+    Path(path).write_text("".join(cell_lines(matrix, order, keep)))
+    return path
+
+
+def assert_same(actual, expected):
+    """The same shape, type and values; NaN equals NaN."""
+    np.testing.assert_array_equal(actual, expected, strict=True)
