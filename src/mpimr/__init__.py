@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from mpimr._result import Result as Result
     from mpimr._run import run as run
     from mpimr._settings import Engine as Engine
+    from mpimr._streaming.job import StreamingJob as StreamingJob
     from mpimr._tables.folds import count as count
     from mpimr._tables.folds import max as max
     from mpimr._tables.folds import mean as mean
@@ -57,6 +58,7 @@ _HOMES = {
     "_result": "Result",
     "_run": "run",
     "_settings": "Engine",
+    "_streaming.job": "StreamingJob",
     "_tables.folds": "count max mean min sum",
     "_tables.job": "job",
     "_tables.running": "increment input_file",
