@@ -1,11 +1,11 @@
-"""Builds ext/ as mpimr._ext. Everything else is in pyproject.toml."""
+"""Builds ext/ as mpimr._ext, and installs jobs/ as mpimr.jobs. Everything else is in pyproject.toml."""
 
 import os
 import platform
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 
 # No fused multiply-add, so that every processor gives the same bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
@@ -27,6 +27,8 @@ extensions.append(Extension("mpimr._ext._runtime", ["build/cython/_runtime.c"]))
 Path("build/cython").mkdir(parents=True, exist_ok=True)
 
 setup(
+    package_dir={"": "src", "mpimr.jobs": "jobs"},
+    packages=[*find_packages("src", exclude=["mpimr.jobs*"]), "mpimr.jobs", "mpimr.jobs.examples"],
     ext_modules=cythonize(
         extensions,
         build_dir="build/cython",

@@ -1,17 +1,19 @@
 """Window assignment: cells to the tiles whose windows hold them, and back into a dense tile.
 
-Cells travel in packets, one for each tile: a byte for the values' type, then each cell's place
-in the tile as a uint32, then the values in the narrowest type that holds them all.
+Cells travel in packets, one for each tile: a byte for the values' type, and then for each cell
+its place in the tile as a uint32, and its value in the narrowest type that holds them all.
 """
 
 cimport cython
 from libc.stdint cimport (
-    INT64_MAX, INT64_MIN, UINT32_MAX, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t,
-    uint64_t,
+    UINT32_MAX, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
 from libc.string cimport memcpy
 
-from bits cimport Cell, add_overflows, as_bits, as_double, load32, load64, store32, store64, swap_bytes, unlikely
+from bits cimport (
+    Cell, add_overflows, as_bits, as_double, load32, load64, mix, prefetch, store32, swap_bytes,
+    unlikely,
+)
 from mpimr._ext.text cimport Text
 
 import numpy as np
@@ -23,17 +25,18 @@ cdef enum Packing:
     WHOLE  # an int64 or a float64, as it is
     FLOAT32
 
-cdef int64_t[5] WIDTHS = [1, 2, 4, 8, 4]
-
 cdef enum:
-    SLOT_BITS = 16
-    MOST_TILES = 1 << (SLOT_BITS - 1)
+    SLOTS = 1 << 16
+    MOST_TILES = SLOTS // 2
+    AHEAD = 24  # cells whose places are fetched before they are written
 
 cdef struct Slot:
     uint64_t tile  # its row and column among the tiles, plus 1; 0 in a free slot
-    int64_t count
-    uint8_t* places
-    uint8_t* values
+    int64_t fill   # how many cells it has; while draining, where its next one goes
+
+
+cdef inline int64_t entry_size(Packing packing) noexcept nogil:
+    return 8 if packing == FLOAT32 else 4 + (1 << packing)
 
 
 cdef inline void put_value(Packing packing, uint8_t* out, int64_t value) noexcept nogil:
@@ -45,20 +48,20 @@ cdef inline void put_value(Packing packing, uint8_t* out, int64_t value) noexcep
         memcpy(out, &value, 1 << packing)
 
 
-cdef inline int64_t get_value(Packing packing, const uint8_t* values, Py_ssize_t i) noexcept nogil:
+cdef inline int64_t get_value(Packing packing, const uint8_t* value) noexcept nogil:
     cdef int16_t small
     cdef float single
     if packing == UINT8:
-        return values[i]
+        return value[0]
     if packing == INT16:
-        memcpy(&small, values + 2 * i, 2)
+        memcpy(&small, value, 2)
         return small
     if packing == INT32:
-        return <int32_t>load32(values + 4 * i)
+        return <int32_t>load32(value)
     if packing == FLOAT32:
-        memcpy(&single, values + 4 * i, 4)
+        memcpy(&single, value, 4)
         return as_bits(single)
-    return load64(values + 8 * i)
+    return load64(value)
 
 
 @cython.final
@@ -82,10 +85,10 @@ cdef class Scatter:
         self.row_halo, self.col_halo = halo
         self.shift, self.real = shift, real
         self.fan_out = ((self.row_halo >> self.row_bits) + 2) * ((self.col_halo >> self.col_bits) + 2)
-        if self.fan_out > MOST_TILES // 2:
+        if self.fan_out > MOST_TILES // 16:
             raise ValueError("the tiles are too small for their halo")
-        capacity += self.fan_out
-        self.memory = np.zeros((1 << SLOT_BITS, sizeof(Slot) // 8), np.uint64)
+        capacity += 8 * self.fan_out
+        self.memory = np.zeros((SLOTS, 2), np.uint64)
         self.slots = <Slot*>&self.memory[0, 0]
         self.used = np.empty(MOST_TILES, np.uint16)
         self.owners = np.empty(capacity, np.uint16)
@@ -94,56 +97,73 @@ cdef class Scatter:
         self.packets = np.empty(13 * capacity, np.uint8)
         self.min_row = self.min_col = UINT32_MAX
 
-    cdef inline uint16_t slot_of(self, uint64_t down, uint64_t across) noexcept nogil:
+    cdef inline uint16_t slot_of(self, Slot* slots, uint64_t down, uint64_t across) noexcept nogil:
+        # Tiles above each other get neighbouring slots, so a dense matrix's stay in cache.
         cdef uint64_t tile = (down << 32 | across) + 1
-        cdef uint16_t at = tile * 0x9e3779b97f4a7c15ULL >> (64 - SLOT_BITS)
-        while unlikely(self.slots[at].tile != tile):
-            if self.slots[at].tile:
-                at += 1
+        cdef uint16_t at = down + across * 40503
+        while unlikely(slots[at].tile != tile):
+            if slots[at].tile:
+                at += mix(tile, 0) | 1
             else:
-                self.slots[at].tile = tile
+                slots[at].tile = tile
                 self.used[self.tiles] = at
                 self.tiles += 1
-        self.slots[at].count += 1
+        slots[at].fill += 1
         return at
 
     def add(self, const Cell[::1] cells, Py_ssize_t first):
         """Takes cells from `first` on while there is room, and returns the next one."""
-        cdef Py_ssize_t i = first, n = self.count, room = self.values.shape[0] - self.fan_out
+        cdef Py_ssize_t stop, start = first
+        with nogil:
+            while first < cells.shape[0]:
+                stop = min(self.values.shape[0] - self.count, MOST_TILES - self.tiles) // self.fan_out
+                stop = min(first + stop, cells.shape[0])
+                if stop - first < min(8, cells.shape[0] - first):
+                    break
+                self.assign(&cells[first], stop - first)
+                first = stop
+            self.measure(&cells[start], first - start)
+        return first
+
+    cdef void assign(self, const Cell* cells, Py_ssize_t count) noexcept nogil:
         cdef int row_bits = self.row_bits, col_bits = self.col_bits, shift = self.shift
-        cdef int64_t height = (1LL << row_bits) + self.row_halo, width = (1LL << col_bits) + self.col_halo
-        cdef int64_t down, across, row, col
+        cdef uint32_t row_mask = (1ULL << row_bits) - 1, col_mask = (1ULL << col_bits) - 1
+        cdef uint32_t row_halo = self.row_halo, col_halo = self.col_halo, row, col
+        cdef Slot* slots = self.slots
+        cdef uint16_t* owners = &self.owners[self.count]
+        cdef uint32_t* places = &self.places[self.count]
+        cdef int64_t* values = &self.values[self.count]
+        cdef Py_ssize_t i
+        self.count += count
+        for i in range(count):  # the quotient is a cell's home
+            row, col = cells[i].row & row_mask, cells[i].col & col_mask
+            owners[i] = self.slot_of(slots, cells[i].row >> row_bits, cells[i].col >> col_bits)
+            places[i], values[i] = <uint64_t>row << shift | col, cells[i].value
+            if unlikely((row < row_halo) | (col < col_halo)):
+                self.assign_halos(cells[i])
+
+    cdef void assign_halos(self, Cell cell) noexcept nogil:
+        """Walks back from a cell's home over the tiles whose halo holds it."""
+        cdef int64_t down, across, home_down = cell.row >> self.row_bits, home_across = cell.col >> self.col_bits
+        cdef int64_t top = max(<int64_t>cell.row - self.row_halo, 0) >> self.row_bits
+        cdef int64_t left = max(<int64_t>cell.col - self.col_halo, 0) >> self.col_bits
+        for down in range(top, home_down + 1):
+            for across in range(left, home_across + (down < home_down)):
+                self.owners[self.count] = self.slot_of(self.slots, down, across)
+                self.places[self.count] = (
+                    (cell.row - (down << self.row_bits)) << self.shift | (cell.col - (across << self.col_bits))
+                )
+                self.values[self.count] = cell.value
+                self.count += 1
+
+    cdef void measure(self, const Cell* cells, Py_ssize_t count) noexcept nogil:
         cdef uint32_t min_row = self.min_row, min_col = self.min_col
         cdef uint32_t max_row = self.max_row, max_col = self.max_col
-        cdef uint16_t* owners = &self.owners[0]
-        cdef uint32_t* places = &self.places[0]
-        cdef int64_t* values = &self.values[0]
-        cdef Cell cell
-        with nogil:
-            while i < cells.shape[0] and n < room and self.tiles + self.fan_out <= MOST_TILES:
-                cell = cells[i]
-                min_row, max_row = min(min_row, cell.row), max(max_row, cell.row)
-                min_col, max_col = min(min_col, cell.col), max(max_col, cell.col)
-                # The quotient is the cell's home. Walk back over the tiles whose halo holds it.
-                down = cell.row >> row_bits
-                row = cell.row - (down << row_bits)
-                while True:
-                    across = cell.col >> col_bits
-                    col = cell.col - (across << col_bits)
-                    while True:
-                        owners[n] = self.slot_of(down, across)
-                        places[n], values[n] = row << shift | col, cell.value
-                        n += 1
-                        across, col = across - 1, col + (1LL << col_bits)
-                        if across < 0 or col >= width:
-                            break
-                    down, row = down - 1, row + (1LL << row_bits)
-                    if row >= height or down < 0:
-                        break
-                i += 1
-        self.count = n
+        cdef Py_ssize_t i
+        for i in range(count):
+            min_row, max_row = min(min_row, cells[i].row), max(max_row, cells[i].row)
+            min_col, max_col = min(min_col, cells[i].col), max(max_col, cells[i].col)
         self.min_row, self.min_col, self.max_row, self.max_col = min_row, min_col, max_row, max_col
-        return i
 
     cdef Packing narrowest(self) noexcept nogil:
         cdef const int64_t* values = &self.values[0]
@@ -164,30 +184,29 @@ cdef class Scatter:
         cdef const uint16_t* owners = &self.owners[0]
         cdef const uint32_t* places = &self.places[0]
         cdef const int64_t* values = &self.values[0]
-        cdef Slot* slot
-        cdef Py_ssize_t i, at
-        for i in range(self.count):
-            slot = slots + owners[i]
-            at = slot.count
-            slot.count = at + 1
-            store32(slot.places + 4 * at, places[i])
-            put_value(packing, slot.values + WIDTHS[<int>packing] * at, values[i])
+        cdef uint8_t* packets = &self.packets[0]
+        cdef Py_ssize_t i, at, count = self.count
+        for i in range(count):
+            at = slots[owners[i]].fill
+            slots[owners[i]].fill = at + entry_size(packing)
+            prefetch(packets + at + 64)
+            store32(packets + at, places[i])
+            put_value(packing, packets + at + 4, values[i])
 
     def drain(self):
         """Each tile's key, two big-endian uint32, and its packet. Valid until the next drain."""
         cdef Packing packing = self.narrowest()
         cdef uint64_t[::1] keys = np.empty(self.tiles, np.uint64)
         cdef int64_t[::1] sizes = np.empty(self.tiles, np.int64)
-        cdef uint8_t* out = &self.packets[0]
         cdef Slot* slot
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, at = 0
         with nogil:
             for i in range(self.tiles):
                 slot = self.slots + self.used[i]
-                keys[i], sizes[i] = swap_bytes(slot.tile - 1), 1 + slot.count * (4 + WIDTHS[<int>packing])
-                out[0] = packing
-                slot[0] = Slot(0, 0, out + 1, out + 1 + 4 * slot.count)
-                out += sizes[i]
+                keys[i], sizes[i] = swap_bytes(slot.tile - 1), 1 + slot.fill * entry_size(packing)
+                self.packets[at] = packing
+                slot[0] = Slot(0, at + 1)
+                at += sizes[i]
             if packing == UINT8:  # a constant gives each type a loop of its own
                 self.deal(UINT8)
             elif packing == INT16:
@@ -199,7 +218,7 @@ cdef class Scatter:
             else:
                 self.deal(WHOLE)
             for i in range(self.tiles):
-                self.slots[self.used[i]].count = 0
+                self.slots[self.used[i]].fill = 0
         self.count = self.tiles = 0
         return Text.packed(keys, np.full(keys.shape[0], 8)), Text.packed(self.packets, sizes)
 
@@ -211,25 +230,32 @@ def assemble(Text packets, int shift, int64_t[:, ::1] tile, uint8_t[:, ::1] list
     the place of one that is refused instead, or whose sum overflows; else None.
     """
     cdef bint add_ints = repeats == "int", add_floats = repeats == "float"
-    cdef Py_ssize_t packet, i, count, at, width = tile.shape[1]
-    cdef uint32_t place, mask = (1ULL << shift) - 1
+    cdef Py_ssize_t packet, at, size, width = tile.shape[1]
+    cdef uint64_t place, mask = (1ULL << shift) - 1
     cdef int64_t* values = &tile[0, 0]
     cdef uint8_t* seen = &listed[0, 0]
-    cdef const uint8_t* places
+    cdef const uint8_t* entry
+    cdef const uint8_t* end
     cdef Packing packing
     cdef int64_t value
     for packet in range(packets.count):
-        packing, places = <Packing>packets.at(packet)[0], packets.at(packet) + 1
-        count = (packets.size(packet) - 1) // (4 + WIDTHS[<int>packing])
-        for i in range(count):
-            place, value = load32(places + 4 * i), get_value(packing, places + 4 * count, i)
-            at = (<uint64_t>place >> shift) * width + (place & mask)
+        packing, entry = <Packing>packets.at(packet)[0], packets.at(packet) + 1
+        size, end = entry_size(packing), packets.at(packet) + packets.size(packet)
+        while entry < end:
+            if entry + AHEAD * size < end:
+                place = load32(entry + AHEAD * size)
+                at = (place >> shift) * width + (place & mask)
+                prefetch(values + at)
+                prefetch(seen + at)
+            place, value = load32(entry), get_value(packing, entry + 4)
+            at = (place >> shift) * width + (place & mask)
             if unlikely(seen[at]):
                 if add_floats:
                     value = as_bits(as_double(values[at]) + as_double(value))
                 elif not add_ints or add_overflows(values[at], value, &value):
-                    return <uint64_t>place >> shift, place & mask
+                    return place >> shift, place & mask
             values[at], seen[at] = value, 1
+            entry += size
     return None
 
 

@@ -1,5 +1,6 @@
 """The command `mpimr`, which is also `python -m mpimr`."""
 
+import gc
 import os
 import sys
 
@@ -9,9 +10,13 @@ def main() -> int:
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
 
+    # Imports make many objects and no garbage, and all that is left at the end dies with us.
+    gc.set_threshold(100_000)
     from mpimr._cli.main import dispatch
 
-    return dispatch(sys.argv[1:])
+    status = dispatch(sys.argv[1:])
+    gc.freeze()
+    return status
 
 
 if __name__ == "__main__":
