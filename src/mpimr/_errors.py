@@ -4,6 +4,8 @@ import os
 import traceback
 from typing import Any
 
+_OURS = (os.path.dirname(__file__) + os.sep, "ext/", "<frozen ")
+
 
 class Error(Exception):
     """A job failed, or its input is bad. The message names the cause and the way out."""
@@ -51,11 +53,18 @@ def explain(error: BaseException) -> Error | Replan:
     return Error("an unexpected fault:\n" + "".join(traceback.format_exception(error)).rstrip())
 
 
+def is_users(error: BaseException) -> bool:
+    """Whether a user's own code raised `mr.Error`, to refuse its input without a traceback."""
+    frames = traceback.extract_tb(error.__traceback__) if type(error) is Error else []
+    return bool(frames) and not frames[-1].filename.startswith(_OURS)
+
+
 def blame(error: BaseException, doing: str) -> Error | Replan:
     """An exception from a user's function, with the frames of their code and none of ours."""
+    if is_users(error):
+        return Error(f"{doing}: {error}")
     if isinstance(error, Error | Replan | MemoryError):
         return explain(error)
     report = traceback.TracebackException.from_exception(error)
-    ours = (os.path.dirname(__file__) + os.sep, "ext/", "<frozen ")
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OURS)]
     return Error(f"{doing}:\n{''.join(report.format()).rstrip()}")

@@ -62,6 +62,8 @@ def run(
     """
     world, chain = join(), _chain.get()
     with world.together():
+        if callable(job) and not isinstance(job, Job):
+            raise UsageError("a plain function is not a job; decorate it with @mr.job(...)")
         found = job if isinstance(job, Job) else find_job(_path(job, "a job"))
         own = {option.name for option in found._options()}
         settings = {
@@ -156,8 +158,11 @@ def run_work(
         inputs = [expand([name]) for name in names]
         files = [path for paths in inputs for path in paths]
         check_output(request.output, work.formats, files, engine.overwrite)
-        for path in filter(None, (engine.stats, engine.report)):
-            check_output(os.fspath(path), None, files, overwrite=True)
+        extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
+        for path in extras:
+            check_output(path, None, files, overwrite=True)
+        if len({*map(os.path.realpath, [request.output, *extras])}) <= len(extras):
+            raise UsageError("the output, --stats and --report each need a file of their own")
         return inputs
 
     inputs = world.once(find_inputs)

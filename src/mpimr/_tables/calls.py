@@ -1,5 +1,6 @@
 """Calls a user's function, by record or by batch, and turns what it yields into columns."""
 
+import copy
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._engine.context import Context
-from mpimr._errors import Error, blame
+from mpimr._errors import Error, Interrupted, blame, is_users
 from mpimr._ext.emit import Emitter
 from mpimr._tables.schema import Agreement, Mistyped, Schema, columns_of
 from mpimr._tables.spec import Function
@@ -80,7 +81,9 @@ class Caller:
         counters = self._context.user_counters
         before = dict(counters)
         try:
-            return list(self._function(*arguments) or ())
+            return [*map(_kept, self._function(*arguments) or ())]
+        except (Interrupted, MemoryError):  # no fault of the record's
+            raise
         except FAULTS as error:
             counters.clear()
             counters.update(before)
@@ -106,7 +109,7 @@ class Caller:
             else:
                 self._take(self._function(*columns) or ())
         except FAULTS as error:
-            if isinstance(error, Error) and not isinstance(error, Mistyped):
+            if isinstance(error, Error) and not (isinstance(error, Mistyped) or is_users(error)):
                 raise
             while half := next(self._failing_halves(columns, rows), None):
                 rows = half
@@ -144,6 +147,13 @@ class Caller:
     def _fault(self, error: BaseException, where: str) -> Exception:
         doing = f"{self._types.function} failed on {where}"
         return Error(f"{doing}: {error}") if isinstance(error, Mistyped) else blame(error, doing)
+
+
+def _kept(item: Any) -> Any:
+    """What was yielded, safe from a function that goes on to reuse its arrays."""
+    if isinstance(item, tuple):
+        return tuple(map(_kept, item))
+    return copy.copy(item) if isinstance(item, np.ndarray | list) else item
 
 
 def _halves(rows: range) -> list[range]:

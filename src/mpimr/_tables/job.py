@@ -1,7 +1,7 @@
 """The decorator `mr.job`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from mpimr._errors import UsageError
 from mpimr._formats.inputs import Input, natural
@@ -41,7 +41,7 @@ class TableJob(Job):
 
 
 def job(
-    *,
+    *uncalled: NoReturn,
     input: Input | None = None,
     batch: bool = False,
     reduce: Fold | Function | None = None,
@@ -78,6 +78,10 @@ def job(
     setup: the same, by functions that run once on each rank.
     suffix: that of the default output.
     """
+    if uncalled:
+        raise UsageError("mr.job takes keywords only; with none, write @mr.job()")
+    if not all(map(callable, [*(side or {}).values(), *(setup or {}).values()])):
+        raise UsageError("`side` and `setup` take a function for each name, which makes its value")
 
     def make(function: Function) -> TableJob:
         spec = TableSpec(

@@ -221,4 +221,5 @@ def is_join(spec: TableSpec) -> bool:
     if len(spec.mappers) == 1 or not callable(spec.reduce) or spec.batch_reduce:
         return False
     parameters = inspect.signature(spec.reduce).parameters.values()
-    return sum(p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in parameters) != 2
+    kinds = [p.kind for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+    return len(kinds) != 2 or inspect.Parameter.VAR_POSITIONAL in kinds
