@@ -4,10 +4,14 @@ import importlib
 import importlib.util
 import os
 import pkgutil
+import stat
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from mpimr._errors import UsageError, blame
+from mpimr._formats.access import is_here, local_path, open_input, original
 from mpimr._job import Job
 
 _BUILT_IN = "mpimr.jobs"
@@ -41,13 +45,14 @@ def find_job(name: str) -> Job:
 
 def _load(where: str) -> ModuleType:
     is_file = where.endswith(".py")
-    if is_file and not os.path.isfile(where):
+    if is_file and not _is_file(where):
         raise UsageError(f"{where}: no such file")
     # Last, so that a job may import its neighbours but none of them shadows a library.
-    if (
-        folder := os.path.dirname(os.path.abspath(where)) if is_file else os.getcwd()
-    ) not in sys.path:
-        sys.path.append(folder)
+    folder = (os.path.dirname(where) if is_file else "") or os.curdir
+    if not is_here(folder):
+        sys.meta_path.append(_Neighbours(folder))
+    elif os.path.abspath(folder) not in sys.path:
+        sys.path.append(os.path.abspath(folder))
     try:
         return _load_file(where) if is_file else importlib.import_module(where)
     except (Exception, SystemExit) as error:
@@ -61,6 +66,26 @@ def _load_file(path: str) -> ModuleType:
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # From the source each time: cached bytecode misses an edit made within the same second.
-    with open(path, "rb") as file:
+    with open_input(path) as file:
         exec(compile(file.read(), os.path.abspath(path), "exec"), vars(module))
     return module
+
+
+def _is_file(path: str) -> bool:
+    return bool((found := original(path)) and found.kind == stat.S_IFREG)
+
+
+class _Neighbours:
+    """Imports the modules and packages of a folder that only rank 0's host has."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        stem = os.path.join(self._folder, name)
+        for source in () if path else (stem + ".py", stem):
+            if original(source):
+                return PathFinder.find_spec(name, [os.path.dirname(local_path(source))])
+        return None

@@ -1,14 +1,19 @@
 """The command line of a job: `[engine options] JOB [INPUT ...] [-o OUTPUT] [options]`."""
 
 import argparse
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from mpimr._catalog import find_job
 from mpimr._cli.parser import Parser, given
+from mpimr._errors import UsageError
+from mpimr._formats.access import open_input
 from mpimr._job import Job
-from mpimr._options import options_of
+from mpimr._options import Option, options_of
 from mpimr._settings import Engine
+
+CONFIG = Option("config", str, None, "a TOML file of options; those on the command line win")
 
 
 @dataclass(frozen=True)
@@ -19,14 +24,20 @@ class Invocation:
     output: str | None
     options: dict[str, Any]  # the job's, as they were typed
     engine: Engine
+    extras: dict[str, Any] = field(default_factory=dict)  # the command's own, as they were typed
+    words: list[str] = field(default_factory=list)  # the arguments without those
 
 
-def parse_invocation(command: str, description: str | None, arguments: list[str]) -> Invocation:
+def parse_invocation(
+    command: str, description: str | None, arguments: list[str], extras: Sequence[Option] = ()
+) -> Invocation:
+    """`extras` are the command's own options. Like the engine's, they yield to the job's."""
+    groups = {"engine": [*options_of(Engine), CONFIG], command: list(extras)}
     before = _parser(command, description, "JOB [INPUT ...]")
     before.add_argument("job", metavar="JOB", help="a built-in, file.py[:name] or module:name")
-    before.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    before.add_options("engine", options_of(Engine))
-    next(action for action in before._actions if action.dest == "rest").required = False
+    before.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS).required = False
+    for title in (command, "engine"):
+        before.add_options(title, groups[title])
     first = before.parse_args(arguments)
     job = find_job(first.job)
 
@@ -34,14 +45,59 @@ def parse_invocation(command: str, description: str | None, arguments: list[str]
     after.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders or globs")
     after.add_options("job", job._options())
     own = {option.name for option in job._options()}
-    after.add_options("engine", [option for option in options_of(Engine) if option.name not in own])
+    for title in (command, "engine"):
+        after.add_options(title, [option for option in groups[title] if option.name not in own])
     second = after.parse(job._translate(first.rest))
-    engine = Engine(**given(first, "engine") | given(second, "engine"))
+
+    inputs, options = second.inputs, given(second, "job")
     output = first.output if second.output is None else second.output
-    return Invocation(first.job, job, second.inputs, output, given(second, "job"), engine)
+    settings = given(first, "engine") | given(second, "engine")
+    words = [*_flags(settings), first.job, *(f"./{i}" if i[:1] == "-" else i for i in inputs)]
+    words += [*([] if output is None else [f"--output={output}"]), *_flags(options)]
+
+    if (path := settings.pop(CONFIG.name, None)) is not None:
+        saved = _read_config(path, own)
+        listed = Option("inputs", str, repeats=True).convert(saved.pop("inputs", []))
+        named = Option("output", str, None).convert(saved.pop("output", None))
+        inputs, output = inputs or listed, named if output is None else output
+        options = {name: value for name, value in saved.items() if name in own} | options
+        settings = {name: value for name, value in saved.items() if name not in own} | settings
+
+    mine = given(first, command)
+    for name, value in given(second, command).items():
+        mine[name] = mine.get(name, []) + value if isinstance(value, list) else value
+    return Invocation(first.job, job, inputs, output, options, Engine(**settings), mine, words)
 
 
 def _parser(command: str, description: str | None, operands: str) -> Parser:
     parser = Parser(command, description, usage=f"%(prog)s {operands} [-o OUTPUT] [options]")
     parser.add_argument("-o", "--output", help="its extension picks the format (default: JOB.h5)")
     return parser
+
+
+def _flags(values: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            yield f"--{flag}" if value else f"--no-{flag}"
+        else:
+            yield from (f"--{flag}={v}" for v in (value if isinstance(value, list) else [value]))
+
+
+def _read_config(path: str, job_options: Iterable[str]) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        with open_input(path) as file:
+            table = tomllib.loads(file.read().decode("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"--config {path}: {getattr(error, 'strerror', error)}") from None
+    saved = {key.replace("-", "_"): value for key, value in table.items()}
+    known = ["inputs", "output", *job_options, *(option.name for option in options_of(Engine))]
+    for name in sorted(saved.keys() - known):
+        raise UsageError(f"{path}: there is no option {name!r}; there are {', '.join(known)}")
+    if isinstance(hosts := saved.get("hosts"), dict):
+        saved["hosts"] = ",".join(f"{host}:{ranks}" for host, ranks in hosts.items())
+    elif isinstance(hosts, list):
+        saved["hosts"] = ",".join(map(str, hosts))
+    return saved

@@ -1,12 +1,15 @@
 """Gives partitions to reducers, once mapping has shown how heavy they are and where they lie."""
 
 import heapq
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.store import RECORD_COST, Store
+from mpimr._engine.world import Parcels, World
 from mpimr._types import Array
 from mpimr._units import MIB
 
@@ -26,12 +29,12 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
     """Collective."""
     world = context.world
     sizes, counts = world.allreduce(np.stack([store.sizes, store.counts]), "sum")
-    holders = world.allreduce(store.sizes * world.size + world.rank, "max") % world.size
+    holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
     limits = world.allreduce(np.array([-context.budget.partition]), "max")
 
     def plan() -> list[Wave]:
         weights = sizes + RECORD_COST * counts
-        owners = assign(weights, holders, context.reducers)
+        owners = assign(weights, holders, context.reducers, world.hosts)
         # Small waves stay in cache, but each costs a few collectives.
         share = int(weights.sum()) // len(context.reducers)
         numbers = _number_waves(weights, owners, max(share // 32, 8 * MIB), -limits[0])
@@ -42,21 +45,52 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
     return world.once(plan)
 
 
-def assign(weights: Array, holders: Array, reducers: range) -> Array:
-    """Heaviest first, each goes to the rank that holds most of it, or else to the least loaded."""
+def _find_holders(sizes: Array, world: World) -> Array:
+    """For each partition, the rank that holds most of it on the host that holds most of it."""
+    claims = sizes * world.size + world.rank
+    if 1 < len(set(world.hosts)) < world.size:
+        # The first rank of each host claims for all of them.
+        peers = np.flatnonzero(np.array(world.hosts) == world.hosts[world.rank])
+        held = np.zeros((len(peers) if world.rank == peers[0] else 1, len(sizes)), np.int64)
+        out, back = np.zeros((2, world.size), np.int64)
+        out[peers[0]] = sizes.nbytes
+        back[peers] = sizes.nbytes * (world.rank == peers[0])
+        world.alltoallv(
+            Parcels(sizes.view(np.uint8), out, 0 * out),
+            Parcels(held.reshape(-1).view(np.uint8), back, back.cumsum() - back),
+        )
+        claims = held.sum(axis=0) * world.size + peers[held.argmax(axis=0)]
+    return world.allreduce(claims, "max") % world.size
+
+
+def assign(weights: Array, holders: Array | None, reducers: range, hosts: Sequence[str]) -> Array:
+    """Heaviest first, each goes to its holder, to the holder's host, or to the least loaded."""
     owners = np.full(len(weights), reducers.start)
     loads = dict.fromkeys(reducers, 0)
-    lightest = [(0, rank) for rank in reducers]
     fair = TOLERANCE * weights.sum() / len(reducers)
+    heaps: defaultdict[str | None, list[tuple[int, int]]] = defaultdict(list)  # None: all hosts
+
+    def enter(rank: int) -> None:
+        for host in (hosts[rank], None):
+            heapq.heappush(heaps[host], (loads[rank], rank))
+
+    def lightest(host: str | None) -> int:
+        heap = heaps[host]
+        while heap and heap[0][0] != loads[heap[0][1]]:  # an outdated entry
+            heapq.heappop(heap)
+        return heap[0][1] if heap else -1
+
+    for rank in reducers:
+        enter(rank)
     for partition in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)].tolist():
-        weight, owner = int(weights[partition]), int(holders[partition])
-        if owner not in loads or loads[owner] + weight > fair:
-            while lightest[0][0] != loads[lightest[0][1]]:  # an outdated entry
-                heapq.heappop(lightest)
-            owner = lightest[0][1]
+        weight, owner = int(weights[partition]), lightest(None)
+        if holders is not None:
+            holder = int(holders[partition])
+            near = (holder, lightest(hosts[holder]))
+            owner = next((r for r in near if r in loads and loads[r] + weight <= fair), owner)
         owners[partition] = owner
         loads[owner] += weight
-        heapq.heappush(lightest, (loads[owner], owner))
+        enter(owner)
     return owners
 
 

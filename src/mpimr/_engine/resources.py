@@ -1,6 +1,7 @@
 """A rank's share of its node."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,12 @@ def default_budget(ranks_here: int) -> int:
     """Half of this rank's share of the tightest limit. The rest is left to the page cache."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return max(min([physical, *_cgroup_limits(), *_slurm_limits()]) // ranks_here // 2, MIB)
+
+
+def default_scratch() -> str:
+    """The node's own disk, where a site names one for the job."""
+    folder = os.environ.get("SLURM_TMPDIR", "")
+    return folder if os.path.isdir(folder) else tempfile.gettempdir()
 
 
 def _cgroup_limits() -> Iterator[int]:

@@ -1,13 +1,12 @@
 """The ranks of a job, as the engine sees them. This class is the world of one process."""
 
 import os
-import signal
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
-from mpimr._errors import Interrupted, explain
+from mpimr._engine.signals import catching, interruption
+from mpimr._errors import Error, explain
 from mpimr._types import Array
 
 T = TypeVar("T")
@@ -46,34 +45,45 @@ def write_at(descriptor: int, offset: int, data: memoryview) -> None:
 
 
 class World:
-    """Every method but `poll`, `tell` and `open` is collective, and is used inside `together`."""
+    """The methods are used inside `together`. All but poll, tell, ask and open are collective."""
 
     rank = 0
     size = 1
+    afar: ClassVar["World | None"] = None  # set inside `together`, on hosts other than rank 0's
 
     def __init__(self) -> None:
         self.hosts = [os.uname().nodename]  # of each rank
         self.on_news: Callable[[int, Any], None] = lambda rank, news: None
         self.on_idle: Callable[[], None] = lambda: None
+        self.on_abort: Callable[[Error], None] = lambda error: None
         self.waited = 0.0  # seconds spent on other ranks
+        self._signal: int | None = None  # that has come, and has not yet stopped a job
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """Runs a block on every rank. If it raises on one, the same error is raised on all."""
-        with self._catching_signals():
+        with catching(self._interrupt):
             try:
                 yield
+                self.poll()
             except (Exception, KeyboardInterrupt) as cause:
+                self._signal = None
                 if (error := explain(cause)) is cause:
                     raise
                 raise error from cause
 
     def poll(self) -> None:
         """Attends to other ranks, and raises if one has failed. Long loops call it often."""
+        if self._signal:  # and a user's `except` has swallowed the error
+            raise interruption(self._signal)
 
     def tell(self, news: Any) -> None:
         """Passes something to `on_news` on rank 0, without waiting."""
         self.on_news(self.rank, news)
+
+    def ask(self, call: Callable[[], T]) -> Callable[[], T]:
+        """Has rank 0 make a short call when it next polls. Returns a wait for the outcome."""
+        return call
 
     def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
         """This rank's share of rank 0's splits, which the first `takers` ranks take on demand."""
@@ -95,6 +105,7 @@ class World:
         receive.data[target : target + size] = send.data[source : source + size]
 
     def open(self, path: str) -> SharedFile:
+        """A file that rank 0 has made, by rank 0's name for it."""
         return LocalFile(path)
 
     def once(self, compute: Callable[[], T]) -> T:
@@ -106,21 +117,6 @@ class World:
         values = self.gather(value)
         return self.once(lambda: combine(values))
 
-    def _interrupt(self, error: Interrupted) -> None:
-        raise error
-
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def handle(number: int, frame: object) -> None:
-            self._interrupt(Interrupted(f"interrupted by {signal.Signals(number).name}"))
-
-        caught = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as under nohup
-            caught.append(signal.SIGHUP)
-        in_main = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, handle) for number in caught if in_main}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler or signal.SIG_DFL)
+    def _interrupt(self, number: int) -> None:
+        self._signal = number
+        raise interruption(number)

@@ -1,15 +1,19 @@
 """Starts ranks with the launcher that belongs to this environment's MPI."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
-from mpimr._errors import UsageError
-from mpimr._launch.join import child_environment
+from mpimr._engine.signals import STOPS, catching, interruption
+from mpimr._errors import Error, Interrupted, Suspended, UsageError
+from mpimr._launch.hosts import parse_hosts
+from mpimr._launch.join import ORIGIN, child_environment
 from mpimr._settings import Engine
 
 # Open MPI needs leave to run as root and to share cores. Other MPIs ignore these.
@@ -19,6 +23,11 @@ PERMISSIONS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+# How ranks end when they have said all that there is to say. Any other status is a death.
+ORDERLY = (0, Error.status, UsageError.status, Suspended.status, Interrupted.status)
+# Open MPI passes no variable to another host unless told to.
+_PASSED_ON = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "MPIMR_")
+GRACE = 10.0  # seconds from asking the ranks to stop to making them
 
 
 def find_mpirun() -> str:
@@ -33,26 +42,81 @@ def find_mpirun() -> str:
     )
 
 
+def describe(mpirun: str) -> str:
+    """The MPI that a launcher belongs to, as it says itself."""
+    said = subprocess.run([mpirun, "--version"], capture_output=True, text=True).stdout
+    names = {"Open MPI": "Open MPI", "OpenRTE": "Open MPI", "HYDRA": "MPICH", "Intel": "Intel MPI"}
+    name = next((name for mark, name in names.items() if mark in said), "an unknown MPI")
+    return " ".join([name, *re.findall(r"\d+(?:\.\d+)+", said)[:1]])
+
+
+def command_for(engine: Engine) -> list[str]:
+    """The launcher and its options."""
+    mpirun = find_mpirun()
+    if not engine.hosts:
+        return [mpirun, "-n", str(engine.ranks or 1)]
+    slots = parse_hosts(engine.hosts)
+    hosts = ",".join(f"{host}:{count}" for host, count in slots.items())
+    # Launchers refuse a host that lacks the working folder, so each rank goes there by itself.
+    command = [mpirun, "-n", str(engine.ranks or sum(slots.values())), "-wdir", "/"]
+    if not describe(mpirun).startswith("Open MPI"):
+        return [*command, "-hosts", hosts]
+    passed = [ORIGIN, *(name for name in os.environ if name.startswith(_PASSED_ON))]
+    exports = [word for name in passed for word in ("-x", name)]
+    return [*command, "--host", hosts, "--bind-to", "none", *exports]
+
+
 def start(
     engine: Engine, python_arguments: Sequence[str], variables: dict[str, str] | None = None
 ) -> "subprocess.Popen[bytes]":
     """Starts this Python on several ranks. They hear of Ctrl-C from the caller alone, so once."""
-    command = [find_mpirun(), "-n", str(engine.ranks), sys.executable, *python_arguments]
-    environment = PERMISSIONS | child_environment() | (variables or {})
+    command = [*command_for(engine), sys.executable, *python_arguments]
+    environment = PERMISSIONS | child_environment() | {ORIGIN: os.getcwd()} | (variables or {})
+    if "PYTHONPATH" in environment:
+        folders = environment["PYTHONPATH"].split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0)
 
 
+def supervise(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
+    """Launches until no rank dies, or the retries run out. Returns an orderly exit status."""
+    for retries_left in range(engine.retries, -1, -1):
+        status, signals = _attend(launch())
+        stop = next((number for number in signals if number in STOPS), None)
+        if status in ORDERLY and (status or not stop):
+            return status
+        if stop:
+            raise interruption(stop)
+        if signals or not retries_left:
+            break
+        print(f"mpimr: a rank died (status {status}); starting again", file=sys.stderr, flush=True)
+    advice = (
+        "The same command resumes it" if engine.checkpoint else "See --checkpoint and --retries"
+    )
+    raise Error(
+        f"a rank died or could not be started (the launcher's status is {status}), "
+        f"so the job is unfinished. {advice}"
+    )
+
+
 def run(engine: Engine, arguments: Sequence[str]) -> int:
-    """Runs an mpimr command on several ranks, passes signals on, and returns its exit status."""
-    launcher = start(engine, ["-m", "mpimr", *arguments])
-    received: list[int] = []
+    """Runs an mpimr command on several ranks, and returns its exit status."""
+    return supervise(engine, lambda: start(engine, ["-m", "mpimr", *arguments]))
 
-    def forward(number: int, frame: object) -> None:
-        received.append(number)
-        launcher.send_signal(signal.SIGTERM)  # MPICH's launcher answers INT with its own chatter
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, forward)
-    status = launcher.wait()
-    return 128 + received[0] if received else status if status >= 0 else 128 - status
+def _attend(launcher: "subprocess.Popen[bytes]") -> tuple[int, list[int]]:
+    """Passes signals on until the launcher ends. Returns its status, and those signals."""
+    signals: list[int] = []
+    force = threading.Timer(GRACE, launcher.kill)  # ranks end when they lose their launcher
+
+    def forward(number: int) -> None:
+        if number in STOPS and not set(signals) & set(STOPS):
+            force.start()
+        signals.append(number)
+        # MPICH's launcher answers INT with chatter of its own.
+        launcher.send_signal(signal.SIGTERM if number in STOPS else number)
+
+    with catching(forward, (*STOPS, signal.SIGUSR1)):
+        status = launcher.wait()
+    force.cancel()
+    return status, signals

@@ -7,12 +7,12 @@ same way. Functions from a notebook or a script travel by value. Nothing passes 
 import os
 import pickle
 import secrets
-import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Client, Listener
 from typing import Any, TypeVar
 
@@ -37,9 +37,11 @@ def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
     key, outcomes = secrets.token_hex(), []
 
     def converse(listener: Listener) -> None:
-        with suppress(EOFError, OSError), listener.accept() as rank_zero:
-            rank_zero.send((sys.path, payload))
-            outcomes.append(rank_zero.recv())
+        for _ in range(engine.retries + 1):
+            with suppress(EOFError, OSError), listener.accept() as rank_zero:
+                rank_zero.send((sys.path, payload))
+                outcomes.append(rank_zero.recv())
+                return
 
     # Not TMPDIR, whose name may be too long for a socket's.
     with (
@@ -48,8 +50,9 @@ def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
     ):
         conversation = threading.Thread(target=converse, args=(listener,), daemon=True)
         conversation.start()
-        status = _finish(mpirun.start(engine, ["-m", __name__, address], {_KEY: key}))
-        conversation.join(5)
+        launch = partial(mpirun.start, engine, ["-m", __name__, address], {_KEY: key})
+        status = mpirun.supervise(engine, launch)
+        conversation.join(1 if status else 5)
     if not outcomes:
         raise Error(f"the ranks ended with status {status}; their message is on standard error")
     if isinstance(outcomes[0], Error):
@@ -57,17 +60,12 @@ def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
     return outcomes[0]
 
 
-def _finish(launcher: "subprocess.Popen[bytes]") -> int:
-    try:
-        return launcher.wait()
-    finally:
-        launcher.terminate()
-        launcher.wait()
-
-
 def _serve(address: str) -> None:
     world = join()
-    caller = Client(address, authkey=os.environ.pop(_KEY).encode()) if world.rank == 0 else None
+    key = os.environ.pop(_KEY, "").encode()
+    if world.rank == 0 and not os.path.exists(address):
+        sys.exit("mpimr: error: from Python, the first of the hosts must be the caller's own")
+    caller = Client(address, authkey=key) if world.rank == 0 else None
     outcome: Any
     try:
         with world.together():

@@ -6,8 +6,8 @@ Engine options may stand before or after JOB. `mpimr run JOB --help` shows the j
 import sys
 
 from mpimr._cli.invocation import parse_invocation
-from mpimr._launch.join import join
-from mpimr._run import must_launch, run
+from mpimr._launch.join import join, must_launch
+from mpimr._run import run
 
 COLLECTIVE = True
 

@@ -1,0 +1,37 @@
+"""Submit a job to Slurm, and print its id.
+
+It takes all that `mpimr run` does. With --checkpoint, the job saves its work two minutes before
+the time limit, and requeues itself until it is done.
+"""
+
+import os
+import sys
+
+from mpimr._cli.invocation import Invocation, parse_invocation
+from mpimr._formats.output import check_output
+from mpimr._formats.paths import expand
+from mpimr._launch.slurm import Batch, submit
+from mpimr._options import options_of, resolve
+
+
+def main(arguments: list[str]) -> None:
+    call = parse_invocation("submit", __doc__, arguments, options_of(Batch))
+    batch = Batch(**call.extras)
+    script = batch.script(call.job.name, call.engine, call.words)
+    if call.inputs:  # a demo has options of its own
+        resolve(call.job._options(), call.options, call.job.name)
+    if batch.dry_run:
+        sys.stdout.buffer.write(os.fsencode(script))
+        return
+    # A job that waits for another may find its files made by then.
+    if call.inputs and not any(
+        word.startswith(("--dependency", "-d")) for word in batch.sbatch or ()
+    ):
+        _check_files(call)
+    print(submit(script))
+
+
+def _check_files(call: Invocation) -> None:
+    """Now, and not after hours in the queue."""
+    output = call.job.name + call.job.suffix if call.output is None else call.output
+    check_output(output, None, expand(call.inputs), call.engine.overwrite)

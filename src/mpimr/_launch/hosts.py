@@ -1,0 +1,17 @@
+"""The hosts to start ranks on."""
+
+import re
+
+from mpimr._errors import UsageError
+
+_HOST = re.compile(r"(\w[\w.@-]*)(?::([1-9]\d*))?", re.ASCII)  # never an option of ssh
+
+
+def parse_hosts(text: str) -> dict[str, int]:
+    """The ranks of each host in `a:4,b:4`. A host with no number has one."""
+    slots: dict[str, int] = {}
+    for item in text.split(","):
+        if not (match := _HOST.fullmatch(item.strip())):
+            raise UsageError(f"--hosts takes names and their ranks, as in a:4,b:4, not {text!r}")
+        slots[match[1]] = slots.get(match[1], 0) + int(match[2] or 1)
+    return slots
