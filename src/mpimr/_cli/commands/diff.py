@@ -1,0 +1,33 @@
+"""Say whether two results agree, whatever their format and order.
+
+A and B are results, text files, or folders of Hadoop's or Spark's parts. Numbers are compared by
+value, so 123 agrees with 123.0. The exit status is 0 if they agree, and 1 if not.
+"""
+
+from mpimr._cli.parser import Parser, given
+from mpimr._compare.diff import compare
+from mpimr._compare.verdict import Tolerance
+from mpimr._launch.join import join
+from mpimr._options import options_of
+from mpimr._settings import Engine
+
+COLLECTIVE = True
+_ENGINE = ("memory_per_rank", "scratch", "split_size", "input_format")
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("diff", __doc__)
+    parser.add_argument("a", metavar="A")
+    parser.add_argument("b", metavar="B")
+    parser.add_options("comparison", options_of(Tolerance))
+    parser.add_options("engine", [o for o in options_of(Engine) if o.name in _ENGINE])
+    world = join()
+    with world.together():
+        parsed = parser.parse(arguments)
+        tolerance = Tolerance(**given(parsed, "comparison"))
+        verdict = compare(parsed.a, parsed.b, tolerance, Engine(**given(parsed, "engine")), world)
+    if world.rank == 0:
+        print(f"A: {parsed.a}, {verdict.contents[0]}\nB: {parsed.b}, {verdict.contents[1]}")
+        agreement = "They agree" + " within the tolerance" * bool(tolerance) + "."
+        print("\n".join(verdict.differences) or agreement)
+    return int(not verdict.agree)

@@ -1,0 +1,1 @@
+"""Whether two results agree, and whether a job agrees with itself."""
