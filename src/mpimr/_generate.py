@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from mpimr._drive import run_work
 from mpimr._engine.context import Context
 from mpimr._engine.world import World
 from mpimr._errors import UsageError
@@ -19,7 +20,6 @@ from mpimr._formats.matrix_sink import FORMATS, Form, open_matrix_sink
 from mpimr._formats.output import Output, Pieces
 from mpimr._options import at_least
 from mpimr._request import Request
-from mpimr._run import run_work
 from mpimr._settings import Engine
 from mpimr._types import Array, DType, Pair
 from mpimr._units import MIB, parse_size

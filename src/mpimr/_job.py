@@ -30,6 +30,10 @@ class Job:
     def _options(self) -> tuple[Option, ...]:
         return options_of(self._function)
 
+    def _functions(self) -> list[Function]:
+        """The user's code, which a checkpoint depends on."""
+        return [self._function]
+
     def _work(self, options: dict[str, Any]) -> Work:
         raise NotImplementedError
 

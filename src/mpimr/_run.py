@@ -1,49 +1,32 @@
 """`mr.run`: from a job, its inputs and its options to a result."""
 
+import math
 import os
-import shutil
-import tempfile
 import time
-from contextvars import ContextVar
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mpimr import __version__
 from mpimr._catalog import find_job
-from mpimr._engine.context import Context
+from mpimr._chain import Chain, current
+from mpimr._drive import run_work
 from mpimr._engine.world import World
-from mpimr._errors import Error, Replan, UsageError, blame
-from mpimr._formats.access import sharing
+from mpimr._errors import Error, UsageError, blame
 from mpimr._formats.output import check_output
 from mpimr._formats.paths import expand
 from mpimr._job import Job, Steps
 from mpimr._launch.join import join, launched_size
-from mpimr._monitor.summary import Summary, summarise
-from mpimr._monitor.trace import Trace
 from mpimr._options import resolve
 from mpimr._request import Request
 from mpimr._result import Result
 from mpimr._settings import Engine
-from mpimr._tables.running import counting_in
-from mpimr._work import Inputs, Work, Written
+
+if TYPE_CHECKING:
+    from mpimr._recovery.checkpoint import Checkpoint
 
 PathLike = str | os.PathLike[str]
-
-
-@dataclass
-class _Chain:
-    """The `mr.steps` job that is running others."""
-
-    request: Request
-    engine: Engine
-    folder: str | None = None  # of the temporary results
-    steps: int = 0
-    result: Result | None = None
-
-
-_chain: ContextVar[_Chain | None] = ContextVar("chain", default=None)
 
 
 def run(
@@ -60,12 +43,14 @@ def run(
     one that the job does not have may be a field of `Engine`, such as `overwrite=True`.
     A failure raises `mr.Error` on every rank.
     """
-    world, chain = join(), _chain.get()
+    world, chain = join(), current.get()
     with world.together():
         if callable(job) and not isinstance(job, Job):
             raise UsageError("a plain function is not a job; decorate it with @mr.job(...)")
         found = job if isinstance(job, Job) else find_job(_path(job, "a job"))
         own = {option.name for option in found._options()}
+        for name in own & {"output", "engine"}:
+            raise UsageError(f"{found.name} cannot have an option named `{name}`, as mr.run does")
         settings = {
             f.name: options.pop(f.name) for f in fields(Engine) if f.name in options.keys() - own
         }
@@ -76,23 +61,8 @@ def run(
             raise UsageError(f"{found.name} needs an input")
 
         if not must_launch(engine, world):
-            if output is None:
-                output = _temporary(chain, found, world) if chain else found.name + found.suffix
-            request = Request(
-                found.name, names, values, _path(output, "an output"), time.monotonic()
-            )
-            if chain and request.output != chain.request.output:
-                engine = replace(engine, quiet=True, stats=None, report=None)
-            if isinstance(found, Steps):
-                result = _run_steps(found, request, engine, world)
-            else:
-                shown = (
-                    chain.request if chain and request.output == chain.request.output else request
-                )
-                result = run_work(found._work(values), names, shown, engine, world)
-            if chain and request.output == chain.request.output:
-                chain.result = result
-            return result
+            name = None if output is None else _path(output, "an output")
+            return _run_here(found, names, values, name, engine, world)
 
     from mpimr._launch.remote import call_on_ranks
 
@@ -116,81 +86,73 @@ def _path(value: Any, role: str) -> str:
     return os.fspath(value)
 
 
-def _temporary(chain: _Chain, job: Job, world: World) -> str:
-    """A name beside the output, which is a place that every rank can reach."""
-    beside = os.path.dirname(os.path.realpath(chain.request.output))
-    chain.folder = chain.folder or world.once(
-        lambda: tempfile.mkdtemp(prefix=".mpimr-", dir=beside)
-    )
-    chain.steps += 1
-    return os.path.join(chain.folder, f"{chain.steps}-{job.name}{job.suffix}")
+def _run_here(
+    job: Job,
+    inputs: list[str],
+    options: dict[str, Any],
+    output: str | None,
+    engine: Engine,
+    world: World,
+) -> Result:
+    if chain := current.get():
+        chain.step += 1
+        output = chain.temporary(job.name + job.suffix) if output is None else output
+        engine = chain.engine_for(output, engine)
+    output = job.name + job.suffix if output is None else output
+    request = shown = Request(job.name, inputs, options, output, time.monotonic())
+    if chain and output == chain.request.output:
+        shown = chain.request
+
+    if not (result := chain.recall(output) if chain else None):
+        with _recovery(job, request, engine, world, chain) as checkpoint:
+            if checkpoint and (
+                checkpoint.plan.publishing or (checkpoint.resumed and isinstance(job, Steps))
+            ):
+                engine = replace(engine, overwrite=True)  # any output that is there is its own
+            if isinstance(job, Steps):
+                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world))
+            else:
+                result = run_work(job._work(options), inputs, shown, engine, world, checkpoint)
+            if chain:
+                chain.record(result)
+    if chain and shown is not request:
+        chain.result = result
+    return result
 
 
-def _run_steps(job: Steps, request: Request, engine: Engine, world: World) -> Result:
-    world.once(lambda: check_output(request.output, None, expand(request.inputs), engine.overwrite))
-    outer = _chain.get()
-    last = outer and outer.request.output == request.output
-    chain = _Chain(outer.request if outer and last else request, engine)
-    token = _chain.set(chain)
-    try:
-        with world.together():
-            try:
-                job(*request.inputs, output=request.output, **request.options)
-            except Error:
-                raise
-            except (Exception, SystemExit) as error:
-                raise blame(error, f"{job.name} failed") from error
-    finally:
-        _chain.reset(token)
-        if chain.folder:
-            shutil.rmtree(chain.folder, ignore_errors=True)
+@contextmanager
+def _recovery(
+    job: Job, request: Request, engine: Engine, world: World, chain: Chain | None
+) -> Iterator["Checkpoint | None"]:
+    if not engine.checkpoint:
+        if engine.time_limit is not None:
+            raise UsageError("--time-limit needs --checkpoint DIR, to save the work in")
+        yield None
+        return
+
+    from mpimr._recovery.checkpoint import Alarm, Checkpoint
+    from mpimr._recovery.fingerprint import fingerprint
+
+    outer = chain.checkpoint if chain else None
+    limit = math.inf if engine.time_limit is None else engine.time_limit
+    alarm = outer.alarm if outer else Alarm(request.started + limit)
+    checkpoint = Checkpoint(os.fspath(engine.checkpoint), engine.checkpoint_every, alarm, world)
+    with alarm.listening():
+        prints = world.once(partial(fingerprint, job, request, engine))
+        with checkpoint.opened(prints, strict=not outer):
+            yield checkpoint
+
+
+def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
+    overwrite = chain.engine.overwrite
+    chain.world.once(lambda: check_output(request.output, None, expand(request.inputs), overwrite))
+    with chain.running():
+        try:
+            job(*request.inputs, output=request.output, **request.options)
+        except Error:
+            raise
+        except (Exception, SystemExit) as error:
+            raise blame(error, f"{job.name} failed") from error
     if chain.result is None:
         raise Error(f"{job.name} did not run a job with output=output")
     return chain.result
-
-
-def run_work(
-    work: Work, names: list[str], request: Request, engine: Engine, world: World
-) -> Result:
-    """Runs to the end, starting again whenever a guess about the input is disproved."""
-
-    def find_inputs() -> Inputs:
-        inputs = [expand([name]) for name in names]
-        files = [path for paths in inputs for path in paths]
-        check_output(request.output, work.formats, files, engine.overwrite)
-        extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
-        for path in extras:
-            check_output(path, None, files, overwrite=True)
-        if len({*map(os.path.realpath, [request.output, *extras])}) <= len(extras):
-            raise UsageError("the output, --stats and --report each need a file of their own")
-        return inputs
-
-    inputs = world.once(find_inputs)
-    lessons: dict[str, Any] = {}
-    with Trace(world, request, engine) as trace:
-        while True:
-            try:
-                with world.together():
-                    context = Context(world, engine, trace, lessons)
-                    summary, written = _attempt(work, inputs, request, context)
-                break
-            except Replan as replan:
-                lessons |= replan.lessons
-        trace.finish(summary)
-    return Result(Path(request.output), summary.all_counters(), written)
-
-
-def _attempt(
-    work: Work, inputs: Inputs, request: Request, context: Context
-) -> tuple[Summary, Written]:
-    with (
-        sharing([path for paths in inputs for path in paths], context),
-        counting_in(context.user_counters),
-        work.open_output(request.output, context) as output,
-    ):
-        written = work.run(inputs, output, context)
-        summary = summarise(request, context)
-        provenance = {"job": request.job, "options": request.options, "inputs": request.inputs}
-        provenance |= {"version": __version__, "counters": summary.all_counters()}
-        summary.counters["output_bytes"] = context.world.once(partial(output.publish, provenance))
-    return summary, written

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from mpimr._engine.journal import Journal
 from mpimr._engine.resources import default_budget
 from mpimr._engine.world import World
 from mpimr._errors import Error, UsageError
@@ -34,6 +35,7 @@ class Budget:
 class Context:
     def __init__(self, world: World, engine: Engine, trace: Trace, lessons: dict[str, Any]) -> None:
         self.world, self.engine, self.trace = world, engine, trace
+        self.journal = Journal()
         self.lessons = lessons  # from attempts that ended in a Replan
         self.counters: Counter[str] = Counter()  # a name that starts with _ is not shown
         self.user_counters: Counter[str] = Counter()
@@ -41,7 +43,8 @@ class Context:
         self.skipped: list[str] = []  # the first few bad records
 
         ranks_here = world.hosts.count(world.hosts[world.rank])
-        self.budget = Budget(engine.memory_per_rank or default_budget(ranks_here))
+        # The least of any rank's, so that all make the same plan from it.
+        self.budget = Budget(engine.memory_per_rank or world.merge(default_budget(ranks_here), min))
         self.scratch = os.fspath(engine.scratch or tempfile.gettempdir())
         if not os.path.isdir(self.scratch):
             raise UsageError(f"--scratch {self.scratch} is not a folder")
@@ -62,6 +65,7 @@ class Context:
         """Called between batches: grants splits, hears of failures, and reports progress."""
         self.world.poll()
         self.trace.tick()
+        self.journal.check()
 
     def totals(self) -> Counter[str]:
         """The counters, summed over all ranks. Collective."""

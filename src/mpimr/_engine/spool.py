@@ -16,7 +16,7 @@ from mpimr._types import Array
 
 
 class Blob:
-    """Bytes in memory."""
+    """Bytes in memory; or in a file, for the subclasses, which have no `memory`."""
 
     def __init__(self, memory: Array) -> None:
         self.memory: Array | None = memory
@@ -26,8 +26,11 @@ class Blob:
         self.read(start, start + len(data))[:] = data
 
     def read(self, start: int, stop: int) -> Array:
-        assert self.memory is not None
-        return self.memory[start:stop]
+        if self.memory is not None:
+            return self.memory[start:stop]
+        out = np.empty(stop - start, np.uint8)
+        self.gather(np.array([start]), np.array([len(out)]), out, np.array([0]))
+        return out
 
     def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
         """Copies the extent at each of `starts` to its place in `out`."""
@@ -44,11 +47,6 @@ class _SpilledBlob(Blob):
         with self._file.using():
             write_at(self._file.descriptor, self._offset + start, data.data)
         self._file.context.counters["spilled_bytes"] += len(data)
-
-    def read(self, start: int, stop: int) -> Array:
-        out = np.empty(stop - start, np.uint8)
-        self.gather(np.array([start]), np.array([len(out)]), out, np.array([0]))
-        return out
 
     def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
         with self._file.using():

@@ -1,7 +1,8 @@
 """The one path that every job takes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
@@ -18,6 +19,9 @@ class Stage(ABC):
     name = "map"
     size = 0  # of the input, in bytes
     partitions = 1
+    # The phases that a checkpoint can save. All that such a phase produces must be in the store,
+    # in the counters, in a sink or on a shelf of the journal; and `map` may be called many times.
+    resumes: Sequence[Literal["map", "reduce"]] = ()
 
     def splits(self) -> Iterable[Split]:
         """The map's tasks. Only rank 0 draws on them."""
@@ -37,21 +41,24 @@ class Stage(ABC):
 
 def execute(stage: Stage, context: Context) -> None:
     """Runs a stage. Collective."""
-    world, trace = context.world, context.trace
-    store = Store(context, stage.partitions)
+    world, trace, journal = context.world, context.trace, context.journal
+    store = Store(context, journal.remember(lambda: stage.partitions), saved=True)
+    stage.partitions = store.partitions
 
     with trace.step(stage.name, stage.size), trace.phase("map"):
-        splits = world.deal(stage.splits(), len(context.mappers))
-        stage.map(_counted(splits, context), store)
+        splits = world.deal(journal.unmapped(stage), len(context.mappers))
+        for stretch in journal.stretches(splits):
+            stage.map(_counted(stretch, context), store)
         stage.settle(store)
         store.seal()
     context.counters["shuffled_records"] += int(store.counts.sum())
 
+    journal.drop_reduced(store)
     waves = plan_waves(store, context)
     exchange = Exchange(store, context)
     with trace.step("reduce", sum(int(wave.counts.sum()) for wave in waves)):
         for wave in waves:
-            for delivery in exchange.deliver(wave):
+            for delivery in journal.reducing(exchange.deliver(wave)):
                 with trace.phase("reduce"):
                     stage.reduce(delivery.partition, group(delivery, context))
                 trace.advance(delivery.count)

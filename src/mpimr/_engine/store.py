@@ -1,11 +1,13 @@
 """The store: immutable runs of records, each grouped by partition."""
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from mpimr._engine.context import Context
+from mpimr._engine.journal import Shelf
 from mpimr._engine.spool import Blob, Spool
 from mpimr._ext.records import RunBuilder, hash_partitions, scan
 from mpimr._ext.text import Text
@@ -30,7 +32,8 @@ class Run:
 
 
 class Store:
-    def __init__(self, context: Context, partitions: int) -> None:
+    def __init__(self, context: Context, partitions: int, saved: bool = False) -> None:
+        """If `saved`, its runs are part of any checkpoint, and every rank makes one."""
         self.partitions = partitions
         self.runs: list[Run] = []
         self.sizes = np.zeros(partitions, np.int64)
@@ -38,6 +41,11 @@ class Store:
         self._context, self._spool = context, Spool(context)
         self._builder: RunBuilder | None = None
         self._capacity = min(context.budget.run, 4 * MIB)
+        # Weakly, or the journal would keep the runs after their stage has ended.
+        seal = weakref.WeakMethod(self.seal)
+        self._shelf = context.journal.shelf(lambda: (m := seal()) and m()) if saved else Shelf()
+        for _, (blob, index) in self._shelf.restored:
+            self._append(blob, index.read(0, index.size).view(np.int64).reshape(3, -1))
 
     def add(self, keys: Text, values: Text, partitions: Array | None = None) -> None:
         """Copies records in. By default each goes to the partition that its key hashes to."""
@@ -62,13 +70,18 @@ class Store:
         sizes, counts = builder.drain(self.partitions, out)
         if blob.memory is None:
             blob.write(0, out)
-        present = np.flatnonzero(sizes).astype(np.int32)
-        self.runs.append(Run(blob, present, np.append(0, sizes[present].cumsum())))
-        self.sizes += sizes
-        self.counts += counts
+        present = np.flatnonzero(sizes)
+        self._append(blob, index := np.stack([present, sizes[present], counts[present]]))
+        self._shelf.put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
         # Small runs stay in cache; larger ones keep their number, and so the index, small.
         if len(self.runs) % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
             self._capacity, self._builder = 2 * self._capacity, None
+
+    def _append(self, blob: Blob, index: Array) -> None:
+        present, sizes, counts = index
+        self.runs.append(Run(blob, present.astype(np.int32), np.append(0, sizes.cumsum())))
+        self.sizes[present] += sizes
+        self.counts[present] += counts
 
     def segments(self, partition: int) -> Iterator[tuple[Blob, int, int]]:
         """Where a partition's records are."""

@@ -73,7 +73,9 @@ def open_matrix_sink(output: Output, form: Form, context: Context) -> MatrixSink
 class _BinarySink(MatrixSink):
     def __init__(self, output: Output, form: Form) -> None:
         self._output, self._form = output, form
-        self._offset = output.create(form.size, self._npy if output.format == "npy" else self._h5)
+        self._offset = output.create_fixed(
+            form.size, self._npy if output.format == "npy" else self._h5
+        )
 
     def _h5(self, path: str) -> int:
         with hdf5.open_file(path, "w") as file:

@@ -1,7 +1,6 @@
 """The one file that all ranks write. It has a hidden name until it is whole."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpimr._engine.context import Context
-from mpimr._engine.spool import Blob, Spool
+from mpimr._engine.journal import written_to
+from mpimr._engine.spool import Spool
 from mpimr._engine.world import SharedFile
 from mpimr._errors import Error, UsageError
 from mpimr._formats import hdf5
@@ -56,17 +56,19 @@ class Output:
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.format, self._context = path, format_of(path), context
         self._target = os.path.realpath(path)  # through a link, not over it
-        name = context.world.once(lambda: f".mpimr-{secrets.token_hex(6)}.partial")
+        name = context.world.once(
+            lambda: f".mpimr-{context.journal.name_for(self._target)}.partial"
+        )
         self.partial = os.path.join(os.path.dirname(self._target), name)
         self._file: SharedFile | None = None
-        self._written = 0
+        self._outlasts_failure = False
 
     def __enter__(self) -> "Output":
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         # Every rank tries, since the first to fail may be the only one that still can.
-        for path in (self.partial, self.draft):
+        for path in [] if failure and self._outlasts_failure else [self.partial, self.draft]:
             with suppress(OSError):
                 os.unlink(path)
         with suppress(OSError):
@@ -81,7 +83,12 @@ class Output:
         """Rank 0 makes the file for `size` bytes of data, and says where they go. Collective."""
 
         def checked() -> T:
-            if size > (free := shutil.disk_usage(os.path.dirname(self.partial)).free):
+            taken = (
+                512 * os.stat(self.partial).st_blocks
+                if self._outlasts_failure and os.path.exists(self.partial)
+                else 0
+            )
+            if size - taken > (free := shutil.disk_usage(os.path.dirname(self.partial)).free):
                 room = f"it needs {show_size(size)}, and {show_size(free)} is free"
                 raise Error(f"cannot write {self.path}: no space left on the disk; {room}")
             with self._writing():
@@ -89,11 +96,19 @@ class Output:
 
         return self._context.world.once(checked)
 
+    def create_fixed(self, size: int, lay_out: Callable[[str], int]) -> int:
+        """As `create`, for a file that is written during a stage, and so is kept for a resume."""
+        journal = self._context.journal
+        self._outlasts_failure = journal.keeps(
+            self.partial, lambda: self._file.sync() if self._file else None
+        )
+        return self.create(size, lambda path: journal.lay_out(path, lay_out))
+
     def write(self, offset: int, data: Array) -> None:
         with self._writing():
             self._file = self._file or self._context.world.open(self.partial)
             self._file.write(offset, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
-        self._written += data.nbytes
+        self._context.counters[written_to(self.partial)] += data.nbytes
 
     def complete(self, size: int, finish: Callable[[], object] = lambda: None) -> None:
         """Checks that `size` bytes were written, and lets rank 0 finish the file. Collective."""
@@ -108,20 +123,22 @@ class Output:
 
         with self._writing():
             self._close()
-        self._context.world.merge(self._written, check)
+        self._context.world.merge(self._context.counters[written_to(self.partial)], check)
 
     def convert(self, translate: Callable[[str, str], object]) -> None:
         """Replaces the file by what `translate(source, target)` makes of it."""
+        self._context.journal.release(self.partial)
         os.rename(self.partial, self.draft)
         translate(self.draft, self.partial)
 
     def publish(self, provenance: dict[str, Any]) -> int:
         """Gives the file its name, on rank 0, and returns its size."""
         with self._writing():
-            if self.format == "h5":
-                hdf5.write_provenance(self.partial, provenance)
             if os.path.exists(self._target) and not self._context.engine.overwrite:
                 raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
+            self._context.journal.release(self.partial, publishing=True)
+            if self.format == "h5":
+                hdf5.write_provenance(self.partial, provenance)
             os.replace(self.partial, self._target)
         return os.path.getsize(self._target)
 
@@ -146,17 +163,19 @@ class Pieces:
     def __init__(self, output: Output, context: Context) -> None:
         self._output, self._context = output, context
         self._spool = Spool(context)
-        self._held: list[tuple[Order, Blob]] = []
+        self._shelf = context.journal.shelf()
+        self._held = [(tuple(order), blob) for order, (blob,) in self._shelf.restored]
         self._size = 0
 
     def add(self, order: Order, text: Array) -> None:
-        self._held.append((order, self._spool.keep(text)))
+        self._held.append((order, blob := self._spool.keep(text)))
+        self._shelf.put(order, [blob])
 
     def flush(self) -> None:
         """Writes every rank's pieces in order, after those of the last flush. Collective."""
         world = self._context.world
         offsets, size = world.merge([(order, blob.size) for order, blob in self._held], in_order)
-        self._output.create(size, lambda path: open(path, "ab").close())
+        self._output.create(size, lambda path: open(path, "ab" if self._size else "wb").close())
         for offset, (_, blob) in zip(offsets[world.rank], self._held, strict=True):
             self._output.write(self._size + offset, blob.read(0, blob.size))
             self._context.poll()

@@ -16,8 +16,8 @@ from mpimr._ext.text import Text, padded
 from mpimr._formats import hdf5
 from mpimr._formats.output import Order, Output, Pieces, in_order
 from mpimr._formats.table_reader import column_names, read_column
-from mpimr._types import Array, Column, Field
-from mpimr._units import MIB, show_count
+from mpimr._types import Array, Column, Field, Pair
+from mpimr._units import MIB, show_count, show_shape
 
 FORMATS = ("h5", "csv", "tsv", "txt", "parquet")
 
@@ -32,15 +32,20 @@ class TableSink(ABC):
         """Collective."""
 
 
-def open_table_sink(output: Output, context: Context) -> TableSink:
-    return (_Hdf5Sink if output.format in ("h5", "parquet") else _TextSink)(output, context)
+def open_table_sink(output: Output, context: Context, shape: Pair | None = None) -> TableSink:
+    """Collective. A table with a `shape` lists the cells of a sparse matrix."""
+    return (_Hdf5Sink if output.format in ("h5", "parquet") else _TextSink)(output, context, shape)
 
 
 class _TextSink(TableSink):
     """Only a .csv has a header and quotes. A row that is one string of bytes is a line as it is."""
 
-    def __init__(self, output: Output, context: Context) -> None:
+    def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
         self._output, self._context, self._pieces = output, context, Pieces(output, context)
+        if shape and context.world.rank == 0:
+            self._pieces.add(
+                (-2,), np.frombuffer(f"# shape {show_shape(shape)}\n".encode(), np.uint8)
+            )
 
     def _is_csv(self, fields: Sequence[Field]) -> bool:
         return self._output.format == "csv" and list(fields) != [Field("bytes")]
@@ -89,26 +94,35 @@ class _Place:
 class _Hdf5Sink(TableSink):
     """Holds the rows until their number, and the widths of their strings, are known."""
 
-    def __init__(self, output: Output, context: Context) -> None:
+    def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
         self._output, self._context, self._spool = output, context, Spool(context)
-        # For each stretch: its order, its rows and each column's bytes, and each column's blobs.
-        self._held: list[tuple[Order, Array, list[list[Blob]]]] = []
-        self._traits: Array | int = (
-            0  # of each column: its widest string, and whether one has a NUL
-        )
+        self._attributes = {"shape": shape} if shape else {}
+        # For each stretch: its order; its rows and each column's bytes; and for each column two
+        # blobs, of its data and of its strings' sizes.
+        self._held: list[tuple[Order, Array, Sequence[Blob]]] = []
+        self._traits: Array | int = 0  # of each column: its widest string, and if one has a NUL
+        self._shelf = context.journal.shelf()
+        for (order, rows, traits), blobs in self._shelf.restored:
+            self._hold(tuple(order), rows, traits, blobs)
 
     def add(self, order: Order, columns: list[Column]) -> None:
         blobs, traits = [], []
         for column in columns:
             if isinstance(column, Text):
                 parts = [column.joined(), column.sizes()]
-                traits.append([parts[1].max(initial=0), not parts[0].all()])
+                traits.append([int(parts[1].max(initial=0)), not parts[0].all()])
             else:
-                parts = [np.ascontiguousarray(column).reshape(-1)]
+                parts = [np.ascontiguousarray(column).reshape(-1), np.empty(0)]
                 traits.append([0, 0])
-            blobs.append([self._spool.keep(part.view(np.uint8)) for part in parts])
+            blobs += [self._spool.keep(part.view(np.uint8)) for part in parts]
+        self._hold(order, len(columns[0]), traits, blobs)
+        self._shelf.put((order, len(columns[0]), traits), blobs)
+
+    def _hold(
+        self, order: Order, rows: int, traits: list[list[int]], blobs: Sequence[Blob]
+    ) -> None:
         self._traits = np.maximum(self._traits, traits)
-        self._held.append((order, np.array([len(columns[0]), *(b[0].size for b in blobs)]), blobs))
+        self._held.append((order, np.array([rows, *(blob.size for blob in blobs[::2])]), blobs))
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         world, output = self._context.world, self._output
@@ -134,15 +148,22 @@ class _Hdf5Sink(TableSink):
         def lay_out(path: str) -> list[_Place]:
             with hdf5.open_file(path, "w") as file:
                 table = file.create_group("result", track_order=True)
-                table.attrs.update(columns=list(names), rows=rows)
+                table.attrs.update(columns=list(names), rows=rows, **self._attributes)
                 columns = zip(names, fields, sizes, widths, strict=True)
                 return [_allocate(table, rows, *column) for column in columns]
 
         places = output.create(expected, lay_out)
         for start, (_, _, blobs) in zip(starts[world.rank], self._held, strict=True):
             row, *offsets = (zeros + start).tolist()
-            for place, offset, column in zip(places, offsets, blobs, strict=True):
-                self._write(place, row, offset, *(blob.read(0, blob.size) for blob in column))
+            data = [blob.read(0, blob.size) for blob in blobs]
+            for i, (place, offset) in enumerate(zip(places, offsets, strict=True)):
+                self._write(
+                    place,
+                    row,
+                    offset,
+                    data[2 * i],
+                    data[2 * i + 1] if fields[i].is_string else None,
+                )
             self._context.poll()
 
         ragged = [
@@ -234,7 +255,9 @@ def _to_parquet(source: str, target: str) -> None:
             )
             for rows in _stretches(draft)
         )
-        first = next(tables)
+        first, shape = next(tables), draft["result"].attrs.get("shape")
+        if shape is not None:
+            first = first.replace_schema_metadata({"shape": show_shape(shape)})
         with pq.ParquetWriter(target, first.schema) as writer:
             writer.write_table(first)
             for table in tables:

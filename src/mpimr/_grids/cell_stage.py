@@ -31,6 +31,8 @@ OpenSink = Callable[[Form], tuple[Form, MatrixSink]]
 
 
 class CellStage(Stage):
+    resumes = ("map", "reduce")
+
     def __init__(
         self, source: CellSource, layer: Layer, missing: str, open_sink: OpenSink, context: Context
     ) -> None:
@@ -47,8 +49,11 @@ class CellStage(Stage):
             source.dtype.kind == "f",
             context.budget.tile // 4,
         )
-        self._least, self._most = np.full(2, MAX_SIDE), np.zeros(2, np.int64)  # of the indices
-        self._overflow = False
+        # The last row and column, the first ones negated, and whether a sum has overflowed.
+        self._facts = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
+        self._shelf = context.journal.shelf()
+        for facts, _ in self._shelf.restored:
+            self._facts = np.maximum(self._facts, facts)
         self._memory = np.empty(0, np.int64), np.empty(0, np.uint8)  # a tile's, reused
 
     # Map
@@ -67,10 +72,8 @@ class CellStage(Stage):
         def deliver(finished: Finished) -> None:
             keys, values = zip(*finished.records(self._tiling), strict=True)
             store.add(Text.of(keys), Text.of(values))
-            if all(finished.claimed):
-                self._include(
-                    [side[0] for side in finished.claimed], [side[-1] for side in finished.claimed]
-                )
+            if all(claimed := finished.claimed):
+                self._include(claimed[0][0], claimed[1][0], claimed[0][-1], claimed[1][-1])
 
         combiner = Combiner(self._layer.axes, self._finish, scatter, deliver, context.budget.tile)
         combining = not context.engine.no_combine and self._source.duplicates == "error"
@@ -80,9 +83,12 @@ class CellStage(Stage):
                 context.counters["cells"] += len(cells)
         combiner.close()
         store.add(*self._scatter.drain())
+        sent = self._scatter
+        self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
+        self._shelf.put(self._facts.tolist())
 
-    def _include(self, least: list[int], most: list[int]) -> None:
-        self._least, self._most = np.minimum(self._least, least), np.maximum(self._most, most)
+    def _include(self, top: int, left: int, bottom: int, right: int) -> None:
+        self._facts = np.maximum(self._facts, [bottom, right, -top, -left, False])
 
     def _finish(self, values: Array, row: int, col: int, rows: range, cols: range) -> Array:
         """Windows inside a solid block, which the matrix's edges do not concern."""
@@ -90,7 +96,7 @@ class CellStage(Stage):
         try:
             return self._layer.apply(block, rows, cols)
         except Overflow:  # an error only if no float turns up
-            self._overflow = True
+            self._facts[-1] = True
             form = self._layer.result(Form((MAX_SIDE, MAX_SIDE), self._source.dtype))
             return np.zeros((math.prod(form.shape[:-2]), len(rows), len(cols)), np.int64)
 
@@ -103,13 +109,10 @@ class CellStage(Stage):
         return Block(values, row, col, shape, valid)
 
     def settle(self, store: Store) -> None:
-        context, scatter, source = self._context, self._scatter, self._source
+        context, source = self._context, self._source
         source.verify(context)
-        self._include([scatter.min_row, scatter.min_col], [scatter.max_row, scatter.max_col])
-        facts = np.array([*self._most, *-self._least, self._overflow])
-        last_row, last_col, *negated_least, overflow = context.world.allreduce(
-            facts, "max"
-        ).tolist()
+        facts = context.world.allreduce(self._facts, "max")
+        last_row, last_col, *negated_least, overflow = facts.tolist()
         if overflow:
             raise Overflow
         if negated_least[0] == -MAX_SIDE and not source.shape:

@@ -70,7 +70,7 @@ def plan_tiling(
 ) -> Tiling:
     """Tiles that are many halos deep, and then as close to `grain` as the budget allows.
 
-    `shape` may be an estimate, and `depth` is the number of channels.
+    Collective. `shape` may be an estimate, and `depth` is the number of channels.
     """
     budget = max(context.budget.total, 4 * MIB)
     most = min(budget // (BYTES_PER_CELL * depth), 1 << 28)
@@ -112,4 +112,5 @@ def plan_tiling(
     ):
         while 1 << bits[side] < min(target, shape[side]) and 2 << sum(bits) <= wanted:
             bits[side] += 1
+    bits = context.journal.remember(lambda: bits)
     return Tiling(TileAxis(axes[0], bits[0]), TileAxis(axes[1], bits[1]))

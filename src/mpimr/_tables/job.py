@@ -35,6 +35,9 @@ class TableJob(Job):
     def _options(self) -> tuple[Option, ...]:
         return self._spec.options()
 
+    def _functions(self) -> list[Function]:
+        return [*self._spec.functions()]
+
     def _work(self, options: dict[str, Any]) -> TableWork:
         _check(self._spec)
         return TableWork(self._spec, options)

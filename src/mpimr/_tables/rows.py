@@ -8,8 +8,9 @@ from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.ranges import Sampler, splitters
 from mpimr._engine.splits import Split
+from mpimr._engine.spool import Blob
 from mpimr._engine.stage import Stage, execute, partitions_for
-from mpimr._engine.store import Store
+from mpimr._engine.store import Store, read_records
 from mpimr._errors import Error
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.order import range_partitions
@@ -48,22 +49,26 @@ class SortedRows(Rows, Stage):
     """Holds the rows, and then is a stage of its own, which partitions them by ranges of keys."""
 
     name = "sort"
+    resumes = ("reduce",)
 
-    def __init__(self, sink: TableSink, types: Agreement, context: Context) -> None:
+    def __init__(self, repeats: bool, sink: TableSink, types: Agreement, context: Context) -> None:
         super().__init__(sink, types, context)
-        self._held = Store(context, 1)
+        self._repeats = repeats  # whether two rows may have one key
+        self._held = Store(context, 1, saved=True)
         self._sampler = Sampler(max((1 << 15) // context.world.size, 256), context.budget.run)
         self._added = 0
-        self._tied = False
+        for run in self._held.runs:  # from a checkpoint
+            for keys, values in read_records(run.blob, 0, run.blob.size, context):
+                self._sampler.add(keys, values)
 
     def _take(
         self, order: Order, schema: Schema, columns: list[Column], origins: Column | None
     ) -> None:
         width, count = len(schema.key.fields), len(columns[0])
         keys = columns[:width]
-        if origins is not None and schema.value.fields:
+        if origins is not None and self._repeats and schema.value.fields:
             keys += [origins, np.arange(self._added, self._added + count)]
-            self._added, self._tied = self._added + count, True
+            self._added += count
         packed = pack(keys, count), pack(columns[width:], count)
         self._sampler.add(*packed)
         self._held.add(*packed, np.zeros(count, np.int32))
@@ -71,13 +76,12 @@ class SortedRows(Rows, Stage):
     def finish(self, schema: Schema) -> None:
         context, world = self._context, self._context.world
         self._held.seal()
-        totals = np.array([self._sampler.weight, self._held.counts[0], self._tied])
-        weight, self.size, tied = world.allreduce(totals, "sum").tolist()
+        totals = np.array([self._sampler.weight, self._held.counts[0]])
+        weight, self.size = world.allreduce(totals, "sum").tolist()
         most = min(partitions_for(2 * weight, context), 1 << 12)
-        self._cuts = world.merge(
-            self._sampler.sample(), lambda samples: splitters(samples, 1, most)
-        )
-        self._schema, self._tied, self.partitions = schema, tied > 0, 2 * len(self._cuts) + 1
+        cuts = world.merge(self._sampler.sample(), lambda samples: splitters(samples, 1, most))
+        self._cuts = Text.of(context.journal.remember(cuts.tolist))
+        self._schema, self.partitions = schema, 2 * len(self._cuts) + 1
         execute(self, context)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
@@ -87,9 +91,10 @@ class SortedRows(Rows, Stage):
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         key, value = self._schema
+        tied = self._repeats and value.fields
         for part in groups:
             keys = part.keys if len(part.keys) == len(part.values) else part.keys[part.numbers()]
-            columns = unpack(keys, key.fields, not self._tied) + unpack(part.values, value.fields)
+            columns = unpack(keys, key.fields, not tied) + unpack(part.values, value.fields)
             self._sink.add((partition,), columns)
 
 
@@ -99,6 +104,17 @@ class TopRows(Rows):
     def __init__(self, count: int, sink: TableSink, types: Agreement, context: Context) -> None:
         super().__init__(sink, types, context)
         self._count, self._held, self._rows = count, [Text.of([])], 0
+        self._shelf = context.journal.shelf(self._shelve)
+        self._shelved = Text.of([])
+        for _, (data, sizes) in self._shelf.restored:
+            rows = Text.packed(data.read(0, data.size), sizes.read(0, sizes.size).view(np.int64))
+            self._shelved = self._best([self._shelved, rows])
+
+    def _shelve(self) -> None:
+        if self._rows:
+            best, self._held, self._rows = self._best(self._held), [Text.of([])], 0
+            self._shelf.put(None, [Blob(best.data), Blob(best.sizes().view(np.uint8))])
+            self._shelved = self._best([self._shelved, best])
 
     def _take(
         self, order: Order, schema: Schema, columns: list[Column], origins: Column | None
@@ -118,7 +134,7 @@ class TopRows(Rows):
         return Groups.of(rows, rows).values[: self._count].copy()
 
     def finish(self, schema: Schema) -> None:
-        parts = self._context.world.gather(self._best(self._held))
+        parts = self._context.world.gather(self._best([self._shelved, *self._held]))
         best = self._best(parts) if parts else Text.of([])
         self._context.counters["output_rows"] = len(best)
         if len(best):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpimr._engine.journal import Journal, Shelf
 from mpimr._engine.world import World
 from mpimr._errors import Error
 from mpimr._ext.text import Text
@@ -104,6 +105,8 @@ def _column(items: Any) -> Column:
     """Many values of one type as a column. Nothing is cast, except to a wider type of its kind."""
     if isinstance(items, Text):
         return items
+    if hasattr(items, "filled"):
+        raise Mistyped("it yielded a masked array; yield its `compressed()` or `filled()` values")
     if not isinstance(items, list) and (items := np.asarray(items)).dtype.kind in "OSUT":
         items = items.tolist()
     if isinstance(items, list):
@@ -146,9 +149,20 @@ def _kind(item: Any) -> str:
 class Agreement:
     """One schema for all that a function yields, on every rank."""
 
-    def __init__(self, function: str) -> None:
+    def __init__(self, function: str, journal: Journal | None = None) -> None:
         self.function = function
         self.schema: Schema | None = None
+        self._shelf = journal.shelf(self._shelve) if journal else Shelf()
+        for parts, _ in self._shelf.restored:
+            key, value = (
+                Part(tuple(Field(kind, tuple(shape)) for kind, shape in fields), is_tuple)
+                for fields, is_tuple in parts
+            )
+            self.schema = Schema(key, value)
+
+    def _shelve(self) -> None:
+        if self.schema:
+            self._shelf.put(self.schema)
 
     def admit(self, schema: Schema) -> Schema:
         if self.schema not in (None, schema):

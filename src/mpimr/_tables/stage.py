@@ -38,6 +38,8 @@ _FILES = 1 << 32  # a split's `input` is its source's number times this, plus it
 class TableStage(Stage):
     """`sources` pairs each source with the number of the mapper that reads it."""
 
+    resumes = ("map", "reduce")
+
     def __init__(
         self,
         spec: TableSpec,
@@ -52,9 +54,14 @@ class TableStage(Stage):
         self.partitions = spec.partitions or partitions_for(self.size, context)
         # Only the sides of a join may differ in their values.
         self._join = is_join(spec)
-        shared = Agreement(name_of(spec.mappers[0].function)) if spec.reduce else rows.types
+        shared = (
+            Agreement(name_of(spec.mappers[0].function), context.journal)
+            if spec.reduce
+            else rows.types
+        )
         self._types = [
-            Agreement(name_of(m.function)) if self._join else shared for m in spec.mappers
+            Agreement(name_of(m.function), context.journal) if self._join else shared
+            for m in spec.mappers
         ]
         self._reducer: Reducer | None = None
         self._outlet: Outlet | None = None

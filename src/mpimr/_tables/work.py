@@ -10,6 +10,7 @@ from mpimr._formats import table_sink
 from mpimr._formats.output import Output
 from mpimr._formats.source import Source
 from mpimr._formats.table_sink import TableSink, open_table_sink
+from mpimr._tables.folds import Fold
 from mpimr._tables.rows import Rows, SortedRows, TopRows
 from mpimr._tables.schema import Agreement, Part, Schema
 from mpimr._tables.spec import Arguments, TableSpec, name_of
@@ -59,10 +60,12 @@ class TableWork(Work):
 
     def _rows(self, sink: TableSink, context: Context) -> Rows:
         spec = self.spec
-        types = Agreement(name_of(spec.reduce or spec.mappers[0].function))
+        types = Agreement(name_of(spec.reduce or spec.mappers[0].function), context.journal)
         if spec.top is not None:
             return TopRows(spec.top, sink, types, context)
-        return (SortedRows if spec.sort else Rows)(sink, types, context)
+        if spec.sort:
+            return SortedRows(not isinstance(spec.reduce, Fold), sink, types, context)
+        return Rows(sink, types, context)
 
     def _empty_schema(self) -> Schema:
         """With no row to tell the types, the commonest: text, and then numbers."""

@@ -1,0 +1,80 @@
+"""Takes one piece of work from its inputs to a published output."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mpimr import __version__
+from mpimr._engine.context import Context
+from mpimr._engine.world import World
+from mpimr._errors import Replan, UsageError
+from mpimr._formats.access import sharing
+from mpimr._formats.output import check_output
+from mpimr._formats.paths import expand
+from mpimr._monitor.summary import Summary, summarise
+from mpimr._monitor.trace import Trace
+from mpimr._request import Request
+from mpimr._result import Result
+from mpimr._settings import Engine
+from mpimr._tables.running import counting_in
+from mpimr._work import Inputs, Work, Written
+
+if TYPE_CHECKING:
+    from mpimr._recovery.checkpoint import Checkpoint
+
+
+def run_work(
+    work: Work,
+    names: list[str],
+    request: Request,
+    engine: Engine,
+    world: World,
+    checkpoint: "Checkpoint | None" = None,
+) -> Result:
+    """Runs to the end, starting again whenever a guess about the input is disproved."""
+
+    def find_inputs() -> Inputs:
+        inputs = [expand([name]) for name in names]
+        files = [path for paths in inputs for path in paths]
+        check_output(request.output, work.formats, files, engine.overwrite)
+        extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
+        for path in extras:
+            check_output(path, None, files, overwrite=True)
+        if len({*map(os.path.realpath, [request.output, *extras])}) <= len(extras):
+            raise UsageError("the output, --stats and --report each need a file of their own")
+        return inputs
+
+    inputs = world.once(find_inputs)
+    lessons: dict[str, Any] = dict(checkpoint.plan.lessons) if checkpoint else {}
+    with Trace(world, request, engine) as trace:
+        while True:
+            try:
+                with world.together():
+                    context = Context(world, engine, trace, lessons)
+                    if checkpoint:
+                        from mpimr._recovery.journal import SavingJournal
+
+                        context.journal = SavingJournal(checkpoint, context)
+                    summary, written = _attempt(work, inputs, request, context)
+                break
+            except Replan as replan:
+                lessons |= replan.lessons
+        trace.finish(summary)
+    return Result(Path(request.output), summary.all_counters(), written)
+
+
+def _attempt(
+    work: Work, inputs: Inputs, request: Request, context: Context
+) -> tuple[Summary, Written]:
+    with (
+        sharing([path for paths in inputs for path in paths], context),
+        counting_in(context.user_counters),
+        work.open_output(request.output, context) as output,
+    ):
+        written = work.run(inputs, output, context)
+        summary = summarise(request, context)
+        provenance = {"job": request.job, "options": request.options, "inputs": request.inputs}
+        provenance |= {"version": __version__, "counters": summary.all_counters()}
+        summary.counters["output_bytes"] = context.world.once(partial(output.publish, provenance))
+    return summary, written

@@ -1,0 +1,75 @@
+"""A save: some work of one rank, with all that it produced and counted.
+
+Saves do not depend on each other, so ranks write them without a word to any other, and any set
+of them is a sound state to resume from: whatever they do not cover is done again.
+"""
+
+import json
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from mpimr._engine.spool import Blob
+from mpimr._engine.world import World
+from mpimr._recovery import files
+from mpimr._recovery.checkpoint import Checkpoint
+from mpimr._recovery.ranges import Ranges
+
+
+@dataclass
+class Save:
+    done: list[tuple[int, int, int, int]] = field(default_factory=list)  # stage, input, start, stop
+    items: list[tuple[int, Any, list[Blob]]] = field(default_factory=list)  # shelf, label, blobs
+    counters: Counter[str] = field(default_factory=Counter)
+    user_counters: Counter[str] = field(default_factory=Counter)
+    skipped: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)  # in the making, which hold part of the work
+
+    def write(self, path: str) -> None:
+        items = [(shelf, label, [b.size for b in blobs]) for shelf, label, blobs in self.items]
+        header = json.dumps(vars(self) | {"items": items})
+        files.write(path, header, [blob for _, _, blobs in self.items for blob in blobs])
+
+    @classmethod
+    def read(cls, path: str) -> "Save | None":
+        if not (found := files.read(path)):
+            return None
+        header, offset = json.loads(found[0]), found[1]
+        for _, _, blobs in header["items"]:
+            for i, size in enumerate(blobs):
+                blobs[i], offset = files.SavedBlob(path, offset, size), offset + size
+        return cls(**header)
+
+
+def adopt(checkpoint: Checkpoint, world: World) -> tuple[list[Save], Ranges, int]:
+    """Shares out the sound saves. Returns this rank's, what all cover, and how many were not."""
+    paths = world.once(checkpoint.saves)
+    mine = {path: Save.read(path) for path in paths[world.rank :: world.size]}
+
+    def judge(shares: list[dict[str, Any]]) -> tuple[set[str], Ranges]:
+        outputs = checkpoint.plan.outputs
+        for path in [path for path in outputs if not os.path.exists(path)]:
+            del outputs[path]
+        unsound, covered = set(), Ranges()
+        for path, found in sorted(item for share in shares for item in share.items()):
+            done, needed = found or ([], [None])
+            # Two overlap if a rank of a killed run lived to finish one after the next run began.
+            if set(needed) - set(outputs) or any(
+                covered.touches((s, i), a, b) for s, i, a, b in done
+            ):
+                unsound.add(path)
+                files.remove(path)
+                continue
+            for stage, number, start, stop in done:
+                covered.add((stage, number), start, stop)
+        files.sync(checkpoint.folder)
+        return unsound, covered
+
+    claims = {path: save and (save.done, save.outputs) for path, save in mine.items()}
+    unsound, covered = world.merge(claims, judge)
+    return (
+        [save for path, save in mine.items() if save and path not in unsound],
+        covered,
+        len(unsound),
+    )
