@@ -1,4 +1,4 @@
-"""Builds ext/ as mpimr._ext, and installs jobs/ as mpimr.jobs. Everything else is in pyproject.toml."""
+"""Builds ext/ as mpimr._ext, and installs jobs/ as mpimr.jobs. The rest is in pyproject.toml."""
 
 import os
 import platform

@@ -83,11 +83,12 @@ class Chain:
     def record(self, result: Result) -> None:
         if self.checkpoint:
             form, fields = result._written.matrix, result._written.columns
+            described = {name: tuple(field) for name, field in (fields or {}).items()}
             self.checkpoint.plan.steps[self.step] = (
                 self.world.once(lambda: _stamp(os.fspath(result))),
                 {name: int(count) for name, count in result.counters.items()},
                 form and (tuple(map(int, form.shape)), form.dtype.name),
-                fields and {name: tuple(field) for name, field in fields.items()},
+                described,
             )
             self.world.once(self.checkpoint.write_plan)
 

@@ -61,8 +61,8 @@ def run(
             raise UsageError(f"{found.name} needs an input")
 
         if not must_launch(engine, world):
-            name = None if output is None else _path(output, "an output")
-            return _run_here(found, names, values, name, engine, world)
+            target = None if output is None else _path(output, "an output")
+            return _run_here(found, names, values, target, engine, world)
 
     from mpimr._launch.remote import call_on_ranks
 

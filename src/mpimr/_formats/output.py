@@ -21,8 +21,8 @@ from mpimr._units import show_size
 T = TypeVar("T")
 Order = tuple[int, ...]
 
-SUFFIXES = {".hdf5": "h5"} | {
-    f".{kind}": kind for kind in ("h5", "npy", "csv", "tsv", "txt", "parquet")
+SUFFIXES = {".hdf5": "h5", ".tiff": "tif"} | {
+    f".{kind}": kind for kind in ("h5", "npy", "csv", "tsv", "txt", "parquet", "tif")
 }
 
 

@@ -7,6 +7,7 @@ from mpimr._errors import UsageError
 from mpimr._formats.inputs import Input, natural
 from mpimr._job import Job
 from mpimr._options import Option
+from mpimr._tables import folds
 from mpimr._tables.folds import Fold
 from mpimr._tables.reducers import is_join
 from mpimr._tables.spec import Function, Mapper, TableSpec
@@ -48,7 +49,7 @@ def job(
     input: Input | None = None,
     batch: bool = False,
     reduce: Fold | Function | None = None,
-    combine: Function | None = None,
+    combine: Fold | Function | None = None,
     batch_reduce: bool = False,
     partition: Function | None = None,
     partitions: int | None = None,
@@ -69,7 +70,8 @@ def job(
     batch: the mapper takes and yields whole columns, not one record.
     reduce: `mr.sum`, `mr.min`, `mr.max`, `mr.count`, `mr.mean`, or a generator of
         `(key, values)`. With none, the mapper's records are the result.
-    combine: a generator like `reduce`, run on parts of a key's values any number of times.
+    combine: a generator like `reduce`, run on parts of a key's values any number of times;
+        or `mr.sum`, `mr.min` or `mr.max`.
     batch_reduce: `reduce` and `combine` take `(keys, values, starts)`, columns of many groups.
     partition: `partition(key, partitions)` gives a key's partition, in place of its hash.
     partitions: how many there are. By default, many more than the ranks.
@@ -126,7 +128,10 @@ def _check(spec: TableSpec) -> None:
         "`combine`, `batch_reduce` and `sort_values` go with a reducer written in Python": (
             (spec.combine or spec.batch_reduce or spec.sort_values) and not callable(spec.reduce)
         ),
-        "`combine` takes a generator of (key, values)": spec.combine and not callable(spec.combine),
+        "`combine` takes a generator of (key, values), or mr.sum, mr.min or mr.max": (
+            not callable(spec.combine)
+            and spec.combine not in (None, folds.sum, folds.min, folds.max)
+        ),
         "a join has no combiner": spec.combine and is_join(spec),
         "`partition` goes with a reducer": spec.partition and not spec.reduce,
         f"`top` is from 1 to {MAX_TOP:,}": spec.top is not None and not 0 < spec.top <= MAX_TOP,

@@ -116,6 +116,13 @@ class FoldReducer(Reducer):
         self._merge(groups)
         send(groups.keys, pack(self._states.states(), len(groups.keys)))
 
+    def of_values(self, groups: Groups) -> Text:
+        """Each group's plain values folded into one, as the combiner of a Python reducer."""
+        self._states.resize(0)
+        self._states.resize(len(groups.keys))
+        self._states.add(groups.numbers(), unpack(groups.values, self.schema.value.fields))
+        return pack(self._states.results(), len(groups.keys))
+
     def finish(self, partition: int, groups: Groups) -> None:
         self._merge(groups)
         values = self._states.results()
@@ -131,18 +138,26 @@ class ExtremeReducer(Reducer):
         super().__init__(schema, rows, context)
         self._greatest = fold == folds.max
 
-    def _pick(self, groups: Groups) -> Text:
+    def of_values(self, groups: Groups) -> Text:
         return groups.sorted().values[
             groups.bounds[1:] - 1 if self._greatest else groups.bounds[:-1]
         ]
 
     def combine(self, groups: Groups, send: Send) -> None:
-        send(groups.keys, self._pick(groups))
+        send(groups.keys, self.of_values(groups))
 
     def finish(self, partition: int, groups: Groups) -> None:
         keys = unpack(groups.keys, self.schema.key.fields)
-        values = unpack(self._pick(groups), self.schema.value.fields)
+        values = unpack(self.of_values(groups), self.schema.value.fields)
         self._rows.add((partition,), self.schema, keys + values)
+
+
+def compiled_reducer(
+    fold: Fold, schema: Schema, rows: Rows, context: Context
+) -> FoldReducer | ExtremeReducer:
+    ordered = schema.value.is_tuple or any(field.is_string for field in schema.value.fields)
+    kind = ExtremeReducer if ordered and fold in (folds.min, folds.max) else FoldReducer
+    return kind(fold, schema, rows, context)
 
 
 class PythonReducer(Reducer):
@@ -162,7 +177,9 @@ class PythonReducer(Reducer):
         self._spec, self._sides = spec, sides
         self._reduce = Caller(bind(spec.reduce), rows.types, self._add_rows, context)
         self.combines &= spec.combine is not None
-        if spec.combine:
+        if isinstance(spec.combine, Fold):
+            self._fold = compiled_reducer(spec.combine, schema, rows, context)
+        elif spec.combine:
             types = Agreement(name_of(spec.combine))
             types.admit(schema)  # it yields what it is given
             self._combine = Caller(bind(spec.combine), types, self._send_combined, context)
@@ -171,8 +188,11 @@ class PythonReducer(Reducer):
         return self.combines
 
     def combine(self, groups: Groups, send: Send) -> None:
-        self._send = send
-        self._call(self._combine, groups)
+        if isinstance(self._spec.combine, Fold):
+            send(groups.keys, self._fold.of_values(groups))
+        else:
+            self._send = send
+            self._call(self._combine, groups)
 
     def _send_combined(self, schema: Schema, columns: list[Column], calls: Array | None) -> None:
         width = len(schema.key.fields)

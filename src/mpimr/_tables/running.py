@@ -8,6 +8,12 @@ from contextlib import contextmanager
 
 from mpimr._errors import UsageError
 
+_THE_ENGINES = {
+    *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
+    *(f"{kind}_records" for kind in ("bad", "mapped", "shuffled")),
+    *(f"{kind}_bytes" for kind in ("input", "output", "shuffled", "spilled", "resumed")),
+}
+
 
 class _Now(threading.local):
     counters: Counter[str] | None = None
@@ -28,6 +34,8 @@ def counting_in(counters: Counter[str]) -> Iterator[None]:
 
 def increment(name: str, amount: int = 1) -> None:
     """Adds to a counter of your own. Its total is in the summary and in the result's counters."""
+    if name in _THE_ENGINES:
+        raise UsageError(f"the counter {name!r} is the engine's own; choose another name")
     if now.counters is not None:  # a mapper may be called by itself, in a test
         now.counters[str(name)] += operator.index(amount)
 

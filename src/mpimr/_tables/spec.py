@@ -27,7 +27,7 @@ class TableSpec:
 
     mappers: list[Mapper]
     reduce: Fold | Function | None = None
-    combine: Function | None = None
+    combine: Fold | Function | None = None
     batch_reduce: bool = False
     partition: Function | None = None
     partitions: int | None = None

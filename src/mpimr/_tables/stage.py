@@ -19,10 +19,9 @@ from mpimr._tables import folds, running
 from mpimr._tables.calls import FAULTS, Caller
 from mpimr._tables.outlets import Outlet
 from mpimr._tables.reducers import (
-    ExtremeReducer,
-    FoldReducer,
     PythonReducer,
     Reducer,
+    compiled_reducer,
     is_join,
     key_objects,
     pack_keys,
@@ -143,7 +142,7 @@ class TableStage(Stage):
             self._reducer = self._make_reducer(schema)
 
     def _make_reducer(self, schema: Schema) -> Reducer:
-        reduce, value = self._spec.reduce, schema.value
+        reduce = self._spec.reduce
         if not isinstance(reduce, folds.Fold):
             sides = (
                 [t.schema.value if t.schema else None for t in self._types] if self._join else None
@@ -151,9 +150,7 @@ class TableStage(Stage):
             return PythonReducer(
                 self._spec, self._arguments.bind, schema, sides, self._rows, self._context
             )
-        ordered = value.is_tuple or any(field.is_string for field in value.fields)
-        kind = ExtremeReducer if ordered and reduce in (folds.min, folds.max) else FoldReducer
-        return kind(reduce, schema, self._rows, self._context)
+        return compiled_reducer(reduce, schema, self._rows, self._context)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         assert self._reducer
