@@ -4,14 +4,13 @@ import importlib
 import importlib.util
 import os
 import pkgutil
-import stat
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from mpimr._errors import UsageError, blame
-from mpimr._formats.access import is_here, local_path, open_input, original
+from mpimr._formats.access import is_file, is_here, local_path, open_input, original
 from mpimr._job import Job
 
 _BUILT_IN = "mpimr.jobs"
@@ -44,17 +43,17 @@ def find_job(name: str) -> Job:
 
 
 def _load(where: str) -> ModuleType:
-    is_file = where.endswith(".py")
-    if is_file and not _is_file(where):
+    is_path = where.endswith(".py")
+    if is_path and not is_file(where):
         raise UsageError(f"{where}: no such file")
     # Last, so that a job may import its neighbours but none of them shadows a library.
-    folder = (os.path.dirname(where) if is_file else "") or os.curdir
+    folder = (os.path.dirname(where) if is_path else "") or os.curdir
     if not is_here(folder):
         sys.meta_path.append(_Neighbours(folder))
     elif os.path.abspath(folder) not in sys.path:
         sys.path.append(os.path.abspath(folder))
     try:
-        return _load_file(where) if is_file else importlib.import_module(where)
+        return _load_file(where) if is_path else importlib.import_module(where)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
             raise UsageError(f"there is no module {where}") from None
@@ -69,10 +68,6 @@ def _load_file(path: str) -> ModuleType:
     with open_input(path) as file:
         exec(compile(file.read(), os.path.abspath(path), "exec"), vars(module))
     return module
-
-
-def _is_file(path: str) -> bool:
-    return bool((found := original(path)) and found.kind == stat.S_IFREG)
 
 
 class _Neighbours:

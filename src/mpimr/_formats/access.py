@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpimr._engine.world import World
@@ -75,6 +76,11 @@ def original(path: str) -> Stamp | None:
     return known[path]
 
 
+def is_file(path: str) -> bool:
+    """Whether rank 0 has a regular file under the name."""
+    return bool((found := original(path)) and found.kind == stat.S_IFREG)
+
+
 def is_here(path: str) -> bool:
     """Whether the name means the same on this host as to rank 0."""
     return not World.afar or original(path) == stamp(path)
@@ -98,6 +104,17 @@ def local_path(path: str) -> str:
     copy = os.path.join(folder, os.path.basename(os.path.abspath(path)))
     _copy(path, copy)
     return copy
+
+
+def with_local_paths(options: dict[str, Any]) -> dict[str, Any]:
+    """A job's options, with each Path that names a file of rank 0's made good on this host."""
+
+    def local(value: Any) -> Any:
+        if isinstance(value, Path) and is_file(str(value)):
+            return Path(local_path(str(value)))
+        return [*map(local, value)] if type(value) is list else value
+
+    return {name: local(value) for name, value in options.items()} if World.afar else options
 
 
 @functools.cache
