@@ -1,4 +1,4 @@
-"""Every MPI call. Importing this module starts MPI; no other imports mpi4py.
+"""Every MPI call. No other module imports mpi4py, and only a Transport starts MPI.
 
 MPI's own waits spin, which starves the ranks at work when cores are shared. So no call here
 blocks: each starts a request, and hands a test of it to the caller's way of waiting.
@@ -6,16 +6,21 @@ blocks: each starts a request, and hands a test of it to the caller's way of wai
 
 import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
+import mpi4py
 import numpy as np
-from mpi4py import MPI
 
 from mpimr._engine.world import Parcels
 from mpimr._types import Array
 from mpimr._units import GIB
+
+mpi4py.rc(initialize=False, finalize=True)  # so that the library can be questioned first
+with warnings.catch_warnings(action="ignore"):  # of a foreign launcher, which `join` explains
+    from mpi4py import MPI
 
 BURST = 50  # tests between sleeps: MPI moves data only while it is being called
 BULKY = 1 << 12  # bytes; a longer message may need many calls at both ends
@@ -36,6 +41,8 @@ class Transport:
     """Messages and collectives on a communicator of our own."""
 
     def __init__(self, wait: Wait) -> None:
+        if not MPI.Is_initialized():
+            MPI.Init_thread()
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self._wait = wait
         self._epoch = 0  # the tag, so that a rank still in `flush` hears nothing that came after
@@ -123,6 +130,12 @@ def describe_library() -> str:
     return f"{name} {'.'.join(map(str, version))}"
 
 
+def lacks_pmix() -> bool:
+    """Whether this is an MPICH whose build options show that it cannot start under PMIx."""
+    about = MPI.Get_library_version().lower()
+    return "mpich configure" in about and "pmix" not in about
+
+
 class NetworkFile:
     """Writes through MPI-IO, which knows how NFS and Lustre must be treated."""
 
@@ -138,6 +151,10 @@ class NetworkFile:
                 if not (written := status.Get_count(MPI.BYTE)):
                     raise OSError("nothing more could be written; is the disk full?")
                 data, offset = data[written:], offset + written
+
+    def sync(self) -> None:
+        with _as_os_error():
+            self._file.Sync()
 
     def close(self) -> None:
         with _as_os_error():

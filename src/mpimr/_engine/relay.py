@@ -27,17 +27,23 @@ class RelayedFile:
             if self._size >= PARCEL:
                 self._dispatch()
 
+    def sync(self) -> None:
+        self._dispatch(sync=True)
+        self._written()
+
     def close(self) -> None:
         self._dispatch()
         self._written()
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, sync: bool = False) -> None:
         self._written()
-        self._written = self._world.ask(partial(_write, self._path, self._writes))
+        self._written = self._world.ask(partial(_write, self._path, self._writes, sync))
         self._writes, self._size = [], 0
 
 
-def _write(path: str, writes: list[tuple[int, bytes]]) -> None:
+def _write(path: str, writes: list[tuple[int, bytes]], sync: bool) -> None:
     with closing(LocalFile(path)) as file:
         for offset, data in writes:
             file.write(offset, memoryview(data))
+        if sync:
+            file.sync()

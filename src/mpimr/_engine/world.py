@@ -24,6 +24,7 @@ class SharedFile(Protocol):
     """An existing file, of which several ranks write disjoint ranges."""
 
     def write(self, offset: int, data: memoryview) -> None: ...
+    def sync(self) -> None: ...
     def close(self) -> None: ...
 
 
@@ -33,6 +34,9 @@ class LocalFile:
 
     def write(self, offset: int, data: memoryview) -> None:
         write_at(self._descriptor, offset, data)
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -69,27 +69,43 @@ def join() -> World:
         return World()
     missed: list[int] = []
     with catching(missed.append):  # or MPICH's launcher would report a stopped job as a success
-        try:
-            from mpimr._engine.ranks import MpiWorld
-        except (ImportError, RuntimeError) as error:
-            raise _refusal(
-                f"started as several ranks, but MPI cannot be loaded "
-                f"({str(error).splitlines()[0]}). "
-                "Install the extra mpimr[mpich], or load the site's MPI module"
-            ) from error
-        world = MpiWorld(missed)
-    if expected and world.size != expected:
+        return _start_mpi(expected, missed)
+
+
+def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
+    try:
+        from mpimr._engine import mpi
+        from mpimr._engine.ranks import MpiWorld
+    except (ImportError, RuntimeError) as error:
         raise _refusal(
-            f"the launcher started {expected} ranks, but the MPI library sees {world.size}: they "
-            "come from different MPIs. Use the mpirun that belongs to the library, or let "
-            f"`mpimr run -n {expected}` find it"
-        )
-    if expected == 0 and world.size == 1 and max(_srun_tasks(), launched_rank() + 1) > 1:
-        raise _refusal(
-            "srun started several tasks, but each is alone in its MPI world. "
-            "Use srun --mpi=pmi2 for MPICH, srun --mpi=pmix for Open MPI, or mpirun"
-        )
+            f"started as several ranks, but MPI cannot be loaded ({str(error).splitlines()[0]}). "
+            "Install the extra mpimr[mpich], or load the site's MPI module"
+        ) from error
+
+    # These pairs are known to fail within MPI_Init, and obscurely.
+    if "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ and mpi.lacks_pmix():
+        raise _mismatch(mpi.describe_library())
+    if "MPI_LOCALNRANKS" in os.environ and mpi.describe_library().startswith("Open MPI"):
+        raise _mismatch(mpi.describe_library())
+
+    world = MpiWorld(missed_signals)
+    alone = expected == 0 and world.size == 1 and max(_srun_tasks(), launched_rank() + 1) > 1
+    if alone or (expected and world.size != expected):
+        raise _mismatch(mpi.describe_library())
     return world
+
+
+def _mismatch(library: str) -> UsageError:
+    under_srun = _srun_tasks() > 1 and not {"MPI_LOCALNRANKS", SIZES[1]} & os.environ.keys()
+    way_out = (
+        f"srun --mpi={'pmix' if library.startswith('Open MPI') else 'pmi2'}"
+        if under_srun
+        else "the mpirun that belongs to the library"
+    )
+    return _refusal(
+        f"the launcher and the library ({library}) come from different MPIs, so each rank would "
+        f"be alone. Use {way_out}, or let `mpimr run -n N` start the ranks"
+    )
 
 
 def _refusal(message: str) -> UsageError:

@@ -3,9 +3,12 @@
 Engine options may stand before or after JOB. `mpimr run JOB --help` shows the job's own.
 """
 
+import signal
 import sys
 
 from mpimr._cli.invocation import parse_invocation
+from mpimr._engine.signals import STOPS
+from mpimr._errors import Interrupted
 from mpimr._launch.join import join, must_launch
 from mpimr._run import run
 
@@ -13,6 +16,16 @@ COLLECTIVE = True
 
 
 def main(arguments: list[str]) -> int:
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # it asks for a save, and there is none to make
+    try:
+        return _run(arguments)
+    except Interrupted:
+        for number in STOPS:  # this rank's own copy of the signal may be yet to come
+            signal.signal(number, signal.SIG_IGN)
+        raise
+
+
+def _run(arguments: list[str]) -> int:
     world = join()
     with world.together():
         call = parse_invocation("run", __doc__, arguments)
