@@ -1,0 +1,3 @@
+import mpimr as mr
+
+streaming = mr.StreamingJob()

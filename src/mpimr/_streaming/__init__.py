@@ -1,0 +1,1 @@
+"""Hadoop Streaming: programs that read and write lines, as a stage of the engine."""

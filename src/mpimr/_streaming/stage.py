@@ -1,0 +1,177 @@
+"""The stage: a mapper process for each split, and a reducer process for each partition."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage
+from mpimr._engine.store import Store
+from mpimr._errors import Error
+from mpimr._ext.render import render
+from mpimr._ext.text import Text
+from mpimr._formats.chunks import MAX_LINE
+from mpimr._formats.source import Source
+from mpimr._streaming.keys import LineFormat
+from mpimr._streaming.parts import PartFolder
+from mpimr._streaming.script import Command, Script
+from mpimr._streaming.settings import Settings
+from mpimr._tables.outlets import GroupingOutlet, Outlet
+from mpimr._types import Array
+from mpimr._units import show_size
+
+Take = Callable[[bytes], None]
+
+
+class StreamingStage(Stage):
+    """`tasks` are the splits of `source`, which reads the lines of `paths`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        commands: dict[str, Command],
+        source: Source,
+        paths: Sequence[str],
+        tasks: Sequence[Split],
+        folder: PartFolder,
+        context: Context,
+    ) -> None:
+        self._settings, self._commands, self._source = settings, commands, source
+        self._paths, self._folder, self._context = paths, folder, context
+        self._numbers = {split: number for number, split in enumerate(tasks)}
+        self.size, self.partitions = source.size, max(settings.reduce_tasks, 1)
+        self.reduced = np.zeros(settings.reduce_tasks, np.int64)
+        self.logs: dict[str, tuple[int, list[str]]] = {}  # by role: the size, and the last lines
+
+    def splits(self) -> Iterable[Split]:
+        return self._numbers
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        settings, context, self._store = self._settings, self._context, store
+        combines = "combiner" in self._commands and not context.engine.no_combine
+        outlet = GroupingOutlet(self._combine, context) if combines else Outlet(self._send)
+
+        def emit(keys: Text, values: Text) -> None:
+            context.counters["mapped_records"] += len(keys)
+            outlet.add(keys, [values])
+
+        for split in splits:
+            number, path = self._numbers[split], self._paths[split.input]
+            self._task = path, _map_variables(number, path, split)
+            with (
+                self._records("mapper", settings.map_output, emit)
+                if settings.reduce_tasks
+                else self._part("mapper", number)
+            ) as take:
+                self._run("mapper", self._read(split), take, *self._task)
+        outlet.flush()
+
+    def _read(self, split: Split) -> Iterator[Array]:
+        for batch in self._source.batches(split, self._context):
+            self._context.counters["records"] += len(batch)
+            yield render(batch.columns, b"\n")[0]
+
+    def _combine(self, groups: Groups) -> None:
+        if self._settings.keys.sort_by:
+            keys = groups.keys[groups.numbers()].copy()
+            groups = Groups.of(self._settings.keys.encode(keys), groups.values)
+        with self._records("combiner", self._settings.combine_output, self._send) as take:
+            self._run("combiner", self._lines([groups]), take, *self._task)
+
+    def _send(self, keys: Text, values: Text) -> None:
+        rules = self._settings.keys
+        self._store.add(rules.encode(keys), values, rules.partitions(keys, self.partitions))
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        variables = _task_variables("r", partition)
+        with self._part("reducer", partition) as take:
+            self._run("reducer", self._lines(groups), take, f"part-{partition:05}", variables)
+        self.reduced[partition] = 1
+
+    def _lines(self, groups: Iterable[Groups]) -> Iterator[Array]:
+        step = self._context.budget.chunk // 16
+        for part in groups:
+            keys, numbers = self._settings.keys.decode(part.keys), part.numbers()
+            for start in range(0, len(numbers), step):
+                some = slice(start, start + step)
+                yield self._settings.reduce_input.lines(keys[numbers[some]], part.values[some])
+
+    def _run(
+        self, role: str, feed: Iterable[Array], take: Take, task: str, variables: dict[str, str]
+    ) -> None:
+        if role not in self._commands:
+            for data in feed:
+                take(data.tobytes())
+                self._context.poll()
+            return
+        script = Script(self._commands[role], task, take, self._context)
+        script.run(feed, variables)
+        self._context.counters[f"{role}_processes"] += 1
+        if script.log.size:
+            before, _ = self.logs.get(role, (0, []))
+            self.logs[role] = before + script.log.size, script.log.last_lines(3)
+
+    @contextmanager
+    def _records(
+        self, role: str, form: LineFormat, emit: Callable[[Text, Text], None]
+    ) -> Iterator[Take]:
+        """Turns a command's output into keys and values."""
+        held = bytearray()
+
+        def take(data: bytes) -> None:
+            if end := data.rfind(b"\n") + 1:
+                emit(*form.parse(bytes(held) + data[:end]))
+                held.clear()
+            held.extend(data[end:])
+            if len(held) > MAX_LINE:
+                raise Error(f"the {role} wrote a line over the limit of {show_size(MAX_LINE)}")
+
+        yield take
+        if held:
+            take(b"\n")
+
+    @contextmanager
+    def _part(self, role: str, number: int) -> Iterator[Take]:
+        """Writes a command's output as it is, unless the job asks for another separator."""
+        with self._folder.part(number) as write:
+            if self._settings.rejoin:
+                read, written = self._settings.rejoin
+                with self._records(
+                    role, read, lambda *pairs: write(written.lines(*pairs).tobytes())
+                ) as take:
+                    yield take
+                return
+            last = bytearray(b"\n")
+            yield partial(_copy, write, last)
+            if last != b"\n":  # or it would run into the next part's first line
+                write(b"\n")
+
+
+def _copy(write: Take, last: bytearray, data: bytes) -> None:
+    write(data)
+    last[:] = data[-1:]
+
+
+def _task_variables(kind: str, number: int) -> dict[str, str]:
+    task = f"local_0001_{kind}_{number:06}"
+    values = {
+        ("mapreduce_task_partition", "mapred_task_partition"): str(number),
+        ("mapreduce_task_ismap", "mapred_task_is_map"): str(kind == "m").lower(),
+        ("mapreduce_task_id", "mapred_tip_id"): f"task_{task}",
+        ("mapreduce_task_attempt_id", "mapred_task_id"): f"attempt_{task}_0",
+    }
+    return {name: value for names, value in values.items() for name in names}
+
+
+def _map_variables(number: int, path: str, split: Split) -> dict[str, str]:
+    values = {"file": os.path.abspath(path), "start": split.start, "length": split.size}
+    return _task_variables("m", number) | {
+        f"{prefix}map_input_{name}": str(value)
+        for name, value in values.items()
+        for prefix in ("mapreduce_", "")
+    }

@@ -1,0 +1,109 @@
+"""A Streaming job from end to end."""
+
+import copy
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import execute
+from mpimr._errors import Error, UsageError
+from mpimr._formats.inputs import lines
+from mpimr._formats.output import Output
+from mpimr._formats.source import Source
+from mpimr._launch.join import child_environment
+from mpimr._streaming.options import local_path
+from mpimr._streaming.parts import PartFolder
+from mpimr._streaming.script import Command
+from mpimr._streaming.settings import Settings
+from mpimr._streaming.stage import StreamingStage
+from mpimr._units import show_count, show_size
+from mpimr._work import Inputs, Work, Written
+
+
+@dataclass
+class StreamingWork(Work):
+    settings: Settings
+    formats = ()
+
+    def open_output(self, path: str, context: Context) -> Output:
+        return PartFolder(path, context)
+
+    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+        assert isinstance(output, PartFolder)
+        settings, world = self.settings, context.world
+        paths = [path for files in inputs for path in files]
+        source, tasks = world.once(lambda: self._plan(paths, context))
+        environment = child_environment() | {"mapreduce_job_maps": str(len(tasks))}
+        environment |= settings.environment
+        context.counters["records"] += 0
+
+        with _shipped(settings.files, context.scratch) as folder:
+            commands = {
+                role: Command.find(role, text, folder, environment, settings.checks_status)
+                for role, text in settings.commands.items()
+            }
+            stage = StreamingStage(settings, commands, source, paths, tasks, output, context)
+            execute(stage, context)
+            # The engine passes over empty partitions, but each is owed its reducer and its part.
+            empty = np.flatnonzero(world.allreduce(stage.reduced, "sum") == 0).tolist()
+            for turn, partition in enumerate(empty):
+                if context.reducers[turn % len(context.reducers)] == world.rank:
+                    stage.reduce(partition, iter(()))
+
+        parts = show_count(settings.reduce_tasks or len(tasks), "part")
+        context.notes.append(f"{parts} from {show_count(len(tasks), 'map task')}")
+        context.notes += _log_notes(world.gather(stage.logs))
+        return Written()
+
+    def _plan(self, paths: list[str], context: Context) -> tuple[Source, list[Split]]:
+        (source,) = lines(bytes).open(paths, context)
+        size = min(self.settings.split_size, -(-source.size // self.settings.map_tasks))
+        sized = copy.copy(context)
+        sized.engine = replace(context.engine, split_size=context.engine.split_size or max(size, 1))
+        return source, list(source.splits(sized))
+
+
+@contextmanager
+def _shipped(files: list[str], scratch: str) -> Iterator[str | None]:
+    """A folder that holds these files, for the commands to run in; None if there are none."""
+    if not files:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(
+        prefix="mpimr-", dir=os.path.abspath(scratch), ignore_cleanup_errors=True
+    ) as folder:
+        for file in dict.fromkeys(files):
+            path, _, name = local_path(file).partition("#")
+            path = os.path.abspath(path)
+            link = os.path.join(folder, name or os.path.basename(path))
+            if not os.path.exists(path):
+                raise Error(f"-files {file}: no such file or folder")
+            if os.sep in name or os.path.lexists(link):
+                raise UsageError(f"-files {file} needs a name of its own, as in FILE#NAME")
+            if _is_script(path):  # Hadoop makes what it ships executable
+                os.chmod(shutil.copyfile(path, link), 0o700)
+            else:
+                os.symlink(path, link)
+        yield folder
+
+
+def _is_script(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+def _log_notes(ranks: list[dict[str, tuple[int, list[str]]]]) -> Iterator[str]:
+    for role in ("mapper", "combiner", "reducer"):
+        if logs := [logs[role] for logs in ranks if role in logs]:
+            size = show_size(sum(size for size, _ in logs))
+            yield f"the {role} wrote {size} to standard error, ending in"
+            yield from (f"  {line}" for line in logs[0][1])
