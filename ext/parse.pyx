@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
+from libc.string cimport memchr
 
 from bits cimport Cell
 
@@ -118,3 +119,34 @@ cdef class CellParser:
             else:
                 verdict = parse_portably(&self.parser, &at)
         return at.cell - &cells[0], at.text - &text[0], FAULTS[verdict]
+
+
+def scan_quotes(const uint8_t[::1] text, Py_ssize_t size, uint8_t separator):
+    """Goes through the CSV in text[:size], which starts with a record, from quote to quote.
+
+    Returns the end of the last whole record, and whether every quoted field was closed and then
+    ended. A quote that does not start a field is text.
+    """
+    cdef const uint8_t* base = &text[0]
+    cdef const uint8_t* found
+    cdef Py_ssize_t at = 0, end = 0, quote, i
+    cdef bint sound = True
+    with nogil:
+        while at < size:
+            found = <const uint8_t*>memchr(base + at, b'"', size - at)
+            quote = found - base if found else size
+            for i in range(quote, at, -1):
+                if base[i - 1] == b"\n":
+                    end = i
+                    break
+            at = quote + 1
+            if not found or (quote and base[quote - 1] not in (separator, 10, 13)):
+                continue
+            while True:  # to the closing quote, past doubled ones
+                found = <const uint8_t*>memchr(base + at, b'"', size - at)
+                at = found - base + 1 if found else size
+                if at == size or base[at] != b'"':
+                    break
+                at += 1
+            sound &= at < size and base[at] in (separator, 10, 13)
+    return end, sound

@@ -15,6 +15,7 @@ class Split:
     start: int
     stop: int
     size: int  # in bytes
+    whole: bool = False  # it cannot be trimmed, and its ends do not depend on the number of ranks
 
 
 def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Split]:

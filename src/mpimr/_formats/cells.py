@@ -10,8 +10,10 @@ from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 from mpimr._errors import Error, Replan
 from mpimr._ext.parse import CELL, MAX_SIDE, CellParser
-from mpimr._formats.chunks import Chunk, TextFile, TextFiles, read_chunks
+from mpimr._formats.chunks import Chunk, TextFiles, read_chunks
 from mpimr._formats.source import Batch, CellSource
+from mpimr._formats.streams import TextFile
+from mpimr._settings import Engine
 from mpimr._types import Array, Pair
 from mpimr._units import KIB, show_shape
 
@@ -126,7 +128,7 @@ class CellText(CellSource):
 
 
 def _read_head(path: str) -> tuple[TextFile, Dialect]:
-    file = TextFile.open(path)
+    file = TextFile.of_text(path, Engine())
     with open(path, "rb") as stream:
         stream.seek(file.start)
         first = stream.readline(4 * KIB)

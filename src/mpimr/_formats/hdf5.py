@@ -3,15 +3,17 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from io import BufferedReader, FileIO
+from typing import Any, BinaryIO
 
 from mpimr._errors import Error
+from mpimr._formats.access import open_input
 
 FORMAT = 1  # of results
 _AS_JSON = ("options", "inputs", "counters")
 
 
-def open_file(path: str, mode: str = "r", **settings: Any) -> Any:
+def open_file(path: str | BinaryIO, mode: str = "r", **settings: Any) -> Any:
     import h5py
 
     return h5py.File(path, mode, locking=False, **settings)  # many cluster file systems have none
@@ -23,6 +25,15 @@ def reading(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise Error(f"{path} cannot be read as HDF5: {error}") from error
+
+
+@contextmanager
+def open_stored(path: str, **settings: Any) -> Iterator[Any]:
+    """An input. The library opens it by name where it can, to follow links to other files."""
+    with open_input(path) as stream, reading(path):
+        source = path if isinstance(stream, FileIO) else BufferedReader(stream)
+        with open_file(source, **settings) as file:
+            yield file
 
 
 def allocate(parent: Any, name: str, shape: tuple[int, ...], dtype: Any) -> int:

@@ -1,17 +1,19 @@
 """How a job wants its input read: the public `mr.lines`, `mr.cells` and the like."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from mpimr._engine.context import Context
 from mpimr._errors import Error, UsageError
-from mpimr._formats import hdf5
 from mpimr._formats.arrays import ArrayRecords
 from mpimr._formats.lines import PlainText
 from mpimr._formats.matrix import MatrixOptions, open_matrix
-from mpimr._formats.paths import binary_format, split_dataset
+from mpimr._formats.paths import binary_format
 from mpimr._formats.source import ArraySource, Source
-from mpimr._formats.table_reader import Hdf5Table, is_table
+from mpimr._formats.streams import TextFile
+from mpimr._formats.table_reader import open_table
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,12 @@ def _plain(kind: type, words: bool) -> Input:
         raise UsageError(f"text is read as str or bytes, not as {kind!r}")
 
     def open_text(paths: Sequence[str], context: Context) -> list[Source]:
-        for path in paths if kind is str else ():
-            if found := binary_format(path):
-                raise Error(f"{path} is {found}, but this job reads text")
-        return [PlainText(paths, words=words, utf8=kind is str)]
+        _refuse_binary(paths if kind is str else ())
+        files = [
+            TextFile.of_text(path, context.engine) if kind is str else TextFile.of_bytes(path)
+            for path in paths
+        ]
+        return [PlainText(files, words=words, utf8=kind is str)]
 
     return Input(open_text)
 
@@ -55,24 +59,65 @@ def cells(*, index_base: int = 0) -> Input:
     return Input(open_cells)
 
 
+def csv(**columns: type) -> Input:
+    """These columns of a CSV or TSV table, each as str, bytes, int or float.
+
+    They are found by the names in the header, or else taken in order from the first.
+    """
+    if not columns or not {*columns.values()} <= {str, bytes, int, float}:
+        raise UsageError("mr.csv takes columns such as city=str, each str, bytes, int or float")
+
+    def open_csv(paths: Sequence[str], context: Context) -> list[Source]:
+        _refuse_binary(paths)
+        return [_csv_table(paths, columns, context)]
+
+    return Input(open_csv)
+
+
 def table() -> Input:
-    """The columns of an earlier result."""
-    return Input(lambda paths, context: [s for path in paths for s in _stored(path, context)])
+    """Every column of an earlier result or a Parquet file. A matrix gives row, col and value."""
+
+    def open_tables(paths: Sequence[str], context: Context) -> list[Source]:
+        sources: list[Source] = []
+        for binary, group in groupby(paths, lambda path: bool(binary_format(path))):
+            if binary:
+                for path in group:
+                    found = open_table(path)
+                    sources += [found] if found else cells().open([path], context)
+            elif _is_matrix_text((texts := [*group])[0], context):
+                sources += cells().open(texts, context)
+            else:
+                sources.append(_csv_table(texts, None, context))
+        return sources
+
+    return Input(open_tables)
 
 
-def _stored(path: str, context: Context) -> list[Source]:
-    if binary_format(path) == "hdf5":
-        with hdf5.reading(path), hdf5.open_file(split_dataset(path)[0]) as file:
-            if is_table(file):
-                return [Hdf5Table(file.filename)]
-    return cells().open([path], context)
-
-
-def natural() -> Input:
-    """Lines of text, or the columns of files that have them."""
+def natural(columns: int = 1) -> Input:
+    """For a mapper of so many columns: lines of text, or the columns of files that have them."""
 
     def open_any(paths: Sequence[str], context: Context) -> list[Source]:
-        stored = paths and all(map(binary_format, paths))
+        stored = columns > 1 or (paths and all(map(binary_format, paths)))
         return (table() if stored else lines()).open(paths, context)
 
     return Input(open_any)
+
+
+def _csv_table(paths: Sequence[str], columns: dict[str, type] | None, context: Context) -> Source:
+    from mpimr._formats.csv_table import CsvTable
+
+    return CsvTable(paths, columns, context)
+
+
+def _is_matrix_text(path: str, context: Context) -> bool:
+    """Whether it starts with a matrix's own comment, or with numbers between spaces."""
+    head = TextFile.of_text(path, context.engine).peek(256)
+    return bool(
+        re.match(rb"# (dense|shape \d+x\d+)\s|%%MatrixMarket|(([-+.\de]+|nan|-?inf) ){2}", head)
+    )
+
+
+def _refuse_binary(paths: Sequence[str]) -> None:
+    for path in paths:
+        if found := binary_format(path):
+            raise Error(f"{path} is {found}, but this job reads text")

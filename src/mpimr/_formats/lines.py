@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,16 +9,16 @@ import numpy as np
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text, split_lines, split_words
-from mpimr._formats.chunks import Chunk, TextFile, TextFiles
+from mpimr._formats.chunks import Chunk, TextFiles
 from mpimr._formats.source import Batch, Source
+from mpimr._formats.streams import TextFile, misencoded
 
 
 class PlainText(Source):
     """Without `utf8`, lines are bytes, and nothing but the newline is taken from them."""
 
-    def __init__(self, paths: Sequence[str], *, words: bool, utf8: bool) -> None:
-        files = map(TextFile.open, paths)
-        self._text = TextFiles([file if utf8 else replace(file, start=0) for file in files])
+    def __init__(self, files: Sequence[TextFile], *, words: bool, utf8: bool) -> None:
+        self._text = TextFiles(files)
         self._words, self._utf8 = words, utf8
 
     @property
@@ -57,7 +56,7 @@ def _valid(chunk: Chunk, context: Context) -> Iterator[tuple[int, int]]:
         except UnicodeDecodeError as error:
             at = start + error.start
         yield start, max(chunk.buffer.rfind(b"\n", start, at) + 1, start)
-        context.reject(partial(chunk.describe, at, "not UTF-8; name its encoding with --encoding"))
+        context.reject(partial(chunk.describe, at, misencoded()))
         start = chunk.line_end(at)
     yield start, chunk.stop
 

@@ -2,9 +2,19 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from mpimr._errors import Error
+from mpimr._formats.access import open_input
+
+_MAGIC = {
+    "npy": rb"\x93NUMPY",
+    "hdf5": rb"(.{512})?\x89HDF\r\n\x1a\n",
+    "parquet": rb"PAR1\x15",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "netCDF-3": rb"CDF[\1\2\5]",
+}
 
 
 def expand(names: Sequence[str]) -> list[str]:
@@ -13,7 +23,7 @@ def expand(names: Sequence[str]) -> list[str]:
     for name in names:
         if os.path.exists(split_dataset(name)[0]):
             matches = [name]
-        elif not (matches := sorted(glob.glob(name, recursive=True))):
+        elif not (matches := _match(name)):
             raise Error(f"{name}: no such file or folder")
         files += dict.fromkeys(file for match in matches for file in _walk(match))
     return files
@@ -25,11 +35,20 @@ def split_dataset(name: str) -> tuple[str, str | None]:
     return (file, "/" + dataset) if mark and not os.path.exists(name) else (name, None)
 
 
-def _walk(name: str) -> Iterator[str]:
+def _match(pattern: str) -> list[str]:
+    """As in a folder, a wildcard passes over names such as _SUCCESS."""
+    wanted = os.path.basename(pattern).startswith("_")
+    found = glob.glob(pattern, recursive=True)
+    return sorted(path for path in found if wanted or not os.path.basename(path).startswith("_"))
+
+
+def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if os.path.isdir(name):
+        if (real := os.path.realpath(name)) in above:
+            raise Error(f"{name} is a link to a folder that holds it")
         for entry in sorted(os.listdir(name)):
             if not entry.startswith(("_", ".")):
-                yield from _walk(os.path.join(name, entry))
+                yield from _walk(os.path.join(name, entry), (*above, real))
     elif os.path.isfile(split_dataset(name)[0]):
         yield name
     else:
@@ -38,7 +57,6 @@ def _walk(name: str) -> Iterator[str]:
 
 def binary_format(name: str) -> str | None:
     """The format that a file's first bytes announce, if any."""
-    with open(split_dataset(name)[0], "rb") as file:
-        head = file.read(8)
-    magic = {b"\x93NUMPY": "npy", b"\x89HDF\r\n\x1a\n": "hdf5", b"PAR1\x15": "parquet"}
-    return next((kind for start, kind in magic.items() if head.startswith(start)), None)
+    with open_input(split_dataset(name)[0]) as file:
+        head = file.read(520) or b""
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)

@@ -39,6 +39,18 @@ class Source(ABC):
         """Checks what only the whole input can show, after it has been read. Collective."""
 
 
+class Table(Source):
+    """Named columns in one binary file."""
+
+    path: str
+    names: list[str]
+    rows: int
+    shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
+
+    def describe(self, first: int, record: int) -> str:
+        return f"{self.path}, row {first + record}"
+
+
 class CellSource(Source):
     """A matrix whose cells are listed in any order."""
 

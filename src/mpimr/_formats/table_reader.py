@@ -11,7 +11,8 @@ from mpimr._engine.splits import Split, cut
 from mpimr._errors import Error
 from mpimr._ext.text import Text
 from mpimr._formats import hdf5
-from mpimr._formats.source import Batch, Source
+from mpimr._formats.paths import binary_format, split_dataset
+from mpimr._formats.source import Batch, Table
 from mpimr._types import Column
 
 
@@ -38,14 +39,16 @@ def read_column(stored: Any, start: int, stop: int) -> Column:
     return values
 
 
-class Hdf5Table(Source):
+class Hdf5Table(Table):
     def __init__(self, path: str) -> None:
         self.path = path
-        with hdf5.reading(path), hdf5.open_file(path) as file:
+        with hdf5.open_stored(path) as file:
             if not is_table(file):
                 raise Error(f"{path} is not a table that mpimr wrote")
             self.names, self.rows = column_names(file), int(file["result"].attrs["rows"])
             self._row_size = max(file.id.get_filesize() // max(self.rows, 1), 8)
+            if (shape := file["result"].attrs.get("shape")) is not None:
+                self.shape = int(shape[0]), int(shape[1])
 
     @property
     def size(self) -> int:
@@ -56,13 +59,24 @@ class Hdf5Table(Source):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         step = max(4 * context.budget.chunk // self._row_size, 1)
-        with hdf5.reading(self.path), hdf5.open_file(self.path) as file:
+        with hdf5.open_stored(self.path) as file:
             stored = [file["result"][name] for name in self.names]
             for start in range(split.start, split.stop, step):
-                columns = [read_column(c, start, min(start + step, split.stop)) for c in stored]
-                yield Batch(columns, self.path, partial(self._describe, start))
+                with context.trace.phase("read"):
+                    columns = [read_column(c, start, min(start + step, split.stop)) for c in stored]
+                yield Batch(columns, self.path, partial(self.describe, start))
                 context.trace.advance(len(columns[0]) * self._row_size)
                 context.poll()
 
-    def _describe(self, start: int, record: int) -> str:
-        return f"{self.path}, row {start + record}"
+
+def open_table(path: str) -> Table | None:
+    """The table in a binary file, if it holds one."""
+    kind, (name, dataset) = binary_format(path), split_dataset(path)
+    if kind == "parquet":
+        from mpimr._formats.parquet import ParquetTable
+
+        return ParquetTable(path)
+    if kind == "hdf5" and dataset in (None, "/result"):
+        with hdf5.open_stored(name) as file:
+            return Hdf5Table(name) if is_table(file) else None
+    return None

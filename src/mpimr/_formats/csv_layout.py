@@ -1,0 +1,208 @@
+"""Judges a CSV table from its head: its separator, its header, and the place of each column."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from mpimr._errors import Error
+from mpimr._ext.parse import scan_quotes
+from mpimr._formats.chunks import MAX_LINE, last_line_end, stream_chunks
+from mpimr._formats.streams import TextFile, misencoded
+from mpimr._units import KIB
+
+MISSING = ("", "NA", "N/A", "#N/A", "NULL", "null")  # as a float, each is NaN
+_INTEGER = re.compile(r"\s*[-+]?[0-9]+(\.0*)?\s*")
+_ROWS = 200  # that are looked at
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    separator: str = ","
+    quoted: bool = True  # a quote at the start of a field has its meaning
+    padded: bool = False  # blanks around a field are not part of it
+    point: str = "."
+    header: tuple[str, ...] = ()
+    width: int = 0  # the number of fields in a record
+    places: tuple[int, ...] = ()  # of the columns that are wanted
+
+    def find_end(self, buffer: bytearray, size: int) -> int:
+        if not self.quoted:
+            return last_line_end(buffer, size)
+        return scan_quotes(buffer, size, ord(self.separator))[0]
+
+    def records(self, text: bytes) -> Iterator[tuple[int, int, list[str] | csv.Error]]:
+        """The start, the end and the fields of each record that is not blank."""
+        csv.field_size_limit(MAX_LINE)
+        lines = io.StringIO(text.decode("latin-1"), newline="")  # so that offsets are in bytes
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        reader = csv.reader(lines, delimiter=self.separator, quoting=quoting, strict=True)
+        while (start := lines.tell()) < len(text):
+            try:
+                fields = [
+                    f.encode("latin-1").decode(errors="surrogateescape") for f in next(reader)
+                ]
+            except csv.Error as error:
+                yield start, lines.tell(), error
+                continue
+            if any(field.strip() for field in fields) or text.startswith(b'""', start):
+                yield start, lines.tell(), [f.strip(" ") for f in fields] if self.padded else fields
+
+    def convert(self, field: str, kind: type) -> Any:
+        """Raises ValueError if the field is not of that kind."""
+        if kind in (str, bytes):
+            return field.encode(errors="strict" if kind is str else "surrogateescape")
+        if kind is int:
+            if _INTEGER.fullmatch(field) and -(2**63) <= (n := int(field.split(".")[0])) < 2**63:
+                return n
+        elif field.strip() in MISSING:
+            return float("nan")
+        elif field.isascii() and "_" not in field and (self.point == "." or "." not in field):
+            return float(field.replace(self.point, "."))
+        raise ValueError(field)
+
+
+@dataclass(frozen=True)
+class Head:
+    file: TextFile
+    layout: CsvLayout
+    rows: list[tuple[int, list[str]]]  # each with the offset of its end
+
+    def below(self, number: int) -> "Head":
+        """With that row as the header."""
+        end, names = self.rows[number]
+        layout = replace(self.layout, header=tuple(name.strip() for name in names))
+        return Head(
+            replace(self.file, start=self.file.start + end), layout, self.rows[number + 1 :]
+        )
+
+
+def read_head(file: TextFile) -> Head:
+    text = next((bytes(c.buffer[: c.stop]) for c, _ in stream_chunks(file, 32 * KIB)), b"")
+    if b"\0" in text[:2]:
+        raise Error(f"{file.path}:1: {misencoded()}")
+    if hint := re.match(rb"sep=(.)\r?\n", text):  # Excel's
+        text, file = text[hint.end() :], replace(file, start=file.start + hint.end())
+
+    def attempt(separator: str) -> Head:
+        lines = text.splitlines()[:_ROWS]
+        layout = CsvLayout(separator)
+        if separator == "\t" and lines and not all(b'"' in line for line in lines):
+            # With no header it is a result or Hadoop's output, in which a quote is only text.
+            layout = replace(
+                layout, quoted=not any(map(is_number, lines[0].decode("latin-1").split("\t")))
+            )
+        found = islice(layout.records(text), _ROWS)
+        rows = [(end, fields) for _, end, fields in found if isinstance(fields, list)]
+        widths = Counter(len(fields) for _, fields in rows)
+        width = max(widths, key=lambda n: (widths[n] * (n > 1), n == len(rows[0][1])), default=0)
+        later = [f for _, fields in rows if len(fields) == width for f in fields[1:] if f]
+        padded = bool(later) and all(field.startswith(" ") for field in later)
+        if padded:
+            rows = [(end, [field.strip(" ") for field in fields]) for end, fields in rows]
+        return Head(file, replace(layout, width=width, padded=padded), rows)
+
+    def merit(head: Head) -> tuple[int, int]:
+        width = head.layout.width
+        regular = [fields for _, fields in head.rows if len(fields) == width > 1]
+        # Under the wrong separator, text has the right one in it.
+        return len(regular), -sum(bool(re.search("[;\t]", f)) for row in regular for f in row)
+
+    marks = hint[1].decode("latin-1") if hint else "\t,;|" if ".tsv" in file.path else ",\t;|"
+    return max(map(attempt, marks), key=merit)
+
+
+def is_number(field: str) -> bool:
+    with suppress(ValueError):
+        float(field.replace(",", "."))
+        return "_" not in field
+    return False
+
+
+def locate(head: Head, columns: Mapping[str, type]) -> Head:
+    """Finds the columns by name, or else by position."""
+    if not head.rows:
+        return head
+    if found := _by_name(head, [*columns]):
+        head, places = found
+    else:
+        head, places = _by_position(head, columns), tuple(range(len(columns)))
+    floats = [place for place, kind in zip(places, columns.values(), strict=True) if kind is float]
+    values = [row[place] for _, row in head.rows for place in floats if place < len(row)]
+    commas = [value for value in values if "," in value and is_number(value)]
+    # 1,234 may be a thousand, except between semicolons, which are there for a decimal comma.
+    plain = head.layout.separator == ";" or not all(re.search(r",\d{3}$", v) for v in commas)
+    point = "," if commas and plain and not any("." in value for value in values) else "."
+    return replace(head, layout=replace(head.layout, places=places, point=point))
+
+
+def _key(name: str) -> str:
+    return re.sub(r"\W+", "_", name.strip().lower()).strip("_")
+
+
+def _by_name(head: Head, wanted: list[str]) -> tuple[Head, tuple[int, ...]] | None:
+    for number, (_, row) in enumerate(head.rows[:20]):
+        if len(wanted) == 1 and number and len(head.rows[number - 1][1]) == len(row) == 1:
+            break  # a record that happens to spell the name
+        for names, keys in ((row, wanted), ([*map(_key, row)], [*map(_key, wanted)])):
+            if not all(key in names for key in keys):
+                continue
+            if twice := [key for key in keys if names.count(key) > 1]:
+                raise Error(f"{head.file.path} has two columns named {twice[0]}; rename one")
+            head = head.below(number)
+            below = Counter(len(fields) for _, fields in head.rows).most_common(1)
+            # R's write.table gives no name to its column of row names, which are quoted.
+            spare = bool(below) and below[0] == (len(row) + 1, len(head.rows))
+            shift = spare and any(fields[-1] for _, fields in head.rows)
+            if shift and [f[0] for _, f in head.rows] != [
+                str(n + 1) for n in range(len(head.rows))
+            ]:
+                spare = shift = False
+            head = replace(head, layout=replace(head.layout, width=len(row) + spare))
+            return head, tuple(names.index(key) + shift for key in keys)
+    return None
+
+
+def _by_position(head: Head, columns: Mapping[str, type]) -> Head:
+    path, width, wanted = head.file.path, head.layout.width, [*map(_key, columns)]
+    number, first = next((n, row) for n, (_, row) in enumerate(head.rows) if len(row) == width)
+    names = [*map(_key, first)]
+    numeric = [f for f, kind in zip(first, columns.values(), strict=False) if kind in (int, float)]
+    wordy = numeric and not any(is_number(f) or f.strip() in MISSING for f in numeric)
+    headed = wordy or any(key in names for key in wanted)
+    misplaced = any(key in names and names.index(key) != n for n, key in enumerate(wanted))
+    # Among more named columns than were asked for, the first ones are only a guess.
+    if width < len(wanted) or misplaced or (headed and any(names[len(wanted) :])):
+        has = f"the columns {', '.join(first)[:300]}" if headed else f"{width} columns"
+        raise Error(f"{path} has {has}, but the job reads {', '.join(columns)}")
+    return head.below(number) if headed else head
+
+
+def infer(head: Head) -> tuple[Head, dict[str, type]]:
+    """Every column, with the narrowest type that keeps what the head has of it."""
+    if not head.rows:
+        return head, {}
+    width, first = head.layout.width, head.rows[0][1]
+    kinds = [narrowest([r[n] for _, r in head.rows[1:] if len(r) == width]) for n in range(width)]
+    tabbed = head.layout.separator == "\t" or ".csv" not in head.file.path.lower()
+    if not any(map(is_number, first)) and not (tabbed and {*kinds} == {str}):
+        head = head.below(0)
+    else:
+        kinds = [narrowest([r[n] for _, r in head.rows if len(r) == width]) for n in range(width)]
+    names = [*head.layout.header] if len({*head.layout.header}) == width else range(1, width + 1)
+    layout = replace(head.layout, places=tuple(range(width)))
+    return replace(head, layout=layout), dict(zip(map(str, names), kinds, strict=True))
+
+
+def narrowest(fields: list[str]) -> type:
+    """A field such as 007 is text, since a number would lose its zeros."""
+    if fields and all(re.fullmatch(r"-?(0|[1-9][0-9]{0,18})", field) for field in fields):
+        return int if all(-(2**63) <= int(field) < 2**63 for field in fields) else str
+    given = [field for field in fields if field not in MISSING]
+    floats = (is_number(f) and not re.search(r"^-?0\d|,|^-?\d{17,}$", f) for f in given)
+    return float if given and all(floats) else str

@@ -1,0 +1,161 @@
+"""CSV tables. PyArrow reads each chunk; one that it refuses is read again record by record."""
+
+import csv
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
+from mpimr._errors import Error, Replan
+from mpimr._ext.parse import scan_quotes
+from mpimr._ext.text import Text
+from mpimr._formats.chunks import Chunk, TextFiles
+from mpimr._formats.csv_layout import MISSING, CsvLayout, infer, locate, narrowest, read_head
+from mpimr._formats.parquet import from_arrow
+from mpimr._formats.source import Batch, Source
+from mpimr._formats.streams import TextFile, misencoded
+from mpimr._types import Column
+
+_WIDENING: list[type] = [int, float, str]
+
+
+class CsvTable(Source):
+    """With no `columns` it has them all, and a value that disproves a type restarts the job."""
+
+    def __init__(
+        self, paths: Sequence[str], columns: Mapping[str, type] | None, context: Context
+    ) -> None:
+        heads = [read_head(TextFile.of_text(path, context.engine)) for path in paths]
+        self._lesson = None if columns or not paths else f"types in {paths[0]}"
+        if columns:
+            heads = [locate(head, columns) for head in heads]
+        else:
+            inferred = [*map(infer, heads)]
+            heads = [head for head, _ in inferred]
+            columns = _common([(head.file.path, found) for head, found in inferred if head.rows])
+            columns = context.lessons.get(self._lesson or "", columns)
+        self.columns = dict(columns or {})
+        self._text = TextFiles([head.file for head in heads])
+        self.layouts = [head.layout for head in heads]
+
+    @property
+    def size(self) -> int:
+        return self._text.size
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._text.splits(context, [layout.find_end for layout in self.layouts])
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        layout = self.layouts[split.input]
+        for chunk in self._text.chunks(split, context, layout.find_end):
+            if columns := self._read_quickly(chunk, layout):
+                batch = Batch(columns, chunk.file.path, partial(_describe, chunk, layout))
+            else:
+                batch = self._read_slowly(chunk, layout, context)
+            if batch.columns and len(batch):
+                yield batch
+
+    def _read_quickly(self, chunk: Chunk, layout: CsvLayout) -> list[Column] | None:
+        import pyarrow as pa
+        import pyarrow.csv
+
+        if layout.padded or not layout.places or chunk.buffer.startswith(b"\xef\xbb\xbf"):
+            return None
+        if layout.quoted and not scan_quotes(chunk.buffer, chunk.stop, ord(layout.separator))[1]:
+            return None
+        types = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+        kinds = dict(zip(map(str, layout.places), self.columns.values(), strict=True))
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.py_buffer(memoryview(chunk.buffer)[: chunk.stop].tobytes())),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=chunk.stop + 1,
+                    column_names=[*map(str, range(layout.width))],
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator,
+                    quote_char=layout.quoted and '"',
+                    newlines_in_values=layout.quoted,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types={name: types[kind] for name, kind in kinds.items()},
+                    include_columns=[*kinds],
+                    null_values=MISSING,
+                    decimal_point=layout.point,
+                ),
+            )
+            columns = [from_arrow(column.combine_chunks()) for column in table.columns]
+        except ValueError:
+            return None
+        # A line of only blanks and separators is no record.
+        blank = np.logical_and.reduce([*map(_may_be_blank, columns)])
+        return None if blank.any() and _has_blank_record(chunk, layout) else columns
+
+    def _read_slowly(self, chunk: Chunk, layout: CsvLayout, context: Context) -> Batch:
+        rows, starts = [], []
+        for start, _, fields in layout.records(bytes(chunk.buffer[: chunk.stop])):
+            if isinstance(row := self._convert(fields, layout), str):
+                context.reject(partial(chunk.describe, start, row))
+            else:
+                rows.append(row)
+                starts.append(start)
+        columns: list[Column] = []
+        for kind, values in zip(self.columns.values(), zip(*rows, strict=True), strict=False):
+            text = Text.of(values) if kind in (str, bytes) else None
+            columns.append(Text(text.data, text.spans, kind is str) if text else np.array(values))
+        return Batch(columns, chunk.file.path, lambda record: chunk.describe(starts[record]))
+
+    def _convert(self, fields: list[str] | csv.Error, layout: CsvLayout) -> list[Any] | str:
+        """A record's values, or what is wrong with it."""
+        if isinstance(fields, csv.Error):
+            return "a quoted field is not closed, or has text after its closing quote"
+        # Empty fields at the end of a line say nothing, whether they are there or not.
+        if not layout.places or len(fields) < layout.width or any(fields[layout.width :]):
+            return f"{len(fields)} fields, where the table has {layout.width}"
+        row = []
+        for (name, kind), place in zip(self.columns.items(), layout.places, strict=True):
+            try:
+                row.append(layout.convert(fields[place], kind))
+            except UnicodeError:
+                return misencoded()
+            except ValueError:
+                if self._lesson:
+                    wider = (
+                        float if kind is int and narrowest([fields[place], "0.5"]) is float else str
+                    )
+                    raise Replan({self._lesson: self.columns | {name: wider}}) from None
+                return f"{name} is not {'a 64-bit integer' if kind is int else 'a number'}"
+        return row
+
+
+def _may_be_blank(column: Column) -> Any:
+    if not isinstance(column, Text):
+        return column != column
+    firsts = np.append(column.data, np.uint8(0))[column.spans[:, 0]]
+    return (column.sizes() == 0) | (firsts <= ord(" "))
+
+
+def _has_blank_record(chunk: Chunk, layout: CsvLayout) -> bool:
+    lines = chunk.buffer[: chunk.stop].translate(None, b"\r").split(b"\n")
+    filler = b" \t" + layout.separator.encode()
+    return any(line and not line.strip(filler) for line in lines)
+
+
+def _common(tables: list[tuple[str, dict[str, type]]]) -> dict[str, type]:
+    """The columns of several files, each in a type that suits them all."""
+    columns = dict(tables[0][1]) if tables else {}
+    for path, own in tables:
+        if [*own] != [*columns]:
+            raise Error(f"{path} has the columns {', '.join(own)}, not {', '.join(columns)}")
+        columns = {n: max(kind, own[n], key=_WIDENING.index) for n, kind in columns.items()}
+    return columns
+
+
+def _describe(chunk: Chunk, layout: CsvLayout, record: int) -> str:
+    records = layout.records(bytes(chunk.buffer[: chunk.stop]))
+    return chunk.describe(next(islice(records, record, None), (0,))[0])

@@ -1,0 +1,137 @@
+"""Tables as input: CSV as people save it, Parquet, and earlier results."""
+
+import csv
+import gzip
+import io
+import random
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import mpimr as mr
+from harness import cli, compute
+from mpimr._engine.context import Context
+
+STATIONS = mr.csv(station=str, celsius=float)
+ROWS = [("Oslo", -3.5), ("São Paulo", 21.0), ("Lima", 18.25)]
+
+
+def records(reader, *paths, **settings):
+    context = Context.alone(mr.Engine(**settings))
+    return [
+        row
+        for source in reader.open([*map(str, paths)], context)
+        for split in source.splits(context)
+        for batch in source.batches(split, context)
+        for row in zip(*(column.tolist() for column in batch.columns), strict=True)
+    ]
+
+
+def save(text, name="t.csv"):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "station,celsius\nOslo,-3.5\nSão Paulo,21\nLima,18.25\n",
+        "Oslo,-3.5\nSão Paulo,21\nLima,18.25",
+        "Oslo;-3.5\nSão Paulo;21\nLima;18.25",
+        "Oslo\t-3.5\nSão Paulo\t21\nLima\t18.25\n",
+        "name,temperature\nOslo,-3.5\nSão Paulo,21\nLima,18.25\n",
+        "\ufeffCelsius,id,Station\r\n-3.5,1,Oslo\r\n\r\n,,\r\n21,2,São Paulo\r\n18.25,3,Lima\r\n",
+        "Weather, 2024\n\nstation;celsius\nOslo;-3,5\nSão Paulo;21\nLima;18,25\n",
+        '"","station","celsius"\n"1","Oslo",-3.5\n"2","São Paulo",21\n"3","Lima",18.25\n',
+        '"station","celsius"\n"1","Oslo",-3.5\n"2","São Paulo",21\n"3","Lima",18.25\n',
+        "station, celsius\nOslo, -3.5\nSão Paulo, 21\nLima, 18.25\n",
+        "station,celsius\rOslo,-3.5\rSão Paulo,21\rLima,18.25\r",
+        "station,celsius\nOslo,-3.5,\nSão Paulo,21,\nLima,18.25,\n",
+    ],
+)
+@pytest.mark.parametrize("split_size", [None, 1, 17])
+def test_spellings(text, split_size):
+    assert records(STATIONS, save(text), split_size=split_size) == ROWS
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_quoted_newlines_never_make_rows(pack):
+    draw = random.Random(1)
+    parts = ["a", "b,9\n", "\n", '"', ",", "é", "\r\n", '""']
+    rows = [("x" + "".join(draw.choices(parts, k=draw.randrange(6))), n) for n in range(60)]
+    csv.writer(text := io.StringIO()).writerows([("text", "n"), *rows])
+    save(pack((text.getvalue() + '5" disk,60\n6" disk,61\n').encode()))
+    rows += [('5" disk', 60), ('6" disk', 61)]
+    for size in (1, 7, 23, 64, 300, None):
+        assert records(mr.csv(text=str, n=int), "t.csv", split_size=size) == rows
+    assert records(mr.csv(text=str, n=int), *["t.csv"] * 9, memory_per_rank="1K") == rows * 9
+
+
+@pytest.mark.parametrize(
+    ("line", "fault"),
+    [
+        (b"Rome,warm", "celsius is not a number"),
+        (b"Rome", "1 fields"),
+        (b"Rome,1,2", "3 fields"),
+        (b'"Rome"x,1', "quoted field"),
+        (b"R\xf4me,1", "--encoding"),
+    ],
+)
+def test_bad_records(line, fault):
+    save(b'station,celsius\n"Os\nlo",1\nRiga,3\n' + line + b"\nLima,2\n")
+    with pytest.raises(mr.Error, match=f"t.csv:5: .*{fault}"):
+        records(STATIONS, "t.csv", split_size=9)
+    kept = [("Os\nlo", 1), ("Riga", 3), ("Lima", 2)]
+    assert records(STATIONS, "t.csv", max_bad_records=1) == kept
+
+
+@pytest.mark.parametrize("header", ["celsius,town", "id,town,degrees"])
+def test_columns_that_cannot_be_placed(header):
+    ones = ",".join("1" for _ in header.split(","))
+    with pytest.raises(mr.Error, match="the job reads station, celsius"):
+        records(STATIONS, save(f"{header}\n{ones}\n"))
+
+
+@mr.job(input=mr.words(), reduce=mr.sum)
+def count(word):
+    yield word, 1
+
+
+@mr.job(input=mr.table())
+def copy(key, value):
+    yield key, value
+
+
+@pytest.mark.parametrize("suffix", ["h5", "parquet", "csv", "tsv", "txt"])
+def test_every_result_is_an_input(suffix):
+    """The head has only keys that look like integers."""
+    words = [*map(str, range(1000, 9000)), "a,b", "a,b", 'x"y', "é"]
+    expected = compute(count, save(" ".join(words), "words"), output=f"first.{suffix}")
+    again = compute(copy, f"first.{suffix}")
+    assert {k: v.tolist() for k, v in again.items()} == {k: v.tolist() for k, v in expected.items()}
+
+
+def test_parquet_types():
+    columns = {
+        "name": pa.array(["a", "b", "a"]).dictionary_encode(),
+        "x": pa.array([1.5, None, 3], pa.float32()),
+        "n": pa.array([1, 2, 3], pa.uint8()),
+        "pair": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int64(), 2)),
+    }
+    pq.write_table(pa.table(columns), "t.parquet", row_group_size=2)
+    expected = [("a", 1.5, 1, [1, 2]), ("b", np.nan, 2, [3, 4]), ("a", 3, 3, [5, 6])]
+    np.testing.assert_equal(records(mr.table(), "t.parquet"), expected)
+    pq.write_table(pa.table({"n": [1, None]}), "t.parquet")
+    with pytest.raises(mr.Error, match="the column n has a missing value"):
+        records(mr.table(), "t.parquet")
+
+
+def test_on_three_ranks():
+    save(gzip.compress(("station,celsius\n" + '"a\nb,1",2\nc,0.5\n' * 500).encode()), "t.csv.gz")
+    job = "@mr.job(input=mr.csv(station=str, celsius=float), reduce=mr.sum)\n"
+    save(f"import mpimr as mr\n{job}def total(s, c):\n    yield s, c\n", "job.py")
+    cli("run", "job.py", "t.csv.gz", "-o", "out.parquet", "--split-size", 100, ranks=3)
+    assert records(mr.table(), "out.parquet") == [("a\nb,1", 1000), ("c", 250)]
