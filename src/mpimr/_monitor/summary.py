@@ -1,14 +1,11 @@
-"""The closing summary, and the same figures for scripts."""
+"""The closing summary."""
 
-import json
-import sys
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mpimr._request import Request
-from mpimr._settings import Engine
 from mpimr._units import show_count, show_size
 
 if TYPE_CHECKING:
@@ -21,7 +18,6 @@ class Summary:
     output: str
     ranks: int
     seconds: float
-    phases: dict[str, float]  # the longest that any rank spent in each
     counters: Counter[str]
     user_counters: Counter[str]
     notes: list[str]
@@ -44,25 +40,14 @@ class Summary:
     def all_counters(self) -> dict[str, int]:
         return {**self.counters, **self.user_counters}
 
-    def report(self, engine: Engine) -> None:
-        if engine.stats:
-            self._save(engine.stats)
-        if not engine.quiet:
-            print(self, file=sys.stderr, flush=True)
-
-    def _save(self, path: Path) -> None:
-        figures = vars(self) | {"counters": self.all_counters()}
-        del figures["user_counters"]
-        path.write_text(json.dumps(figures, indent=2) + "\n")
-
 
 def summarise(request: Request, context: "Context") -> Summary:
     """Collective."""
-    mine = context.counters, context.user_counters, dict(context.trace.seconds), context.skipped
+    mine = context.counters, context.user_counters, context.skipped
 
     def combine(ranks: list[Any]) -> Summary:
-        counters, user_counters, seconds, skipped = zip(*ranks, strict=True)
-        total, notes = add_counters(list(counters)), list(context.notes)
+        counters, user_counters, skipped = zip(*ranks, strict=True)
+        total, notes = add_counters(counters), list(context.notes)
         total.update(shuffled_bytes=0, spilled_bytes=0, input_bytes=0)
         for name in [name for name in total if name.startswith("_")]:
             del total[name]
@@ -70,14 +55,13 @@ def summarise(request: Request, context: "Context") -> Summary:
             context.check_rejects(total["bad_records"], examples[0])
             notes.append(f"skipped {show_count(total['bad_records'], 'bad record')}, such as")
             notes += [f"  {example}" for example in examples]
-        phases = {name: max(s.get(name, 0) for s in seconds) for name in set().union(*seconds)}
-        user = add_counters(list(user_counters))
-        return Summary(request.job, request.output, len(ranks), 0, phases, total, user, notes)
+        user = add_counters(user_counters)
+        return Summary(request.job, request.output, len(ranks), 0, total, user, notes)
 
     return context.world.merge(mine, combine)
 
 
-def add_counters(counters: list[Counter[str]]) -> Counter[str]:
+def add_counters(counters: Iterable[Mapping[str, int]]) -> Counter[str]:
     total: Counter[str] = Counter()
     for counter in counters:
         total.update(counter)  # unlike +, this keeps zeros and negatives

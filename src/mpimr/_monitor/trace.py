@@ -1,87 +1,232 @@
 """Where a rank's time goes, and how far it has come."""
 
+import os
+import resource
+import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpimr._engine.world import World
-from mpimr._monitor.progress import Progress
+from mpimr._errors import Error, explain
+from mpimr._monitor.account import PEERS, PHASES, Account, Key, group_size
+from mpimr._monitor.progress import Progress, Step, StepId
 from mpimr._monitor.summary import Summary
 from mpimr._request import Request
 from mpimr._settings import Engine
 
-INTERVAL = 0.5  # seconds between a rank's words to rank 0
+if TYPE_CHECKING:
+    from mpimr._engine.context import Context
+    from mpimr._engine.groups import Groups
+    from mpimr._ext.text import Text
+    from mpimr._monitor.board import Board
+    from mpimr._work import Written
+
+INTERVAL = 0.5  # seconds between a rank's words to rank 0, unless that would exceed
+WORDS = 200  # in a second, from all ranks
+FINEST, MARKS = 0.002, 400  # marks are so many seconds apart, or 1/MARKS of the run so far
+LIVE_COUNTERS = 64  # of a job's own, that are followed while it runs
 
 
 class Trace:
+    """Without --report or --stats it only adds up times, and tells rank 0 its progress."""
+
     def __init__(self, world: World, request: Request, engine: Engine) -> None:
-        self.started = time.monotonic()
-        self.seconds: defaultdict[str, float] = defaultdict(float)  # in each phase
+        self._seconds: defaultdict[str, float] = defaultdict(float)  # in each phase
         self.sent = np.zeros(world.size, np.int64)  # bytes, to each rank
         self._world, self._request, self._engine = world, request, engine
-        self._progress = Progress(request.job, shown=world.rank == 0 and not engine.quiet)
-        self._phase, self._since, self._waited = "plan", self.started, world.waited
-        self._steps = self._done = 0
-        self._next_word = self.started + INTERVAL
+        self._watched = bool(engine.report or engine.stats)
+        self._interval = max(INTERVAL, world.size / WORDS)
+        self._context: Context | None = None
+        self._account = Account()
+        self._step, self._done = (0, 0), 0
+        self._split_from: int | None = None  # what was done before the split in hand
+        self._start_clock()
+
+    def _start_clock(self) -> None:
+        world = self._world
+        self._progress = Progress(self._request.job, world.rank == 0 and not self._engine.quiet)
+        self._started = self._progress.steps[0].began
+        self._phase, self._since, self._waited = "plan", self._started, world.waited
+        self._marks = [(0.0,) * (1 + len(PHASES))]
+        self._next_mark = self._started if self._engine.report else float("inf")
+        self._next_word = self._started + self._interval * (1 + world.rank / world.size)
+
+    @cached_property
+    def _board(self) -> "Board":
+        from mpimr._monitor.board import Board
+
+        return Board(self._request, self._engine, self._world.hosts)
+
+    # The run
 
     def __enter__(self) -> "Trace":
+        """Collective."""
         world = self._world
-        self._outer = world.on_news, world.on_idle
-        world.on_news = lambda rank, news: self._progress.hear(rank, *news)
-        world.on_idle = self._progress.show
+        if self._watched:
+            world.once(lambda: self._board.open(self._progress.steps))
+            self._start_clock()  # on all ranks at once
+        self._outer = world.on_news, world.on_idle, world.on_abort
+        world.on_news, world.on_idle, world.on_abort = self._hear, self.tick, self._abandon
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._progress.clear()
-        self._world.on_news, self._world.on_idle = self._outer
-
-    def finish(self, summary: Summary) -> None:
-        """The job is done, and its output is in place."""
-        self._progress.clear()
-        if self._world.rank == 0:
-            replace(summary, seconds=time.monotonic() - self._request.started).report(self._engine)
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        if error and self._world.rank == 0:
+            failure = explain(error)
+            self._abandon(failure if isinstance(failure, Error) else Error(failure))
+        self._world.on_news, self._world.on_idle, self._world.on_abort = self._outer
 
     @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        """Books the time to `name`, less that of phases within it and of waits for other ranks."""
-        outer = self._switch(name)
+    def attempt(self, context: "Context") -> Iterator[None]:
+        """One try at the job. It lies within `together`, whose end delivers the last word."""
+        self._context, self._account, self.sent[:] = context, Account(), 0
+        self._step, self._done, self._split_from = (self._step[0] + 1, 0), 0, None
+        self._progress.begin(Step(self._step, "plan", 0))
         try:
             yield
         finally:
-            self._switch(outer)
+            if self._watched:
+                self._speak()
 
-    def _switch(self, name: str) -> str:
-        now, waited = time.monotonic(), self._world.waited - self._waited
-        self.seconds[self._phase] += now - self._since - waited
-        self.seconds["wait"] += waited
-        before, self._phase, self._since, self._waited = self._phase, name, now, self._world.waited
-        return before
+    def finish(self, summary: Summary, written: "Written | None" = None) -> None:
+        """The job is done, and its output is in place."""
+        self._progress.clear()
+        if self._world.rank > 0:
+            return
+        summary = replace(summary, seconds=time.monotonic() - self._request.started)
+        if self._watched:
+            self._watched = False
+            self._board.finish(self._progress.steps, summary, written)
+        if not self._engine.quiet:
+            print(summary, file=sys.stderr, flush=True)
+
+    def _abandon(self, error: Error) -> None:
+        self._progress.clear()
+        if self._watched:
+            self._board.hear(self._world.rank, self._render_account())
+            with suppress(OSError):  # the first error is the one to tell
+                self._board.fail(self._progress.steps, error)
+
+    # What the engine is doing
+
+    def phase(self, name: str) -> "_Phase":
+        """Books the time to `name`, less that of phases within it and of waits for other ranks."""
+        return _Phase(self._switch, name)
 
     @contextmanager
     def step(self, name: str, total: int) -> Iterator[None]:
         """A step whose progress is shown: all ranks together `advance` by `total`."""
-        self._steps, self._done = self._steps + 1, 0
-        self._progress.begin(self._steps, name, total)
+        self._step, self._done = (self._step[0], self._step[1] + 1), 0
+        self._progress.begin(Step(self._step, name, total))
         yield
-        if self._done and time.monotonic() > self.started + INTERVAL:
-            self._world.tell((self._steps, self._done))
 
     @contextmanager
     def split(self, size: int) -> Iterator[None]:
         """A split counts as `size`, however much of that was reported on the way."""
-        before = self._done
+        self._split_from = before = self._done
+        began = time.monotonic()
         yield
-        self._done = before + size
+        seconds, account = time.monotonic() - began, self._account
+        account.split_seconds += seconds
+        account.slowest_split = max(account.slowest_split, seconds)
+        self._done, self._split_from = before + size, None
 
     def advance(self, amount: int) -> None:
         self._done += amount
 
+    def weigh(
+        self, batches: Iterator["Groups"], name: Callable[["Text"], str]
+    ) -> Iterator["Groups"]:
+        """Passes a partition on, and notes the key that has the most records."""
+        return self._weigh(batches, name) if self._watched else batches
+
+    def _weigh(
+        self, batches: Iterator["Groups"], name: Callable[["Text"], str]
+    ) -> Iterator["Groups"]:
+        key, records = None, 0
+        for groups in batches:
+            if len(counts := np.diff(groups.bounds)):
+                most = int(counts.argmax())
+                earlier = records if not groups.whole and groups.keys[most] == key else 0
+                key, records = groups.keys[most], earlier + int(counts[most])
+                if records > self._account.heaviest.records:
+                    self._account.heaviest = Key(records, name(groups.keys[most : most + 1])[:80])
+            yield groups
+
     def tick(self) -> None:
-        if (now := time.monotonic()) > self._next_word:
-            self._next_word = now + INTERVAL
-            self._world.tell((self._steps, self._done))
+        """Called often, at work and while waiting."""
+        if (now := time.monotonic()) > self._next_mark:
+            self._switch(self._phase)
+        if now > self._next_word:
+            self._next_word = now + self._interval
+            self._speak()
             self._progress.show()
+            if self._watched and self._world.rank == 0:
+                self._board.refresh(self._progress.steps)
+
+    # Bookkeeping
+
+    def _switch(self, name: str) -> str:
+        now, waited = time.monotonic(), self._world.waited
+        self._seconds[self._phase] += now - self._since - (waited - self._waited)
+        self._seconds["wait"] += waited - self._waited
+        before, self._phase, self._since, self._waited = self._phase, name, now, waited
+        if now > self._next_mark:
+            self._marks.append((now - self._started, *(self._seconds.get(p, 0) for p in PHASES)))
+            self._next_mark = now + max((now - self._started) / MARKS, FINEST)
+        return before
+
+    def _speak(self) -> None:
+        account = self._render_account() if self._watched else None
+        self._world.tell((self._step, self._done, account))
+
+    def _hear(self, rank: int, news: tuple[StepId, int, Account | None]) -> None:
+        step, done, account = news
+        self._progress.hear(rank, step, done)
+        if account:
+            self._board.hear(rank, account)
+
+    def _render_account(self) -> Account:
+        if self._engine.report:
+            self._next_mark = 0
+        self._switch(self._phase)
+        marks, self._marks = self._marks, self._marks[-1:]
+        groups = np.arange(0, len(self.sent), group_size(len(self.sent), PEERS))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        account = replace(
+            self._account,
+            phases=dict(self._seconds),
+            sent=np.add.reduceat(self.sent, groups).tolist(),
+            peak_memory=peak if sys.platform == "darwin" else peak * 1024,
+            cores=os.cpu_count() or 1,
+            marks=marks,
+        )
+        if context := self._context:
+            account.user_counters = dict(islice(context.user_counters.items(), LIVE_COUNTERS))
+            account.counters = dict(context.counters)
+            if self._split_from is not None:
+                read = context.counters["input_bytes"] + self._done - self._split_from
+                account.counters["input_bytes"] = read
+        return account
+
+
+class _Phase:
+    """A class, as it is entered for every chunk and a generator would cost twice as much."""
+
+    __slots__ = ("_name", "_switch")
+
+    def __init__(self, switch: Callable[[str], str], name: str) -> None:
+        self._switch, self._name = switch, name
+
+    def __enter__(self) -> None:
+        self._name = self._switch(self._name)
+
+    def __exit__(self, *error: object) -> None:
+        self._switch(self._name)

@@ -1,24 +1,65 @@
 """Print a result as text, in key order and with no header.
 
 A matrix is printed as row,col,value, and a table as its columns between tabs.
+With --png, a matrix of any size is drawn instead.
 """
 
 import shutil
 import sys
+from pathlib import Path
+from typing import Annotated
 
-from mpimr._cli.parser import Parser
+from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
+from mpimr._errors import UsageError
 from mpimr._ext.render import render
 from mpimr._formats import inputs
 from mpimr._formats.arrays import ArrayRecords
+from mpimr._formats.output import check_output
 from mpimr._formats.paths import binary_format, expand
+from mpimr._options import at_least, options_of, resolve
+from mpimr._units import show_shape
+
+MAX_SIZE = 4096
 
 
 def main(arguments: list[str]) -> None:
     parser = Parser("cat", __doc__)
     parser.add_argument("result", metavar="RESULT")
+    parser.add_options("picture", options_of(_draw))
+    parsed = parser.parse(arguments)
+    paths = expand([parsed.result])
+    if options := given(parsed, "picture"):
+        if "png" not in options:
+            raise UsageError("--size, --channel and --overwrite go with --png FILE")
+        _draw(paths, **resolve(options_of(_draw), options, "cat"))
+    else:
+        _print(paths)
+
+
+def _draw(
+    paths: list[str],
+    *,
+    png: Annotated[str | None, "draw a matrix into this file"] = None,
+    size: Annotated[int, at_least(1), "the longer edge, in pixels"] = 1024,
+    channel: Annotated[int, at_least(0), "the matrix to draw, of a stack"] = 0,
+    overwrite: Annotated[bool, "replace an existing picture"] = False,
+) -> None:
+    from mpimr._monitor.picture import draw
+    from mpimr._monitor.saving import save
+
+    if size > MAX_SIZE:
+        raise UsageError(f"--size {size} is over the limit of {MAX_SIZE}")
+    check_output(png or "", None, paths, overwrite)
+    picture = draw(paths, size, channel=channel)
+    save(Path(png or ""), picture.png)
+    scale = f"colours run from {picture.low:.6g} to {picture.high:.6g}"
+    print(f"wrote {png}: {show_shape(picture.shape)}; {scale}", file=sys.stderr)
+
+
+def _print(paths: list[str]) -> None:
     context = Context.alone()
-    for path in expand([parser.parse(arguments).result]):
+    for path in paths:
         if not binary_format(path):
             with open(path, "rb") as file:
                 shutil.copyfileobj(file, sys.stdout.buffer)

@@ -1,0 +1,85 @@
+"""What rank 0 has heard from all ranks, and the files that it keeps of that."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from mpimr._errors import Error, Interrupted, Suspended, UsageError
+from mpimr._monitor import figures
+from mpimr._monitor.account import Account
+from mpimr._monitor.progress import Step
+from mpimr._monitor.saving import save
+from mpimr._monitor.summary import Summary
+from mpimr._monitor.timeline import Timeline
+from mpimr._monitor.verdict import judge
+from mpimr._request import Request
+from mpimr._settings import Engine
+
+if TYPE_CHECKING:
+    from mpimr._monitor.preview import Preview
+    from mpimr._work import Written
+
+SOONEST = 0.9  # seconds between pages
+COST = 0.01  # the part of rank 0's time that they may take
+
+
+class Board:
+    def __init__(self, request: Request, engine: Engine, hosts: list[str]) -> None:
+        self._request, self._engine, self._hosts = request, engine, hosts
+        self._accounts = [Account() for _ in hosts]  # the latest of each rank
+        self._timeline = Timeline(len(hosts))
+        self._due = 0.0
+
+    def open(self, steps: list[Step]) -> None:
+        """Replaces what an earlier run left, which would pass for this one's."""
+        paths = [p for p in (self._engine.report, self._engine.stats) if p]
+        if len({*map(os.path.realpath, [*paths, self._request.output])}) <= len(paths):
+            raise UsageError("the output, --report and --stats need a name each")
+        for path in filter(os.path.isdir, paths):
+            raise UsageError(f"{path} is a folder; name a file")
+        if self._engine.stats and self._engine.stats.is_file():
+            self._engine.stats.resolve().unlink()
+        self._draw(self._figures("running", steps))
+
+    def hear(self, rank: int, account: Account) -> None:
+        if len(account.marks) > 1:
+            self._timeline.add(rank, account.marks)
+        self._accounts[rank], account.marks = account, []
+
+    def refresh(self, steps: list[Step]) -> None:
+        if self._engine.report and (began := time.monotonic()) > self._due:
+            with suppress(OSError):  # the job matters more, and the next page may succeed
+                self._draw(self._figures("running", steps))
+            self._due = began + max((time.monotonic() - began) / COST, SOONEST)
+
+    def finish(self, steps: list[Step], summary: Summary, written: "Written | None") -> None:
+        run, preview = self._figures("finished", steps, summary), None
+        if self._engine.report and written:
+            from mpimr._monitor.preview import look_at
+
+            preview = look_at(self._request.output, written)
+        self._close(run, preview)
+
+    def fail(self, steps: list[Step], error: Error) -> None:
+        state = "stopped" if isinstance(error, Interrupted | Suspended) else "failed"
+        self._close(self._figures(state, steps) | {"error": str(error)}, None)
+
+    def _figures(
+        self, state: str, steps: list[Step], summary: Summary | None = None
+    ) -> figures.Figures:
+        run = figures.describe(self._request, self._engine, state, steps)
+        run |= figures.measure(self._accounts, self._hosts, summary, run["seconds"])
+        return run | {"findings": judge(run)}
+
+    def _close(self, run: figures.Figures, preview: "Preview | None") -> None:
+        if self._engine.stats:
+            save(self._engine.stats, json.dumps(run, indent=2).encode() + b"\n")
+        self._draw(run, preview)
+
+    def _draw(self, run: figures.Figures, preview: "Preview | None" = None) -> None:
+        if self._engine.report:
+            from mpimr._monitor.page import render
+
+            save(self._engine.report, render(run, self._timeline, preview))

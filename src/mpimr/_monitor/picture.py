@@ -1,0 +1,183 @@
+"""Draws a matrix of any size in bounded memory. A pixel is the mean of the cells that it covers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._errors import Error, Replan, UsageError
+from mpimr._formats.matrix import MatrixOptions, open_matrix
+from mpimr._formats.source import ArraySource, CellSource
+from mpimr._monitor import png
+from mpimr._settings import Engine
+from mpimr._types import Array, Pair
+
+BLOCK = 1 << 18  # cells, read at a time
+THINNEST = 24  # pixels
+HUGE = 1e280  # sums of such values stay finite
+
+# Both change evenly in lightness, so they read in grey and to the colour-blind.
+RISING = ("#1b1149", "#34489a", "#1f8a9a", "#5cc36e", "#f8ec5a")
+AROUND_ZERO = ("#14407f", "#5f9fd6", "#f6f4f0", "#ea8c5c", "#8f1622")
+
+
+@dataclass(frozen=True)
+class Picture:
+    png: bytes
+    shape: tuple[int, ...]  # of the matrix
+    colours: Sequence[str]  # evenly spaced, from the value `low` to `high`
+    low: float
+    high: float
+    sampled: bool
+
+
+class _Canvas:
+    def __init__(self, shape: Pair, side: int, nodata: float | None) -> None:
+        self.shape, self._nodata = shape, nodata
+        scale = side / max(shape)
+        self.size = [max(round(length * scale), min(THINNEST, side)) for length in shape]
+        self.height, self.width = map(min, self.size, shape)  # in bins, each a pixel or more
+        self._sums, self._counts, self._gaps = np.zeros((3, self.height, self.width))
+
+    def first_cells(self, axis: int) -> Array:
+        """Where each bin begins, and the last ends."""
+        bins = self._sums.shape[axis]
+        return -(-np.arange(bins + 1) * self.shape[axis] // bins)
+
+    def add_block(self, top: int, left: int, block: Array) -> None:
+        rows, cols = self._bins(top + np.arange(len(block)), left + np.arange(block.shape[1]))
+        down, across = (np.flatnonzero(np.diff(bins, prepend=-1)) for bins in (rows, cols))
+        box = np.s_[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1]
+        for total, part in zip((self._sums, self._counts), self._known(block), strict=True):
+            total[box] += np.add.reduceat(np.add.reduceat(part, across, 1, float), down, 0)
+
+    def add_cells(self, rows: Array, cols: Array, values: Array) -> None:
+        rows, cols = self._bins(rows.astype(np.int64), cols.astype(np.int64))
+        (values, known), bins = self._known(values), rows * self.width + cols
+        np.add.at(self._sums.reshape(-1), bins, values.astype(float))
+        np.add.at(self._counts.reshape(-1), bins, known.astype(float))
+        np.add.at(self._gaps.reshape(-1), bins[~known], 1.0)
+
+    def fill_with_zeros(self) -> None:
+        """Counts the cells that were not listed."""
+        heights, widths = (np.diff(self.first_cells(axis)).astype(float) for axis in (0, 1))
+        self._counts = np.outer(heights, widths) - self._gaps
+
+    def means(self, sampled: bool) -> Array:
+        """NaN where there is no data. In a sample, the rows that were read stand for the rest."""
+        with np.errstate(invalid="ignore"):
+            means = self._sums / self._counts
+        whole = (self._counts + self._gaps).all(axis=1)
+        return means[whole] if sampled and whole.any() else means
+
+    def _bins(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        return rows * self.height // self.shape[0], cols * self.width // self.shape[1]
+
+    def _known(self, values: Array) -> tuple[Array, Array]:
+        known = np.isfinite(values)
+        if self._nodata is not None:
+            known &= values != self._nodata
+        if values.dtype == np.float64:
+            values = values.clip(-HUGE, HUGE)
+        return np.where(known, values, 0), known
+
+
+def draw(
+    paths: Sequence[str],
+    side: int,
+    *,
+    channel: int = 0,
+    shape: Pair | None = None,
+    budget: int | None = None,
+) -> Picture:
+    """A picture whose longer edge is `side`. Past `budget` bytes, only some rows are read."""
+    lessons: dict[str, Any] = {}
+    while True:
+        context = Context.alone()
+        context.lessons = lessons
+        try:
+            source = open_matrix(paths, MatrixOptions(shape=shape), context)
+            channels = math.prod(source.shape[:-2]) if isinstance(source, ArraySource) else 1
+            if not 0 <= channel < channels:
+                raise UsageError(f"{paths[0]} has no channel {channel}; its last is {channels - 1}")
+            if isinstance(source, ArraySource):
+                return _draw_array(source, side, channel, budget)
+            return _draw_cells(source, side, budget, context)
+        except Replan as replan:
+            lessons |= replan.lessons
+
+
+def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None) -> Picture:
+    *channels, height, width = source.shape
+    canvas = _Canvas((height, width), side, source.nodata)
+    cells = max(BLOCK // math.prod(channels), 1)
+    sampled = math.prod(source.shape) * source.dtype.itemsize > (budget or math.inf)
+    if sampled:
+        tall, wide = 1, min(cells // 4 + 1, width)
+        tops, lefts = canvas.first_cells(0)[:-1], range(0, width, max(wide, width // canvas.width))
+    else:
+        grain = [min(g, length) for g, length in zip(source.grain, (height, width), strict=True)]
+        tall, wide = grain if math.prod(grain) <= 16 * cells else (1, 1)
+        wide *= max(min(cells // tall, width) // wide, 1)
+        tall *= max(cells // wide // tall, 1)
+        tops, lefts = np.arange(0, height, tall), range(0, width, wide)
+    for top in tops.tolist():
+        for left in lefts:
+            rows, cols = range(top, min(top + tall, height)), range(left, min(left + wide, width))
+            canvas.add_block(top, left, source.read(rows, cols)[channel])
+    return _paint(canvas.means(False), canvas.size, source.shape, sampled)
+
+
+def _draw_cells(source: CellSource, side: int, budget: int | None, context: Context) -> Picture:
+    shape = source.shape or _extent(source, context)
+    canvas, skip = _Canvas(shape, side, source.nodata), 1
+    if budget and source.size > budget:  # stripes, each long enough to hold a whole row
+        stripe = min(max(5 * source.size // (4 * shape[0]), budget // canvas.height), budget)
+        context.engine, skip = Engine(split_size=stripe), -(-source.size // budget)
+    for split in islice(source.splits(context), 0, None, skip):
+        for cells in source.cells(split, context):
+            canvas.add_cells(cells["row"], cells["col"], cells["value"].view(source.dtype))
+    if skip == 1:
+        canvas.fill_with_zeros()
+    return _paint(canvas.means(skip > 1), canvas.size, shape, skip > 1)
+
+
+def _extent(source: CellSource, context: Context) -> Pair:
+    rows = cols = 0
+    for split in source.splits(context):
+        for cells in source.cells(split, context):
+            rows = max(rows, int(cells["row"].max(initial=0)) + 1)
+            cols = max(cols, int(cells["col"].max(initial=0)) + 1)
+    if not rows:
+        raise Error("the matrix has no cells to draw")
+    return rows, cols
+
+
+def _paint(means: Array, size: list[int], shape: tuple[int, ...], sampled: bool) -> Picture:
+    known = np.isfinite(means)
+    low, high = _range(means[known])
+    colours = RISING
+    if low < 0 < high and max(-low, high) < 4 * min(-low, high):
+        colours, low, high = AROUND_ZERO, min(low, -high), max(-low, high)
+    levels = (means.clip(low, high) - low) / (high - low or 1) * 254
+    pixels = np.where(known, levels.round(), 255).astype(np.uint8)
+    spread = (np.arange(n) * bins // n for n, bins in zip(size, means.shape, strict=True))
+
+    stops = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in colours])
+    ramp = [np.interp(np.linspace(0, 4, 255), range(5), part) for part in stops.T]
+    palette = np.vstack([np.transpose(ramp).round(), [0, 0, 0, 0]])
+    image = png.encode(pixels[np.ix_(*spread)], palette)
+    return Picture(image, shape, colours, low, high, sampled)
+
+
+def _range(values: Array) -> tuple[float, float]:
+    """Without the rarest extremes, which would leave all else one colour."""
+    if not len(values):
+        return 0, 0
+    ordered, rare = np.sort(values), len(values) // 200
+    rare *= bool(ordered[rare] < ordered[-1 - rare])
+    return float(ordered[rare]), float(ordered[-1 - rare])
