@@ -1,12 +1,11 @@
 """What rank 0 has heard from all ranks, and the files that it keeps of that."""
 
 import json
-import os
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mpimr._errors import Error, Interrupted, Suspended, UsageError
+from mpimr._errors import Interrupted, Suspended, UsageError
 from mpimr._monitor import figures
 from mpimr._monitor.account import Account
 from mpimr._monitor.progress import Step
@@ -34,11 +33,9 @@ class Board:
 
     def open(self, steps: list[Step]) -> None:
         """Replaces what an earlier run left, which would pass for this one's."""
-        paths = [p for p in (self._engine.report, self._engine.stats) if p]
-        if len({*map(os.path.realpath, [*paths, self._request.output])}) <= len(paths):
-            raise UsageError("the output, --report and --stats need a name each")
-        for path in filter(os.path.isdir, paths):
-            raise UsageError(f"{path} is a folder; name a file")
+        for path in filter(None, (self._engine.report, self._engine.stats)):
+            if path.is_dir():
+                raise UsageError(f"{path} is a folder; name a file")
         if self._engine.stats and self._engine.stats.is_file():
             self._engine.stats.resolve().unlink()
         self._draw(self._figures("running", steps))
@@ -54,7 +51,7 @@ class Board:
                 self._draw(self._figures("running", steps))
             self._due = began + max((time.monotonic() - began) / COST, SOONEST)
 
-    def finish(self, steps: list[Step], summary: Summary, written: "Written | None") -> None:
+    def finish(self, steps: list[Step], summary: Summary | None, written: "Written | None") -> None:
         run, preview = self._figures("finished", steps, summary), None
         if self._engine.report and written:
             from mpimr._monitor.preview import look_at
@@ -62,7 +59,7 @@ class Board:
             preview = look_at(self._request.output, written)
         self._close(run, preview)
 
-    def fail(self, steps: list[Step], error: Error) -> None:
+    def fail(self, steps: list[Step], error: Exception) -> None:
         state = "stopped" if isinstance(error, Interrupted | Suspended) else "failed"
         self._close(self._figures(state, steps) | {"error": str(error)}, None)
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from mpimr import __version__
-from mpimr._monitor.account import PEERS, PHASES, Account, group_size
+from mpimr._monitor.account import PEERS, PHASES, Account, add_counters, group_size
 from mpimr._monitor.progress import Step
-from mpimr._monitor.summary import Summary, add_counters
+from mpimr._monitor.summary import Summary
 from mpimr._request import Request
 from mpimr._settings import Engine
 
@@ -50,7 +50,12 @@ def describe(request: Request, engine: Engine, state: str, steps: list[Step]) ->
         "started": started.isoformat(timespec="seconds"),
         "seconds": now - request.started,
         "steps": [
-            {"name": s.name, "attempt": s.id[0], "start": s.began - origin, "end": end - origin}
+            {
+                "name": s.name,
+                "abandoned": s.abandoned,
+                "start": s.began - origin,
+                "end": end - origin,
+            }
             for s, end in [*zip(steps, ends, strict=True)][len(steps) > 1 :]
         ],
         "progress": 1.0 if state == "finished" else steps[-1].fraction,

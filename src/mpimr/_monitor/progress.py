@@ -17,6 +17,7 @@ class Step:
     total: int
     began: float = field(default_factory=time.monotonic)
     done: dict[int, int] = field(default_factory=dict)  # by each rank
+    abandoned: bool = False
 
     @property
     def fraction(self) -> float | None:
@@ -35,11 +36,20 @@ class Progress:
         self.steps = [Step((0, 0), "plan", 0)]
         self._job, self._in_place = job, shown and sys.stderr.isatty()
         self._due = self.steps[0].began + SILENCE if shown else float("inf")
-        self._drawn = False
+        self._drawn, self._settled = False, 1
 
     def begin(self, step: Step) -> None:
         self.steps[-1].done.clear()
         self.steps.append(step)
+
+    def settle(self) -> None:
+        """The steps so far have borne fruit."""
+        self._settled = len(self.steps)
+
+    def abandon(self) -> None:
+        """Those since have not."""
+        for step in self.steps[self._settled :]:
+            step.abandoned = True
 
     def hear(self, rank: int, step: StepId, done: int) -> None:
         if step == self.steps[-1].id:

@@ -1,10 +1,10 @@
 """The closing summary."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from mpimr._monitor.account import add_counters as add_counters
 from mpimr._request import Request
 from mpimr._units import show_count, show_size
 
@@ -37,6 +37,17 @@ class Summary:
         ]
         return "\n  ".join(lines)
 
+    def after(self, earlier: "Summary | None", output: str) -> "Summary":
+        """Of a chain: all its steps are counted, and the one that wrote `output` is described."""
+        if earlier is None:
+            return self
+        shown = earlier if earlier.output == output != self.output else self
+        counters = add_counters([earlier.counters, self.counters])
+        for name in [name for name in counters if name.startswith("output_")]:
+            counters[name] = shown.counters[name]
+        own = add_counters([earlier.user_counters, self.user_counters])
+        return replace(shown, counters=counters, user_counters=own)
+
     def all_counters(self) -> dict[str, int]:
         return {**self.counters, **self.user_counters}
 
@@ -59,10 +70,3 @@ def summarise(request: Request, context: "Context") -> Summary:
         return Summary(request.job, request.output, len(ranks), 0, total, user, notes)
 
     return context.world.merge(mine, combine)
-
-
-def add_counters(counters: Iterable[Mapping[str, int]]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for counter in counters:
-        total.update(counter)  # unlike +, this keeps zeros and negatives
-    return total

@@ -1,22 +1,19 @@
 """Where a rank's time goes, and how far it has come."""
 
-import os
-import resource
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpimr._engine.world import World
-from mpimr._errors import Error, explain
-from mpimr._monitor.account import PEERS, PHASES, Account, Key, group_size
+from mpimr._errors import explain
+from mpimr._monitor.account import PHASES, Account, Key
 from mpimr._monitor.progress import Progress, Step, StepId
 from mpimr._monitor.summary import Summary
 from mpimr._request import Request
@@ -32,7 +29,6 @@ if TYPE_CHECKING:
 INTERVAL = 0.5  # seconds between a rank's words to rank 0, unless that would exceed
 WORDS = 200  # in a second, from all ranks
 FINEST, MARKS = 0.002, 400  # marks are so many seconds apart, or 1/MARKS of the run so far
-LIVE_COUNTERS = 64  # of a job's own, that are followed while it runs
 
 
 class Trace:
@@ -45,7 +41,10 @@ class Trace:
         self._watched = bool(engine.report or engine.stats)
         self._interval = max(INTERVAL, world.size / WORDS)
         self._context: Context | None = None
-        self._account = Account()
+        self._account, self._settled = Account(), Account()  # the latter of finished attempts
+        self._summary: Summary | None = None
+        self._written: Written | None = None
+        self._depth = 0
         self._step, self._done = (0, 0), 0
         self._split_from: int | None = None  # what was done before the split in hand
         self._start_clock()
@@ -68,26 +67,33 @@ class Trace:
     # The run
 
     def __enter__(self) -> "Trace":
-        """Collective."""
+        """Collective. Each step of a chain enters it again; only the outermost block counts."""
         world = self._world
-        if self._watched:
-            world.once(lambda: self._board.open(self._progress.steps))
-            self._start_clock()  # on all ranks at once
-        self._outer = world.on_news, world.on_idle, world.on_abort
-        world.on_news, world.on_idle, world.on_abort = self._hear, self.tick, self._abandon
+        if not self._depth:
+            if self._watched:
+                world.once(lambda: self._board.open(self._progress.steps))
+                self._start_clock()  # on all ranks at once
+            self._outer = world.on_news, world.on_idle, world.on_abort
+            world.on_news, world.on_idle, world.on_abort = self._hear, self.tick, self._fail
+        self._depth += 1
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        if error and self._world.rank == 0:
-            failure = explain(error)
-            self._abandon(failure if isinstance(failure, Error) else Error(failure))
+        self._depth -= 1
+        if self._depth:
+            return
         self._world.on_news, self._world.on_idle, self._world.on_abort = self._outer
+        if self._world.rank == 0 and error:
+            self._fail(explain(error))
+        elif self._world.rank == 0:
+            self._succeed()
 
     @contextmanager
     def attempt(self, context: "Context") -> Iterator[None]:
         """One try at the job. It lies within `together`, whose end delivers the last word."""
-        self._context, self._account, self.sent[:] = context, Account(), 0
+        self._context, self._account, self.sent[:] = context, replace(self._settled), 0
         self._step, self._done, self._split_from = (self._step[0] + 1, 0), 0, None
+        self._progress.abandon()
         self._progress.begin(Step(self._step, "plan", 0))
         try:
             yield
@@ -96,20 +102,28 @@ class Trace:
                 self._speak()
 
     def finish(self, summary: Summary, written: "Written | None" = None) -> None:
-        """The job is done, and its output is in place."""
+        """The attempt has succeeded, and its output is in place."""
+        self._settled = self._account = self._tally()
+        self._context, self.sent[:] = None, 0
+        self._progress.settle()
+        self._summary = summary.after(self._summary, self._request.output)
+        if summary.output == self._request.output:
+            self._written = written
+
+    def _succeed(self) -> None:
         self._progress.clear()
-        if self._world.rank > 0:
-            return
-        summary = replace(summary, seconds=time.monotonic() - self._request.started)
+        seconds = time.monotonic() - self._request.started
+        summary = self._summary and replace(self._summary, seconds=seconds)
         if self._watched:
-            self._watched = False
-            self._board.finish(self._progress.steps, summary, written)
-        if not self._engine.quiet:
+            self._board.hear(0, self._render_account())
+            self._board.finish(self._progress.steps, summary, self._written)
+        if summary and not self._engine.quiet:
             print(summary, file=sys.stderr, flush=True)
 
-    def _abandon(self, error: Error) -> None:
+    def _fail(self, error: Exception) -> None:
         self._progress.clear()
         if self._watched:
+            self._watched = False
             self._board.hear(self._world.rank, self._render_account())
             with suppress(OSError):  # the first error is the one to tell
                 self._board.fail(self._progress.steps, error)
@@ -198,23 +212,17 @@ class Trace:
             self._next_mark = 0
         self._switch(self._phase)
         marks, self._marks = self._marks, self._marks[-1:]
-        groups = np.arange(0, len(self.sent), group_size(len(self.sent), PEERS))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        account = replace(
-            self._account,
-            phases=dict(self._seconds),
-            sent=np.add.reduceat(self.sent, groups).tolist(),
-            peak_memory=peak if sys.platform == "darwin" else peak * 1024,
-            cores=os.cpu_count() or 1,
-            marks=marks,
-        )
-        if context := self._context:
-            account.user_counters = dict(islice(context.user_counters.items(), LIVE_COUNTERS))
-            account.counters = dict(context.counters)
-            if self._split_from is not None:
-                read = context.counters["input_bytes"] + self._done - self._split_from
-                account.counters["input_bytes"] = read
+        account = self._tally()
+        account.phases, account.marks = dict(self._seconds), marks
         return account
+
+    def _tally(self) -> Account:
+        """The account so far, with what the engine has counted in this attempt."""
+        counters = Counter(self._context.counters if self._context else None)
+        if self._context and self._split_from is not None:
+            counters["input_bytes"] += self._done - self._split_from
+        own = self._context.user_counters if self._context else {}
+        return self._account.plus(counters, own, self.sent)
 
 
 class _Phase:

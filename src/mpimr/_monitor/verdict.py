@@ -86,8 +86,7 @@ def _slow_host(run: Figures) -> Iterator[Finding]:
 
 
 def _restart(run: Figures) -> Iterator[Finding]:
-    last = run["steps"][-1]["attempt"]
-    lost = max((step["end"] for step in run["steps"] if step["attempt"] < last), default=0)
+    lost = sum(step["end"] - step["start"] for step in run["steps"] if step["abandoned"])
     yield Finding(
         "restart",
         lost,
