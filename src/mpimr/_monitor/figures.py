@@ -23,7 +23,7 @@ _AMOUNTS = (
     "splits",
     "input_bytes",
     "shuffled_bytes",
-    "reduced_bytes",
+    "received_bytes",
     "reduced_records",
     "spilled_bytes",
 )

@@ -156,22 +156,18 @@ class Trace:
         self._done += amount
 
     def weigh(
-        self, batches: Iterator["Groups"], name: Callable[["Text"], str]
+        self, batches: Iterator["Groups"], show: Callable[["Text"], str | None]
     ) -> Iterator["Groups"]:
         """Passes a partition on, and notes the key that has the most records."""
-        return self._weigh(batches, name) if self._watched else batches
-
-    def _weigh(
-        self, batches: Iterator["Groups"], name: Callable[["Text"], str]
-    ) -> Iterator["Groups"]:
         key, records = None, 0
         for groups in batches:
-            if len(counts := np.diff(groups.bounds)):
+            if self._watched and len(counts := np.diff(groups.bounds)):
                 most = int(counts.argmax())
                 earlier = records if not groups.whole and groups.keys[most] == key else 0
                 key, records = groups.keys[most], earlier + int(counts[most])
-                if records > self._account.heaviest.records:
-                    self._account.heaviest = Key(records, name(groups.keys[most : most + 1])[:80])
+                heavier = records > self._account.heaviest.records
+                if heavier and (name := show(groups.keys[most : most + 1])):
+                    self._account.heaviest = Key(records, name[:80])
             yield groups
 
     def tick(self) -> None:
