@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from mpimr._grids.job import Size as Size
     from mpimr._grids.job import stencil as stencil
     from mpimr._grids.job import windows as windows
+    from mpimr._grids.pipeline import Pipeline as Pipeline
     from mpimr._grids.pool import Pool as Pool
     from mpimr._job import Job as Job
     from mpimr._job import steps as steps
@@ -53,6 +54,7 @@ _HOMES = {
     "_formats.inputs": "cells csv lines table words",
     "_grids.conv": "Conv2d",
     "_grids.job": "Size stencil windows",
+    "_grids.pipeline": "Pipeline",
     "_grids.pool": "Pool",
     "_job": "Job steps",
     "_result": "Result",

@@ -19,6 +19,8 @@ from mpimr._grids.tiling import plan_tiling
 
 
 class ArrayStage(Stage):
+    resumes = ("map",)
+
     def __init__(
         self, source: ArraySource, layer: Layer, open_sink: OpenSink, context: Context
     ) -> None:
@@ -26,7 +28,7 @@ class ArrayStage(Stage):
         form = Form(source.shape, source.dtype, source.nodata is not None)
         self._result, self._sink = open_sink(form)
         self._shape = source.shape[-2], source.shape[-1]
-        depth = max(math.prod(shape[:-2]) for shape in (source.shape, self._result.shape))
+        depth = max(math.prod(source.shape[:-2]), layer.depth)
         tiling = plan_tiling(layer.axes, self._shape, context, source.grain, depth)
         self._down, self._across = (
             [overlap(side.windows(tile), range(count)) for tile in side.owners(count)]
@@ -61,6 +63,4 @@ class ArrayStage(Stage):
         self._sink.write(rows.start, cols.start, fit(out, self._result.dtype))
 
     def complete(self) -> None:
-        if self._context.world.rank == 0:
-            self._context.counters["cells"] = math.prod(self._source.shape)
         self._sink.complete()

@@ -1,6 +1,13 @@
 """The arithmetic of windows along one side of a matrix."""
 
 from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from mpimr._types import Array
+
+Index = TypeVar("Index", int, Array)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -36,7 +43,7 @@ class Axis:
         partial = slack % self.stride != 0
         return max(count - (partial and self.start(count - 1) >= cells), 0)
 
-    def start(self, window: int) -> int:
+    def start(self, window: Index) -> Index:
         return window * self.stride - self.before
 
     def span(self, windows: range) -> range:
@@ -56,3 +63,18 @@ class Axis:
         after_previous = self.start(windows.start - 1) + self.window if windows.start else 0
         first = max(after_previous, self.start(windows.start))
         return range(first, max(self.start(windows.stop), first))
+
+    def held(self, windows: Array, cells: int) -> Array:
+        """How many of a side's `cells` each of these windows holds."""
+        starts = self.start(windows)
+        return np.clip(starts + self.window, 0, cells) - np.clip(starts, 0, cells)
+
+    def then(self, later: "Axis") -> "Axis":
+        """The cells that a window of windows holds. Its `count` is not to be relied on."""
+        return Axis(
+            (later.window - 1) * self.stride + self.window,
+            self.stride * later.stride,
+            self.before + self.stride * later.before,
+            self.after + self.stride * later.after,
+            self.ceil and later.ceil,
+        )

@@ -1,11 +1,11 @@
-"""A rectangle of a matrix that knows where it lies."""
+"""What a layer is given: a rectangle of a matrix, or the cells that are listed in some windows."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mpimr._grids.axis import overlap, within
+from mpimr._grids.axis import Axis, overlap, within
 from mpimr._types import Array, DType, Pair
 
 
@@ -48,6 +48,41 @@ class Block:
         if known.size:
             tile[:, within(here[0], rows), within(here[1], cols)] = known
         return tile
+
+
+@dataclass(frozen=True)
+class Listed:
+    """Window g is at (rows[g], cols[g]), and lists values[bounds[g]:bounds[g + 1]]: at least one.
+
+    They come row by row. The window's other cells are 0, or have no data if `skip`.
+    """
+
+    rows: Array
+    cols: Array
+    bounds: Array
+    places: Array  # of each value in its window, as row * width + column
+    values: Array
+    shape: Pair  # of the whole matrix
+    valid: Array | None = None
+    skip: bool = False
+    kernels: Array | None = None  # (windows, weights), if each window was sent its own
+
+    def windows(self) -> Array:
+        """The number of each value's window."""
+        return np.repeat(np.arange(len(self.rows)), np.diff(self.bounds))
+
+    def filled(self, dtype: DType, blank: Any) -> Array:
+        values = self.values.astype(dtype, copy=False)
+        return values if self.valid is None else np.where(self.valid, values, dtype.type(blank))
+
+    def census(self, axes: tuple[Axis, Axis]) -> tuple[Array, Array, Array]:
+        """How many cells of each window are in the matrix, are unlisted zeros, and have data."""
+        inside = axes[0].held(self.rows, self.shape[0]) * axes[1].held(self.cols, self.shape[1])
+        listed = np.diff(self.bounds)
+        zeros = (inside - listed) * (not self.skip)
+        if self.valid is not None:
+            listed = np.add.reduceat(self.valid, self.bounds[:-1], dtype=np.int64)
+        return inside, zeros, listed + zeros
 
 
 def has_data(values: Array, nodata: float | None) -> Array | None:

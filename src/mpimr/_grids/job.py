@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from mpimr._formats.matrix import MatrixOptions
 from mpimr._grids.layer import Layer
 from mpimr._grids.stencil import Stencil
-from mpimr._grids.work import WindowWork
+from mpimr._grids.work import WindowOptions, WindowWork
 from mpimr._job import Function, Job
 from mpimr._options import Option, options_of
 
@@ -31,18 +30,18 @@ class WindowJob(Job):
     def _options(self) -> tuple[Option, ...]:
         own = tuple(replace(o, help=o.help or _HELP.get(o.name, "")) for o in super()._options())
         names = {option.name for option in own}
-        return own + tuple(o for o in options_of(MatrixOptions) if o.name not in names)
+        return own + tuple(o for o in options_of(WindowOptions) if o.name not in names)
 
     def _work(self, options: dict[str, Any]) -> WindowWork:
         common = dict(options)
         own = {option.name: common.pop(option.name) for option in super()._options()}
-        return WindowWork(partial(self._make_layer, **own), MatrixOptions(**common))
+        return WindowWork(partial(self._make_layer, **own), WindowOptions(**common))
 
 
 def windows(function: Callable[..., Layer]) -> Job:
     """Makes a job of a function from options to a layer, such as `mr.Pool` or `mr.Conv2d`.
 
-    The job also has the options of every matrix job: --shape, --nodata, --dtype and the rest.
+    The job also has the options of every window job: --sparse, --shape, --dtype and the rest.
     """
     return WindowJob(function, function)
 

@@ -10,7 +10,7 @@ from mpimr._errors import Error, UsageError
 from mpimr._ext.parse import MAX_SIDE
 from mpimr._formats.matrix_sink import Form
 from mpimr._grids.axis import Axis
-from mpimr._grids.block import Block
+from mpimr._grids.block import Block, Listed
 from mpimr._types import Array, DType, Pair
 from mpimr._units import parse_pair, show_shape
 
@@ -21,6 +21,8 @@ class Layer(ABC):
     """A function of each window of a matrix."""
 
     axes: tuple[Axis, Axis]
+    depth = 1  # the most channels that it makes
+    kernel_records: Array | None = None  # weights that are to be sent under each window's key
 
     @abstractmethod
     def dtype(self, form: Form) -> DType:
@@ -32,6 +34,22 @@ class Layer(ABC):
 
         The block has every cell of the matrix that the windows hold.
         """
+
+    @abstractmethod
+    def fold(self, listed: Listed) -> Array:
+        """What `apply` gives, shaped (channels, windows), in time that follows the listed cells."""
+
+    def background(self, dtype: DType) -> Array | None:
+        """Each channel's value for a window of zeros, or None if `fold` cannot leave zeros out."""
+        return np.zeros(1, dtype)
+
+    def keeps_zeros(self, dtype: DType) -> bool:
+        background = self.background(dtype)
+        return background is not None and not background.any()
+
+    @property
+    def parts(self) -> tuple["Layer", ...]:
+        return (self,)
 
     def result(self, form: Form) -> Form:
         *channels, height, width = form.shape

@@ -8,9 +8,9 @@ import numpy as np
 from mpimr._errors import UsageError
 from mpimr._ext import kernels
 from mpimr._formats.matrix_sink import Form, fit
-from mpimr._grids.block import Block
+from mpimr._grids.block import Block, Listed
 from mpimr._grids.layer import Layer, float_type, make_axes
-from mpimr._grids.sums import as_signed, narrowed, wide_sums
+from mpimr._grids.sums import as_signed, group_sums, narrowed, wide_sums
 from mpimr._types import Array, DType, Pair
 
 
@@ -49,12 +49,29 @@ class Pool(Layer):
 
         if self.how == "mean":
             with np.errstate(invalid="ignore"):
-                out = out / self._divisors(block, rows, cols)
-        if block.valid is not None:
-            present = self._pool("max", block.mask(*spans, False).view(np.uint8), counts)
-            out = np.where(present, fit(np.where(present, out, 0), float_type(out.dtype)), np.nan)
-        with np.errstate(over="ignore"):
-            return out.astype(dtype, copy=False) if dtype.kind == "f" else out
+                out = out / (self._areas(rows, cols, block.shape) - self._absent(block, rows, cols))
+        if block.valid is None:
+            return _finish(out, None, dtype)
+        return _finish(
+            out, self._pool("max", block.mask(*spans, False).view(np.uint8), counts), dtype
+        )
+
+    def fold(self, listed: Listed) -> Array:
+        dtype = listed.values.dtype
+        inside, zeros, present = listed.census(self.axes)
+        if self.how in ("max", "min"):
+            best = np.maximum if self.how == "max" else np.minimum
+            out = best.reduceat(listed.filled(*self._neutral(dtype)), listed.bounds[:-1])
+            best(out, 0, out=out, where=zeros > 0)
+        else:
+            values = listed.filled(np.dtype(np.float64) if dtype.kind == "f" else dtype, 0)
+            out = group_sums(listed.bounds, values, exact=self.how == "sum")
+
+        if self.how == "mean":
+            down, across = self._sides(listed.rows, listed.cols, listed.shape)
+            with np.errstate(invalid="ignore"):
+                out = out / (down * across - (inside - present))
+        return _finish(out, None if listed.valid is None else present, dtype)[None]
 
     def _pool(self, how: str, tile: Array, counts: Pair) -> Array:
         out = np.empty((len(tile), *counts), tile.dtype)
@@ -63,14 +80,19 @@ class Pool(Layer):
         return out
 
     def _extremes(self, block: Block, spans: tuple[range, range], counts: Pair) -> Array:
-        dtype = block.values.dtype
-        ends: tuple[float, float]
+        tile = block.tile(*spans, *self._neutral(block.values.dtype))
+        return (
+            tile.copy()
+            if self.window == self.stride == (1, 1)
+            else self._pool(self.how, tile, counts)
+        )
+
+    def _neutral(self, dtype: DType) -> tuple[DType, float]:
+        """A type that the kernels take, and the value in it that never wins."""
         if dtype.kind == "f":
-            dtype, ends = np.promote_types(dtype, np.float32), (-np.inf, np.inf)
-        else:
-            dtype = np.promote_types(dtype, np.uint8) if dtype.kind == "b" else dtype
-            ends = np.iinfo(dtype).min, np.iinfo(dtype).max
-        return self._pool(self.how, block.tile(*spans, dtype, ends[self.how == "min"]), counts)
+            return np.promote_types(dtype, np.float32), np.inf if self.how == "min" else -np.inf
+        dtype = np.promote_types(dtype, np.uint8) if dtype.kind == "b" else dtype
+        return dtype, np.iinfo(dtype).max if self.how == "min" else np.iinfo(dtype).min
 
     def _float_sums(self, tile: Array, counts: Pair) -> Array:
         """Row by row through the window, which is PyTorch's order, so the bits are its bits."""
@@ -87,15 +109,29 @@ class Pool(Layer):
             [wide_sums(p[None], ones, self.stride, (1, *counts), exact) for p in tile]
         )
 
-    def _divisors(self, block: Block, rows: range, cols: range) -> Array | int:
-        """Padding counts, as in PyTorch; what --ceil reaches past it does not, nor does no-data."""
-        sides = []
-        for axis, windows, cells in zip(self.axes, (rows, cols), block.shape, strict=True):
-            starts = axis.start(windows.start) + axis.stride * np.arange(len(windows))
-            sides.append(np.minimum(cells + axis.after - starts, axis.window))
-        whole = (sides[0][-1], sides[1][-1]) == self.window
-        divisors = math.prod(self.window) if whole else np.outer(*sides)
+    def _areas(self, rows: range, cols: range, shape: Pair) -> Array | int:
+        down, across = self._sides(
+            np.arange(rows.start, rows.stop), np.arange(cols.start, cols.stop), shape
+        )
+        whole = (down[-1], across[-1]) == self.window
+        return math.prod(self.window) if whole else np.outer(down, across)
+
+    def _sides(self, rows: Array, cols: Array, shape: Pair) -> list[Array]:
+        """For a mean, padding counts, as in PyTorch; what --ceil reaches past it does not."""
+        return [
+            np.minimum(cells + axis.after + axis.before - windows * axis.stride, axis.window)
+            for axis, windows, cells in zip(self.axes, (rows, cols), shape, strict=True)
+        ]
+
+    def _absent(self, block: Block, rows: range, cols: range) -> Array | int:
         if block.valid is None:
-            return divisors
+            return 0
         absent = ~block.mask(*self.spans(rows, cols), True)
-        return divisors - self._pool("sum", absent.astype(np.int64), (len(rows), len(cols)))
+        return self._pool("sum", absent.astype(np.int64), (len(rows), len(cols)))
+
+
+def _finish(out: Array, present: Array | None, given: DType) -> Array:
+    if present is not None:
+        out = np.where(present, fit(np.where(present, out, 0), float_type(out.dtype)), np.nan)
+    with np.errstate(over="ignore"):
+        return out.astype(given, copy=False) if given.kind == "f" else out

@@ -8,8 +8,8 @@ import numpy as np
 
 from mpimr._errors import Error, blame
 from mpimr._formats.matrix_sink import Form, fit
-from mpimr._grids.axis import within
-from mpimr._grids.block import Block
+from mpimr._grids.axis import ceil_div, within
+from mpimr._grids.block import Block, Listed
 from mpimr._grids.layer import Layer, float_type, make_axes
 from mpimr._types import Array, DType, Pair
 from mpimr._units import show_shape
@@ -60,6 +60,29 @@ class Stencil(Layer):
             [np.block([[compute(p, r, c) for c in pieces] for r in strips]) for p in tile]
         )
         return out if block.valid is None else fit(out, float_type(out.dtype))
+
+    def fold(self, listed: Listed) -> Array:
+        """Lays the windows side by side, each at a multiple of the stride."""
+        dtype = listed.values.dtype if listed.valid is None else float_type(listed.values.dtype)
+        (height, width), across = self.window, self.axes[1]
+        every = ceil_div(width, across.stride)
+        pitch = every * across.stride
+        rows, cols = np.divmod(listed.places, width)
+        cols += listed.windows() * pitch
+        values, results = listed.filled(dtype, np.nan), []
+        step = max(CELLS_PER_CALL // (height * max(width * every, pitch)), 1)
+        for first in range(0, len(listed.rows), step):
+            count = min(step, len(listed.rows) - first)
+            part = slice(listed.bounds[first], listed.bounds[first + count])
+            tile = np.zeros((height, (count - 1) * pitch + width), dtype)
+            tile[rows[part], cols[part] - first * pitch] = values[part]
+            out = self._call(tile, (1, (count - 1) * every + 1), "a row of sparse windows")
+            results.append(out[:, ::every])
+        return np.concatenate(results, axis=1)
+
+    def background(self, dtype: DType) -> Array:
+        with np.errstate(all="ignore"):
+            return self._call(np.zeros(self.window, dtype), (1, 1), "a trial tile of zeros")[0]
 
     def _call(self, tile: Array, counts: Pair, where: str) -> Array:
         try:

@@ -1,0 +1,126 @@
+"""One record for each (cell, window) pair, and sums over the cells that a window was sent.
+
+A record's key is the window's row and column, as two big-endian uint32, and its value is the cell.
+A cell that no window holds goes under its own place plus STRAY, where its duplicates meet.
+"""
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from bits cimport Cell, add_overflows, int128, swap_bytes, unlikely
+
+cdef enum:
+    TESTS_PER_PAUSE = 1 << 24
+
+STRAY = 1 << 31
+
+cdef struct Axis:
+    int64_t window, stride, before, count
+
+cdef struct Records:
+    uint64_t* keys
+    Cell* cells
+    Py_ssize_t count
+
+ctypedef fused real:
+    float
+    double
+
+
+cdef Axis axis_of(axis, count):
+    return Axis(axis.window, axis.stride, axis.before, count)
+
+
+cdef inline void emit(Records* out, uint64_t y, uint64_t x, Cell cell) noexcept nogil:
+    out.keys[out.count], out.cells[out.count] = swap_bytes(y << 32 | x), cell
+    out.count += 1
+
+
+cdef inline bint holds(Axis axis, int64_t window, int64_t index) noexcept nogil:
+    return <uint64_t>(index + axis.before - window * axis.stride) < <uint64_t>axis.window
+
+
+cdef inline int64_t last_window(Axis axis, int64_t index) noexcept nogil:
+    return min((index + axis.before) // axis.stride, axis.count - 1)
+
+
+cdef Py_ssize_t walk_row(Records* out, Axis across, int64_t y, Cell cell) noexcept nogil:
+    cdef Py_ssize_t first = out.count
+    cdef int64_t x = last_window(across, cell.col)
+    while x >= 0 and holds(across, x, cell.col):
+        emit(out, y, x, cell)
+        x -= 1
+    return out.count - first
+
+
+cdef Py_ssize_t scan_row(Records* out, Axis down, Axis across, int64_t y, Cell cell) noexcept nogil:
+    cdef Py_ssize_t first = out.count
+    cdef int64_t x
+    # Volatile, or the compiler tests the row once and skips the loop, which is another algorithm.
+    cdef volatile uint32_t row = cell.row
+    for x in range(across.count):
+        if unlikely(holds(down, y, row) & holds(across, x, cell.col)):
+            emit(out, y, x, cell)
+    return out.count - first
+
+
+def pairs(const Cell[::1] cells, axes, counts, bint scan, uint64_t[::1] keys, Cell[::1] values):
+    """Fills `keys` and `values`, and yields how many there are each time that they must be taken.
+
+    With `scan`, every cell is tested against every window. Without, the quotient of its index and
+    the stride is the last window that can hold it, and the walk goes back from there.
+    """
+    cdef Axis down = axis_of(axes[0], counts[0]), across = axis_of(axes[1], counts[1])
+    cdef Records out = Records(&keys[0], &values[0], 0)
+    cdef Py_ssize_t room = keys.shape[0] - min(across.window // across.stride + 1, across.count) - 1
+    cdef Py_ssize_t i, found, tests = 0
+    cdef int64_t y
+    if room < 1:
+        raise ValueError("there is no room for a row of windows")
+    for i in range(cells.shape[0]):
+        found = 0
+        y = down.count - 1 if scan else last_window(down, cells[i].row)
+        while y >= 0 and (scan or holds(down, y, cells[i].row)):
+            if scan:
+                found += scan_row(&out, down, across, y, cells[i])
+                tests += across.count
+            else:
+                found += walk_row(&out, across, y, cells[i])
+            if out.count >= room or tests > TESTS_PER_PAUSE:
+                yield out.count
+                out.count = tests = 0
+            y -= 1
+        if not found:
+            emit(&out, cells[i].row | 1ULL << 31, cells[i].col, cells[i])
+            if out.count >= room:
+                yield out.count
+                out.count = 0
+    yield out.count
+
+
+def dots(const int64_t[::1] bounds, const real[:] left, const real[:] right, real[::1] out):
+    """out[g] = the sum of left[i] * right[i] for i from bounds[g] to bounds[g + 1], in order."""
+    cdef Py_ssize_t g, i
+    cdef real total
+    with nogil:
+        for g in range(out.shape[0]):
+            total = 0
+            for i in range(bounds[g], bounds[g + 1]):
+                total += left[i] * right[i]
+            out[g] = total
+
+
+def dots_wide(
+    const int64_t[::1] bounds, const int64_t[:] left, const int64_t[:] right,
+    int64_t[::1] low, int64_t[::1] high,
+):
+    """`dots` of integers, in 128 bits. Returns False if even those overflow."""
+    cdef Py_ssize_t g, i
+    cdef int128 total
+    cdef bint overflow = False
+    with nogil:
+        for g in range(low.shape[0]):
+            total = 0
+            for i in range(bounds[g], bounds[g + 1]):
+                overflow |= add_overflows(total, <int128>left[i] * right[i], &total)
+            low[g], high[g] = <int64_t>total, <int64_t>(total >> 64)
+    return not overflow

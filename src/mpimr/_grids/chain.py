@@ -1,0 +1,111 @@
+"""Layers that are fused on the tile: each tile goes through all of them while it is in cache."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import numpy as np
+
+from mpimr._engine.context import Budget
+from mpimr._errors import Error
+from mpimr._formats.matrix_sink import Form, fit
+from mpimr._grids.axis import Axis, overlap
+from mpimr._grids.block import Block, Listed
+from mpimr._grids.layer import Layer, float_type, make_axes
+from mpimr._grids.tiling import BYTES_PER_CELL
+from mpimr._types import Array, DType
+
+
+class Relu(Layer):
+    axes = make_axes(1, 1, 0, False)
+
+    def dtype(self, form: Form) -> DType:
+        return float_type(form.dtype) if form.nodata else form.dtype
+
+    def apply(self, block: Block, rows: range, cols: range) -> Array:
+        values = block.tile(rows, cols, block.values.dtype, 0)
+        return _rectify(values, None if block.valid is None else block.mask(rows, cols, True))
+
+    def fold(self, listed: Listed) -> Array:
+        return _rectify(listed.filled(listed.values.dtype, 0), listed.valid)[None]
+
+
+def _rectify(values: Array, valid: Array | None) -> Array:
+    out = np.maximum(values, values.dtype.type(0))
+    return out if valid is None else np.where(valid, fit(out, float_type(out.dtype)), np.nan)
+
+
+class Chain(Layer):
+    """One layer, whose window is all the cells that a result of the last layer depends on."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._layers = tuple(part for layer in layers for part in layer.parts)
+        down, across = (reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
+        self.axes, self.depth = (down, across), max(part.depth for part in self._layers)
+        self._known: dict[Form, list[Form]] = {}
+
+    @property
+    def parts(self) -> tuple[Layer, ...]:
+        return self._layers
+
+    def forms(self, form: Form) -> list[Form]:
+        """The input of each layer, and then the result."""
+        forms = [form]
+        for number, layer in enumerate(self._layers, 1):
+            try:
+                forms.append(layer.result(forms[-1]))
+            except Error as error:
+                raise type(error)(f"layer {number}: {error}") from error
+        return forms
+
+    def result(self, form: Form) -> Form:
+        return self.forms(form)[-1]
+
+    def dtype(self, form: Form) -> DType:
+        return self.result(form).dtype
+
+    def apply(self, block: Block, rows: range, cols: range) -> Array:
+        nodata = block.valid is not None
+        given = Form((len(block.values), *block.shape), block.values.dtype, nodata)
+        if given not in self._known:
+            self._known[given] = self.forms(given)
+        forms = self._known[given]
+
+        # Backwards, for what each layer must give the next; then forwards.
+        wanted = [(rows, cols)]
+        for layer, form in zip(self._layers[:0:-1], forms[-2:0:-1], strict=True):
+            (down, across), (height, width) = layer.spans(*wanted[-1]), form.shape[-2:]
+            inside = overlap(down, range(height)), overlap(across, range(width))
+            wanted.append(inside if all(wanted[-1]) and all(inside) else (range(0), range(0)))
+        for layer, form, (rows, cols) in zip(self._layers, forms[1:], wanted[::-1], strict=True):
+            if rows:
+                values = fit(layer.apply(block, rows, cols), form.dtype)
+            else:  # the next layer's windows hold only padding
+                values = np.empty((math.prod(form.shape[:-2]), 0, 0), form.dtype)
+            valid = ~np.isnan(values) if nodata else None
+            block = Block(values, rows.start, cols.start, (form.shape[-2], form.shape[-1]), valid)
+        return block.values
+
+    def fold(self, listed: Listed) -> Array:
+        raise NotImplementedError("listed cells go through one layer at a time")
+
+
+def fuse(layers: Sequence[Layer], budget: Budget) -> Iterator[Layer]:
+    """Cuts the layers into chains. Tiles compute their halos twice, so those must stay small."""
+    group = None
+    for layer in layers:
+        if group is None:
+            group = layer
+            continue
+        longer = Chain([group, layer])
+        area = math.prod(longer.window)
+        small = 64 * area * longer.depth <= max(budget.tile, 1 << 16)
+        barely_grown = area <= 2 * max(math.prod(part.window) for part in longer.parts)
+        fits = 4 * BYTES_PER_CELL * area * longer.depth <= budget.total
+        if small or (barely_grown and fits):
+            group = longer
+        else:
+            yield group
+            group = layer
+    if group:
+        yield group
