@@ -12,7 +12,7 @@ set -e
 # module load python openmpi
 # source ~/mpimr-env/bin/activate
 
-# For Open MPI, use --mpi=pmix. The library's own mpirun works too.
-launcher=${LAUNCHER:-srun --mpi=pmi2 --kill-on-bad-exit=1}
+# For Open MPI, use pmix. The library's own mpirun works too.
+launcher=${LAUNCHER:-srun --mpi=${SLURM_MPI_TYPE:-pmi2} --kill-on-bad-exit=1}
 
 exec $launcher python -m mpimr run "$@"

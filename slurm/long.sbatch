@@ -16,8 +16,8 @@ set -e
 # module load python openmpi
 # source ~/mpimr-env/bin/activate
 
-# For Open MPI, use --mpi=pmix. The library's own mpirun works too.
-launcher=${LAUNCHER:-srun --mpi=pmi2 --kill-on-bad-exit=1}
+# For Open MPI, use pmix. The library's own mpirun works too.
+launcher=${LAUNCHER:-srun --mpi=${SLURM_MPI_TYPE:-pmi2} --kill-on-bad-exit=1}
 
 # A requeued job keeps its id. Every node must see this folder.
 $launcher python -m mpimr run --checkpoint "checkpoint-$SLURM_JOB_ID" "$@" &

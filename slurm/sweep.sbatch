@@ -21,8 +21,8 @@ shapes=(${SHAPES:-3x7 4x6 5x5})
 shape=${shapes[$SLURM_ARRAY_TASK_ID]}
 nodes=${shape%x*} each=${shape#*x}
 
-# For Open MPI, use --mpi=pmix, or "mpirun --map-by ppr:$each:node"; for MPICH, "mpirun -ppn $each".
-launcher=${LAUNCHER:-srun --mpi=pmi2 --kill-on-bad-exit=1 --nodes=1-$nodes --ntasks-per-node=$each}
+# For Open MPI, use pmix, or "mpirun --map-by ppr:$each:node"; for MPICH, "mpirun -ppn $each".
+launcher=${LAUNCHER:-srun --mpi=${SLURM_MPI_TYPE:-pmi2} --kill-on-bad-exit=1 --nodes=1-$nodes --ntasks-per-node=$each}
 
 exec python -m bench.studies --study first --launcher "$launcher" \
   --ranks $((nodes * each)) --label "$shape" "$@"

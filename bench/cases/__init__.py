@@ -1,6 +1,6 @@
 """Every case, grouped by topic."""
 
-from bench.cases import formats, hadoop, products, recovery, startup, tables, windows
+from bench.cases import clusters, formats, hadoop, products, recovery, startup, tables, windows
 
 GROUPS = {
     "windows": windows.CASES,
@@ -8,6 +8,7 @@ GROUPS = {
     "products": products.CASES,
     "formats": formats.CASES,
     "recovery": recovery.CASES,
+    "clusters": clusters.CASES,
     "hadoop": hadoop.CASES,
     "startup": startup.CASES,
 }

@@ -220,7 +220,8 @@ class Accord(World):
 
     def _hear_doom(self, speaker: int, error: Error) -> None:
         self._failure, self._doom = error, (error.status, 0.3 if speaker == self.rank else 2.0)
-        self._attempt(self.on_abort, error)
+        if self.rank in (0, speaker):
+            self._attempt(self.on_abort, error)
 
     def _abort(self, status: int, delay: float) -> None:
         time.sleep(delay)  # for others to clean up, and the launcher to pass on what was printed

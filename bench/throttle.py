@@ -1,0 +1,27 @@
+"""Runs a rank, and makes it slower if it is rank 1:  python throttle.py FACTOR COMMAND..."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+SLICE = 0.005  # seconds for which the rank runs between pauses
+
+
+def main(factor: str, *command: str) -> int:
+    names = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+    if "1" not in map(os.environ.get, names):
+        os.execvp(command[0], command)
+    rank = subprocess.Popen(command, close_fds=False)  # a launcher may have passed it a socket
+    while rank.poll() is None:
+        start = time.monotonic()
+        time.sleep(SLICE)
+        rank.send_signal(signal.SIGSTOP)
+        time.sleep((time.monotonic() - start) * (float(factor) - 1))
+        rank.send_signal(signal.SIGCONT)
+    return rank.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,163 @@
+"""Jobs across three network namespaces. The folder `private` differs from host to host."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import mpimr as mr
+from bench.network import HOSTS, network
+from harness import assert_same, finish, read_matrix, write_cells
+
+pytestmark = pytest.mark.system
+
+SPREAD = ",".join(f"{host}:{ranks}" for host, ranks in zip(HOSTS, (1, 2, 1), strict=True))
+MATRIX = np.random.default_rng(1).integers(-999, 999, (400, 500))
+WINDOWS = sliding_window_view(MATRIX, (3, 3))
+
+
+@pytest.fixture(scope="module")
+def hosts():
+    with network() as made:
+        yield made
+
+
+@pytest.fixture
+def hidden(hosts, request, monkeypatch):
+    """Works in a folder that only the first host has."""
+    folder = hosts.private / request.node.name
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def python(hosts, *words, status=0):
+    command = [*hosts.enter, sys.executable, *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return finish(subprocess.Popen(command, start_new_session=True, **pipes), status)
+
+
+def run(hosts, *words, status=0):
+    """Returns the counters, or the message of a job that must fail."""
+    options = ("--hosts", SPREAD, "--stats", "stats.json", "--overwrite")
+    done = python(hosts, "-m", "mpimr", "run", *options, *words, status=status)
+    return (
+        done.stderr if status else Counter(json.loads(Path("stats.json").read_text())["counters"])
+    )
+
+
+def received(hosts):
+    return np.array(hosts.traffic())[:, 0]
+
+
+def copy_to(hosts, host, name):
+    folder = hosts.disks[host] / Path.cwd().relative_to(hosts.private)
+    folder.mkdir(exist_ok=True)
+    return Path(shutil.copy2(name, folder))
+
+
+def test_a_config_file_spreads_a_job_and_its_shuffle_crosses_the_links(hosts):
+    write_cells("m.csv", MATRIX, "shuffled")
+    listed = json.dumps([f"{host}:2" for host in HOSTS])
+    Path("c.toml").write_text(
+        f'hosts = {listed}\nmap-ranks = 2\nreduce-ranks = 4\nwindow = 3\nstats = "stats.json"'
+    )
+    before = received(hosts)
+    python(hosts, "-m", "mpimr", "run", "maxpool", "m.csv", "--stride", 1, "--config", "c.toml")
+    assert_same(read_matrix("maxpool.h5"), WINDOWS.max(axis=(2, 3)))
+    stats = json.loads(Path("stats.json").read_text())
+    assert stats["ranks"] == 6 and "fetched_bytes" not in stats["counters"]
+    assert (received(hosts) - before)[1:].sum() > stats["counters"]["shuffled_bytes"] > MATRIX.size
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npy", "h5"])
+def test_a_hidden_input_kernel_and_output_go_through_rank_0(hosts, hidden, suffix):
+    mr.run("maxpool", write_cells("a.csv", MATRIX), output=f"m.{suffix}", window=1, quiet=True)
+    np.save("k.npy", kernel := np.arange(9).reshape(3, 3))
+    before = received(hosts)
+    counters = run(hosts, "conv2d", f"m.{suffix}", "--kernel", "k.npy", "--split-size", "64K")
+    assert_same(read_matrix("conv2d.h5"), (WINDOWS * kernel).sum(axis=(2, 3)))
+    arrived = (received(hosts) - before)[1:]
+    assert arrived.min() > 50_000 and arrived.sum() > counters["fetched_bytes"] > 150_000
+    assert not [name for name in os.listdir() if name.startswith(".")]
+
+
+JOB = """
+import os, pathlib
+import mpimr as mr
+from tidy import tidy
+
+@mr.job(reduce=mr.sum)
+def words(line, *, stop: pathlib.Path = pathlib.Path("stop.txt"), seen: dict = {}):
+    if not seen:
+        seen["stop"] = stop.read_text()
+        mr.increment(os.uname().nodename)
+    for word in line.split():
+        if word != seen["stop"]:
+            yield tidy(word), 1
+"""
+
+
+def test_a_job_travels_with_its_module_and_side_file_and_stale_copies_do_no_harm(hosts, hidden):
+    words = [f"W{n}" for n in np.random.default_rng(2).integers(0, 50, 100_000)]
+    files = {
+        "in.txt": "\n".join(words),
+        "job.py": JOB,
+        "tidy.py": "tidy = str.lower",
+        "stop.txt": "W7",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text)
+        stale = copy_to(hosts, HOSTS[1], name)  # of the same size and date
+        stale.write_text(text.replace("W7", "W8").replace("lower", "upper").replace("), 1", "), 2"))
+        shutil.copystat(name, stale)
+    counters = run(hosts, "job.py", "in.txt", "-o", "out.tsv")
+    counts = dict(line.split() for line in Path("out.tsv").read_text().splitlines())
+    assert counts == {w.lower(): str(n) for w, n in Counter(words).items() if w != "W7"}
+    assert [counters[f"host{n}"] for n in (1, 2, 3)] == [1, 2, 1]
+
+
+def test_a_host_reads_its_own_copy_once_that_is_shown_to_be_the_same(hosts, hidden):
+    write_cells("m.csv", MATRIX)
+    for host in HOSTS[1:]:
+        copy_to(hosts, host, "m.csv")
+    assert not run(hosts, "sumpool", "m.csv", "--window", 3, "--stride", 1)["fetched_bytes"]
+    assert_same(read_matrix("sumpool.h5"), WINDOWS.sum(axis=(2, 3)))
+
+
+def test_a_bad_line_on_another_host_is_named(hosts, hidden):
+    lines = [f"{n // 100},{n % 100},1\n" for n in range(100_000)]
+    lines[8000] = "80,0,oops\n"
+    Path("m.csv").write_text("".join(lines))
+    message = run(hosts, "maxpool", "m.csv", status=1)
+    assert message.count("mpimr: error:") == 1 and "m.csv:8001" in message
+    assert os.listdir() == ["m.csv"]
+
+
+def test_python_starts_ranks_on_hosts_and_chains_hidden_results(hosts, hidden):
+    np.save("m.npy", MATRIX)
+    script = f"""
+import mpimr as mr
+engine = mr.Engine(hosts={SPREAD!r})
+first = mr.run("maxpool", "m.npy", output="a.h5", window=2, engine=engine)
+mr.run("maxpool", first.path, output="b.npy", window=2, engine=engine)
+"""
+    assert python(hosts, "-c", script).stderr.count("on 4 ranks") == 2
+    assert_same(np.load("b.npy"), MATRIX.reshape(100, 4, 125, 4).max(axis=(1, 3)))
+
+
+def test_doctor_shows_each_hosts_view(hosts, hidden):
+    Path("in.txt").write_text("a b")
+    copy_to(hosts, HOSTS[1], "in.txt")
+    report = python(hosts, "-m", "mpimr", "doctor", "--hosts", SPREAD, "in.txt").stdout
+    first, second, third = report.split("Host:")[1:]
+    assert "host1: 1 rank (0)" in first and "in.txt: seen directly" in first
+    assert "host2: 2 ranks (1 2)" in second and "in.txt: a copy" in second
+    assert "in.txt: not seen" in third and "4 ranks on 3 hosts" in third

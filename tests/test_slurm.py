@@ -1,0 +1,121 @@
+"""The scripts in slurm/, and `mpimr submit`, on a real Slurm."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from slurm_cluster import slurm_cluster, until
+
+from harness import ROOT, assert_same, read_matrix, write_cells
+from mpimr._launch import mpirun
+
+pytestmark = pytest.mark.system
+
+MATRIX = np.random.default_rng(0).integers(0, 1000, (120, 120))
+POOLED = MATRIX.reshape(60, 2, 60, 2).max(axis=(1, 3))
+SLOW_JOB = """
+import pathlib, time
+import mpimr as mr
+
+@mr.job(reduce=mr.sum)
+def slow(line):
+    pathlib.Path("begun").touch()
+    time.sleep(0 if pathlib.Path("hurry").exists() else 0.02)
+    yield int(line) % 7, int(line)
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with slurm_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def launchers():
+    if mpirun.describe(mpirun.find_mpirun()).startswith("Open MPI"):
+        return {"srun": "srun --mpi=pmix", "mpirun": "mpirun --bind-to none"}
+    return {"srun": "srun --mpi=pmi2", "mpirun": "mpirun"}
+
+
+def sbatch(slurm, script, *words, options=(), **variables):
+    script = ROOT / "slurm" / f"{script}.sbatch"
+    return slurm.run("sbatch", "--parsable", *options, script, *words, **variables)
+
+
+def submit(slurm, *words, **settings):
+    return slurm.run(sys.executable, "-m", "mpimr", "submit", *words, **settings)
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_one_job(slurm, launchers, launcher):
+    write_cells("m.csv", MATRIX)
+    job = sbatch(slurm, "job", "maxpool", "m.csv", LAUNCHER=launchers[launcher])
+    assert "on 6 ranks" in slurm.finish(job)
+    assert slurm.show(job)["NodeList"] == "n[1-3]"
+    assert_same(read_matrix("maxpool.h5"), POOLED)
+
+
+def test_an_srun_that_does_not_know_the_mpi_is_refused(slurm, launchers):
+    log = slurm.finish(sbatch(slurm, "job", "maxpool", LAUNCHER="srun"), "FAILED")
+    assert log.count("mpimr: error:") == 1 and launchers["srun"] in log
+
+
+@pytest.mark.parametrize("way", ["srun", "mpirun", "submit"])
+def test_a_job_that_is_warned_of_its_limit_is_requeued_and_resumes(slurm, launchers, way):
+    Path("slow.py").write_text(SLOW_JOB)
+    Path("in.txt").write_text("".join(f"{n}\n" for n in range(10_000)))
+    words = ("slow.py", "in.txt", "-o", "out.tsv", "--split-size", "100")
+    if way == "submit":
+        job = submit(slurm, "--nodes", 3, "--checkpoint", "saved", *words)
+    else:
+        job = sbatch(slurm, "long", *words, LAUNCHER=launchers[way])
+    until(Path("begun").exists)
+    slurm.run("scancel", "--batch", "--signal=USR1", job)  # as --signal=B:USR1 does
+    until(lambda: slurm.show(job)["JobState"] == "PENDING", 30)
+    assert not Path("out.tsv").exists()
+
+    Path("hurry").touch()
+    log = slurm.finish(job)
+    assert slurm.show(job)["Restarts"] == "1" and "resumed" in log
+    sums = dict(map(int, line.split()) for line in Path("out.tsv").read_text().splitlines())
+    assert sums == {key: sum(range(key, 10_000, 7)) for key in range(7)}
+    assert not [*Path().glob("checkpoint-*"), *Path().glob("saved")]
+
+
+def test_the_sweep_runs_each_shape(slurm, launchers):
+    shutil.copytree(ROOT / "bench", "bench", ignore=shutil.ignore_patterns("data", "results"))
+    words = ("--sides", 100, "--data", "data", "--out", "out")
+    options = ("--nodes=3", "--ntasks-per-node=2", "--array=0-1%1")
+    mpi = {"SLURM_MPI_TYPE": launchers["srun"].rpartition("=")[2]}
+    slurm.finish(sbatch(slurm, "sweep", *words, options=options, SHAPES="3x1 2x2", **mpi))
+    for shape, ranks in (("3x1", 3), ("2x2", 4)):
+        outcomes = [json.loads(path.read_text()) for path in Path("out", shape).glob("*.case.json")]
+        assert outcomes and all(each["samples"] and not each["errors"] for each in outcomes)
+        assert all(
+            f"-n {ranks} " in text for each in outcomes for text in each["commands"].values()
+        )
+
+
+def test_submit_keeps_awkward_words_as_they_are(slurm):
+    name = 'it\'s "$(touch oops)" `x` #1; a\\b'
+    write_cells(f"{name}\n.csv", MATRIX)
+    slurm_options = ("--nodes", 2, "--tasks-per-node", 2, "--time", "5", "--job-name", name)
+    job = submit(slurm, *slurm_options, "maxpool", f"{name}\n.csv", "-o", f"{name}.h5")
+    assert "on 4 ranks" in slurm.finish(job)
+    assert slurm.run("squeue", "--noheader", "--states=all", "--jobs", job, "--format=%j") == name
+    assert_same(read_matrix(f"{name}.h5"), POOLED)
+    assert not Path("oops").exists()
+
+
+def test_submit_passes_on_slurms_refusal(slurm):
+    assert "invalid partition" in submit(slurm, "--partition", "none", "maxpool", status=1)
+
+
+def test_memory_defaults_to_half_of_a_ranks_share(slurm, launchers):
+    allocation = ("--nodes=1", "--ntasks=2", "--mem=800M")
+    doctor = (sys.executable, "-m", "mpimr", "doctor")
+    assert "200.0 MiB for each rank" in slurm.run(*launchers["srun"].split(), *allocation, *doctor)
