@@ -91,6 +91,8 @@ def slurm_cluster():
         Path(home, "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host))
         stack.enter_context(namespace(network := f"mpimr-{os.getpid()}-slurm"))
         slurm = Slurm(home, network)
+        # Slurm resolves no address, not even 127.0.0.1, on a machine that has only that one.
+        slurm.run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
 
         slurm.run("mungekey", "--create", "--keyfile", f"{home}/munge.key")
         files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]

@@ -143,7 +143,7 @@ def script_of(capfd, *words):
 
 
 def test_a_batch_script_passes_on_awkward_words_as_they_are(capfd):
-    name = "it's \"$(touch oops)\" `touch oops`;\n#SBATCH \\.csv"
+    name = 'it\'s "$(touch oops)" `touch oops`;\n#SBATCH \\.csv'
     Path("launcher").write_text("#!/bin/sh\nprintf '%s\\0' \"$@\"")
     os.chmod("launcher", 0o755)
     options = ("--launcher", "./launcher 'a b'", "--module", "x; touch oops", "--nodes", "2")
@@ -170,7 +170,7 @@ def test_a_script_with_a_checkpoint_requeues_as_the_one_to_copy_does(capfd):
         "--tasks 3 -n 4 maxpool",
         "--hosts a maxpool",
         "--launcher srun --retries 1 maxpool",
-        "maxpool m.csv --window none",
+        "maxpool m.csv --missing none",
     ],
 )
 def test_a_bad_submission_is_refused(words):

@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -34,6 +34,15 @@ class _Stopped(BaseException):
     """Unwinds a rank because another has failed. User code does not catch it by accident."""
 
 
+class _Tally(NamedTuple):
+    """The first rank of each kind, or `size` for none; and the fewest blocks that any is in."""
+
+    failed: int
+    leaving: int
+    staying: int
+    depth: int
+
+
 class Accord(World):
     """A message is the name of a method, which is called with its sender and its content."""
 
@@ -43,7 +52,7 @@ class Accord(World):
         self.rank, self.size = self._mpi.rank, self._mpi.size
         self._failure: Error | Replan | None = None  # the first that this rank knows of
         self._announced = False
-        self._outvoted: int | None = None  # the rank that lost the last vote
+        self._outvoted: _Tally | None = None  # the vote that was lost, until its error is agreed on
         self._agreed: BaseException | None = None
         self._deadline = math.inf
         self._doom: tuple[int, float] | None = None  # the status to abort with, and the delay
@@ -76,7 +85,7 @@ class Accord(World):
             if self._doom and not self._depth:
                 self._abort(*self._doom)
             late, self._signal = self._signal, None
-            if late and not self._doom:  # too late for this block, so it is the next one's
+            if late and not self._is_failing():  # too late for this block, so it is the next one's
                 signal.raise_signal(late)
 
     def poll(self) -> None:
@@ -152,34 +161,31 @@ class Accord(World):
             yield
 
     def _vote(self) -> None:
-        failed, left, stayed = self._ballot(bool(self._failure), leaving=False)
-        if left < self.size:
-            error = Error(f"rank {left} has ended, but every rank must make the same mr.run calls")
-            self._give_up(error, speak=self.rank == stayed)
-        if failed < self.size:
-            self._outvoted = failed
+        if self._doom or self._outvoted:
+            raise _Stopped
+        tally = self._ballot(leaving=False)
+        if tally.leaving < self.size:
+            message = f"rank {tally.leaving} has ended, but every rank must make the same calls"
+            self._give_up(Error(message), speak=self.rank == tally.staying)
+        if tally.failed < self.size:
+            self._outvoted = tally
             raise _Stopped
 
-    def _ballot(self, failed: bool, leaving: bool) -> list[int]:
-        """The first rank that has failed, that is leaving and that is not; `size` for none."""
-        if self._doom:
-            raise _Stopped
-        marks = np.where([failed, leaving, not leaving], self.rank, self.size)
-        return self._mpi.allreduce(marks, "min").tolist()
+    def _ballot(self, leaving: bool) -> _Tally:
+        marks = [bool(self._failure), leaving, not leaving]
+        mine = np.array([*(self.rank if mark else self.size for mark in marks), self._depth])
+        return _Tally(*self._mpi.allreduce(mine, "min").tolist())
 
     def _agree_on(self, cause: BaseException) -> Error | Replan:
-        """The one error that every rank will raise."""
-        if self._doom:
-            raise _Stopped
+        """The one error that every rank will raise, from the innermost block that all are in."""
         if not isinstance(cause, _Stopped):
             self._failure = self._failure or explain(cause)
-        if self._outvoted is None:
+        with suppress(_Stopped):
             self._listen()
-            with suppress(_Stopped):
-                self._vote()
-        if self._outvoted is None:
-            raise _Stopped  # on the way to an abort
-        mine, speaker = self._failure, self._outvoted
+            self._vote()
+        if self._doom or not self._outvoted or self._depth > self._outvoted.depth:
+            raise _Stopped
+        mine, speaker = self._failure, self._outvoted.failed
         agreed = pickle.loads(self._mpi.broadcast(pickle.dumps(mine), speaker))
         self._close_block()
         if isinstance(agreed, Error):
@@ -231,7 +237,7 @@ class Accord(World):
         """At exit. MPI_Finalize would wait for ever for ranks that have gone on to another job."""
         if os.getpid() == pid and self._mpi.is_open:
             with suppress(_Stopped):
-                if self._ballot(failed=False, leaving=True)[2] == self.size:
+                if self._ballot(leaving=True).staying == self.size:
                     return
             self._abort(1, PATIENCE)
 
