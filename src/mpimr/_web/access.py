@@ -1,0 +1,65 @@
+"""Who is asking. Browsers sign in once and get a cookie; scripts send their token each time."""
+
+import hmac
+import secrets
+
+from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
+from flask.typing import ResponseReturnValue
+
+from mpimr._web.current import site, wants_json
+from mpimr._web.users import digest
+
+pages = Blueprint("access", __name__)
+FORM_KEY = "csrf"
+
+
+@pages.app_template_global()
+def form_key() -> str:
+    """What a form must send back, and another site cannot know."""
+    return session.setdefault(FORM_KEY, secrets.token_urlsafe())
+
+
+@pages.before_app_request
+def admit() -> ResponseReturnValue | None:
+    g.user = None
+    if request.endpoint == "static":
+        return None
+    if request.authorization and request.authorization.type == "bearer":
+        # No browser adds this header by itself, so it cannot be forged from another site.
+        g.user = site.users.find(digest(request.authorization.token or ""))
+        return None if g.user else abort(401, "That token is not valid.")
+
+    g.user = site.users.find(session.get("digest", ""))
+    if not g.user and request.endpoint != "access.login":
+        if wants_json():
+            abort(401, "Send your token in the header Authorization: Bearer TOKEN.")
+        return redirect(url_for("access.login"), 303)
+    if request.method not in ("GET", "HEAD"):
+        _check_origin()
+    return None
+
+
+def _check_origin() -> None:
+    # Another port of the same host shares our cookies, so the key alone would not do.
+    foreign = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
+    sent = request.form.get(FORM_KEY, "").encode(errors="replace")
+    if foreign or not hmac.compare_digest(sent, form_key().encode()):
+        abort(403, "That form is stale, or came from another site. Reload it, and try again.")
+
+
+@pages.route("/login", methods=["GET", "POST"])
+def login() -> ResponseReturnValue:
+    if request.method != "POST":
+        return render_template("login.html")
+    presented = digest(request.form.get("token", "").strip())
+    if not site.users.find(presented):
+        return render_template("login.html", refused=True), 401
+    session.clear()
+    session["digest"] = presented
+    return redirect(url_for("jobs.listing"), 303)
+
+
+@pages.post("/logout")
+def logout() -> ResponseReturnValue:
+    session.clear()
+    return redirect(url_for("access.login"), 303)

@@ -1,0 +1,81 @@
+"""The SQLite file that holds the users and the queue."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from mpimr._errors import Error
+
+VERSION = 1  # of the schema, kept as SQLite's user_version
+
+_SCHEMA = (
+    "CREATE TABLE server (secret TEXT NOT NULL)",
+    "CREATE TABLE users (name TEXT PRIMARY KEY, digest TEXT UNIQUE NOT NULL)",
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,  -- never reused, as it names a folder
+        user TEXT NOT NULL,
+        job TEXT NOT NULL,
+        form TEXT NOT NULL,  -- JSON: the fields as they were sent
+        ranks INTEGER NOT NULL,
+        output TEXT NOT NULL,
+        state TEXT NOT NULL DEFAULT 'queued',
+        launcher TEXT,
+        handle TEXT,  -- the launcher's name for the run
+        cancelling INTEGER NOT NULL DEFAULT 0,
+        error TEXT NOT NULL DEFAULT '',
+        submitted REAL NOT NULL,
+        started REAL,
+        ended REAL
+    )""",
+    "CREATE INDEX runs_by_state ON runs (state)",
+    "CREATE INDEX runs_by_user ON runs (user, started)",
+)
+
+
+class Database:
+    def __init__(self, home: Path) -> None:
+        home.mkdir(mode=0o700, exist_ok=True)
+        self._path = home / "queue.sqlite"
+        self._path.touch(mode=0o600)
+        try:
+            with self.transaction() as db:
+                self._prepare(db)
+        except sqlite3.DatabaseError as error:
+            raise Error(f"{self._path}: {error}; name another --state") from error
+        self.secret: str = self.query("SELECT secret FROM server")[0][0]
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version == 0:
+            for statement in _SCHEMA:
+                db.execute(statement)
+            db.execute("INSERT INTO server VALUES (?)", [secrets.token_hex()])
+            db.execute(f"PRAGMA user_version = {VERSION}")
+        elif version != VERSION:
+            raise Error(
+                f"{self._path} is a queue of version {version}, and this mpimr reads version "
+                f"{VERSION}; upgrade mpimr, or name another --state"
+            )
+
+    def _connect(self) -> closing[sqlite3.Connection]:
+        db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+        db.row_factory = sqlite3.Row
+        return closing(db)
+
+    def query(self, statement: str, *values: Any) -> list[sqlite3.Row]:
+        with self._connect() as db:
+            return db.execute(statement, values).fetchall()
+
+    def change(self, statement: str, *values: Any) -> bool:
+        """Whether any row changed."""
+        with self._connect() as db:
+            return db.execute(statement, values).rowcount > 0
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._connect() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db

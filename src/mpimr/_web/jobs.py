@@ -1,0 +1,186 @@
+"""The pages of a user's jobs: the list, one job, and its files."""
+
+import html
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from flask import (
+    Blueprint,
+    Response,
+    abort,
+    g,
+    redirect,
+    render_template,
+    request,
+    send_file,
+    url_for,
+)
+from flask.typing import ResponseReturnValue
+
+from mpimr._web.current import site, wants_json
+from mpimr._web.folder import LOG, REPORT, STATS
+from mpimr._web.runs import Run
+from mpimr._web.scheduler import turns
+
+pages = Blueprint("jobs", __name__)
+PAGE = 50
+_JOB = "/jobs/<int(max=1000000000000):number>"
+
+# A report holds users' text, so nothing in it may run or load, even if it were badly escaped.
+_REPORT_POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
+    "base-uri 'none'; frame-ancestors 'self'"
+)
+
+
+@dataclass(frozen=True)
+class Status:
+    """A run as it stands now."""
+
+    run: Run
+    place: int | None = None  # in the queue, from 1
+
+    @property
+    def label(self) -> str:
+        run = self.run
+        if run.state != "running":
+            return run.state
+        if run.cancelling:
+            return "cancelling"
+        return "pending" if run.launcher == "slurm" and run.folder.size(LOG) is None else "running"
+
+    @property
+    def seconds(self) -> float | None:
+        return self.run.started and (self.run.ended or time.time()) - self.run.started
+
+    @property
+    def progress(self) -> float | None:
+        return float(part) if (part := self._meta("progress")) else None
+
+    @property
+    def doing(self) -> str:
+        if self.place:
+            return f"number {self.place} in the queue" if self.place > 1 else "next in the queue"
+        if self.label == "pending":
+            return f"waits in Slurm as job {self.run.handle or '...'}"
+        return self._meta("doing") or "starting"
+
+    @property
+    def report_version(self) -> int | None:
+        """None if there is no report, or only one that a killed run left as if still going."""
+        report = self.run.folder.path / REPORT
+        if not report.exists() or (not self.run.active and "http-equiv" in self._head()):
+            return None
+        return report.stat().st_mtime_ns
+
+    def as_json(self) -> dict[str, Any]:
+        names = "id job state ranks form error submitted started ended"
+        record = {name: getattr(self.run, name) for name in names.split()}
+        return record | {"place": self.place, "progress": self.progress}
+
+    def _head(self) -> str:
+        return self.run.folder.read(REPORT, 2048).partition("<title")[0]
+
+    def _meta(self, name: str) -> str:
+        found = re.search(f'<meta name="mpimr-{name}" content="([^"]*)"', self._head())
+        return html.unescape(found[1]) if found else ""
+
+
+def _places(active: list[Run]) -> dict[int, int]:
+    order = turns(active, site.config.policy, site.runs.last_starts())
+    return {run.id: place for place, run in enumerate(order, 1)}
+
+
+def _own(number: int) -> Run:
+    """Another user's job is not told apart from none."""
+    return site.runs.find(g.user, number) or abort(404, f"You have no job {number}.")
+
+
+@pages.get("/")
+def listing() -> ResponseReturnValue:
+    page = min(max(request.args.get("page", 1, int), 1), 1 << 30)
+    active = site.runs.active()
+    places = _places(active)
+    mine = [Status(run, places.get(run.id)) for run in active if run.user == g.user]
+    mine.sort(key=lambda status: status.place or 0)
+    ended = site.runs.past(g.user, PAGE + 1, (page - 1) * PAGE)
+    past = [Status(run) for run in ended[:PAGE] if all(run.id != s.run.id for s in mine)]
+    if wants_json():
+        return {"jobs": [status.as_json() for status in mine + past], "more": len(ended) > PAGE}
+    running = [run for run in active if run.state == "running"]
+    return render_template(
+        "jobs.html",
+        active=mine,
+        past=past,
+        page=page,
+        more=len(ended) > PAGE,
+        offers=site.offers,
+        config=site.config,
+        busy=sum(run.ranks for run in running),
+        held=sum(run.ranks for run in running if run.user == g.user),
+        waiting=len(places),
+    )
+
+
+@pages.get(_JOB)
+def page(number: int) -> ResponseReturnValue:
+    run = _own(number)
+    status = Status(run, _places(site.runs.active()).get(number) if run.state == "queued" else None)
+    if wants_json():
+        return status.as_json()
+    return render_template("job.html", status=status, run=run, offers=site.offers)
+
+
+@pages.get(f"{_JOB}/report")
+def report(number: int) -> Response:
+    response = _send(_own(number), REPORT, "text/html")
+    response.headers["Content-Security-Policy"] = _REPORT_POLICY
+    return response
+
+
+@pages.get(f"{_JOB}/stats")
+def stats(number: int) -> Response:
+    return _send(_own(number), STATS, "application/json")
+
+
+@pages.get(f"{_JOB}/log")
+def log(number: int) -> Response:
+    return _send(_own(number), LOG, "text/plain")
+
+
+@pages.get(f"{_JOB}/result")
+def result(number: int) -> Response:
+    run = _own(number)
+    name = f"{run.job}-{run.id}{run.result.suffix}"
+    return _send(
+        run, run.output, "application/octet-stream", as_attachment=True, download_name=name
+    )
+
+
+@pages.post(f"{_JOB}/cancel")
+def cancel(number: int) -> ResponseReturnValue:
+    site.runs.cancel(_own(number))
+    if wants_json():
+        return Status(_own(number)).as_json()
+    back = url_for(".listing") if "list" in request.args else url_for(".page", number=number)
+    return redirect(back, 303)
+
+
+@pages.post(f"{_JOB}/delete")
+def delete(number: int) -> ResponseReturnValue:
+    if not site.runs.delete(_own(number)):
+        abort(409, f"Job {number} has not ended. Cancel it first.")
+    return {} if wants_json() else redirect(url_for(".listing"), 303)
+
+
+def _send(run: Run, name: str, mimetype: str, **settings: Any) -> Response:
+    try:
+        if name == REPORT:  # in one read, as it may be replaced between a stat and an open
+            return Response((run.folder.path / name).read_bytes(), mimetype=mimetype)
+        response = send_file(run.folder.path / name, mimetype, **settings)
+    except FileNotFoundError:
+        abort(404, f"Job {run.id} is {run.state}, and has no {name}.")
+    response.headers["Cache-Control"] = "no-store"
+    return response

@@ -1,0 +1,132 @@
+"""Where runs go: to this machine, or to Slurm. Neither needs the server to stay up."""
+
+import fcntl
+import os
+import re
+import subprocess
+import sys
+import time
+from typing import Protocol
+
+from mpimr._engine.resources import default_budget
+from mpimr._errors import Error
+from mpimr._launch.join import child_environment
+from mpimr._web import keeper
+from mpimr._web.config import Config
+from mpimr._web.folder import LOG, REPORT, STATS
+from mpimr._web.order import Order
+from mpimr._web.runs import Run
+
+_PYTHON = (sys.executable, "-m")
+
+
+class Launcher(Protocol):
+    def start(self, run: Run, order: Order) -> str | None:
+        """Starts the run in its folder, and returns a handle if it needs one to find it again."""
+
+    def ended(self, runs: list[Run]) -> dict[int, float]:
+        """When each of those that are over ended, by its id."""
+
+    def stop(self, run: Run) -> None:
+        """Asks the run to end. It is called until the run has."""
+
+
+def _arguments(order: Order, memory: int | None) -> list[str]:
+    files = ["--output", order.output, "--report", REPORT, "--stats", STATS]
+    return files + [f"--memory-per-rank={memory}"] * bool(memory) + order.arguments
+
+
+class Local:
+    def __init__(self, config: Config) -> None:
+        # Jobs run side by side, so none may take the whole machine's memory for its share.
+        self._memory = config.memory_per_rank or default_budget(config.budget)
+        self._keepers: list[subprocess.Popen[bytes]] = []
+
+    def start(self, run: Run, order: Order) -> None:
+        folder = run.folder.path
+        command = ["mpimr", "run", "-n", str(order.ranks), *_arguments(order, self._memory)]
+        with open(folder / keeper.ALIVE, "wb") as lock, open(folder / LOG, "ab") as log:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            process = subprocess.Popen(
+                [*_PYTHON, keeper.__name__, str(lock.fileno()), *_PYTHON, *command],
+                cwd=folder,
+                env=child_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        self._keepers.append(process)
+
+    def ended(self, runs: list[Run]) -> dict[int, float]:
+        self._keepers = [process for process in self._keepers if process.poll() is None]
+        times = {}
+        for run in runs:
+            try:
+                with open(run.folder.path / keeper.ALIVE, "r+b") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    times[run.id] = os.fstat(lock.fileno()).st_mtime
+            except BlockingIOError:
+                pass
+            except FileNotFoundError:  # the server stopped just as it was starting this one
+                times[run.id] = time.time()
+        return times
+
+    def stop(self, run: Run) -> None:
+        (run.folder.path / keeper.CANCEL).touch()
+
+
+class Slurm:
+    POLL = 2.0  # seconds between questions to the controller
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._asked = -self.POLL
+        self._stopped: set[int] = set()
+
+    def start(self, run: Run, order: Order) -> str:
+        placement = [*(self._config.submit_option or ()), "-n", str(order.ranks)]
+        arguments = _arguments(order, self._config.memory_per_rank)
+        command = [*_PYTHON, "mpimr", "submit", *placement, f"--sbatch=--output={LOG}", *arguments]
+        numbers = re.findall(r"\d+", _call(command, run))
+        if not numbers:
+            raise Error("Slurm took the job, but gave no number for it")
+        return numbers[-1]
+
+    def ended(self, runs: list[Run]) -> dict[int, float]:
+        if not runs or time.monotonic() < self._asked + self.POLL:
+            return {}
+        self._asked = time.monotonic()
+        # Not --jobs, which fails alike for a forgotten job and for a controller that is down.
+        listed = _call(["squeue", "--me", "--all", "--noheader", "--format=%i"]).split()
+        self._stopped &= {run.id for run in runs}
+        return {run.id: _last_word(run) for run in runs if run.handle not in listed}
+
+    def stop(self, run: Run) -> None:
+        if run.handle and run.id not in self._stopped:
+            _call(["scancel", run.handle])
+            self._stopped.add(run.id)
+
+
+def _last_word(run: Run) -> float:
+    log = run.folder.path / LOG
+    return log.stat().st_mtime if log.exists() else time.time()
+
+
+def _call(command: list[str], run: Run | None = None) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=run.folder.path if run else None,
+            env=child_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=60,
+        )
+    except subprocess.TimeoutExpired:
+        raise Error("Slurm did not answer within a minute") from None
+    if done.returncode:
+        raise Error(done.stderr.strip().removeprefix("mpimr: error: ") or "Slurm refused")
+    return done.stdout

@@ -1,0 +1,133 @@
+"""The jobs on offer, and which of their options a request may set.
+
+An option is offered only if its kind is known, since free text might be a path or a command.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import mpimr as mr
+from mpimr._catalog import built_in_names, find_job
+from mpimr._errors import UsageError
+from mpimr._formats.output import SUFFIXES
+from mpimr._job import Job
+from mpimr._options import REQUIRED, Option, options_of
+from mpimr._settings import Engine
+from mpimr._types import Pair
+from mpimr._web.config import Config
+
+Kind = Literal["switch", "choice", "number", "size", "word", "text", "file", "kernel", "layer"]
+
+NEVER = "streaming"  # it runs commands
+_BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "file", "layer": "layer"}
+# Names from a fixed list, which the converter or the engine checks.
+_WORDS = ("dtype", "input_format", "encoding")
+_ENGINE = (
+    "input_format encoding encoding_errors max_bad_records "
+    "map_ranks reduce_ranks split_size no_combine no_locality"
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    key: str  # in the form
+    option: Option
+    kind: Kind
+
+    @property
+    def label(self) -> str:
+        return self.option.name.replace("_", " ").capitalize()
+
+    @property
+    def required(self) -> bool:
+        return self.option.default is REQUIRED
+
+    @property
+    def default(self) -> str:
+        """As text; empty if it has none to show."""
+        value = self.option.default
+        return str(value) if isinstance(value, int | float | str) else ""
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    spec: str  # as `mpimr run` takes it
+    job: Job
+    fields: tuple[Field, ...]
+
+    @property
+    def summary(self) -> str:
+        return (self.job.__doc__ or "").partition("\n\n")[0]
+
+    @property
+    def suffixes(self) -> list[str]:
+        """The job's own comes first."""
+        return [*dict.fromkeys([self.job.suffix, *(f".{kind}" for kind in SUFFIXES.values())])]
+
+
+def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:
+    if option.type is bool:
+        return "switch"
+    if option.choices:
+        return "choice"
+    if option.type in (int, float):
+        return "number"
+    if option.type in (Pair, mr.Size, mr.Size | None):
+        return "size"
+    if option.type is Path:
+        return "file"
+    return known.get(option.name)
+
+
+def _fields(prefix: str, options: tuple[Option, ...], known: dict[str, Kind]) -> tuple[Field, ...]:
+    kinds = ((option, _kind(option, known)) for option in options)
+    return tuple(Field(f"{prefix}.{option.name}", option, kind) for option, kind in kinds if kind)
+
+
+ENGINE_FIELDS = _fields(
+    "engine",
+    tuple(o for name in _ENGINE.split() for o in options_of(Engine) if o.name == name),
+    dict.fromkeys(_WORDS, "word"),
+)
+
+
+def load_offers(config: Config) -> dict[str, Offer]:
+    offers = {}
+    for name in built_in_names():
+        if name != NEVER:
+            known = _BUILT_IN_KINDS | {"dtype": "word"}
+            offers[name] = _offer(name, name, find_job(name), known)
+
+    texts = set(config.allow_text or ())
+    for spec in config.job or ():
+        job = find_job(spec)
+        if NEVER in built_in_names() and job is find_job(NEVER):
+            raise UsageError(f"{spec} runs commands, so it cannot be offered")
+        if job.name in offers:
+            raise UsageError(f"{spec}: a job named {job.name} is on offer already")
+        mine = {o.name for o in job._options() if f"{job.name}.{o.name}" in texts}
+        texts -= {f"{job.name}.{name}" for name in mine}
+        known = {"dtype": "word"} | dict.fromkeys(mine, "text")
+        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, known)
+    if texts:
+        raise UsageError(f"--allow-text {min(texts)} is not JOB.OPTION of a job listed by --job")
+    return offers
+
+
+def _offer(name: str, spec: str, job: Job, known: dict[str, Kind]) -> Offer:
+    fields = _fields("job", job._options(), known)
+    for option in job._options():
+        if option.default is REQUIRED and not _kind(option, known):
+            raise UsageError(
+                f"{name} needs {option.flag}, which takes free text. Declare it as a Path if it "
+                f"names a file to read; if it is harmless, pass --allow-text {name}.{option.name}"
+            )
+    return Offer(name, spec, job, fields)
+
+
+def _from_anywhere(spec: str) -> str:
+    """Runs start in folders of their own, and must find the job from there."""
+    return os.path.abspath(spec) if spec.endswith(".py") or ".py:" in spec else spec

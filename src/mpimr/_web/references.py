@@ -1,0 +1,61 @@
+"""The other files that an HDF5 file would have the library open."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from mpimr._formats import hdf5
+
+
+def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
+    """The targets of external links, external storage and virtual datasets.
+
+    Raises ValueError unless each is `allowed`, and is certain to be the file that the library
+    takes: when its first choice fails, it goes on to search other folders.
+    """
+    if not h5py.is_hdf5(path):
+        return []
+    try:
+        with hdf5.open_file(str(path)) as file:
+            references = set(_references(file))
+    except (OSError, RuntimeError, KeyError, TypeError, ValueError):
+        raise ValueError("cannot be read as HDF5") from None
+
+    targets = []
+    for kind, name in sorted(references):
+        target, stored = path.parent / name, kind == "external storage"
+        if not allowed(target):
+            raise ValueError(f"has {kind} that leads outside the data folder")
+        # Raw storage is sought from the working directory, and % makes a name a pattern.
+        vague = "%" in name or (not os.path.isabs(name) and (stored or path.is_symlink()))
+        if vague or not os.path.isfile(target) or not (stored or h5py.is_hdf5(target)):
+            raise ValueError(
+                f"has {kind} whose file cannot be told for certain; "
+                "give it the full path of a file in the data folder"
+            )
+        targets.append(target.parent.resolve() / target.name)
+    return targets
+
+
+def _references(file: Any) -> Iterator[tuple[str, str]]:
+    """Through the low-level interface, which follows no reference by itself."""
+    links: list[tuple[bytes, int]] = []
+    file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
+    for name, kind in links:
+        if kind == h5py.h5l.TYPE_EXTERNAL:
+            yield "an external link", os.fsdecode(file.id.links.get_val(name)[0])
+        elif kind == h5py.h5l.TYPE_HARD:
+            if isinstance(item := h5py.h5o.open(file.id, name), h5py.h5d.DatasetID):
+                yield from _storage(item.get_create_plist())
+
+
+def _storage(settings: Any) -> Iterator[tuple[str, str]]:
+    for i in range(settings.get_external_count()):
+        yield "external storage", os.fsdecode(settings.get_external(i)[0])
+    if settings.get_layout() == h5py.h5d.VIRTUAL:
+        for i in range(settings.get_virtual_count()):
+            if (name := settings.get_virtual_filename(i)) != ".":  # which means the same file
+                yield "a virtual dataset", name

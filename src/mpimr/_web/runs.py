@@ -1,0 +1,121 @@
+"""The queue: every job that was submitted, and what became of it."""
+
+import json
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from mpimr._errors import Error
+from mpimr._web.config import Config
+from mpimr._web.database import Database
+from mpimr._web.folder import Folder
+
+State = Literal["queued", "running", "finished", "failed", "cancelled"]
+_ACTIVE = "state IN ('queued', 'running')"
+
+
+class QueueFull(Error):
+    pass
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    user: str
+    job: str
+    form: dict[str, str]
+    ranks: int
+    output: str
+    state: State
+    launcher: str | None
+    handle: str | None
+    cancelling: bool
+    error: str
+    submitted: float
+    started: float | None
+    ended: float | None
+    folder: Folder
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @property
+    def result(self) -> Path:
+        return self.folder.path / self.output
+
+    @property
+    def result_name(self) -> str:
+        """What its owner calls the result, as the input of another job."""
+        return f"@{self.id}"
+
+
+class Runs:
+    def __init__(self, database: Database, config: Config) -> None:
+        self._database, self._config = database, config
+
+    def add(self, user: str, job: str, form: dict[str, str], ranks: int, output: str) -> int:
+        with self._database.transaction() as db:
+            waiting = [name for (name,) in db.execute("SELECT user FROM runs WHERE state='queued'")]
+            if waiting.count(user) >= (limit := self._config.user_queue_limit):
+                raise QueueFull(f"you may have {limit} waiting; cancel one, or let one start")
+            if len(waiting) >= (limit := self._config.queue_limit):
+                raise QueueFull(f"the queue is full, with {limit} waiting; try again later")
+            cursor = db.execute(
+                "INSERT INTO runs (user, job, form, ranks, output, submitted) VALUES (?,?,?,?,?,?)",
+                (user, job, json.dumps(form), ranks, output, time.time()),
+            )
+        assert cursor.lastrowid
+        return cursor.lastrowid
+
+    def find(self, user: str, number: int) -> Run | None:
+        return next(iter(self._select("user = ? AND id = ?", user, number)), None)
+
+    def active(self) -> list[Run]:
+        """Everyone's, oldest first."""
+        return self._select(f"{_ACTIVE} ORDER BY id")
+
+    def past(self, user: str, count: int, skip: int = 0) -> list[Run]:
+        """Newest first."""
+        latest = "ORDER BY id DESC LIMIT ? OFFSET ?"
+        return self._select(f"user = ? AND NOT {_ACTIVE} {latest}", user, count, skip)
+
+    def last_starts(self) -> dict[str, float]:
+        rows = self._database.query("SELECT user, max(started) FROM runs GROUP BY user")
+        return {user: started or 0.0 for user, started in rows}
+
+    def begin(self, run: Run, launcher: str) -> bool:
+        """False if the run was cancelled meanwhile."""
+        return self._move(run, "queued", state="running", launcher=launcher, started=time.time())
+
+    def note_handle(self, run: Run, handle: str | None) -> None:
+        self._move(run, "running", handle=handle)
+
+    def end(self, run: Run, state: State, error: str = "", ended: float | None = None) -> None:
+        error = error.encode(errors="replace").decode()  # a file's name need not be Unicode
+        self._move(run, "running", state=state, error=error, ended=ended or time.time())
+
+    def cancel(self, run: Run) -> None:
+        if not self._move(run, "queued", state="cancelled", ended=time.time()):
+            self._move(run, "running", cancelling=True)
+
+    def delete(self, run: Run) -> bool:
+        """False if the run has not ended."""
+        if not self._database.change(f"DELETE FROM runs WHERE id = ? AND NOT {_ACTIVE}", run.id):
+            return False
+        shutil.rmtree(run.folder.path, ignore_errors=True)  # it removes links, not their targets
+        return True
+
+    def _move(self, run: Run, expected: State, **columns: Any) -> bool:
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        statement = f"UPDATE runs SET {changes} WHERE id = ? AND state = ?"
+        return self._database.change(statement, *columns.values(), run.id, expected)
+
+    def _select(self, condition: str, *values: Any) -> list[Run]:
+        runs = []
+        for row in self._database.query(f"SELECT * FROM runs WHERE {condition}", *values):
+            folder = Folder(self._config.home / "runs" / str(row["id"]))
+            runs.append(Run(**{**row, "form": json.loads(row["form"]), "folder": folder}))
+        return runs

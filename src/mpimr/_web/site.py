@@ -1,0 +1,29 @@
+"""The parts of one server, put together."""
+
+from mpimr._errors import UsageError
+from mpimr._web.config import Config
+from mpimr._web.database import Database
+from mpimr._web.offers import load_offers
+from mpimr._web.order import Desk
+from mpimr._web.root import Root
+from mpimr._web.runs import Runs
+from mpimr._web.scheduler import Scheduler
+from mpimr._web.users import Users
+
+
+class Site:
+    def __init__(self, config: Config) -> None:
+        if not config.root.is_dir():
+            raise UsageError(f"--root {config.root} is not a folder")
+        if config.root.is_relative_to(config.home):
+            raise UsageError("--state must not be the root, or a folder that holds it")
+        if config.slurm and not config.ranks:
+            raise UsageError("--slurm needs --ranks: the most that all jobs together may ask for")
+        self.config = config
+        self.offers = load_offers(config)
+        self.root = Root(config.root, config.home)
+        self.database = Database(config.home)
+        self.users = Users(self.database)
+        self.runs = Runs(self.database, config)
+        self.desk = Desk(self.root, self.offers, config.budget, self.runs.find)
+        self.scheduler = Scheduler(config, self.runs, self.desk)
