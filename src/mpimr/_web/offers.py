@@ -21,9 +21,10 @@ from mpimr._web.config import Config
 Kind = Literal["switch", "choice", "number", "size", "word", "text", "file", "kernel", "layer"]
 
 NEVER = "streaming"  # it runs commands
+# Text options by name. A word comes from a fixed list, which its converter or the engine checks.
+_MATRIX_KINDS: dict[str, Kind] = {"dtype": "word"}
 _BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "file", "layer": "layer"}
-# Names from a fixed list, which the converter or the engine checks.
-_WORDS = ("dtype", "input_format", "encoding")
+_ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
 _ENGINE = (
     "input_format encoding encoding_errors max_bad_records "
     "map_ranks reduce_ranks split_size no_combine no_locality"
@@ -90,7 +91,7 @@ def _fields(prefix: str, options: tuple[Option, ...], known: dict[str, Kind]) ->
 ENGINE_FIELDS = _fields(
     "engine",
     tuple(o for name in _ENGINE.split() for o in options_of(Engine) if o.name == name),
-    dict.fromkeys(_WORDS, "word"),
+    _ENGINE_KINDS,
 )
 
 
@@ -98,8 +99,7 @@ def load_offers(config: Config) -> dict[str, Offer]:
     offers = {}
     for name in built_in_names():
         if name != NEVER:
-            known = _BUILT_IN_KINDS | {"dtype": "word"}
-            offers[name] = _offer(name, name, find_job(name), known)
+            offers[name] = _offer(name, name, find_job(name), _MATRIX_KINDS | _BUILT_IN_KINDS)
 
     texts = set(config.allow_text or ())
     for spec in config.job or ():
@@ -110,8 +110,8 @@ def load_offers(config: Config) -> dict[str, Offer]:
             raise UsageError(f"{spec}: a job named {job.name} is on offer already")
         mine = {o.name for o in job._options() if f"{job.name}.{o.name}" in texts}
         texts -= {f"{job.name}.{name}" for name in mine}
-        known = {"dtype": "word"} | dict.fromkeys(mine, "text")
-        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, known)
+        known: dict[str, Kind] = dict.fromkeys(mine, "text")
+        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, _MATRIX_KINDS | known)
     if texts:
         raise UsageError(f"--allow-text {min(texts)} is not JOB.OPTION of a job listed by --job")
     return offers

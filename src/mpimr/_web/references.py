@@ -48,7 +48,8 @@ def _references(file: Any) -> Iterator[tuple[str, str]]:
         if kind == h5py.h5l.TYPE_EXTERNAL:
             yield "an external link", os.fsdecode(file.id.links.get_val(name)[0])
         elif kind == h5py.h5l.TYPE_HARD:
-            if isinstance(item := h5py.h5o.open(file.id, name), h5py.h5d.DatasetID):
+            item = h5py.h5o.open(file.id, name)
+            if isinstance(item, h5py.h5d.DatasetID):
                 yield from _storage(item.get_create_plist())
 
 
