@@ -118,4 +118,5 @@ def test_submit_passes_on_slurms_refusal(slurm):
 def test_memory_defaults_to_half_of_a_ranks_share(slurm, launchers):
     allocation = ("--nodes=1", "--ntasks=2", "--mem=800M")
     doctor = (sys.executable, "-m", "mpimr", "doctor")
-    assert "200.0 MiB for each rank" in slurm.run(*launchers["srun"].split(), *allocation, *doctor)
+    report = slurm.run("salloc", *allocation, *launchers["srun"].split(), *doctor)
+    assert "200.0 MiB for each rank" in report

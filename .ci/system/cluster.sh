@@ -5,6 +5,7 @@ set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 apt-get update --quiet --quiet
 apt-get install --quiet --quiet --yes iproute2 libpmix-dev munge slurm-wlm
+.venv/bin/pip install --quiet matplotlib # for the sweep's plots
 
 .venv/bin/python -m pytest -m system tests/test_hosts.py tests/test_slurm.py
 
