@@ -22,6 +22,7 @@ LIVE_COUNTERS = 64  # of a job's own, that are followed while it runs
 class Key(NamedTuple):
     records: int
     name: str
+    share: float  # of all the records of its step
 
 
 @dataclass
@@ -34,8 +35,9 @@ class Account:
     split_seconds: float = 0  # of all that were finished
     slowest_split: float = 0
     sent: list[int] = field(default_factory=list)  # bytes, to each group of ranks
-    heaviest: Key = Key(0, "")  # noqa: RUF009  # of those that it reduced
+    heaviest: Key = Key(0, "", 0)  # noqa: RUF009  # of those that it reduced
     peak_memory: int = 0
+    cpu_seconds: float = 0
     cores: int = 0  # of its host
     # The time, and the seconds in each of PHASES by then: from the last account's end to now.
     marks: list[tuple[float, ...]] = field(default_factory=list)

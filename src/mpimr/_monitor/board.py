@@ -49,7 +49,8 @@ class Board:
         if self._engine.report and (began := time.monotonic()) > self._due:
             with suppress(OSError):  # the job matters more, and the next page may succeed
                 self._draw(self._figures("running", steps))
-            self._due = began + max((time.monotonic() - began) / COST, SOONEST)
+            latest = max((began - steps[0].began) / 20, 2 * SOONEST)  # even on a busy host
+            self._due = began + min(max((time.monotonic() - began) / COST, SOONEST), latest)
 
     def finish(self, steps: list[Step], summary: Summary | None, written: "Written | None") -> None:
         run, preview = self._figures("finished", steps, summary), None

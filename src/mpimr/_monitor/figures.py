@@ -24,7 +24,6 @@ _AMOUNTS = (
     "input_bytes",
     "shuffled_bytes",
     "received_bytes",
-    "reduced_records",
     "spilled_bytes",
 )
 
@@ -77,7 +76,8 @@ def measure(
         counters = add_counters([account.counters for account in accounts])
         own = add_counters([account.user_counters for account in accounts])
     heaviest = max(range(len(accounts)), key=lambda rank: accounts[rank].heaviest)
-    records, key = accounts[heaviest].heaviest
+    records, key, share = accounts[heaviest].heaviest
+    hot = {"key": key, "records": records, "share": share, "rank": heaviest}
     return {
         "ranks": len(accounts),
         "phases": {p: max(account.phases.get(p, 0) for account in accounts) for p in PHASES},
@@ -99,7 +99,7 @@ def measure(
             for host, here in members.items()
         ],
         "traffic": _traffic(accounts),
-        "heaviest_key": {"key": key, "records": records, "rank": heaviest} if records else None,
+        "heaviest_key": hot if records else None,
     }
 
 
@@ -118,6 +118,7 @@ def _tally(accounts: list[Account]) -> Figures:
         **amounts,
         "mean_split_seconds": sum(a.split_seconds for a in accounts) / splits if splits else None,
         "slowest_split_seconds": max(a.slowest_split for a in accounts) if splits else None,
+        "cpu_seconds": sum(account.cpu_seconds for account in accounts),
         "peak_memory": sum(account.peak_memory for account in accounts),
     }
 

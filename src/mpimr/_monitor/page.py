@@ -1,7 +1,6 @@
 """The report: one page with no script, and nothing to fetch."""
 
 import base64
-import math
 import re
 from collections.abc import Callable
 from datetime import datetime
@@ -54,10 +53,9 @@ def render(run: Figures, timeline: Timeline, preview: "Preview | None" = None) -
 
 def _lanes(timeline: Timeline, length: float, ranks: int) -> dict[str, Any]:
     shares = timeline.shares(length)
-    height = min(max(400 // len(shares), 4), 36)
+    height = min(max(400 // len(shares), 8), 40)
     gap = height // 8
-    # Evenly spaced lanes are labelled, as many as there is room for.
-    every = 1 << max(math.ceil(math.log2(16 / height)), 0)
+    every = 1 if height >= 14 else 4  # lanes to a label
     return {
         "image": _stack(shares, height - gap, gap),
         "height": height * len(shares),
@@ -72,9 +70,7 @@ def _lanes(timeline: Timeline, length: float, ranks: int) -> dict[str, Any]:
 def _stack(shares: Array, height: int, gap: int) -> bytes:
     """In each column of a lane, the phases are stacked by their shares, with waiting on top."""
     lanes, columns, _ = shares.shape
-    # Levels shift from column to column, so that a share thinner than a pixel still shows.
-    shifts = 0.05 + 0.9 * (np.arange(columns) * 0.618 % 1) if height < 12 else np.full(columns, 0.5)
-    levels = ((np.arange(height)[::-1, None] + shifts) / height).astype(np.float32)
+    levels = (np.arange(height, dtype=np.float32)[::-1, None] + 0.5) / height
     pixels = np.zeros((lanes, height + gap, columns), np.uint8)
     for top in shares.cumsum(axis=2, dtype=np.float32).transpose(2, 0, 1):
         pixels[:, :height] += top[:, None, :] < levels

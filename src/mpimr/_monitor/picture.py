@@ -68,11 +68,14 @@ class _Canvas:
         self._counts = np.outer(heights, widths) - self._gaps
 
     def means(self, sampled: bool) -> Array:
-        """NaN where there is no data. In a sample, the rows that were read stand for the rest."""
+        """NaN where there is no data. In a sample, a row that was read stands for those near it."""
         with np.errstate(invalid="ignore"):
             means = self._sums / self._counts
-        whole = (self._counts + self._gaps).all(axis=1)
-        return means[whole] if sampled and whole.any() else means
+        read = np.flatnonzero((self._counts + self._gaps).all(axis=1))
+        if not sampled or not len(read):
+            return means
+        nearest = np.interp(range(self.height), read, range(len(read))).round()
+        return means[read[nearest.astype(int)]]
 
     def _bins(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         return rows * self.height // self.shape[0], cols * self.width // self.shape[1]

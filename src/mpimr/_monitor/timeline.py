@@ -7,7 +7,7 @@ import numpy as np
 from mpimr._monitor.account import PHASES, group_size
 from mpimr._types import Array
 
-LANES, COLUMNS = 128, 640
+LANES, COLUMNS = 64, 640
 
 
 class Timeline:

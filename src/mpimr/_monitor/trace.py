@@ -1,5 +1,6 @@
 """Where a rank's time goes, and how far it has come."""
 
+import os
 import sys
 import time
 from collections import Counter, defaultdict
@@ -52,7 +53,7 @@ class Trace:
     def _start_clock(self) -> None:
         world = self._world
         self._progress = Progress(self._request.job, world.rank == 0 and not self._engine.quiet)
-        self._started = self._progress.steps[0].began
+        self._started, self._cpu = self._progress.steps[0].began, _cpu_seconds()
         self._phase, self._since, self._waited = "plan", self._started, world.waited
         self._marks = [(0.0,) * (1 + len(PHASES))]
         self._next_mark = self._started if self._engine.report else float("inf")
@@ -167,7 +168,8 @@ class Trace:
                 key, records = groups.keys[most], earlier + int(counts[most])
                 heavier = records > self._account.heaviest.records
                 if heavier and (name := show(groups.keys[most : most + 1])):
-                    self._account.heaviest = Key(records, name[:80])
+                    share = records / self._progress.steps[-1].total
+                    self._account.heaviest = Key(records, name[:80], share)
             yield groups
 
     def tick(self) -> None:
@@ -210,6 +212,7 @@ class Trace:
         marks, self._marks = self._marks, self._marks[-1:]
         account = self._tally()
         account.phases, account.marks = dict(self._seconds), marks
+        account.cpu_seconds = _cpu_seconds() - self._cpu
         return account
 
     def _tally(self) -> Account:
@@ -219,6 +222,10 @@ class Trace:
             counters["input_bytes"] += self._done - self._split_from
         own = self._context.user_counters if self._context else {}
         return self._account.plus(counters, own, self.sent)
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])  # with those of children that have ended
 
 
 class _Phase:

@@ -52,8 +52,9 @@ def _crowding(run: Figures) -> Iterator[Finding]:
     def excess(host: Figures) -> float:
         return host["work_seconds"] / host["ranks"] * (1 - host["cores"] / host["ranks"])
 
-    if known := [host for host in run["by_host"] if host["cores"]]:
-        host = max(known, key=excess)
+    half = run["steps"][-1]["end"] / 2
+    if busy := [host for host in run["by_host"] if host["cpu_seconds"] > half * host["cores"] > 0]:
+        host = max(busy, key=excess)
         yield Finding(
             "too few cores",
             excess(host),
@@ -129,12 +130,12 @@ def _uneven_reduce(run: Figures) -> Iterator[Finding]:
     spent = _spent(run["by_rank"], "reduce")
     lost, worst = max(spent) - fmean(spent), run["by_rank"][spent.index(max(spent))]
     took = f"reduced for {show_seconds(max(spent))}, against a mean of {show_seconds(fmean(spent))}"
-    hot, records = run["heaviest_key"], sum(row["reduced_records"] for row in run["by_rank"])
-    if hot and hot["rank"] == worst["rank"] and 2 * hot["records"] > worst["reduced_records"]:
+    hot = run["heaviest_key"]
+    if hot and hot["rank"] == worst["rank"] and hot["share"] > 1 / run["ranks"]:
         yield Finding(
             "hot key",
             lost,
-            f"One key, {hot['key']}, had {hot['records'] / max(records, hot['records']):.0%} of "
+            f"One key, {hot['key']}, had {hot['share']:.0%} of "
             f"all records, so rank {worst['rank']} {took}.",
             "Give the job a combiner, or spread that key over several and merge them afterwards.",
         )
