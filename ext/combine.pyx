@@ -4,24 +4,32 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bits cimport hash_bytes, likely, load_head, mix, prefetch
-from mpimr._ext.text cimport Text
+from bits cimport hash_bytes, likely, load32, load64, load_head, mix, prefetch
+from mpimr._ext.text cimport Span, Text
 
 import numpy as np
 
 cdef enum:
     SHORT = 11  # a key of up to this many bytes lies in its slot, so a probe is one cache miss
     LONG = 255
-    AHEAD = 64  # slots that are fetched before the first is needed
+    AHEAD = 128  # slots that are fetched before the first is needed
 
 cdef struct Slot:
     uint64_t head  # the key's first 8 bytes, or its hash if it is long
     uint32_t tail  # its next 3, and its length plus 1; 0 in a free slot
     int32_t number
 
+# Masks for the bytes of a short key of each length.
+cdef uint64_t[SHORT + 1] HEADS
+cdef uint32_t[SHORT + 1] TAILS
+for n in range(SHORT + 1):
+    TAILS[n], HEADS[n] = divmod(int.from_bytes(b"\xff" * n), 1 << 64)
+
 
 cdef inline Slot describe(const uint8_t* key, int64_t size, const uint8_t* limit) noexcept nogil:
-    if likely(size <= SHORT):
+    if likely((size <= SHORT) & (key + 16 <= limit)):
+        return Slot(load64(key) & HEADS[size], (load32(key + 8) & TAILS[size]) << 8 | (size + 1), 0)
+    if size <= SHORT:
         return Slot(load_head(key, size, limit), load_head(key + 8, size - 8, limit) << 8 | (size + 1), 0)
     return Slot(hash_bytes(key, size, limit), LONG, 0)
 
@@ -56,13 +64,17 @@ cdef class KeyTable:
     cdef rehash(self, Py_ssize_t size):
         cdef uint64_t[:, ::1] memory = np.zeros((size, 2), np.uint64)
         cdef Slot* slots = <Slot*>&memory[0, 0]
-        cdef uint64_t i, at
-        for i in range(self.mask + 1 if self.count else 0):
-            if self.slots[i].tail:
-                at = home(self.slots[i]) & (size - 1)
-                while slots[at].tail:
-                    at = (at + 1) & (size - 1)
-                slots[at] = self.slots[i]
+        cdef const uint8_t* data = &self.data[0]
+        cdef Slot slot
+        cdef uint64_t at
+        cdef Py_ssize_t i
+        # Oldest first: those tend to be the common keys, and so are found at the first probe.
+        for i in range(self.count):
+            slot = describe(data + self.offsets[i], self.offsets[i + 1] - self.offsets[i], data + self.data.shape[0])
+            slot.number, at = i, home(slot) & (size - 1)
+            while slots[at].tail:
+                at = (at + 1) & (size - 1)
+            slots[at] = slot
         self.memory, self.slots, self.mask = memory, slots, size - 1
         self.offsets = grown(self.offsets, self.count + 1, size // 2 + 1)
 
@@ -84,33 +96,40 @@ cdef class KeyTable:
         """The number of each key. New keys get the next numbers."""
         result = np.empty(keys.count, np.int32)
         cdef int32_t[::1] out = result
-        cdef Slot wanted[AHEAD]
-        cdef uint64_t homes[AHEAD]
-        cdef Slot* slot
-        cdef Py_ssize_t first, n, i, k
-        cdef uint64_t at
+        cdef Py_ssize_t first
         for first in range(0, keys.count, AHEAD):
-            n = min(AHEAD, keys.count - first)
-            if 2 * <uint64_t>(self.count + n) > self.mask:
+            if 2 * <uint64_t>(self.count + AHEAD) > self.mask:
                 self.rehash(2 * (self.mask + 1))
-            for i in range(n):
-                wanted[i] = describe(keys.at(first + i), keys.size(first + i), keys.limit)
-                homes[i] = home(wanted[i]) & self.mask
-                prefetch(self.slots + homes[i])
-            for i in range(n):
-                at, k = homes[i], first + i
-                while True:
-                    slot = self.slots + at
-                    if likely((slot.head == wanted[i].head) & (slot.tail == wanted[i].tail)) and (
-                        likely(slot.tail != LONG) or self.holds(slot.number, keys.at(k), keys.size(k))
-                    ):
-                        out[k] = slot.number
-                        break
-                    if not slot.tail:
-                        out[k] = self.insert(slot, wanted[i], keys.at(k), keys.size(k))
-                        break
-                    at = (at + 1) & self.mask
+            self.look_up(keys, keys.span + first, min(AHEAD, keys.count - first), &out[first])
         return result
+
+    cdef int look_up(self, Text keys, const Span* spans, Py_ssize_t n, int32_t* out) except -1:
+        cdef const uint8_t* base = keys.base
+        cdef const uint8_t* limit = keys.limit
+        cdef Slot* slots = self.slots
+        cdef uint64_t mask = self.mask
+        cdef Slot wanted[AHEAD]
+        cdef Slot* homes[AHEAD]
+        cdef int misses[AHEAD]
+        cdef int i, missed = 0
+        for i in range(n):
+            wanted[i] = describe(base + spans[i].start, spans[i].stop - spans[i].start, limit)
+            homes[i] = slots + (home(wanted[i]) & mask)
+            prefetch(homes[i])
+        for i in range(n):  # with no branch that waits on memory
+            out[i], misses[missed] = homes[i].number, i
+            missed += (homes[i].head != wanted[i].head) | (homes[i].tail != wanted[i].tail) | (wanted[i].tail == LONG)
+        for i in misses[:missed]:
+            out[i] = self.probe(homes[i] - slots, wanted[i], base + spans[i].start, spans[i].stop - spans[i].start)
+        return 0
+
+    cdef inline int32_t probe(self, uint64_t at, Slot wanted, const uint8_t* key, int64_t size) except -1:
+        while self.slots[at].tail:
+            if self.slots[at].head == wanted.head and self.slots[at].tail == wanted.tail:
+                if wanted.tail != LONG or self.holds(self.slots[at].number, key, size):
+                    return self.slots[at].number
+            at = (at + 1) & self.mask
+        return self.insert(self.slots + at, wanted, key, size)
 
 
 cdef grown(memory, Py_ssize_t used, Py_ssize_t size):
@@ -126,10 +145,12 @@ ctypedef fused number:
 
 
 def count(int64_t[:, ::1] totals, const int32_t[::1] groups):
-    cdef Py_ssize_t i
+    cdef int64_t* counts = &totals[0, 0]
+    cdef Py_ssize_t i, n = groups.shape[0]
     with nogil:
-        for i in range(groups.shape[0]):
-            totals[groups[i], 0] += 1
+        for i in range(n):
+            prefetch(counts + groups[min(i + 64, n - 1)])
+            counts[groups[i]] += 1
 
 
 def add(number[:, ::1] totals, const int32_t[::1] groups, const number[:, ::1] values):

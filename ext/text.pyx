@@ -4,9 +4,12 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memchr, memcpy, memset
+from libc.string cimport memchr, memcpy
 
 import numpy as np
+
+cdef extern from "words.h" nogil:
+    int64_t find_words(const uint8_t*, int64_t size, int64_t* edges, int64_t most, int64_t* used)
 
 
 @cython.final
@@ -147,25 +150,8 @@ def split_lines(const uint8_t[::1] text, int64_t[:, ::1] spans, bint strip_retur
     return count, start
 
 
-cdef uint8_t IN_WORD[256]
-memset(IN_WORD, 1, 256)
-for space in bytearray(b" \t\n\r\v\f"):
-    IN_WORD[space] = 0
-
-
 def split_words(const uint8_t[::1] text, int64_t[:, ::1] spans):
     """As `split_lines`, for the words that `bytes.split` finds."""
-    cdef int64_t* edges = &spans[0, 0]
-    cdef const uint8_t* letters = &text[0]
-    cdef Py_ssize_t found = 0, room = 2 * spans.shape[0], at = 0, size = text.shape[0], i, stop
-    cdef uint8_t inside = 0, now
-    with nogil:
-        while at < size and found < room:
-            stop = min(size, at + room - found)
-            for i in range(at, stop):  # with no branch, as word lengths are unpredictable
-                now = IN_WORD[letters[i]]
-                edges[found] = i
-                found += now ^ inside
-                inside = now
-            at = stop
-    return found // 2, at
+    cdef int64_t used
+    cdef int64_t count = find_words(&text[0], text.shape[0], &spans[0, 0], spans.shape[0], &used)
+    return count, used

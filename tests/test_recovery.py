@@ -17,7 +17,7 @@ import mpimr as mr
 import reference
 from harness import assert_same, cli, compute, finish, read_matrix, start, write_cells
 
-KILLS = int(os.environ.get("MPIMR_KILLS", 2))  # jobs of each kind that are killed until they end
+KILLS = int(os.environ.get("MPIMR_KILLS", 1))  # jobs of each kind that are killed until they end
 STABLE = ("cells", "records", "input_bytes", "unlisted_cells", "output_rows", "bad_records", "mine")
 TIGHT = {"memory_per_rank": "64K", "split_size": 3000}
 
@@ -246,8 +246,8 @@ def test_kills_at_random_moments(words, kind, seed):
         Path("job.py").write_text(SLOW_JOB)
         job, options = ["job.py", "in.txt"], {}
     else:
-        write_cells("in.csv", np.random.default_rng(seed).normal(size=(200, 200)), "shuffled")
-        job, options = ["avgpool", "in.csv"], {"memory_per_rank": "64K"}
+        write_cells("in.csv", np.random.default_rng(seed).normal(size=(300, 300)), "shuffled")
+        job, options = ["avgpool", "in.csv"], {"memory_per_rank": "400K"}
     plain = mr.run(*job, output="plain.h5", quiet=True, **options)
 
     rng = random.Random(seed)

@@ -8,7 +8,7 @@ import sys
 def main() -> int:
     # Before NumPy is imported, or each rank's BLAS starts a thread for every core.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
+        os.environ.setdefault(name, os.environ.get("SLURM_CPUS_PER_TASK", "1"))
 
     # Imports make many objects and no garbage, and all that is left at the end dies with us.
     gc.set_threshold(100_000)

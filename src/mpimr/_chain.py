@@ -1,7 +1,6 @@
 """The state of an `mr.steps` job while it runs others."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +38,7 @@ class Chain:
     def running(self) -> Iterator[None]:
         # Beside the output, which is a place that every rank can reach.
         beside = os.path.dirname(os.path.realpath(self.request.output))
-        name = self.checkpoint.plan.generation if self.checkpoint else secrets.token_hex(6)
+        name = self.checkpoint.plan.generation if self.checkpoint else os.urandom(6).hex()
         self._folder = self.world.broadcast(os.path.join(beside, f".mpimr-{name}.steps"))
         token, finished = current.set(self), False
         try:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 from mpimr._catalog import find_job
 from mpimr._chain import Chain, current
 from mpimr._drive import run_work
+from mpimr._engine.signals import catching
 from mpimr._engine.world import World
 from mpimr._errors import Error, UsageError, blame
+from mpimr._formats.access import with_local_paths
 from mpimr._formats.output import check_output
 from mpimr._formats.paths import expand
 from mpimr._job import Job, Steps
-from mpimr._launch.join import join, launched_size
+from mpimr._launch.join import join, must_launch
 from mpimr._options import resolve
 from mpimr._request import Request
 from mpimr._result import Result
@@ -69,17 +72,6 @@ def run(
     return call_on_ranks(engine, partial(run, job, *names, output=output, engine=engine, **options))
 
 
-def must_launch(engine: Engine, world: World) -> bool:
-    """Whether the ranks that `engine` asks for are yet to be started."""
-    if engine.ranks in (None, world.size):
-        return False
-    if launched_size() is not None:
-        raise UsageError(
-            f"{engine.ranks} ranks are asked for, but the launcher started {world.size}"
-        )
-    return True
-
-
 def _path(value: Any, role: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"a {type(value).__name__} cannot be {role}")
@@ -112,7 +104,9 @@ def _run_here(
             if isinstance(job, Steps):
                 result = _run_steps(job, request, Chain(shown, engine, checkpoint, world))
             else:
-                result = run_work(job._work(options), inputs, shown, engine, world, checkpoint)
+                result = run_work(
+                    job._work(with_local_paths(options)), inputs, shown, engine, world, checkpoint
+                )
             if chain:
                 chain.record(result)
     if chain and shown is not request:
@@ -136,8 +130,13 @@ def _recovery(
     outer = chain.checkpoint if chain else None
     limit = math.inf if engine.time_limit is None else engine.time_limit
     alarm = outer.alarm if outer else Alarm(request.started + limit)
-    checkpoint = Checkpoint(os.fspath(engine.checkpoint), engine.checkpoint_every, alarm, world)
-    with alarm.listening():
+    checkpoint = Checkpoint(
+        world.once(partial(os.path.abspath, engine.checkpoint)),
+        engine.checkpoint_every,
+        alarm,
+        world,
+    )
+    with catching(alarm.ring, (signal.SIGUSR1,)):
         prints = world.once(partial(fingerprint, job, request, engine))
         with checkpoint.opened(prints, strict=not outer):
             yield checkpoint

@@ -1,14 +1,13 @@
 """What one rank knows while it runs one job."""
 
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from mpimr._engine.journal import Journal
-from mpimr._engine.resources import default_budget
+from mpimr._engine.resources import default_budget, default_scratch
 from mpimr._engine.world import World
 from mpimr._errors import Error, UsageError
 from mpimr._monitor.summary import add_counters
@@ -45,7 +44,7 @@ class Context:
         ranks_here = world.hosts.count(world.hosts[world.rank])
         # The least of any rank's, so that all make the same plan from it.
         self.budget = Budget(engine.memory_per_rank or world.merge(default_budget(ranks_here), min))
-        self.scratch = os.fspath(engine.scratch or tempfile.gettempdir())
+        self.scratch = os.fspath(engine.scratch or default_scratch())
         if not os.path.isdir(self.scratch):
             raise UsageError(f"--scratch {self.scratch} is not a folder")
 

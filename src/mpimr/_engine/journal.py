@@ -1,6 +1,6 @@
 """Where the engine meets checkpoints. These classes are the journal of a job that saves nothing."""
 
-import secrets
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -60,7 +60,7 @@ class Journal:
 
     def name_for(self, output: str) -> str:
         """A token for the name of an output in the making. On rank 0."""
-        return secrets.token_hex(6)
+        return os.urandom(6).hex()
 
     def lay_out(self, path: str, make: Callable[[str], T]) -> T:
         """Makes a file that saved work may be written to, unless an earlier run did. On rank 0."""

@@ -55,7 +55,8 @@ def check_output(
 class Output:
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.format, self._context = path, format_of(path), context
-        self._target = os.path.realpath(path)  # through a link, not over it
+        # Through a link, not over it; and as rank 0 sees it, as other hosts may differ.
+        self._target = context.world.once(lambda: os.path.realpath(path))
         name = context.world.once(
             lambda: f".mpimr-{context.journal.name_for(self._target)}.partial"
         )
@@ -176,10 +177,11 @@ class Pieces:
         world = self._context.world
         offsets, size = world.merge([(order, blob.size) for order, blob in self._held], in_order)
         self._output.create(size, lambda path: open(path, "ab" if self._size else "wb").close())
-        for offset, (_, blob) in zip(offsets[world.rank], self._held, strict=True):
+        self._held.reverse()
+        for offset in offsets[world.rank]:
+            _, blob = self._held.pop()  # so that its pages can become the file's
             self._output.write(self._size + offset, blob.read(0, blob.size))
             self._context.poll()
-        self._held.clear()
         self._size += size
 
     def complete(self) -> None:

@@ -6,8 +6,6 @@ import fcntl
 import os
 import re
 import secrets
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -55,16 +53,8 @@ class Alarm:
     def ringing(self) -> bool:
         return self.armed and self.rung
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        before = signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_deadline", 0.0))
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGUSR1, before or signal.SIG_IGN)
+    def ring(self, signal: int) -> None:
+        self._deadline = 0.0
 
 
 class Checkpoint:

@@ -7,9 +7,8 @@ from mpimr._cli.parser import Help, Parser, given
 from mpimr._errors import UsageError
 from mpimr._generate import Lines, Matrix, Words, generate
 from mpimr._launch import mpirun
-from mpimr._launch.join import join
+from mpimr._launch.join import join, must_launch
 from mpimr._options import options_of, resolve
-from mpimr._run import must_launch
 from mpimr._settings import Engine
 
 COLLECTIVE = True
