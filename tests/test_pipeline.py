@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_windows_property import JOBS, cases, pairs
 
 import mpimr as mr
 import reference
 from harness import assert_same, cli, compute, read_matrix, write_cells
-from test_windows_property import JOBS, cases, pairs
 
 
 def filtered(stack, bank, bias=0, **shape):

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
+from test_windows_property import JOBS, cases, check, pairs
 
 import mpimr as mr
 import reference
 from harness import assert_same, cell_lines, cli, compute, finish, read_matrix, start, write_cells
-from test_windows_property import JOBS, cases, check, pairs
 
 ways = st.fixed_dictionaries(
     {"algorithm": st.sampled_from(["scan", "quotient"]), "no_combine": st.booleans()}

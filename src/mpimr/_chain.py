@@ -13,6 +13,7 @@ import numpy as np
 
 from mpimr._engine.world import World
 from mpimr._formats.matrix_sink import Form
+from mpimr._monitor.trace import Trace
 from mpimr._request import Request
 from mpimr._result import Result
 from mpimr._settings import Engine
@@ -31,6 +32,7 @@ class Chain:
     engine: Engine
     checkpoint: "Checkpoint | None"
     world: World
+    trace: Trace  # of all the steps
     step: int = 0
     result: Result | None = None  # of the step that wrote the output
 
@@ -59,14 +61,11 @@ class Chain:
         self.world.once(lambda: os.makedirs(self._folder, exist_ok=True))
         return os.path.join(self._folder, f"{self.step}-{name}")
 
-    def engine_for(self, output: str, engine: Engine) -> Engine:
-        """Only the step that writes the output is shown."""
-        if self.checkpoint:
-            folder, resumed = Path(self.checkpoint.step_folder(self.step)), self.checkpoint.resumed
-            engine = replace(engine, checkpoint=folder, overwrite=engine.overwrite or resumed)
-        if output == self.request.output:
+    def engine_for(self, engine: Engine) -> Engine:
+        if not self.checkpoint:
             return engine
-        return replace(engine, quiet=True, stats=None, report=None)
+        folder, resumed = Path(self.checkpoint.step_folder(self.step)), self.checkpoint.resumed
+        return replace(engine, checkpoint=folder, overwrite=engine.overwrite or resumed)
 
     def recall(self, output: str) -> Result | None:
         """This step's result, if an earlier run finished it and the file is as it was left."""

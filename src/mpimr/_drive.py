@@ -1,6 +1,7 @@
 """Takes one piece of work from its inputs to a published output."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,23 +32,18 @@ def run_work(
     engine: Engine,
     world: World,
     checkpoint: "Checkpoint | None" = None,
+    trace: Trace | None = None,
 ) -> Result:
     """Runs to the end, starting again whenever a guess about the input is disproved."""
 
     def find_inputs() -> Inputs:
         inputs = [expand([name]) for name in names]
-        files = [path for paths in inputs for path in paths]
-        check_output(request.output, work.formats, files, engine.overwrite)
-        extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
-        for path in extras:
-            check_output(path, None, files, overwrite=True)
-        if len({*map(os.path.realpath, [request.output, *extras])}) <= len(extras):
-            raise UsageError("the output, --stats and --report each need a file of their own")
+        check_files(request, work.formats, [path for paths in inputs for path in paths], engine)
         return inputs
 
     inputs = world.once(find_inputs)
     lessons: dict[str, Any] = dict(checkpoint.plan.lessons) if checkpoint else {}
-    with Trace(world, request, engine) as trace:
+    with trace or Trace(world, request, engine) as trace:
         while True:
             try:
                 with world.together():
@@ -56,12 +52,25 @@ def run_work(
                         from mpimr._recovery.journal import SavingJournal
 
                         context.journal = SavingJournal(checkpoint, context)
-                    summary, written = _attempt(work, inputs, request, context)
+                    with trace.attempt(context):
+                        summary, written = _attempt(work, inputs, request, context)
                 break
             except Replan as replan:
                 lessons |= replan.lessons
-        trace.finish(summary)
+        trace.finish(summary, written)
     return Result(Path(request.output), summary.all_counters(), written)
+
+
+def check_files(
+    request: Request, formats: Sequence[str] | None, inputs: list[str], engine: Engine
+) -> None:
+    """Refuses any file that the job could not write, before work is done."""
+    check_output(request.output, formats, inputs, engine.overwrite)
+    extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
+    for path in extras:
+        check_output(path, None, inputs, overwrite=True)
+    if len({*map(os.path.realpath, [request.output, *extras])}) <= len(extras):
+        raise UsageError("the output, --stats and --report each need a file of their own")
 
 
 def _attempt(

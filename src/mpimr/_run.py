@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from mpimr._catalog import find_job
 from mpimr._chain import Chain, current
-from mpimr._drive import run_work
+from mpimr._drive import check_files, run_work
 from mpimr._engine.signals import catching
 from mpimr._engine.world import World
 from mpimr._errors import Error, UsageError, blame
 from mpimr._formats.access import with_local_paths
-from mpimr._formats.output import check_output
 from mpimr._formats.paths import expand
 from mpimr._job import Job, Steps
 from mpimr._launch.join import join, must_launch
+from mpimr._monitor.trace import Trace
 from mpimr._options import resolve
 from mpimr._request import Request
 from mpimr._result import Result
@@ -89,7 +89,7 @@ def _run_here(
     if chain := current.get():
         chain.step += 1
         output = chain.temporary(job.name + job.suffix) if output is None else output
-        engine = chain.engine_for(output, engine)
+        engine = chain.engine_for(engine)
     output = job.name + job.suffix if output is None else output
     request = shown = Request(job.name, inputs, options, output, time.monotonic())
     if chain and output == chain.request.output:
@@ -101,12 +101,12 @@ def _run_here(
                 checkpoint.plan.publishing or (checkpoint.resumed and isinstance(job, Steps))
             ):
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
+            trace = chain.trace if chain else Trace(world, request, engine)
             if isinstance(job, Steps):
-                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world))
+                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world, trace))
             else:
-                result = run_work(
-                    job._work(with_local_paths(options)), inputs, shown, engine, world, checkpoint
-                )
+                work = job._work(with_local_paths(options))
+                result = run_work(work, inputs, shown, engine, world, checkpoint, trace)
             if chain:
                 chain.record(result)
     if chain and shown is not request:
@@ -143,15 +143,14 @@ def _recovery(
 
 
 def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
-    overwrite = chain.engine.overwrite
-    chain.world.once(lambda: check_output(request.output, None, expand(request.inputs), overwrite))
-    with chain.running():
+    chain.world.once(lambda: check_files(request, None, expand(request.inputs), chain.engine))
+    with chain.trace, chain.running():
         try:
             job(*request.inputs, output=request.output, **request.options)
         except Error:
             raise
         except (Exception, SystemExit) as error:
             raise blame(error, f"{job.name} failed") from error
-    if chain.result is None:
-        raise Error(f"{job.name} did not run a job with output=output")
+        if chain.result is None:
+            raise Error(f"{job.name} did not run a job with output=output")
     return chain.result

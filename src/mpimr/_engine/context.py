@@ -1,5 +1,6 @@
 """What one rank knows while it runs one job."""
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from mpimr._engine.journal import Journal
 from mpimr._engine.resources import default_budget, default_scratch
 from mpimr._engine.world import World
 from mpimr._errors import Error, UsageError
-from mpimr._monitor.summary import add_counters
+from mpimr._monitor.account import add_counters
 from mpimr._monitor.trace import Trace
 from mpimr._request import Request
 from mpimr._settings import Engine
@@ -35,6 +36,7 @@ class Context:
     def __init__(self, world: World, engine: Engine, trace: Trace, lessons: dict[str, Any]) -> None:
         self.world, self.engine, self.trace = world, engine, trace
         self.journal = Journal()
+        self.serials = itertools.count()  # numbers that every rank, and every rerun, draws alike
         self.lessons = lessons  # from attempts that ended in a Replan
         self.counters: Counter[str] = Counter()  # a name that starts with _ is not shown
         self.user_counters: Counter[str] = Counter()

@@ -54,6 +54,7 @@ class Exchange:
         np.add.at(outgoing, wave.owners, sizes)
         places = _starts(sizes) - _starts(outgoing)[wave.owners]  # in their streams
         context.counters["shuffled_bytes"] += int(outgoing.sum())
+        context.counters["_received_bytes"] += int(incoming.sum())
         context.trace.sent += outgoing
 
         most = max(outgoing.sum(), incoming.sum()) // context.budget.round + 1

@@ -10,6 +10,7 @@ from mpimr._engine.exchange import Exchange
 from mpimr._engine.groups import Groups, group
 from mpimr._engine.splits import Split
 from mpimr._engine.store import Store
+from mpimr._ext.text import Text
 from mpimr._units import MIB, clamp
 
 
@@ -38,6 +39,10 @@ class Stage(ABC):
         """Takes one partition's records, in key order."""
         raise NotImplementedError(f"the stage {self.name} shuffled records that it cannot reduce")
 
+    def show_key(self, key: Text) -> str | None:
+        """The one key in `key` as the user knows it, or None if it is the engine's own."""
+        return None
+
 
 def execute(stage: Stage, context: Context) -> None:
     """Runs a stage. Collective."""
@@ -60,7 +65,9 @@ def execute(stage: Stage, context: Context) -> None:
         for wave in waves:
             for delivery in journal.reducing(exchange.deliver(wave)):
                 with trace.phase("reduce"):
-                    stage.reduce(delivery.partition, group(delivery, context))
+                    groups = trace.weigh(group(delivery, context), stage.show_key)
+                    stage.reduce(delivery.partition, groups)
+                context.counters["_reduced_records"] += delivery.count
                 trace.advance(delivery.count)
                 context.poll()
 

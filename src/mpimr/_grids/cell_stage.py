@@ -40,7 +40,9 @@ class CellStage(Stage):
         self._source, self._layer, self._missing = source, layer, missing
         self._open_sink, self._context = open_sink, context
         self._nodata = source.nodata is not None or missing == "skip"
-        self._tiling = tiling = plan_tiling(layer.axes, source.estimate, context, (1, MAX_SIDE))
+        self._tiling = tiling = plan_tiling(
+            layer.axes, source.estimate, context, (1, MAX_SIDE), layer.depth
+        )
         sides = tiling.down, tiling.across
         self._scatter = Scatter(
             (sides[0].bits, sides[1].bits),
@@ -51,6 +53,7 @@ class CellStage(Stage):
         )
         # The last row and column, the first ones negated, and whether a sum has overflowed.
         self._facts = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
+        self._listed = f"_listed {next(context.serials)}"  # a counter; a job may have two of these
         self._shelf = context.journal.shelf()
         for facts, _ in self._shelf.restored:
             self._facts = np.maximum(self._facts, facts)
@@ -75,7 +78,13 @@ class CellStage(Stage):
             if all(claimed := finished.claimed):
                 self._include(claimed[0][0], claimed[1][0], claimed[0][-1], claimed[1][-1])
 
-        combiner = Combiner(self._layer.axes, self._finish, scatter, deliver, context.budget.tile)
+        combiner = Combiner(
+            self._layer.axes,
+            self._finish,
+            scatter,
+            deliver,
+            context.budget.tile // self._layer.depth,
+        )
         combining = not context.engine.no_combine and self._source.duplicates == "error"
         for split in splits:
             for cells in self._source.cells(split, context):
@@ -134,12 +143,12 @@ class CellStage(Stage):
             store.add(Text.of(keys), Text.of([b"\0"] * len(keys)))
 
     def complete(self) -> None:
-        listed = self._context.totals()["_listed"]
+        listed = self._context.totals()[self._listed]
         unlisted = math.prod(self._shape) - listed
         if unlisted and self._missing == "error":  # in a tile that nothing visited
             raise Error(f"{unlisted:,} cells are not listed, and --missing is error")
         if self._context.world.rank == 0:
-            self._context.counters["unlisted_cells"] = unlisted
+            self._context.counters["unlisted_cells"] += unlisted
         self._sink.complete()
 
     # Reduce
@@ -160,7 +169,7 @@ class CellStage(Stage):
         for records in parts:
             tile.add(records, self._tiling.shift)
         home = overlap(rows, sides[0][0].home(down)), overlap(cols, sides[1][0].home(across))
-        self._context.counters["_listed"] += tile.count_listed(home, self._missing == "error")
+        self._context.counters[self._listed] += tile.count_listed(home, self._missing == "error")
 
         counts = self._result.shape[-2:]
         owned = [

@@ -155,3 +155,7 @@ class TableStage(Stage):
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         assert self._reducer
         self._reducer.reduce(partition, groups)
+
+    def show_key(self, key: Text) -> str:
+        assert self._reducer
+        return repr(key_objects(key, self._reducer.schema.key)[0])
