@@ -1,3 +1,4 @@
+import gzip
 import os
 import random
 import shlex
@@ -294,3 +295,20 @@ def test_the_demo():
     (found,) = parts("mpimr-demo/streaming")
     counts = {word: int(n) for n, word in map(bytes.split, found.splitlines())}
     assert counts == Counter(Path("mpimr-demo/words.txt").read_bytes().split())
+
+
+def test_a_compressed_file_is_one_task():
+    content = gzip.compress(random.Random(5).randbytes(40_000).hex("\n").encode())
+    assert stream(content, mapper="wc -l", reducer="NONE", split_size=100) == [b"40000\n"]
+
+
+def test_a_resumed_job_maps_only_what_is_left():
+    text, counts = prose()
+    mapper = f"sh -c {shlex.quote(f'echo >> ran; [ $(wc -l < ran) != 3 ] && {WORDS}')}"
+    options = {"mapper": mapper, "combiner": SUM, "reducer": SUM, "split_size": len(text) // 5 + 1}
+    options |= {"checkpoint": "saved", "checkpoint_every": 0, "output": "out", "quiet": True}
+    with pytest.raises(mr.Error, match="status 1"):
+        mr.run("streaming", write("in", text), **options)
+    mr.run("streaming", "in", **options)
+    assert counted(parts()) == sorted(f"{word}\t{n}" for word, n in counts.items())
+    assert Path("ran").read_text() == "\n" * 6

@@ -10,12 +10,12 @@ from mpimr._compare.matrices import compare_matrices
 from mpimr._compare.side import Side
 from mpimr._compare.tables import compare_tables
 from mpimr._compare.verdict import Tolerance, Verdict
+from mpimr._drive import run_work
 from mpimr._engine.context import Context
 from mpimr._engine.world import World
 from mpimr._errors import Error, Interrupted, Replan
 from mpimr._formats.output import Output
 from mpimr._request import Request
-from mpimr._run import run_work
 from mpimr._settings import Engine
 from mpimr._work import Inputs, Work, Written
 

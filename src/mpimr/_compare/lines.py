@@ -14,7 +14,7 @@ from mpimr._engine.splits import Split
 from mpimr._errors import Error
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
-from mpimr._formats.source import Batch, Source
+from mpimr._formats.source import Batch, Source, Table
 from mpimr._types import Column
 
 _FORMULA_GUARD = re.compile(rb"(?<![^\t])'+(?= *[-=+@\t\r])")
@@ -25,7 +25,7 @@ def line_sources(side: Side, other: Side) -> list[Source]:
     """Sources whose batches `as_lines` takes."""
     if not is_csv(side):
         return side.sources
-    names = {name for source in other.sources for name in getattr(source, "names", ())}
+    names = {name for s in other.sources if isinstance(s, Table) for name in s.names}
     return [_CsvRows(source, names) for source in side.sources]
 
 

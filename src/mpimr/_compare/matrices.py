@@ -17,7 +17,7 @@ from mpimr._errors import Error
 from mpimr._ext.codec import pack, unpack
 from mpimr._formats.arrays import ArrayRecords
 from mpimr._formats.matrix import MatrixOptions, open_matrix
-from mpimr._formats.source import ArraySource, CellSource, Source
+from mpimr._formats.source import ArraySource, CellSource, Source, Table
 from mpimr._types import Array, DType, Field
 from mpimr._units import show_count, show_shape
 
@@ -41,7 +41,7 @@ class _Matrix:
     def open(cls, side: Side, context: Context) -> "_Matrix":
         name = side.paths[0] if side.paths else ""
         if side.may_be_cells and not (side.is_text or side.is_matrix):  # a table of three columns
-            shape = getattr(side.sources[0], "shape", None)
+            shape = side.sources[0].shape if isinstance(side.sources[0], Table) else None
             return cls(name, side.sources, np.asarray(side.head[2]).dtype, shape)
         source = open_matrix(side.paths, MatrixOptions(), context)
         if isinstance(source, CellSource):

@@ -67,15 +67,15 @@ def translate(arguments: list[str]) -> list[str]:
         elif (value := next(words, None)) is None:
             raise UsageError(f"{word} needs a value")
         elif word == "-input":
-            ours += map(local_path, re.split(r",(?![^\[]*\])", value))
+            ours += map(plain_path, re.split(r",(?![^\[]*\])", value))
         elif word in _OURS:
-            ours.append(f"{_OURS[word]}={local_path(value) if word == '-output' else value}")
+            ours.append(f"{_OURS[word]}={plain_path(value) if word == '-output' else value}")
         elif value.rpartition(".")[2] != _ONLY[word]:
             raise UsageError(f"{word} {value} is not supported; only {_ONLY[word]} is")
     return ours
 
 
-def local_path(name: str) -> str:
+def plain_path(name: str) -> str:
     if re.match(r"(?!file:)\w+://", name):
         raise UsageError(f"{name} is not a local path; copy it to a disk that the ranks can read")
     return re.sub("^file:(//)?", "", name)

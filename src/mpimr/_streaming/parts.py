@@ -17,15 +17,24 @@ _OF_A_RESULT = re.compile(r"\.?(part-([mr]-)?\d{5,}|_SUCCESS)(\.crc)?")
 class PartFolder(Output):
     def __init__(self, path: str, context: Context) -> None:
         super().__init__(path, context)
-        context.world.once(self._begin)
+        context.world.once(self._check_replaceable)
 
     def __exit__(self, *error: object) -> None:
         shutil.rmtree(self.partial, ignore_errors=True)
 
-    def _begin(self) -> None:
-        self._check_replaceable()
-        with self._writing():
-            os.mkdir(self.partial)
+    def create_parts(self, count: int) -> None:
+        """Makes the folder and its empty parts. Collective."""
+
+        def lay_out(path: str) -> None:
+            shutil.rmtree(path, ignore_errors=True)  # of a run that died, and is being resumed
+            os.mkdir(path)
+            for number in range(count):
+                open(self._name(number), "x").close()
+
+        self.create(0, lay_out)
+
+    def _name(self, number: int) -> str:
+        return os.path.join(self.partial, f"part-{number:05}")
 
     def _check_replaceable(self) -> None:
         if not os.path.exists(self._target):
@@ -41,15 +50,17 @@ class PartFolder(Output):
 
     @contextmanager
     def part(self, number: int) -> Iterator[Callable[[bytes], None]]:
-        """A function that appends to a new part."""
+        """A function that appends to a part."""
+        size = 0
 
         def write(data: bytes) -> None:
+            nonlocal size
             with self._writing():
-                file.write(data)
-                file.flush()
+                file.write(size, memoryview(data))
+            size += len(data)
 
         with self._writing():
-            file = open(os.path.join(self.partial, f"part-{number:05}"), "xb")  # noqa: SIM115
+            file = self._context.world.open(self._name(number))
         try:
             yield write
         finally:
@@ -61,6 +72,7 @@ class PartFolder(Output):
             size = sum(entry.stat().st_size for entry in os.scandir(self.partial))
             open(os.path.join(self.partial, "_SUCCESS"), "x").close()
             self._check_replaceable()
+            self._context.journal.release(self.partial, publishing=True)
             if os.path.exists(self._target):
                 os.rename(self._target, self.draft)
             os.rename(self.partial, self._target)

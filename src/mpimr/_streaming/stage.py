@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from mpimr._errors import Error
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._formats.chunks import MAX_LINE
-from mpimr._formats.source import Source
+from mpimr._formats.lines import PlainText
+from mpimr._formats.streams import TextFile
 from mpimr._streaming.keys import LineFormat
 from mpimr._streaming.parts import PartFolder
 from mpimr._streaming.script import Command, Script
@@ -29,22 +30,21 @@ Take = Callable[[bytes], None]
 
 
 class StreamingStage(Stage):
-    """`tasks` are the splits of `source`, which reads the lines of `paths`."""
-
     def __init__(
         self,
         settings: Settings,
         commands: dict[str, Command],
-        source: Source,
-        paths: Sequence[str],
+        files: Sequence[TextFile],
         tasks: Sequence[Split],
         folder: PartFolder,
         context: Context,
     ) -> None:
-        self._settings, self._commands, self._source = settings, commands, source
-        self._paths, self._folder, self._context = paths, folder, context
+        self._settings, self._commands = settings, commands
+        self._source = PlainText(files, words=False, utf8=False)
+        self._files, self._folder, self._context = files, folder, context
         self._numbers = {split: number for number, split in enumerate(tasks)}
-        self.size, self.partitions = source.size, max(settings.reduce_tasks, 1)
+        self.size, self.partitions = self._source.size, max(settings.reduce_tasks, 1)
+        self.resumes = ("map",) if settings.reduce_tasks else ()  # parts are not saved
         self.reduced = np.zeros(settings.reduce_tasks, np.int64)
         self.logs: dict[str, tuple[int, list[str]]] = {}  # by role: the size, and the last lines
 
@@ -61,7 +61,7 @@ class StreamingStage(Stage):
             outlet.add(keys, [values])
 
         for split in splits:
-            number, path = self._numbers[split], self._paths[split.input]
+            number, path = self._numbers[split], self._files[split.input].path
             self._task = path, _map_variables(number, path, split)
             with (
                 self._records("mapper", settings.map_output, emit)
@@ -72,6 +72,8 @@ class StreamingStage(Stage):
         outlet.flush()
 
     def _read(self, split: Split) -> Iterator[Array]:
+        # A task is `whole` so that no checkpoint trims it; to the source that means the whole file.
+        split = replace(split, whole=not self._files[split.input].seekable)
         for batch in self._source.batches(split, self._context):
             self._context.counters["records"] += len(batch)
             yield render(batch.columns, b"\n")[0]
@@ -124,16 +126,18 @@ class StreamingStage(Stage):
         held = bytearray()
 
         def take(data: bytes) -> None:
-            if end := data.rfind(b"\n") + 1:
-                emit(*form.parse(bytes(held) + data[:end]))
-                held.clear()
-            held.extend(data[end:])
-            if len(held) > MAX_LINE:
+            held.extend(data)
+            # A command may write a line at a time, which is too little to parse with profit.
+            if len(held) >= self._context.budget.chunk and b"\n" in data:
+                end = held.rindex(b"\n") + 1
+                emit(*form.parse(bytes(held[:end])))
+                del held[:end]
+            elif len(held) > MAX_LINE:
                 raise Error(f"the {role} wrote a line over the limit of {show_size(MAX_LINE)}")
 
         yield take
         if held:
-            take(b"\n")
+            emit(*form.parse(bytes(held).removesuffix(b"\n") + b"\n"))
 
     @contextmanager
     def _part(self, role: str, number: int) -> Iterator[Take]:
@@ -146,15 +150,15 @@ class StreamingStage(Stage):
                 ) as take:
                     yield take
                 return
-            last = bytearray(b"\n")
-            yield partial(_copy, write, last)
-            if last != b"\n":  # or it would run into the next part's first line
+            last = b"\n"
+
+            def copy(data: bytes) -> None:
+                nonlocal last
+                write(last := data)
+
+            yield copy
+            if not last.endswith(b"\n"):  # or it would run into the next part's first line
                 write(b"\n")
-
-
-def _copy(write: Take, last: bytearray, data: bytes) -> None:
-    write(data)
-    last[:] = data[-1:]
 
 
 def _task_variables(kind: str, number: int) -> dict[str, str]:

@@ -1,12 +1,11 @@
 """A Streaming job from end to end."""
 
-import copy
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,11 +13,11 @@ from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 from mpimr._engine.stage import execute
 from mpimr._errors import Error, UsageError
-from mpimr._formats.inputs import lines
+from mpimr._formats.access import local_path
 from mpimr._formats.output import Output
-from mpimr._formats.source import Source
+from mpimr._formats.streams import TextFile
 from mpimr._launch.join import child_environment
-from mpimr._streaming.options import local_path
+from mpimr._streaming.options import plain_path
 from mpimr._streaming.parts import PartFolder
 from mpimr._streaming.script import Command
 from mpimr._streaming.settings import Settings
@@ -38,8 +37,9 @@ class StreamingWork(Work):
     def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
         assert isinstance(output, PartFolder)
         settings, world = self.settings, context.world
-        paths = [path for files in inputs for path in files]
-        source, tasks = world.once(lambda: self._plan(paths, context))
+        paths = [path for named in inputs for path in named]
+        files, tasks = world.once(lambda: self._plan(paths, context))
+        output.create_parts(count := settings.reduce_tasks or len(tasks))
         environment = child_environment() | {"mapreduce_job_maps": str(len(tasks))}
         environment |= settings.environment
         context.counters["records"] += 0
@@ -49,7 +49,7 @@ class StreamingWork(Work):
                 role: Command.find(role, text, folder, environment, settings.checks_status)
                 for role, text in settings.commands.items()
             }
-            stage = StreamingStage(settings, commands, source, paths, tasks, output, context)
+            stage = StreamingStage(settings, commands, files, tasks, output, context)
             execute(stage, context)
             # The engine passes over empty partitions, but each is owed its reducer and its part.
             empty = np.flatnonzero(world.allreduce(stage.reduced, "sum") == 0).tolist()
@@ -57,17 +57,21 @@ class StreamingWork(Work):
                 if context.reducers[turn % len(context.reducers)] == world.rank:
                     stage.reduce(partition, iter(()))
 
-        parts = show_count(settings.reduce_tasks or len(tasks), "part")
+        parts = show_count(count, "part")
         context.notes.append(f"{parts} from {show_count(len(tasks), 'map task')}")
         context.notes += _log_notes(world.gather(stage.logs))
         return Written()
 
-    def _plan(self, paths: list[str], context: Context) -> tuple[Source, list[Split]]:
-        (source,) = lines(bytes).open(paths, context)
-        size = min(self.settings.split_size, -(-source.size // self.settings.map_tasks))
-        sized = copy.copy(context)
-        sized.engine = replace(context.engine, split_size=context.engine.split_size or max(size, 1))
-        return source, list(source.splits(sized))
+    def _plan(self, paths: list[str], context: Context) -> tuple[list[TextFile], list[Split]]:
+        """As in Hadoop, the tasks do not depend on the ranks, and a compressed file is one."""
+        files, tasks = [*map(TextFile.of_bytes, paths)], []
+        share = sum(file.size for file in files) // self.settings.map_tasks + 1
+        size = context.engine.split_size or min(self.settings.split_size, share)
+        for number, file in enumerate(files):
+            for start in range(0, file.size, step := size if file.seekable else file.size):
+                stop = min(start + step, file.size)
+                tasks.append(Split(number, start, stop, stop - start, whole=True))
+        return files, tasks
 
 
 @contextmanager
@@ -80,8 +84,8 @@ def _shipped(files: list[str], scratch: str) -> Iterator[str | None]:
         prefix="mpimr-", dir=os.path.abspath(scratch), ignore_cleanup_errors=True
     ) as folder:
         for file in dict.fromkeys(files):
-            path, _, name = local_path(file).partition("#")
-            path = os.path.abspath(path)
+            path, _, name = plain_path(file).partition("#")
+            path = os.path.abspath(local_path(path))
             link = os.path.join(folder, name or os.path.basename(path))
             if not os.path.exists(path):
                 raise Error(f"-files {file}: no such file or folder")
