@@ -22,6 +22,10 @@ class Folder:
         for name, target in links.items():
             (self.path / name).symlink_to(target)
 
+    def holds(self, name: str) -> bool:
+        # NFS may remember that a name was missing, but it lists a folder afresh.
+        return self.path.is_dir() and name in os.listdir(self.path)
+
     def size(self, name: str) -> int | None:
         try:
             return (self.path / name).stat().st_size

@@ -4,6 +4,7 @@ import html
 import re
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from flask import (
@@ -33,6 +34,8 @@ _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
     "base-uri 'none'; frame-ancestors 'self'"
 )
+# In its frame, the job's page gives a report its heading, and reloads it.
+_FRAMED = b"body > header { display: none } body { padding-block: 0 }"
 
 
 @dataclass(frozen=True)
@@ -65,13 +68,13 @@ class Status:
             return f"number {self.place} in the queue" if self.place > 1 else "next in the queue"
         if self.label == "pending":
             return f"waits in Slurm as job {self.run.handle or '...'}"
-        return self._meta("doing") or "starting"
+        return "stopping" if self.run.cancelling else self._meta("doing") or "starting"
 
     @property
     def report_version(self) -> int | None:
         """None if there is no report, or only one that a killed run left as if still going."""
         report = self.run.folder.path / REPORT
-        if not report.exists() or (not self.run.active and "http-equiv" in self._head()):
+        if not report.exists() or (not self.run.active and '"refresh"' in self._head()):
             return None
         return report.stat().st_mtime_ns
 
@@ -135,9 +138,12 @@ def page(number: int) -> ResponseReturnValue:
 
 @pages.get(f"{_JOB}/report")
 def report(number: int) -> Response:
-    response = _send(_own(number), REPORT, "text/html")
-    response.headers["Content-Security-Policy"] = _REPORT_POLICY
-    return response
+    # In one read, since it may be replaced between finding its size and opening it.
+    text = _path(_own(number), REPORT).read_bytes()
+    if "frame" in request.args:
+        text = re.sub(rb'<meta http-equiv="refresh"[^>]*>', b"", text, count=1)
+        text = text.replace(b"</style>", _FRAMED + b"</style>", 1)
+    return Response(text, headers={"Content-Security-Policy": _REPORT_POLICY})
 
 
 @pages.get(f"{_JOB}/stats")
@@ -175,12 +181,13 @@ def delete(number: int) -> ResponseReturnValue:
     return {} if wants_json() else redirect(url_for(".listing"), 303)
 
 
-def _send(run: Run, name: str, mimetype: str, **settings: Any) -> Response:
-    try:
-        if name == REPORT:  # in one read, as it may be replaced between a stat and an open
-            return Response((run.folder.path / name).read_bytes(), mimetype=mimetype)
-        response = send_file(run.folder.path / name, mimetype, **settings)
-    except FileNotFoundError:
+def _path(run: Run, name: str) -> Path:
+    if not run.folder.holds(name):
         abort(404, f"Job {run.id} is {run.state}, and has no {name}.")
+    return run.folder.path / name
+
+
+def _send(run: Run, name: str, mimetype: str, **settings: Any) -> Response:
+    response = send_file(_path(run, name), mimetype, **settings)
     response.headers["Cache-Control"] = "no-store"
     return response

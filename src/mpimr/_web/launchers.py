@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import subprocess
 import sys
 import time
@@ -88,11 +87,8 @@ class Slurm:
     def start(self, run: Run, order: Order) -> str:
         placement = [*(self._config.submit_option or ()), "-n", str(order.ranks)]
         arguments = _arguments(order, self._config.memory_per_rank)
-        command = [*_PYTHON, "mpimr", "submit", *placement, f"--sbatch=--output={LOG}", *arguments]
-        numbers = re.findall(r"\d+", _call(command, run))
-        if not numbers:
-            raise Error("Slurm took the job, but gave no number for it")
-        return numbers[-1]
+        command = [*_PYTHON, "mpimr", "submit", *placement, f"--log={LOG}", *arguments]
+        return _call(command, run).strip()
 
     def ended(self, runs: list[Run]) -> dict[int, float]:
         if not runs or time.monotonic() < self._asked + self.POLL:

@@ -18,12 +18,13 @@ from mpimr._settings import Engine
 from mpimr._types import Pair
 from mpimr._web.config import Config
 
-Kind = Literal["switch", "choice", "number", "size", "word", "text", "file", "kernel", "layer"]
+Kind = Literal[
+    "switch", "choice", "number", "size", "word", "text", "file", "kernel", "bias", "layer"
+]
 
-NEVER = "streaming"  # it runs commands
 # Text options by name. A word comes from a fixed list, which its converter or the engine checks.
 _MATRIX_KINDS: dict[str, Kind] = {"dtype": "word"}
-_BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "file", "layer": "layer"}
+_BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "bias", "layer": "layer"}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
 _ENGINE = (
     "input_format encoding encoding_errors max_bad_records "
@@ -46,6 +47,10 @@ class Field:
         return self.option.default is REQUIRED
 
     @property
+    def takes_file(self) -> bool:
+        return self.kind in ("file", "kernel", "bias")
+
+    @property
     def default(self) -> str:
         """As text; empty if it has none to show."""
         value = self.option.default
@@ -62,6 +67,16 @@ class Offer:
     @property
     def summary(self) -> str:
         return (self.job.__doc__ or "").partition("\n\n")[0]
+
+    @property
+    def details(self) -> str:
+        return (self.job.__doc__ or "").partition("\n\n")[2]
+
+    @property
+    def own_fields(self) -> list[Field]:
+        """Without those that the job shares with all of its kind."""
+        names = {option.name for option in options_of(self.job._function)}
+        return [field for field in self.fields if field.option.name in names]
 
     @property
     def suffixes(self) -> list[str]:
@@ -98,13 +113,13 @@ ENGINE_FIELDS = _fields(
 def load_offers(config: Config) -> dict[str, Offer]:
     offers = {}
     for name in built_in_names():
-        if name != NEVER:
-            offers[name] = _offer(name, name, find_job(name), _MATRIX_KINDS | _BUILT_IN_KINDS)
+        if not isinstance(job := find_job(name), mr.StreamingJob):
+            offers[name] = _offer(name, name, job, _MATRIX_KINDS | _BUILT_IN_KINDS)
 
     texts = set(config.allow_text or ())
     for spec in config.job or ():
         job = find_job(spec)
-        if NEVER in built_in_names() and job is find_job(NEVER):
+        if isinstance(job, mr.StreamingJob):
             raise UsageError(f"{spec} runs commands, so it cannot be offered")
         if job.name in offers:
             raise UsageError(f"{spec}: a job named {job.name} is on offer already")

@@ -23,8 +23,9 @@ MAX_VALUES = 200  # the inputs of a job, or the values of one option
 KERNELS = [name.replace(":N", ":5") for name in kernel.NAMES.split(", ")]
 
 _RANKS = Option("ranks", int, converter=at_least(1))
+_DECIMAL = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 _SPELLINGS = {
-    "number": (r"[-+]?(\d*\.?\d*([eE][-+]?\d+)? ?([KMGTkmgt]i?)?[Bb]?|nan|NaN|inf)", "a number"),
+    "number": (rf"(?i){_DECIMAL} ?([KMGT]i?)?B?|nan|[-+]?inf", "a number"),
     "size": (r"\d+([xX\u00d7,]\d+)?|same", "a whole number, or ROWSxCOLS such as 5x3"),
     "word": (r"[A-Za-z0-9][\w-]*", "a name of letters and digits"),
 }
@@ -116,11 +117,12 @@ class _Reading:
                 if (on := option.convert(value)) is option.default:
                     return None
                 return option.flag if on else "--no-" + option.flag[2:]
-            case "file":
+            case "kernel" if re.sub(r":[0-9]+$", ":5", value) in KERNELS:
+                pass
+            case "bias" if all(re.fullmatch(_DECIMAL, n) for n in re.split(r"[,; ]+", value)):
+                pass
+            case "file" | "kernel" | "bias":
                 value = self._path(value, self._inspection.file)
-            case "kernel":
-                if not _is_named_kernel(value):
-                    value = self._path(value, self._inspection.file)
             case "layer":
                 value = self._layer(value)
             case kind:
@@ -145,7 +147,7 @@ class _Reading:
         try:
             name, *words = shlex.split(text)
         except ValueError as error:
-            raise UsageError(f"the layer {text!r} cannot be read: {error}".lower()) from None
+            raise UsageError(f"the layer {text!r} cannot be read: {error}") from None
         if not re.fullmatch(r"[a-z][a-z0-9]*", name):
             raise UsageError(f"{name!r} is not a layer")
         offer = self._desk.offers.get(name)
@@ -170,7 +172,3 @@ def _lines(text: str) -> list[str]:
     if len(lines) > MAX_VALUES:
         raise UsageError(f"give at most {MAX_VALUES} lines; a folder or a glob names many files")
     return lines
-
-
-def _is_named_kernel(value: str) -> bool:
-    return re.sub(r":[0-9]+$", ":5", value) in KERNELS

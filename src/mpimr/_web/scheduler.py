@@ -89,7 +89,7 @@ class Scheduler:
                 if run.cancelling:
                     with _surviving():
                         launcher.stop(run)
-            elif run.result.exists():  # which it does only when it is whole
+            elif run.folder.holds(run.output):  # a result gets its name only when it is whole
                 self._runs.end(run, "finished", ended=ended[run.id])
             elif run.cancelling:
                 self._runs.end(run, "cancelled", ended=ended[run.id])

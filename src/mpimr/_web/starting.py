@@ -7,8 +7,6 @@ from flask import Blueprint, abort, g, redirect, render_template, request, url_f
 from flask.typing import ResponseReturnValue
 
 from mpimr._errors import UsageError
-from mpimr._formats.matrix import MatrixOptions
-from mpimr._options import options_of
 from mpimr._units import show_size
 from mpimr._web.access import FORM_KEY
 from mpimr._web.current import site, wants_json
@@ -18,7 +16,6 @@ from mpimr._web.runs import QueueFull
 
 pages = Blueprint("starting", __name__)
 MAX_LISTED = 500  # of a folder's entries at a time
-_COMMON = {option.name for option in options_of(MatrixOptions)}
 
 
 @pages.get("/new")
@@ -90,8 +87,8 @@ def _show(offer: Offer, values: Mapping[str, str], faults: dict[str, str]) -> st
         "form.html",
         offer=offer,
         offers=site.offers,
-        own=[field for field in offer.fields if field.option.name not in _COMMON],
-        common=[field for field in offer.fields if field.option.name in _COMMON],
+        own=offer.own_fields,
+        common=[field for field in offer.fields if field not in offer.own_fields],
         engine=ENGINE_FIELDS,
         kernels=KERNELS,
         budget=site.config.budget,

@@ -1,0 +1,124 @@
+"""Tokens, forms and pages."""
+
+import html
+from pathlib import Path
+
+import pytest
+from web import Stepped, form_key, make_root, submit
+
+MARKUP = "<img src=x onerror=alert(1)>\"'"
+
+
+@pytest.fixture
+def server():
+    make_root()
+    return Stepped()
+
+
+def test_nothing_is_open_without_a_token(server):
+    submit(server.script("ann"), "sort", "books")
+    client = server.app.test_client()
+    for rule in server.app.url_map.iter_rules():
+        if rule.endpoint not in ("static", "access.login"):
+            _, path = rule.build({"number": 1, "job": "sort"}, append_unknown=False)
+            method = "POST" if "POST" in rule.methods else "GET"
+            assert client.open(path, method=method).location == "/login"
+            wrong = {"Authorization": "Bearer guess"}
+            assert client.open(path, method=method, headers=wrong).status_code == 401
+    form = {"token": "guess", "csrf": form_key(client.get("/login"))}
+    assert client.post("/login", data=form).status_code == 401
+
+
+def test_a_session_ends_with_its_token(server):
+    token = server.site.users.add("ann")
+    assert token.encode() not in Path("root/.mpimr-serve/queue.sqlite").read_bytes()
+    first, second = server.browser(token), server.browser(token)
+    first.post("/logout", data={"csrf": form_key(first.get("/"))})
+    assert [client.get("/").status_code for client in (first, second)] == [303, 200]
+    third = server.browser(server.site.users.add("ann"))
+    assert [client.get("/").status_code for client in (second, third)] == [303, 200]
+    server.site.users.remove("ann")
+    assert third.get("/").status_code == 303
+
+
+def test_forms_from_other_sites_are_refused(server):
+    token = server.site.users.add("ann")
+    ann, bob = server.browser(token), server.browser(server.site.users.add("bob"))
+    key = form_key(ann.get("/"))
+    assert submit(ann, "sort", "books", csrf=key).location == "/jobs/1"
+    for path in ("/new/sort", "/jobs/1/cancel", "/jobs/1/delete", "/logout", "/login"):
+        form = {"inputs": "books", "token": token}
+        for wrong in ({}, {"csrf": ""}, {"csrf": "é"}, {"csrf": form_key(bob.get("/"))}):
+            assert ann.post(path, data=form | wrong).status_code == 403
+        for origin in ("cross-site", "same-site"):
+            headers = {"Sec-Fetch-Site": origin}
+            assert ann.post(path, data=form | {"csrf": key}, headers=headers).status_code == 403
+    assert ann.get("/jobs/1/cancel").status_code == 405
+    assert [run.state for run in server.site.runs.active()] == ["queued"]
+
+
+def test_the_cookie_is_guarded():
+    make_root()
+    cookie = Stepped(https=True).app.test_client().get("/login").headers["Set-Cookie"]
+    assert {"Secure", "HttpOnly", "SameSite=Lax"} <= set(cookie.split("; "))
+
+
+def test_each_user_has_only_their_own_jobs(server):
+    ann, bob = server.script("ann"), server.script("bob")
+    server.settle(ann, submit(ann, "wordcount", "books").json["id"])
+    for part in ("", "/report", "/result", "/log", "/stats"):
+        with ann.get(f"/jobs/1{part}") as mine:
+            assert (mine.status_code, bob.get(f"/jobs/1{part}").status_code) == (200, 404)
+    assert bob.post("/jobs/1/cancel").status_code == bob.post("/jobs/1/delete").status_code == 404
+    assert bob.get("/").json["jobs"] == bob.get("/files").json["results"] == []
+    assert "not a finished job of yours" in submit(bob, "sort", "@1").json["error"]
+    assert [entry["value"] for entry in ann.get("/files").json["results"]] == ["@1"]
+    assert ann.get(f"/jobs/{10**30}").status_code == 404
+
+
+def test_every_form_has_its_jobs_options(server):
+    ann = server.browser(server.site.users.add("ann"))
+    for name, offer in server.site.offers.items():
+        page = ann.get(f"/new/{name}").text
+        for option in offer.job._options():
+            assert f'name="job.{option.name}"' in page, f"{name} lacks {option.flag}"
+
+
+def test_a_refused_form_comes_back_as_it_was_sent(server):
+    ann = server.browser(server.site.users.add("ann"))
+    fields = {"job_window": "five", "job_stride": "2x3", "ranks": "3"}
+    page = submit(ann, "maxpool", "absent", csrf=form_key(ann.get("/")), **fields)
+    assert page.status_code == 400
+    for expected in ("absent: no such file", "--window takes", "at most 2 ranks", 'value="2x3"'):
+        assert expected in page.text
+
+
+def test_names_and_errors_stay_text(server):
+    Path("root", MARKUP).write_text(f"0,0,1\n0,1,2\n1,0,3\n1,1,{MARKUP}\n")
+    token = server.site.users.add("ann")
+    ann, script = server.browser(token), server.app.test_client()
+    script.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {token}"
+    assert server.settle(script, submit(script, "maxpool", MARKUP).json["id"])["state"] == "failed"
+    key = form_key(ann.get("/"))
+    for page in (
+        *map(ann.get, ("/", "/jobs/1", "/jobs/1/report", f"/new/{MARKUP}")),
+        ann.get("/new", query_string={"inputs": MARKUP}),
+        submit(ann, "maxpool", MARKUP + "x", csrf=key, job_window=MARKUP, **{MARKUP: "1"}),
+    ):
+        assert "<img src=x" not in page.text
+        assert "<img src=x" in html.unescape(page.text)
+        assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    with ann.get("/jobs/1/log") as log:
+        assert (log.mimetype, log.headers["X-Content-Type-Options"]) == ("text/plain", "nosniff")
+
+
+def test_limits():
+    make_root()
+    server = Stepped(queue_limit=3, user_queue_limit=2)
+    ann, bob = server.script("ann"), server.script("bob")
+    assert submit(ann, "sort", "x" * 65536).status_code == 413
+    statuses = [submit(user, "sort", "books").status_code for user in (ann, ann, ann, bob, bob)]
+    assert statuses == [201, 201, 429, 201, 429]
+    assert ann.post("/jobs/1/delete").status_code == 409
+    assert ann.post("/jobs/1/cancel").json["state"] == "cancelled"
+    assert submit(bob, "sort", "books").status_code == 201

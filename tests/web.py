@@ -1,0 +1,127 @@
+"""A launcher for tests: in this process with a scheduler that is stepped by hand, or for real."""
+
+import json
+import re
+import time
+import urllib.parse
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from harness import cli, finish, start, write_cells
+from mpimr._web.app import create_app
+from mpimr._web.config import Config
+from mpimr._web.site import Site
+
+MATRIX = np.random.default_rng(7).integers(0, 256, (12, 18))
+POOLED = MATRIX.reshape(4, 3, 6, 3).max(axis=(1, 3))
+
+# Jobs for an operator to list. `gated` holds at each line until a file of that name exists.
+JOBS = """
+import time
+from pathlib import Path
+
+import mpimr as mr
+
+@mr.job(reduce=mr.sum)
+def gated(line):
+    while not Path(__file__).with_name(line).exists():
+        time.sleep(0.02)
+    yield line, 1
+
+@mr.job(reduce=mr.sum)
+def grep(line, *, pattern: str = "", command: str = "", stop: Path | None = None, most: int = 9):
+    if pattern in line:
+        yield line, 1
+
+@mr.job(reduce=mr.sum)
+def needy(line, *, pattern: str):
+    yield line, 1
+"""
+
+
+def make_root():
+    """`root/` with a few inputs, and beside it `outside/` and the operator's jobs."""
+    for folder in ("root/books", "outside"):
+        Path(folder).mkdir(parents=True)
+    write_cells("root/cells.csv", MATRIX)
+    Path("root/books/one.txt").write_text("to be or not to be\n")
+    Path("root/books/two.txt").write_text("be quick\n")
+    Path("root/gate.txt").write_text("open\n")
+    Path("outside/secret.txt").write_text("1,2\n3,4\n")
+    Path("listed.py").write_text(JOBS)
+    return Path("root").resolve()
+
+
+def until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+class Stepped:
+    def __init__(self, **settings):
+        self.site = Site(Config(**{"root": "root", "ranks": 2} | settings))
+        self.app = create_app(self.site)
+
+    def script(self, name):
+        """A client that sends its token with each request."""
+        client = self.app.test_client()
+        client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {self.site.users.add(name)}"
+        return client
+
+    def browser(self, token):
+        """A client that has signed in."""
+        client = self.app.test_client()
+        form = {"token": token, "csrf": form_key(client.get("/login"))}
+        assert client.post("/login", data=form).status_code == 303
+        return client
+
+    def settle(self, client, number):
+        """Steps the scheduler until the job has ended."""
+
+        def ended():
+            self.site.scheduler.step()
+            job = client.get(f"/jobs/{number}").json
+            return job["ended"] and job
+
+        return until(ended)
+
+
+def form_key(page):
+    return re.search(r'name="csrf" value="([^"]+)"', page.text)[1]
+
+
+def submit(client, job, inputs, **fields):
+    """`job_window` stands for the field job.window."""
+    fields = {re.sub(r"^(job|engine)_", r"\1.", key): value for key, value in fields.items()}
+    return client.post(f"/new/{job}", data={"inputs": inputs, **fields})
+
+
+def add_user(name):
+    return cli("serve", "--root", "root", "--add-user", name).stdout.strip()
+
+
+@contextmanager
+def serving(*flags):
+    """Runs `mpimr serve` on a free port of loopback. Gives its process, with `url` set."""
+    server = start("-m", "mpimr", "serve", "--root", "root", "--port", "0", *flags)
+    try:
+        server.url = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+        yield server
+    finally:
+        server.terminate()
+        finish(server, status=None)
+
+
+def ask(url, token, form=None):
+    data = None if form is None else urllib.parse.urlencode(form).encode()
+    request = urllib.request.Request(url, data, {"Authorization": f"Bearer {token}"})
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(request, timeout=30) as response:
+        body = response.read()
+        return json.loads(body) if response.headers["Content-Type"] == "application/json" else body
