@@ -23,14 +23,16 @@ class Sampler:
             return
         ends = self.weight + (keys.sizes() + values.sizes() + RECORD_COST).cumsum()
         self.weight = int(ends[-1])
-        while self.weight > self._step * self._most_keys:
+        while True:
+            if self.weight <= self._step * self._most_keys:
+                marks = np.arange(len(self._keys) * self._step, self.weight, self._step)
+                picked = Text(keys.data, keys.spans[ends.searchsorted(marks, "right")])
+                size = self._bytes + int(picked.sizes().sum())
+                if size <= self._most_bytes or len(self._keys) + len(picked) <= 2:
+                    break
             self._thin()
-        while (mark := len(self._keys) * self._step) < self.weight:
-            start, stop = keys.spans[ends.searchsorted(mark, "right")]
-            self._keys.append(keys.data[start:stop].tobytes())
-            self._bytes += stop - start
-            if self._bytes > self._most_bytes and len(self._keys) > 2:
-                self._thin()
+        self._keys += picked
+        self._bytes = size
 
     def _thin(self) -> None:
         self._keys, self._step = self._keys[::2], 2 * self._step

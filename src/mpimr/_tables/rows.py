@@ -55,7 +55,7 @@ class SortedRows(Rows, Stage):
         super().__init__(sink, types, context)
         self._repeats = repeats  # whether two rows may have one key
         self._held = Store(context, 1, saved=True)
-        self._sampler = Sampler(max((1 << 15) // context.world.size, 256), context.budget.run)
+        self._sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
         self._added = 0
         for run in self._held.runs:  # from a checkpoint
             for keys, values in read_records(run.blob, 0, run.blob.size, context):
