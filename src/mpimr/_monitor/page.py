@@ -125,15 +125,20 @@ _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
 
 @cache
 def _template() -> jinja2.Template:
+    folder = Path(__file__).with_name("templates")
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(folder),
         autoescape=True,
-        auto_reload=False,
+        optimized=False,  # it takes longer than it saves
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"SHORT": SHORT, "LONG": LONG}
+    environment.globals |= {
+        "SHORT": SHORT,
+        "LONG": LONG,
+        "style": (folder / "report.css").read_text(),
+    }
     environment.filters |= {
         "clock": show_clock,
         "counted": show_count,

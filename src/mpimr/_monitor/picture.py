@@ -42,29 +42,41 @@ class _Canvas:
         self.size = [max(round(length * scale), min(THINNEST, side)) for length in shape]
         self.height, self.width = map(min, self.size, shape)  # in bins, each a pixel or more
         self._sums, self._counts, self._gaps = np.zeros((3, self.height, self.width))
+        self.firsts = [self._first_cells(axis) for axis in (0, 1)]
 
-    def first_cells(self, axis: int) -> Array:
+    def _first_cells(self, axis: int) -> Array:
         """Where each bin begins, and the last ends."""
         bins = self._sums.shape[axis]
         return -(-np.arange(bins + 1) * self.shape[axis] // bins)
 
     def add_block(self, top: int, left: int, block: Array) -> None:
-        rows, cols = self._bins(top + np.arange(len(block)), left + np.arange(block.shape[1]))
-        down, across = (np.flatnonzero(np.diff(bins, prepend=-1)) for bins in (rows, cols))
-        box = np.s_[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1]
-        for total, part in zip((self._sums, self._counts), self._known(block), strict=True):
-            total[box] += np.add.reduceat(np.add.reduceat(part, across, 1, float), down, 0)
+        (rows, down), (cols, across) = map(self._cut, (0, 1), (top, left), block.shape)
+
+        def add_up(values: Array) -> Array:
+            return np.add.reduceat(np.add.reduceat(values, across[:-1], 1, float), down[:-1], 0)
+
+        values, gaps = self._separate(block)
+        self._sums[rows, cols] += add_up(values)
+        self._counts[rows, cols] += np.outer(np.diff(down), np.diff(across))
+        if gaps.any():
+            self._counts[rows, cols] -= add_up(gaps)
+
+    def _cut(self, axis: int, start: int, length: int) -> tuple[slice, Array]:
+        """The bins that so many cells fall in, and their bounds among those cells."""
+        first, last = self.firsts[axis].searchsorted([start, start + length - 1], "right") - 1
+        return slice(first, last + 1), (self.firsts[axis][first : last + 2] - start).clip(0, length)
 
     def add_cells(self, rows: Array, cols: Array, values: Array) -> None:
-        rows, cols = self._bins(rows.astype(np.int64), cols.astype(np.int64))
-        (values, known), bins = self._known(values), rows * self.width + cols
+        bins = rows.astype(np.int64) * self.height // self.shape[0] * self.width
+        bins += cols.astype(np.int64) * self.width // self.shape[1]
+        values, gaps = self._separate(values)
         np.add.at(self._sums.reshape(-1), bins, values.astype(float))
-        np.add.at(self._counts.reshape(-1), bins, known.astype(float))
-        np.add.at(self._gaps.reshape(-1), bins[~known], 1.0)
+        np.add.at(self._counts.reshape(-1), bins, 1.0 - gaps)
+        np.add.at(self._gaps.reshape(-1), bins[gaps], 1.0)
 
     def fill_with_zeros(self) -> None:
         """Counts the cells that were not listed."""
-        heights, widths = (np.diff(self.first_cells(axis)).astype(float) for axis in (0, 1))
+        heights, widths = (np.diff(firsts).astype(float) for firsts in self.firsts)
         self._counts = np.outer(heights, widths) - self._gaps
 
     def means(self, sampled: bool) -> Array:
@@ -77,16 +89,14 @@ class _Canvas:
         nearest = np.interp(range(self.height), read, range(len(read))).round()
         return means[read[nearest.astype(int)]]
 
-    def _bins(self, rows: Array, cols: Array) -> tuple[Array, Array]:
-        return rows * self.height // self.shape[0], cols * self.width // self.shape[1]
-
-    def _known(self, values: Array) -> tuple[Array, Array]:
-        known = np.isfinite(values)
+    def _separate(self, values: Array) -> tuple[Array, Array]:
+        """The values, with 0 for those that are no data; and which those are."""
+        gaps = ~np.isfinite(values)
         if self._nodata is not None:
-            known &= values != self._nodata
+            gaps |= values == self._nodata
         if values.dtype == np.float64:
             values = values.clip(-HUGE, HUGE)
-        return np.where(known, values, 0), known
+        return np.where(gaps, 0, values) if gaps.any() else values, gaps
 
 
 def draw(
@@ -121,7 +131,7 @@ def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None
     sampled = math.prod(source.shape) * source.dtype.itemsize > (budget or math.inf)
     if sampled:
         tall, wide = 1, min(cells // 4 + 1, width)
-        tops, lefts = canvas.first_cells(0)[:-1], range(0, width, max(wide, width // canvas.width))
+        tops, lefts = canvas.firsts[0][:-1], range(0, width, max(wide, width // canvas.width))
     else:
         grain = [min(g, length) for g, length in zip(source.grain, (height, width), strict=True)]
         tall, wide = grain if math.prod(grain) <= 16 * cells else (1, 1)

@@ -16,7 +16,7 @@ from mpimr._units import KIB, MIB
 from mpimr._work import Written
 
 ROWS, COLUMNS = 12, 12
-SIDE, BUDGET = 400, 16 * MIB  # of a picture, in pixels; and what may be read for it
+SIDE, BUDGET = 400, 8 * MIB  # of a picture, in pixels; and what may be read for it
 
 
 @dataclass(frozen=True)

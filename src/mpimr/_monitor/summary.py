@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from mpimr._monitor.account import add_counters as add_counters
+from mpimr._monitor.account import add_counters
 from mpimr._request import Request
 from mpimr._units import show_count, show_size
 
