@@ -25,5 +25,10 @@ def catching(handle: Callable[[int], None], numbers: tuple[int, ...] = STOPS) ->
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def release() -> None:
+    """Lets in the signals that the command holds back while it starts."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (*STOPS, signal.SIGUSR1))
+
+
 def interruption(number: int) -> Interrupted:
     return Interrupted(f"interrupted by {signal.Signals(number).name}")

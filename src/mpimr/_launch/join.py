@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import suppress
 
-from mpimr._engine.signals import catching
+from mpimr._engine.signals import catching, release
 from mpimr._engine.world import World
 from mpimr._errors import UsageError
 from mpimr._settings import Engine
@@ -66,9 +66,11 @@ def join() -> World:
         with suppress(OSError):  # on a host that has no such folder, rank 0 serves the files
             os.chdir(os.environ[ORIGIN])
     if expected == 1 or (expected is None and "mpi4py.MPI" not in sys.modules):
+        release()
         return World()
     missed: list[int] = []
     with catching(missed.append):  # or MPICH's launcher would report a stopped job as a success
+        release()
         return _start_mpi(expected, missed)
 
 
