@@ -246,9 +246,8 @@ def test_statuses():
 def test_floods(monkeypatch):
     monkeypatch.setattr(script, "FLOOD", 4 << 20)
     assert "flooded standard error" in failure(mapper="sh -c 'yes help >&2'")
-    chatty = """awk '{ printf "%100s\\n", $0 > "/dev/stderr"; print }'"""
-    content = b"0123456789012345678\n" * 60_000
-    assert stream(content, mapper=chatty, reduce_tasks=0) == [content]
+    content = b"0123456789012345678\n" * 300_000
+    assert stream(content, mapper="tee /dev/stderr", reduce_tasks=0) == [content]
     assert "line over the limit" in failure(mapper="cat /dev/zero")
 
 
