@@ -16,13 +16,9 @@ from mpimr._launch.join import launched_rank
 def dispatch(arguments: list[str]) -> int:
     speaks = launched_rank() == 0
     try:
-        status = _run(arguments, speaks)
+        status = _run_or_help(arguments, speaks)
         sys.stdout.flush()
         return status
-    except Help as text:
-        if speaks:
-            print(text)
-        return 0
     except BrokenPipeError:  # as in `mpimr cat | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
@@ -31,6 +27,15 @@ def dispatch(arguments: list[str]) -> int:
         if speaks:
             print(f"mpimr: error: {error}", file=sys.stderr, flush=True)
         return error.status if isinstance(error, Error) else 1
+
+
+def _run_or_help(arguments: list[str], speaks: bool) -> int:
+    try:
+        return _run(arguments, speaks)
+    except Help as text:
+        if speaks:
+            print(text)
+        return 0
 
 
 def _run(arguments: list[str], speaks: bool) -> int:

@@ -38,6 +38,7 @@ class Context:
         self.world, self.engine, self.trace = world, engine, trace
         self.journal = Journal()
         self.serials = itertools.count()  # numbers that every rank, and every rerun, draws alike
+        self.chores: list[Callable[[], object]] = []  # done once the other ranks have splits
         self.lessons = lessons  # from attempts that ended in a Replan
         self.counters: Counter[str] = Counter()  # a name that starts with _ is not shown
         self.user_counters: Counter[str] = Counter()

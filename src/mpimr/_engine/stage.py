@@ -80,6 +80,8 @@ def partitions_for(size: int, context: Context) -> int:
 
 def _counted(splits: Iterator[Split], context: Context) -> Iterator[Split]:
     for split in splits:
+        while context.chores:
+            context.chores.pop()()
         with context.trace.split(split.size):
             yield split
         context.counters.update(splits=1, input_bytes=split.size)

@@ -1,5 +1,6 @@
 """The one file that all ranks write. It has a hidden name until it is whole."""
 
+import importlib
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -63,6 +64,10 @@ class Output:
         self.partial = os.path.join(os.path.dirname(self._target), name)
         self._file: SharedFile | None = None
         self._outlasts_failure = False
+        if self.format == "h5" and context.world.rank == 0:
+            context.chores.append(
+                lambda: importlib.import_module("h5py")
+            )  # or all would wait on it
 
     def __enter__(self) -> "Output":
         return self
