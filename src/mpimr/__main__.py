@@ -2,10 +2,14 @@
 
 import gc
 import os
+import signal
 import sys
 
 
 def main() -> int:
+    held = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
+    signal.pthread_sigmask(signal.SIG_BLOCK, held)  # until they can be handled
+
     # Before NumPy is imported, or each rank's BLAS starts a thread for every core.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, os.environ.get("SLURM_CPUS_PER_TASK", "1"))

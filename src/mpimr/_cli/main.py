@@ -9,6 +9,7 @@ from types import ModuleType
 from mpimr import __version__
 from mpimr._cli import commands
 from mpimr._cli.parser import Help
+from mpimr._engine.signals import release
 from mpimr._errors import Error, UsageError, explain
 from mpimr._launch.join import launched_rank
 
@@ -50,7 +51,11 @@ def _run(arguments: list[str], speaks: bool) -> int:
     if name not in names:
         raise UsageError(f"there is no command {name!r}; there are {', '.join(names)}")
     command = _load(name)
-    return command.main(arguments[1:]) or 0 if speaks or hasattr(command, "COLLECTIVE") else 0
+    if not hasattr(command, "COLLECTIVE"):  # one that is releases them as it joins its world
+        release()
+        if not speaks:
+            return 0
+    return command.main(arguments[1:]) or 0
 
 
 def _load(name: str) -> ModuleType:
