@@ -21,14 +21,13 @@ from mpimr._units import GIB, KIB, MIB, clamp
 class Budget:
     """How a rank's memory is shared out. Each cap is the size that keeps its work in cache."""
 
-    def __init__(self, total: int, ranks: int) -> None:
+    def __init__(self, total: int) -> None:
         self.total = total
         self.free = total * 7 // 16  # for finished runs and results; the rest of them spill
         self.chunk = clamp(total // 64, 256, 256 * KIB)  # of input, read at a time
         self.run = clamp(total // 32, 256, 256 * MIB)  # of records, grouped at a time
         self.table = clamp(total // 8, KIB, GIB)  # a combiner's, which doubles as it grows
-        # Sent or received in one Alltoallv. With many ranks it grows, or its messages are tiny.
-        self.round = clamp(total // 32, 256, clamp(64 * KIB * ranks, 4 * MIB, GIB))
+        self.round = clamp(total // 32, 256, GIB)  # sent or received in one Alltoallv
         self.partition = clamp(total // 8, KIB, GIB)  # reduced in memory
         self.tile = clamp(total // 128, 16, 1 << 20)  # cells, at about 32 bytes each
 
@@ -48,7 +47,7 @@ class Context:
         ranks_here = world.hosts.count(world.hosts[world.rank])
         # The least of any rank's, so that all make the same plan from it.
         total = engine.memory_per_rank or world.merge(default_budget(ranks_here), min)
-        self.budget = Budget(total, world.size)
+        self.budget = Budget(total)
         self.scratch = os.fspath(engine.scratch or default_scratch())
         if not os.path.isdir(self.scratch):
             raise UsageError(f"--scratch {self.scratch} is not a folder")

@@ -15,6 +15,7 @@ from mpimr._engine.spool import Blob, Spool
 from mpimr._engine.store import Store
 from mpimr._engine.world import Parcels, World
 from mpimr._types import Array
+from mpimr._units import KIB, MIB
 
 
 @dataclass(frozen=True)
@@ -52,18 +53,20 @@ class Exchange:
         context, world = self._context, self._context.world
         outgoing = np.zeros(world.size, np.int64)
         np.add.at(outgoing, wave.owners, sizes)
-        places = _starts(sizes) - _starts(outgoing)[wave.owners]  # in their streams
+        extents = _Extents(self._store, wave, outgoing)
         context.counters["shuffled_bytes"] += int(outgoing.sum())
         context.counters["_received_bytes"] += int(incoming.sum())
         context.trace.sent += outgoing
 
-        most = max(outgoing.sum(), incoming.sum()) // context.budget.round + 1
+        # Small rounds stay in cache, but each visits every run and every rank.
+        wanted = max(4 * MIB, 64 * KIB * max(len(self._store.runs), world.size))
+        most = max(outgoing.sum(), incoming.sum()) // min(wanted, context.budget.round) + 1
         rounds = int(world.allreduce(np.array([most]), "max")[0])
         blob = self._room_for(int(incoming.sum()))
         for number in range(rounds):
             context.poll()
             begin, end = outgoing * number // rounds, outgoing * (number + 1) // rounds
-            send = self._pack(wave, places, begin, end)
+            send = self._pack(extents, begin, end)
             begin, end = incoming * number // rounds, incoming * (number + 1) // rounds
             targets = _starts(incoming) + begin
             if blob.memory is not None:
@@ -81,20 +84,28 @@ class Exchange:
         self._inbox = _at_least(self._inbox, size)
         return Blob(self._inbox[:size])
 
-    def _pack(self, wave: Wave, places: Array, begin: Array, end: Array) -> Parcels:
+    def _pack(self, extents: "_Extents", begin: Array, end: Array) -> Parcels:
         """Bytes begin[r]:end[r] of the stream to each rank r."""
         self._outbox = _at_least(self._outbox, int((end - begin).sum()))
         parcels = _parcels(self._outbox, end - begin)
-        first, last = begin[wave.owners], end[wave.owners]
-        shifts = parcels.starts[wave.owners] - first
-        for run in self._store.runs:
-            starts, sizes = run.extents(wave.partitions)
-            low = np.maximum(places, first)
-            taken = np.maximum(np.minimum(places + sizes, last) - low, 0)
-            if taken.any():
-                run.blob.gather(starts + low - places, taken, self._outbox, low + shifts)
-            places = places + sizes
+        owners, places = extents.owners, extents.places
+        low = np.maximum(places, begin[owners])
+        taken = np.maximum(np.minimum(places + extents.sizes, end[owners]) - low, 0)
+        sources, targets = extents.starts + low - places, low + (parcels.starts - begin)[owners]
+        for i in np.flatnonzero(taken.any(axis=1)).tolist():
+            self._store.runs[i].blob.gather(sources[i], taken[i], self._outbox, targets[i])
         return parcels
+
+
+class _Extents:
+    """For each run and partition of a wave: where the bytes are, and their place in a stream."""
+
+    def __init__(self, store: Store, wave: Wave, outgoing: Array) -> None:
+        found = np.array([run.extents(wave.partitions) for run in store.runs], np.int64)
+        self.starts, self.sizes = found.reshape(-1, 2, len(wave.partitions)).swapaxes(0, 1)
+        firsts = _starts(store.sizes[wave.partitions]) - _starts(outgoing)[wave.owners]
+        self.places = firsts + self.sizes.cumsum(axis=0) - self.sizes
+        self.owners = wave.owners
 
 
 def _swap_sizes(world: World, sizes: Array, owners: Array) -> Array:
