@@ -194,6 +194,18 @@ def test_spills_are_booked_and_a_key_is_weighed_across_them():
     assert stats["phases"]["spill"] > 0 and stats["heaviest_key"]["records"] == 20000
 
 
+def test_a_resumed_run_claims_only_its_own_work():
+    Path("in.txt").write_text("some words\n" * 10000)
+    options = {"checkpoint": "saved", "split_size": "8K"}
+    with pytest.raises(mr.Error):
+        watch("wordcount", "in.txt", time_limit=0, **options)
+    first = read_stats()
+    watch("wordcount", "in.txt", **options)
+    second = read_stats()
+    assert (first["state"], second["state"]) == ("stopped", "finished")
+    assert 0 < first["input_bytes"] == second["counters"]["input_bytes"] - second["input_bytes"]
+
+
 def test_a_restart_counts_the_input_once():
     path = Path(write_cells("in.csv", np.ones((200, 200), int)))
     path.write_text(path.read_text().replace("\n163,7,1\n", "\n163,7,1.5\n"))

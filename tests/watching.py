@@ -62,13 +62,14 @@ def read_stats(path="stats.json"):
     return json.loads(Path(path).read_text(), parse_constant=refuse)
 
 
-def account(spans, sent=None, cores=64, **counters):
+def account(spans, sent=None, cores=64, splits=0, input_bytes=0, **counters):
     """Of a rank that went through these (phase, seconds)."""
     phases, marks = Counter(), [(0,) * (1 + len(PHASES))]
     for phase, seconds in spans:
         phases[phase] += seconds
         marks.append((phases.total(), *(phases[name] for name in PHASES)))
     made = Account(dict(phases), counters, split_seconds=phases["map"], marks=marks)
+    made.splits, made.mapped_bytes = splits, input_bytes
     made.cores, made.peak_memory, made.cpu_seconds = cores, 700 << 20, phases["map"] / 2
     if sent is not None:
         made.sent = made.plus({}, {}, sent).sent

@@ -32,7 +32,9 @@ class Account:
     phases: dict[str, float] = field(default_factory=dict)  # seconds in each
     counters: dict[str, int] = field(default_factory=dict)
     user_counters: dict[str, int] = field(default_factory=dict)
-    split_seconds: float = 0  # of all that were finished
+    splits: int = 0  # unlike the counters, these leave out what a checkpoint restored
+    mapped_bytes: int = 0
+    split_seconds: float = 0
     slowest_split: float = 0
     sent: list[int] = field(default_factory=list)  # bytes, to each group of ranks
     heaviest: Key = Key(0, "", 0)  # noqa: RUF009  # of those that it reduced

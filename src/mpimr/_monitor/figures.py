@@ -19,13 +19,7 @@ from mpimr._settings import Engine
 
 Figures = dict[str, Any]
 
-_AMOUNTS = (
-    "splits",
-    "input_bytes",
-    "shuffled_bytes",
-    "received_bytes",
-    "spilled_bytes",
-)
+_AMOUNTS = ("shuffled_bytes", "received_bytes", "spilled_bytes")
 
 
 def describe(request: Request, engine: Engine, state: str, steps: list[Step]) -> Figures:
@@ -85,6 +79,7 @@ def measure(
         "job_counters": sorted(own),
         "notes": summary.notes if summary else [],
         "total_phases": whole["phases"],
+        "input_bytes": whole["input_bytes"],
         "bytes_per_second": whole["input_bytes"] / seconds,
         "work_seconds": whole["work_seconds"],
         "wait_seconds": whole["phases"]["wait"],
@@ -110,11 +105,13 @@ def _tally(accounts: list[Account]) -> Figures:
             phases[name] += max(seconds, 0)
         for name in _AMOUNTS:  # some are left out of the summary, and so are marked
             amounts[name] += int(account.counters.get(name) or account.counters.get(f"_{name}", 0))
-    total, splits = sum(phases.values()), amounts["splits"]
+    total, splits = sum(phases.values()), sum(account.splits for account in accounts)
     return {
         "phases": phases,
         "work_seconds": total - phases["wait"],
         "efficiency": 1 - phases["wait"] / total if total else None,
+        "splits": splits,
+        "input_bytes": sum(account.mapped_bytes for account in accounts),
         **amounts,
         "mean_split_seconds": sum(a.split_seconds for a in accounts) / splits if splits else None,
         "slowest_split_seconds": max(a.slowest_split for a in accounts) if splits else None,

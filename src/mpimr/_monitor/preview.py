@@ -1,7 +1,9 @@
 """A look at the result, which costs little whatever its size."""
 
 import csv
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -33,6 +35,9 @@ def look_at(path: str, written: Written) -> Preview:
             rows, cols = written.matrix.shape[-2:]
             return Preview(draw([path], SIDE, shape=(rows, cols), budget=BUDGET))
         names = list(written.columns or ())
+        if names == ["row", "col", "value"] and os.path.getsize(path) <= BUDGET:
+            with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
+                return Preview(draw([path], SIDE))
         found = (row for file in expand([path]) for row in _rows(file))
         top = [list(row[:COLUMNS]) for row in islice(found, ROWS + 1)]
         if names and path.lower().endswith(".csv") and top and top[0][0].startswith(names[0]):

@@ -26,11 +26,12 @@ class Summary:
         count = self.counters
         amounts = [show_count(count[f"{n}s"], n) for n in ("cell", "record") if f"{n}s" in count]
         moved = count["input_bytes"] or count["output_bytes"]
+        rate = (moved - count["resumed_bytes"]) / self.seconds
         lines = [
             f"{self.job}: wrote {self.output} ({show_size(count['output_bytes'])})",
             *self.notes,
             f"{', '.join([*amounts, show_size(moved)])} in {self.seconds:.2f} s "
-            f"on {show_count(self.ranks, 'rank')} ({show_size(moved / self.seconds)}/s)",
+            f"on {show_count(self.ranks, 'rank')} ({show_size(rate)}/s)",
             f"shuffled {show_size(count['shuffled_bytes'])}, "
             f"spilled {show_size(count['spilled_bytes'])}",
             *(f"{name}: {value:,}" for name, value in sorted(self.user_counters.items())),

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -149,6 +149,8 @@ class Trace:
         began = time.monotonic()
         yield
         seconds, account = time.monotonic() - began, self._account
+        account.splits += 1
+        account.mapped_bytes += size
         account.split_seconds += seconds
         account.slowest_split = max(account.slowest_split, seconds)
         self._done, self._split_from = before + size, None
@@ -212,16 +214,16 @@ class Trace:
         marks, self._marks = self._marks, self._marks[-1:]
         account = self._tally()
         account.phases, account.marks = dict(self._seconds), marks
+        if self._split_from is not None:
+            account.mapped_bytes += self._done - self._split_from
         account.cpu_seconds = _cpu_seconds() - self._cpu
         return account
 
     def _tally(self) -> Account:
         """The account so far, with what the engine has counted in this attempt."""
-        counters = Counter(self._context.counters if self._context else None)
-        if self._context and self._split_from is not None:
-            counters["input_bytes"] += self._done - self._split_from
-        own = self._context.user_counters if self._context else {}
-        return self._account.plus(counters, own, self.sent)
+        context = self._context
+        counters = (context.counters, context.user_counters) if context else ({}, {})
+        return self._account.plus(*counters, self.sent)
 
 
 def _cpu_seconds() -> float:

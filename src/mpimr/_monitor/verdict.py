@@ -13,7 +13,7 @@ from mpimr._units import show_count, show_size
 
 BRIEF = 0.3  # seconds: the fixed costs of a shorter run hide all else
 BRIEF_LIVE = 10  # a running job's accounts lag, and a shorter one's by too much
-NOTABLE = 0.1  # the part of a run that a fault must cost
+NOTABLE, LEAST = 0.1, 0.25  # what a fault must cost: a part of the run, and seconds
 SLOW = 0.7  # of the usual speed
 
 
@@ -31,11 +31,12 @@ def judge(run: Figures) -> list[Figures]:
     if run["state"] == "failed" or not run["work_seconds"] or (not ended and length < BRIEF_LIVE):
         return []
     if length < BRIEF:
-        text = "The run was too short for anything but starting and finishing to limit it."
+        text = "The run was too short to show what would limit a longer one."
         return [asdict(Finding("brief", length, text, "Judge the speed on a larger input."))]
 
     suspects = (_crowding, _slow_host, _restart, _spilling, _uneven_map, _uneven_reduce, _serial)
-    faults = [f for suspect in suspects for f in suspect(run) if f.seconds > NOTABLE * length]
+    least = max(NOTABLE * length, LEAST)
+    faults = [fault for suspect in suspects for fault in suspect(run) if fault.seconds > least]
     if any(fault.cause == "slow host" for fault in faults):  # it makes even shares look uneven
         faults = [fault for fault in faults if not fault.cause.startswith("uneven")]
     main = _main_work(run, length)
@@ -162,7 +163,7 @@ def _main_work(run: Figures, length: float) -> Finding:
     """The phase that took longest."""
     means = {p: total / run["ranks"] for p, total in run["total_phases"].items() if p != "wait"}
     phase = max(means, key=means.__getitem__)
-    seconds, count = means[phase], run["counters"]
+    seconds, count = means[phase], run["counters"] | {"input_bytes": run["input_bytes"]}
 
     def rate(counter: str) -> str:
         return f", at {show_size(count[counter] / seconds)}/s" if count.get(counter) else ""
