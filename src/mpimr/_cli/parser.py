@@ -2,12 +2,18 @@
 
 import argparse
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from mpimr._errors import Error, UsageError
 from mpimr._options import REQUIRED, Option
 
 _SHORT = {"ranks": ["-n"], "quiet": ["-q"]}
+_METAVARS = {
+    "SIZE": ("memory_per_rank", "split_size", "size"),
+    "SECONDS": ("checkpoint_every", "time_limit"),
+    "DIR": ("scratch", "checkpoint"),
+}
 
 
 class Help(Error):
@@ -46,8 +52,7 @@ class Parser(argparse.ArgumentParser):
                 )
                 self._valued.discard(option.flag)
             else:
-                choices = "|".join(map(str, option.choices))
-                settings["metavar"] = choices or option.name.rpartition("_")[2].upper()
+                settings["metavar"] = _metavar(option)
                 settings["action"] = "append" if option.repeats else "store"
                 self._valued.add(option.flag)
             group.add_argument(*flags, dest=f"{title}.{option.name}", **settings)
@@ -66,6 +71,16 @@ class Parser(argparse.ArgumentParser):
 def given(parsed: argparse.Namespace, title: str) -> dict[str, Any]:
     prefix = f"{title}."
     return {k.removeprefix(prefix): v for k, v in vars(parsed).items() if k.startswith(prefix)}
+
+
+def _metavar(option: Option) -> str:
+    if option.choices:
+        return "|".join(map(str, option.choices))
+    for metavar, names in _METAVARS.items():
+        if option.name in names:
+            return metavar
+    kinds = {int: "N", float: "NUMBER", Path: "FILE"}
+    return kinds.get(option.type, option.name.rpartition("_")[2].upper())
 
 
 def _help(option: Option) -> str:
