@@ -1,5 +1,6 @@
 """Jobs across three network namespaces. The folder `private` differs from host to host."""
 
+import gzip
 import json
 import os
 import shutil
@@ -132,13 +133,30 @@ def test_a_host_reads_its_own_copy_once_that_is_shown_to_be_the_same(hosts, hidd
     assert_same(read_matrix("sumpool.h5"), WINDOWS.sum(axis=(2, 3)))
 
 
+def test_other_jobs_work_with_no_shared_disk(hosts, hidden):
+    np.save("a.npy", MATRIX)
+    run(hosts, "matmul", "a.npy", write_cells("b.csv", MATRIX.T))
+    assert_same(read_matrix("matmul.h5"), MATRIX @ MATRIX.T)
+
+    lines = sorted(f"{value}\n" for value in MATRIX.flat)
+    Path("in.gz").write_bytes(gzip.compress("".join(lines[::-1]).encode()))
+    run(hosts, "sort", "in.gz", "-o", "sorted.txt")
+    assert Path("sorted.txt").read_text() == "".join(lines)
+
+    Path("map.sh").write_text("#!/bin/sh\ncut -c1")
+    os.chmod("map.sh", 0o755)
+    scripts = ("-file", "map.sh", "-mapper", "map.sh", "-reducer", "wc -l")
+    run(hosts, "streaming", "-input", "sorted.txt", "-output", "parts", *scripts)
+    assert sum(int(part.read_text()) for part in Path("parts").glob("part-*")) == MATRIX.size
+
+
 def test_a_bad_line_on_another_host_is_named(hosts, hidden):
     lines = [f"{n // 100},{n % 100},1\n" for n in range(100_000)]
     lines[8000] = "80,0,oops\n"
     Path("m.csv").write_text("".join(lines))
     message = run(hosts, "maxpool", "m.csv", status=1)
     assert message.count("mpimr: error:") == 1 and "m.csv:8001" in message
-    assert os.listdir() == ["m.csv"]
+    assert sorted(os.listdir()) == ["m.csv", "stats.json"]
 
 
 def test_python_starts_ranks_on_hosts_and_chains_hidden_results(hosts, hidden):
