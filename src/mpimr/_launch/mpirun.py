@@ -14,6 +14,7 @@ from mpimr._engine.signals import STOPS, catching, interruption
 from mpimr._errors import Error, Interrupted, Suspended, UsageError
 from mpimr._launch.hosts import parse_hosts
 from mpimr._launch.join import ORIGIN, child_environment
+from mpimr._monitor.orphan import minding
 from mpimr._settings import Engine
 
 # Open MPI needs leave to run as root and to share cores. Other MPIs ignore these.
@@ -80,6 +81,11 @@ def start(
 
 def supervise(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
     """Launches until no rank dies, or the retries run out. Returns an orderly exit status."""
+    with minding(engine.report):
+        return _persist(engine, launch)
+
+
+def _persist(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
     for retries_left in range(engine.retries, -1, -1):
         status, signals = _attend(launch())
         stop = next((number for number in signals if number in STOPS), None)
