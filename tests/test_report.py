@@ -131,6 +131,18 @@ def test_a_failure_is_recorded_though_rank_0_hangs():
     assert done.returncode and Page().state == "failed" and "ZeroDivisionError" in Page().text
 
 
+def test_the_launcher_closes_the_page_of_ranks_that_died():
+    Path("job.py").write_text(
+        "import os, mpimr as mr\n@mr.job()\ndef job(line):\n    yield os.kill(os.getpid(), 9)\n"
+    )
+    Path("in.txt").write_text("line\n")
+    refusal("run", "-n", 2, "job.py", "in.txt", *WATCH)
+    page = Page()
+    assert (page.state, page.refreshes) == ("failed", False)
+    assert page.text.startswith("failed · job") and "a rank died" in page.text
+    assert "job failed" in page.text and "Time left" not in page.text
+
+
 @pytest.mark.parametrize("output", ["out.h5", "out.csv", "out.tsv", "out.parquet"])
 def test_a_table_shows_its_first_rows(output):
     words = [f"w{i:03}" for i in range(100) for _ in range(i + 1)]

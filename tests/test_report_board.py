@@ -12,6 +12,7 @@ from watching import Page, account, replay
 import mpimr as mr
 from mpimr._engine.world import World
 from mpimr._monitor.account import PHASES
+from mpimr._monitor.progress import Progress, Step
 from mpimr._monitor.timeline import Timeline
 from mpimr._monitor.trace import Trace
 from mpimr._request import Request
@@ -122,3 +123,20 @@ def ranks(*spans, count=4, **amounts):
 def test_the_verdict_names_the_cause(accounts, settings, cause, words):
     [finding] = replay(accounts, **settings)["findings"]
     assert finding["cause"] == cause and words in f"{finding['text']} {finding['advice']}"
+
+
+def test_the_progress_line_adds_up_the_ranks_of_the_present_step(monkeypatch, capsys):
+    progress = Progress("job", shown=True)
+    progress.show()
+    progress.begin(step := Step((2, 1), "map", 1000))
+    for rank, step_id, done in [
+        (0, (2, 1), 50),
+        (0, (2, 1), 100),
+        (1, (2, 1), 150),
+        (2, (1, 1), 9),
+    ]:
+        progress.hear(rank, step_id, done)
+    monkeypatch.setattr(time, "monotonic", lambda: step.began + 1500)
+    progress.show()
+    progress.show()
+    assert capsys.readouterr().err == "job: 25:00 map 25%, about 1:15:00 left\n"
