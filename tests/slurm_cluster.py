@@ -1,4 +1,4 @@
-"""A real Slurm of three nodes, on the loopback of a network namespace. It needs root."""
+"""A real Slurm of three nodes, in a network namespace of its own. It needs root."""
 
 import os
 import socket
@@ -91,8 +91,10 @@ def slurm_cluster():
         Path(home, "slurm.conf").write_text(CONFIGURATION.format(home=home, host=host))
         stack.enter_context(namespace(network := f"mpimr-{os.getpid()}-slurm"))
         slurm = Slurm(home, network)
-        # Slurm resolves no address, not even 127.0.0.1, on a machine that has only that one.
-        slurm.run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
+        # Neither Slurm's resolver nor Open MPI works on a machine that has only a loopback.
+        slurm.run("ip", "link", "add", "eth0", "up", "type", "veth", "peer", "eth1")
+        slurm.run("ip", "link", "set", "eth1", "up")
+        slurm.run("ip", "address", "add", "10.77.1.1/24", "dev", "eth0")
 
         slurm.run("mungekey", "--create", "--keyfile", f"{home}/munge.key")
         files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
