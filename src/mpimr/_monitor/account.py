@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from mpimr._types import Array
 
 # Time that is in no other phase is "plan": sampling the input, laying out the output, and so on.
-PHASES = ("read", "map", "shuffle", "reduce", "spill", "write", "checkpoint", "plan", "wait")
+Phase = Literal["read", "map", "shuffle", "reduce", "spill", "write", "checkpoint", "plan", "wait"]
+PHASES: tuple[str, ...] = get_args(Phase)
 PEERS = 32  # traffic is counted between at most so many groups of ranks
 LIVE_COUNTERS = 64  # of a job's own, that are followed while it runs
 

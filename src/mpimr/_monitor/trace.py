@@ -14,7 +14,7 @@ import numpy as np
 
 from mpimr._engine.world import World
 from mpimr._errors import explain
-from mpimr._monitor.account import PHASES, Account, Key
+from mpimr._monitor.account import PHASES, Account, Key, Phase
 from mpimr._monitor.progress import Progress, Step, StepId
 from mpimr._monitor.summary import Summary
 from mpimr._request import Request
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from mpimr._monitor.board import Board
     from mpimr._work import Written
 
-INTERVAL = 0.5  # seconds between a rank's words to rank 0, unless that would exceed
-WORDS = 200  # in a second, from all ranks
+INTERVAL = 0.5  # the fewest seconds between a rank's words to rank 0
+WORDS = 200  # the most that rank 0 hears in a second
 FINEST, MARKS = 0.002, 400  # marks are so many seconds apart, or 1/MARKS of the run so far
 
 
@@ -131,9 +131,9 @@ class Trace:
 
     # What the engine is doing
 
-    def phase(self, name: str) -> "_Phase":
+    def phase(self, name: Phase) -> "_Booking":
         """Books the time to `name`, less that of phases within it and of waits for other ranks."""
-        return _Phase(self._switch, name)
+        return _Booking(self._switch, name)
 
     @contextmanager
     def step(self, name: str, total: int) -> Iterator[None]:
@@ -230,7 +230,7 @@ def _cpu_seconds() -> float:
     return sum(os.times()[:4])  # with those of children that have ended
 
 
-class _Phase:
+class _Booking:
     """A class, as it is entered for every chunk and a generator would cost twice as much."""
 
     __slots__ = ("_name", "_switch")
