@@ -6,7 +6,6 @@ Rows are contiguous; the caller owns the output, and its shape says how many win
 """
 
 cimport cython
-from libc.math cimport NAN
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
 )
@@ -38,8 +37,11 @@ cdef enum Fold:
     MIN
     ADD
 
-cdef enum:
-    LANES = 32  # windows whose sums stay in registers across all the taps
+cdef extern from "lanes.h" nogil:
+    void dot_row_int32_t(const int32_t**, const int32_t*, Py_ssize_t, int32_t*, Py_ssize_t)
+    void dot_row_int64_t(const int64_t**, const int64_t*, Py_ssize_t, int64_t*, Py_ssize_t)
+    void dot_row_float(const float**, const float*, Py_ssize_t, float*, Py_ssize_t)
+    void dot_row_double(const double**, const double*, Py_ssize_t, double*, Py_ssize_t)
 
 cdef dict FOLDS = {"max": MAX, "min": MIN, "sum": ADD}
 
@@ -105,33 +107,17 @@ def pool(str how, const number[:, :] tile, window, stride, number[:, ::1] out):
             pool_rows(ADD, &tile[0, 0], pitch, height, width, down, across, &line[0], &out[0, 0], rows, cols)
 
 
-cdef inline void dot_lanes(
-    const summand** taps, const summand* weights, Py_ssize_t count, Py_ssize_t x, summand* out,
-    Py_ssize_t lanes,
-) noexcept nogil:
-    cdef summand total[LANES]
-    cdef Py_ssize_t t, i
-    for i in range(lanes):
-        total[i] = 0
-    for t in range(count):
-        for i in range(lanes):
-            total[i] += weights[t] * taps[t][x + i]
-    for i in range(lanes):
-        if summand is float or summand is double:  # which NaN survives a sum is up to the compiler
-            out[x + i] = total[i] if total[i] == total[i] else <summand>NAN
-        else:
-            out[x + i] = total[i]
-
-
 cdef inline void dot_row(
     const summand** taps, const summand* weights, Py_ssize_t count, summand* out, Py_ssize_t n
 ) noexcept nogil:
-    cdef Py_ssize_t block
-    if n < LANES:
-        dot_lanes(taps, weights, count, 0, out, n)
-    else:  # the last block overlaps the one before
-        for block in range((n + LANES - 1) // LANES):
-            dot_lanes(taps, weights, count, min(block * LANES, n - LANES), out, LANES)
+    if summand is int32_t:
+        dot_row_int32_t(taps, weights, count, out, n)
+    elif summand is int64_t:
+        dot_row_int64_t(taps, weights, count, out, n)
+    elif summand is float:
+        dot_row_float(taps, weights, count, out, n)
+    else:
+        dot_row_double(taps, weights, count, out, n)
 
 
 cdef inline void deal(

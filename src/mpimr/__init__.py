@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from mpimr._grids.pool import Pool as Pool
     from mpimr._job import Job as Job
     from mpimr._job import steps as steps
+    from mpimr._products.job import product as product
     from mpimr._result import Result as Result
     from mpimr._run import run as run
     from mpimr._settings import Engine as Engine
@@ -57,6 +58,7 @@ _HOMES = {
     "_grids.pipeline": "Pipeline",
     "_grids.pool": "Pool",
     "_job": "Job steps",
+    "_products.job": "product",
     "_result": "Result",
     "_run": "run",
     "_settings": "Engine",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from mpimr._grids.block import Block, has_data
 from mpimr._grids.cell_stage import OpenSink
 from mpimr._grids.layer import Layer
 from mpimr._grids.tiling import plan_tiling
+from mpimr._types import Array
 
 
 class ArrayStage(Stage):
@@ -44,13 +46,23 @@ class ArrayStage(Stage):
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         for split in splits:
-            for tile in range(split.start, split.stop):
-                down, across = divmod(tile, len(self._across))
-                self._compute(self._down[down], self._across[across])
-                self._context.trace.advance(self._tile_size)
-                self._context.poll()
+            for down, tiles in groupby(range(split.start, split.stop), self._band_of):
+                self._map_band(
+                    self._down[down], [self._across[t % len(self._across)] for t in tiles]
+                )
 
-    def _compute(self, rows: range, cols: range) -> None:
+    def _band_of(self, tile: int) -> int:
+        return tile // len(self._across)
+
+    def _map_band(self, rows: range, tiles: list[range]) -> None:
+        """Tiles that lie side by side are written together, in fewer and longer pieces."""
+        cells = math.prod(self._result.shape[:-2]) * len(rows) * max(map(len, tiles))
+        for first in range(0, len(tiles), step := max(self._context.budget.tile // cells, 1)):
+            parts = [self._compute(rows, cols) for cols in tiles[first : first + step]]
+            block = np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
+            self._sink.write(rows.start, tiles[first].start, block)
+
+    def _compute(self, rows: range, cols: range) -> Array:
         source, spans = self._source, self._layer.spans(rows, cols)
         held = [overlap(span, range(n)) for span, n in zip(spans, self._shape, strict=True)]
         with self._context.trace.phase("read"):
@@ -60,7 +72,9 @@ class ArrayStage(Stage):
             values, held[0].start, held[1].start, self._shape, has_data(values, source.nodata)
         )
         out = self._layer.apply(block, rows, cols)
-        self._sink.write(rows.start, cols.start, fit(out, self._result.dtype))
+        self._context.trace.advance(self._tile_size)
+        self._context.poll()
+        return fit(out, self._result.dtype)
 
     def complete(self) -> None:
         self._sink.complete()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._errors import Error
-from mpimr._formats.access import is_file, open_input, original
+from mpimr._formats.access import is_file, open_input
 from mpimr._formats.kernel import MAX_FILE
 from mpimr._types import Array
 from mpimr._units import show_count, show_size
@@ -34,10 +34,10 @@ def load_bias(bias: Any, filters: int) -> Array:
 
 def _load(text: str) -> Any:
     if is_file(text):
-        if original(text).size > MAX_FILE:
+        with io.BufferedReader(open_input(text)) as file:
+            data = file.read(MAX_FILE + 1)
+        if len(data) > MAX_FILE:
             raise ValueError(f"it is over {show_size(MAX_FILE)}")
-        with open_input(text) as file:
-            data = file.readall()
         if data.startswith(np.lib.format.MAGIC_PREFIX):
             return np.load(io.BytesIO(data))
         text = data.decode("utf-8-sig")

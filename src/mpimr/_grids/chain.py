@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mpimr._formats.matrix_sink import Form, fit
 from mpimr._grids.axis import Axis, overlap
 from mpimr._grids.block import Block, Listed
 from mpimr._grids.layer import Layer, float_type, make_axes
+from mpimr._grids.pool import Pool
 from mpimr._grids.tiling import BYTES_PER_CELL
 from mpimr._types import Array, DType
 
@@ -42,24 +44,20 @@ class Chain(Layer):
         self._layers = tuple(part for layer in layers for part in layer.parts)
         down, across = (reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
         self.axes, self.depth = (down, across), max(part.depth for part in self._layers)
+        self._steps = _rectifying_late(self._layers)
         self._known: dict[Form, list[Form]] = {}
 
     @property
     def parts(self) -> tuple[Layer, ...]:
         return self._layers
 
-    def forms(self, form: Form) -> list[Form]:
-        """The input of each layer, and then the result."""
-        forms = [form]
+    def result(self, form: Form) -> Form:
         for number, layer in enumerate(self._layers, 1):
             try:
-                forms.append(layer.result(forms[-1]))
+                form = layer.result(form)
             except Error as error:
                 raise type(error)(f"layer {number}: {error}") from error
-        return forms
-
-    def result(self, form: Form) -> Form:
-        return self.forms(form)[-1]
+        return form
 
     def dtype(self, form: Form) -> DType:
         return self.result(form).dtype
@@ -68,16 +66,18 @@ class Chain(Layer):
         nodata = block.valid is not None
         given = Form((len(block.values), *block.shape), block.values.dtype, nodata)
         if given not in self._known:
-            self._known[given] = self.forms(given)
+            self._known[given] = [
+                *accumulate(self._steps, lambda f, step: step.result(f), initial=given)
+            ]
         forms = self._known[given]
 
         # Backwards, for what each layer must give the next; then forwards.
         wanted = [(rows, cols)]
-        for layer, form in zip(self._layers[:0:-1], forms[-2:0:-1], strict=True):
+        for layer, form in zip(self._steps[:0:-1], forms[-2:0:-1], strict=True):
             (down, across), (height, width) = layer.spans(*wanted[-1]), form.shape[-2:]
             inside = overlap(down, range(height)), overlap(across, range(width))
             wanted.append(inside if all(wanted[-1]) and all(inside) else (range(0), range(0)))
-        for layer, form, (rows, cols) in zip(self._layers, forms[1:], wanted[::-1], strict=True):
+        for layer, form, (rows, cols) in zip(self._steps, forms[1:], wanted[::-1], strict=True):
             if rows:
                 values = fit(layer.apply(block, rows, cols), form.dtype)
             else:  # the next layer's windows hold only padding
@@ -88,6 +88,16 @@ class Chain(Layer):
 
     def fold(self, listed: Listed) -> Array:
         raise NotImplementedError("listed cells go through one layer at a time")
+
+
+def _rectifying_late(layers: Sequence[Layer]) -> list[Layer]:
+    """relu keeps the order of values, so after a maximum or minimum it does the same to fewer."""
+    steps = [*layers]
+    for i in range(1, len(steps)):
+        step = steps[i]
+        if isinstance(steps[i - 1], Relu) and isinstance(step, Pool) and step.how in ("max", "min"):
+            steps[i - 1], steps[i] = step, steps[i - 1]
+    return steps
 
 
 def fuse(layers: Sequence[Layer], budget: Budget) -> Iterator[Layer]:

@@ -1,0 +1,1 @@
+"""Matrix products: by blocks with BLAS, or cell by cell."""

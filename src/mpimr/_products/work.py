@@ -1,0 +1,196 @@
+"""A matrix product from end to end."""
+
+import math
+from contextlib import ExitStack, nullcontext
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.stage import execute
+from mpimr._errors import Error, Replan, UsageError
+from mpimr._formats import matrix_sink, table_sink
+from mpimr._formats.matrix import MatrixOptions, open_operands, parse_shape
+from mpimr._formats.matrix_sink import Form, MatrixSink
+from mpimr._formats.output import Output
+from mpimr._formats.source import ArraySource, CellSource
+from mpimr._grids.cell_stage import CellStage
+from mpimr._grids.destination import Destination
+from mpimr._grids.layer import float_type
+from mpimr._grids.listing import SMALL_AREA, Listing, Matrix, is_sparse, list_cells, read_again
+from mpimr._grids.pool import Pool
+from mpimr._grids.work import Sparse
+from mpimr._products.blocks import Blocking, BlockStage, plan_blocks
+from mpimr._products.joins import Join, OnePass, Operands, Sums
+from mpimr._types import Pair
+from mpimr._units import show_count, show_shape
+from mpimr._work import Inputs, Work, Written
+
+ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
+NAMES = ("left", "right")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductOptions(MatrixOptions):
+    shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of both matrices (default: inferred)"] = (
+        None
+    )
+    left_shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of the left one"] = None
+    right_shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of the right one"] = None
+    sparse: Sparse = False
+
+
+@dataclass
+class ProductWork(Work):
+    algorithm: str | None
+    options: ProductOptions
+
+    def __post_init__(self) -> None:
+        if self.algorithm not in (None, *ALGORITHMS):
+            raise UsageError(f"a product's algorithm is one of {', '.join(ALGORITHMS)}")
+        self.formats = table_sink.FORMATS if self.options.sparse else matrix_sink.FORMATS
+
+    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+        options = self.options
+        left, right = (
+            replace(options, shape=shape or options.shape)
+            for shape in (options.left_shape, options.right_shape)
+        )
+        sources = context.world.once(lambda: open_operands(inputs, (left, right), context))
+        final = Destination(output, context, options.dtype, options.sparse)
+        run = _Run(sources, options.missing, final, context)
+
+        sparse = context.lessons.get("sparse") or any(
+            isinstance(source, CellSource) and is_sparse(source, source.estimate)
+            for source in sources
+        )
+        if self.algorithm in ("one-pass", "two-pass"):
+            how = run.by_cell(self.algorithm)
+        elif sparse or (options.sparse and run.is_outer_product()):
+            how = run.by_cell("two-pass") + "; blocks would hold mostly zeros"
+        else:
+            with ExitStack() as files:
+                how = run.by_block(self.algorithm, output, files)
+        context.notes[:0] = [f"{run.forms[0]} @ {run.forms[1]} -> {final.form}", how]
+        return final.written()
+
+
+class _Run:
+    def __init__(
+        self, sources: tuple[Matrix, Matrix], missing: str, final: Destination, context: Context
+    ) -> None:
+        self._sources, self._missing, self._final, self._context = sources, missing, final, context
+        self.forms: list[Form] = []
+        for source in sources:
+            if isinstance(source, ArraySource) and math.prod(source.shape[:-2]) > 1:
+                raise Error(f"{source.path} is {show_shape(source.shape)}, and not one matrix")
+        if sources[0].shape and sources[1].shape:
+            self._check_fit(sources[0].shape, sources[1].shape)
+        if final.sparse and missing == "skip":
+            raise UsageError(
+                "--missing skip turns unlisted cells into NaN, so it cannot be --sparse"
+            )
+
+    def is_outer_product(self) -> bool:
+        """Whether the result is mostly zeros, though neither operand is."""
+        left, right = (s.estimate if isinstance(s, CellSource) else s.shape for s in self._sources)
+        cells = [
+            s.size / 12 if isinstance(s, CellSource) else math.prod(s.shape) for s in self._sources
+        ]
+        area = left[-2] * right[-1]
+        return area > max(100 * math.prod(cells) / max(left[-1], right[-2]), SMALL_AREA)
+
+    def _check_fit(self, left: tuple[int, ...], right: tuple[int, ...]) -> None:
+        """An inner side that was inferred from cells may be too short: its last cells were 0."""
+        shorter = self._sources[left[-1] > right[-2]]
+        grows = isinstance(shorter, CellSource) and not shorter.shape and not shorter.full
+        if left[-1] != right[-2] and not (grows and self._missing == "zero"):
+            raise Error(
+                f"the shapes {show_shape(left)} and {show_shape(right)} do not fit: the left "
+                f"matrix has {show_count(left[-1], 'column')}, "
+                f"and the right {show_count(right[-2], 'row')}"
+            )
+
+    def _open(self) -> tuple[Form, MatrixSink]:
+        left, right = self.forms
+        self._check_fit(left.shape, right.shape)
+        real = "f" in (left.dtype.kind, right.dtype.kind)
+        dtype = np.promote_types(left.dtype, right.dtype) if real else np.dtype(np.int64)
+        nodata = left.nodata or right.nodata
+        result = Form(
+            (left.shape[-2], right.shape[-1]), float_type(dtype) if nodata else dtype, nodata
+        )
+        if sizes := [source.size for source in self._sources if isinstance(source, CellSource)]:
+            self._final.check(result, result.shape, sum(sizes))
+        for source in self._sources:
+            if isinstance(source, ArraySource) and self._context.world.rank == 0:
+                self._context.counters["cells"] += math.prod(source.shape)
+        return result, self._final.open(result)
+
+    def by_block(self, algorithm: str | None, output: Output, files: ExitStack) -> str:
+        context = self._context
+        left, right = (self._as_array(source, output, files) for source in self._sources)
+        result, sink = self._open()
+        sides = result.shape[0], max(left.shape[-1], right.shape[-2]), result.shape[1]
+        planned = plan_blocks(sides, result, algorithm, context)
+        blocking = Blocking(*context.journal.remember(lambda: astuple(planned)))
+        unread = all(isinstance(source, ArraySource) for source in self._sources)
+        with nullcontext() if unread else read_again(context):
+            execute(BlockStage((left, right), result, blocking, sink, context), context)
+        sink.complete()
+        blocks = f"in blocks of {blocking.height}x{blocking.width}"
+        if blocking.whole is None:
+            return f"by blocked: {blocks}, {blocking.depth} deep"
+        return (
+            f"by broadcast: each rank held the {NAMES[blocking.whole]} matrix, and worked {blocks}"
+        )
+
+    def _as_array(self, source: Matrix, output: Output, files: ExitStack) -> ArraySource:
+        """Cells are shuffled into tiles, which are kept in binary for any rank to read."""
+        context = self._context
+        if isinstance(source, ArraySource):
+            self.forms.append(Form(source.shape, source.dtype, source.nodata is not None))
+            return source
+        tiles, copy = Destination.temporary(output, len(self.forms), files, context), Pool("max", 1)
+
+        def open_sink(given: Form) -> tuple[Form, MatrixSink]:
+            if is_sparse(source, given.shape):  # samples had suggested a smaller shape
+                raise Replan({"sparse": True})
+            self.forms.append(given)
+            return (result := copy.result(given)), tiles.open(result)
+
+        unlisted = context.counters["unlisted_cells"]
+        stage = CellStage(source, copy, self._missing, open_sink, context)
+        execute(stage, context)
+        stage.complete()
+        del context.counters["_listed"]
+        context.counters["unlisted_cells"] += unlisted
+        return tiles.reopen()
+
+    def by_cell(self, algorithm: str) -> str:
+        context, dense = self._context, not self._final.sparse
+        left, right = (self._list(source) for source in self._sources)
+        self.forms = [left.form, right.form]
+        result, sink = self._open()
+        operands = Operands(left, right, result, context)
+        deliver = partial(self._final.write_band, lambda rows, cols: 0)
+        if algorithm == "one-pass":
+            execute(OnePass(operands, deliver, dense, context), context)
+        else:
+            execute(join := Join(operands, context), context)
+            execute(Sums(operands, join, deliver, dense, context), context)
+        sink.complete()
+        return f"by {algorithm}: {show_count(context.totals()['mapped_records'], 'record')} mapped"
+
+    def _list(self, source: Matrix) -> Listing:
+        listing = list_cells(source, self._missing, True, self._context)
+        unlisted = max(math.prod(listing.shape) - listing.count, 0)
+        if unlisted and self._missing != "zero":
+            raise Error(
+                f"{unlisted:,} cells are not listed, and --missing is {self._missing}; "
+                "cell by cell, they can only be 0"
+            )
+        self._context.counters["unlisted_cells"] += unlisted * (self._context.world.rank == 0)
+        return listing
