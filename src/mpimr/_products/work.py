@@ -161,12 +161,9 @@ class _Run:
             self.forms.append(given)
             return (result := copy.result(given)), tiles.open(result)
 
-        unlisted = context.counters["unlisted_cells"]
         stage = CellStage(source, copy, self._missing, open_sink, context)
         execute(stage, context)
         stage.complete()
-        del context.counters["_listed"]
-        context.counters["unlisted_cells"] += unlisted
         return tiles.reopen()
 
     def by_cell(self, algorithm: str) -> str:
