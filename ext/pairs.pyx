@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 from bits cimport Cell, add_overflows, int128, swap_bytes, unlikely
 
 cdef enum:
-    TESTS_PER_PAUSE = 1 << 24
+    TESTS_PER_PAUSE = 1 << 22
 
 STRAY = 1 << 31
 
@@ -43,57 +43,89 @@ cdef inline int64_t last_window(Axis axis, int64_t index) noexcept nogil:
     return min((index + axis.before) // axis.stride, axis.count - 1)
 
 
-cdef Py_ssize_t walk_row(Records* out, Axis across, int64_t y, Cell cell) noexcept nogil:
-    cdef Py_ssize_t first = out.count
+cdef inline bint is_held(Axis down, Axis across, Cell cell) noexcept nogil:
+    return holds(down, last_window(down, cell.row), cell.row) and holds(
+        across, last_window(across, cell.col), cell.col
+    )
+
+
+cdef Py_ssize_t room_in(Py_ssize_t capacity, Axis across) except -1:
+    """How many records may be held before a cell is sent to one more row of windows."""
+    cdef Py_ssize_t room = capacity - min(across.window // across.stride + 1, across.count) - 1
+    if room < 2:
+        raise ValueError("there is no room for a row of windows")
+    return room
+
+
+cdef inline void emit_stray(Records* out, Cell cell) noexcept nogil:
+    emit(out, cell.row | 1ULL << 31, cell.col, cell)
+
+
+cdef void walk_row(Records* out, Axis across, int64_t y, Cell cell) noexcept nogil:
     cdef int64_t x = last_window(across, cell.col)
     while x >= 0 and holds(across, x, cell.col):
         emit(out, y, x, cell)
         x -= 1
-    return out.count - first
 
 
-cdef Py_ssize_t scan_row(Records* out, Axis down, Axis across, int64_t y, Cell cell) noexcept nogil:
-    cdef Py_ssize_t first = out.count
-    cdef int64_t x
-    # Volatile, or the compiler tests the row once and skips the loop, which is another algorithm.
-    cdef volatile uint32_t row = cell.row
-    for x in range(across.count):
-        if unlikely(holds(down, y, row) & holds(across, x, cell.col)):
+cdef void test_windows(
+    Records* out, Axis down, Axis across, int64_t first, int64_t count, Cell cell
+) noexcept nogil:
+    """Tests `count` windows from the `first`, row by row. One loop, so each test costs the same."""
+    cdef int64_t y = first // across.count, x = first % across.count
+    cdef bint wrap
+    for _ in range(count):
+        if unlikely(holds(down, y, cell.row) & holds(across, x, cell.col)):
             emit(out, y, x, cell)
-    return out.count - first
+        wrap = x + 1 == across.count
+        y, x = y + wrap, (x + 1) & (<int64_t>wrap - 1)
 
 
-def pairs(const Cell[::1] cells, axes, counts, bint scan, uint64_t[::1] keys, Cell[::1] values):
+def quotient(const Cell[::1] cells, axes, counts, uint64_t[::1] keys, Cell[::1] values):
     """Fills `keys` and `values`, and yields how many there are each time that they must be taken.
 
-    With `scan`, every cell is tested against every window. Without, the quotient of its index and
-    the stride is the last window that can hold it, and the walk goes back from there.
+    The quotient of an index and the stride is the last window that can hold it, and the walk goes
+    back from there.
     """
     cdef Axis down = axis_of(axes[0], counts[0]), across = axis_of(axes[1], counts[1])
     cdef Records out = Records(&keys[0], &values[0], 0)
-    cdef Py_ssize_t room = keys.shape[0] - min(across.window // across.stride + 1, across.count) - 1
-    cdef Py_ssize_t i, found, tests = 0
+    cdef Py_ssize_t i, room = room_in(keys.shape[0], across)
     cdef int64_t y
-    if room < 1:
-        raise ValueError("there is no room for a row of windows")
     for i in range(cells.shape[0]):
-        found = 0
-        y = down.count - 1 if scan else last_window(down, cells[i].row)
-        while y >= 0 and (scan or holds(down, y, cells[i].row)):
-            if scan:
-                found += scan_row(&out, down, across, y, cells[i])
-                tests += across.count
-            else:
-                found += walk_row(&out, across, y, cells[i])
-            if out.count >= room or tests > TESTS_PER_PAUSE:
-                yield out.count
-                out.count = tests = 0
-            y -= 1
-        if not found:
-            emit(&out, cells[i].row | 1ULL << 31, cells[i].col, cells[i])
+        if not is_held(down, across, cells[i]):
+            emit_stray(&out, cells[i])
+        y = last_window(down, cells[i].row)
+        while True:
             if out.count >= room:
                 yield out.count
                 out.count = 0
+            if y < 0 or not holds(down, y, cells[i].row):
+                break
+            walk_row(&out, across, y, cells[i])
+            y -= 1
+    yield out.count
+
+
+def scan(const Cell[::1] cells, axes, counts, uint64_t[::1] keys, Cell[::1] values):
+    """As `quotient`, but every cell is tested against every window."""
+    cdef Axis down = axis_of(axes[0], counts[0]), across = axis_of(axes[1], counts[1])
+    cdef Records out = Records(&keys[0], &values[0], 0)
+    cdef Py_ssize_t i, room = room_in(keys.shape[0], across)
+    cdef int64_t first, count, tests = 0, windows = down.count * across.count
+    # So many windows in a row cannot make more records than half of the room, and a row of them.
+    cdef int64_t rows = (room + 1) // 2 // (keys.shape[0] - room) + 1
+    cdef int64_t step = min(rows * across.count, TESTS_PER_PAUSE)
+    for i in range(cells.shape[0]):
+        if not is_held(down, across, cells[i]):
+            emit_stray(&out, cells[i])
+        first = 0
+        while first < windows:
+            count = min(step, windows - first)
+            test_windows(&out, down, across, first, count, cells[i])
+            first, tests = first + count, tests + count
+            if out.count >= room // 2 or tests >= TESTS_PER_PAUSE:
+                yield out.count
+                out.count = tests = 0
     yield out.count
 
 

@@ -5,8 +5,11 @@ from mpimr._types import Array, Pair
 
 STRAY: int
 
-def pairs(
-    cells: Array, axes: tuple[Any, Any], counts: Pair, scan: bool, keys: Array, values: Array
+def quotient(
+    cells: Array, axes: tuple[Any, Any], counts: Pair, keys: Array, values: Array
+) -> Iterator[int]: ...
+def scan(
+    cells: Array, axes: tuple[Any, Any], counts: Pair, keys: Array, values: Array
 ) -> Iterator[int]: ...
 def dots(bounds: Array, left: Array, right: Array, out: Array) -> None: ...
 def dots_wide(bounds: Array, left: Array, right: Array, low: Array, high: Array) -> bool: ...

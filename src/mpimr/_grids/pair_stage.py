@@ -16,7 +16,8 @@ from mpimr._engine.groups import Groups
 from mpimr._engine.splits import Split
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._errors import UsageError
-from mpimr._ext.pairs import STRAY, pairs
+from mpimr._ext import pairs
+from mpimr._ext.pairs import STRAY
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._formats.matrix_sink import fit
 from mpimr._grids.axis import ceil_div
@@ -36,7 +37,7 @@ from mpimr._grids.listing import Held, Listing, make_cells, values_of
 from mpimr._types import Array
 from mpimr._units import clamp
 
-SECONDS_PER_TEST = 0.5e-9
+SECONDS_PER_TEST = 1e-9
 MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
 
 # Rows that no cell has. Such a cell is one channel of a finished result, or one weight of a kernel.
@@ -59,7 +60,8 @@ class PairStage(BucketStage):
         scan: bool,
         skip: bool,
     ) -> None:
-        self._listing, self._layer, self._scan, self._skip = listing, layer, scan, skip
+        self._listing, self._layer, self._skip = listing, layer, skip
+        self._pairs = pairs.scan if scan else pairs.quotient
         self._result = layer.result(listing.form)
         self._counts = height, width = self._result.shape[-2], self._result.shape[-1]
         self._overlap = min(layer.window[1] // layer.stride[1], width)
@@ -107,7 +109,7 @@ class PairStage(BucketStage):
 
         spare = np.empty(room + self._overlap, np.uint64), np.empty(room + self._overlap, CELL)
         for cells in self._listing.batches(splits):
-            for count in pairs(cells, self._layer.axes, self._counts, self._scan, *spare):
+            for count in self._pairs(cells, self._layer.axes, self._counts, *spare):
                 keys[filled:][:count], values[filled:][:count] = spare[0][:count], spare[1][:count]
                 if (filled := filled + count) >= room:
                     flush(filled)
