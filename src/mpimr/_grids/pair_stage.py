@@ -37,7 +37,7 @@ from mpimr._grids.listing import Held, Listing, make_cells, values_of
 from mpimr._types import Array
 from mpimr._units import clamp
 
-SECONDS_PER_TEST = 1e-9
+SECONDS_PER_TEST = 1.5e-9
 MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
 
 # Rows that no cell has. Such a cell is one channel of a finished result, or one weight of a kernel.
