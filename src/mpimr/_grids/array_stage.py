@@ -27,7 +27,7 @@ class ArrayStage(Stage):
         self, source: ArraySource, layer: Layer, open_sink: OpenSink, context: Context
     ) -> None:
         self._source, self._layer, self._context = source, layer, context
-        form = Form(source.shape, source.dtype, source.nodata is not None)
+        form = Form(source.shape, source.dtype, source.nodata is not None, source.place)
         self._result, self._sink = open_sink(form)
         self._shape = source.shape[-2], source.shape[-1]
         depth = max(math.prod(source.shape[:-2]), layer.depth)

@@ -43,6 +43,7 @@ class Destination:
         """What was written to a temporary array. Collective."""
         source = self._context.world.once(lambda: open_npy(self._output.partial))
         source.nodata = math.nan if self.form.nodata else None
+        source.place = self.form.place
         return source
 
     def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:

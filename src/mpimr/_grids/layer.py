@@ -59,7 +59,9 @@ class Layer(ABC):
             raise Error(
                 f"the window {window} does not fit in the matrix, which is {height}x{width}"
             )
-        return replace(form, shape=(*channels, *counts), dtype=self.dtype(form))
+        padding = self.axes[0].before, self.axes[1].before
+        place = form.place and form.place.windowed(self.window, self.stride, padding)
+        return replace(form, shape=(*channels, *counts), dtype=self.dtype(form), place=place)
 
     @property
     def window(self) -> Pair:

@@ -14,11 +14,10 @@ from mpimr._engine.stage import Stage, execute
 from mpimr._engine.store import Store
 from mpimr._errors import Error, UsageError
 from mpimr._ext.parse import CELL, MAX_SIDE
+from mpimr._formats.matrix import Matrix
 from mpimr._formats.matrix_sink import Form
 from mpimr._formats.source import ArraySource, CellSource
 from mpimr._types import Array, DType, Pair
-
-Matrix = CellSource | ArraySource
 
 SMALL_AREA = 1 << 24
 
@@ -130,7 +129,7 @@ def list_cells(source: Matrix, missing: str, keep: bool, context: Context) -> Li
     if isinstance(source, ArraySource):
         if math.prod(source.shape[:-2]) > 1:
             raise UsageError(f"{source.path} is a stack of matrices, which only tiles can take")
-        form = Form(source.shape, source.dtype, nodata)
+        form = Form(source.shape, source.dtype, nodata, source.place)
         return Listing(source, form, math.prod(source.shape), source.nodata, context)
     survey = _Survey(source, Held(context) if keep else None, context)
     with nullcontext() if keep else read_again(context):

@@ -14,7 +14,8 @@ from mpimr._engine.context import Context
 from mpimr._engine.stage import execute
 from mpimr._errors import Error, Replan, UsageError
 from mpimr._formats import matrix_sink, table_sink
-from mpimr._formats.matrix import MatrixOptions, open_matrix
+from mpimr._formats.matrix import Matrix, open_matrix
+from mpimr._formats.matrix_options import MatrixOptions
 from mpimr._formats.matrix_sink import Form, MatrixSink
 from mpimr._formats.output import Output
 from mpimr._formats.source import ArraySource, CellSource
@@ -27,7 +28,6 @@ from mpimr._grids.layer import Layer
 from mpimr._grids.listing import (
     Held,
     Listing,
-    Matrix,
     is_sparse,
     list_cells,
     make_cells,

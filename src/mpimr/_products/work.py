@@ -12,14 +12,15 @@ from mpimr._engine.context import Context
 from mpimr._engine.stage import execute
 from mpimr._errors import Error, Replan, UsageError
 from mpimr._formats import matrix_sink, table_sink
-from mpimr._formats.matrix import MatrixOptions, open_operands, parse_shape
+from mpimr._formats.matrix import Matrix, open_operands
+from mpimr._formats.matrix_options import MatrixOptions, parse_shape
 from mpimr._formats.matrix_sink import Form, MatrixSink
 from mpimr._formats.output import Output
 from mpimr._formats.source import ArraySource, CellSource
 from mpimr._grids.cell_stage import CellStage
 from mpimr._grids.destination import Destination
 from mpimr._grids.layer import float_type
-from mpimr._grids.listing import SMALL_AREA, Listing, Matrix, is_sparse, list_cells, read_again
+from mpimr._grids.listing import SMALL_AREA, Listing, is_sparse, list_cells, read_again
 from mpimr._grids.pool import Pool
 from mpimr._grids.work import Sparse
 from mpimr._products.blocks import Blocking, BlockStage, plan_blocks
