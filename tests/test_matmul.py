@@ -176,6 +176,15 @@ def test_a_huge_sparse_product():
             assert file["result"][name][:].tolist() == column.tolist()
 
 
+@pytest.mark.parametrize(("side", "chosen"), [(300, "broadcast"), (3_000_000, "two-pass")])
+def test_the_default_goes_by_density(capsys, side, chosen):
+    with open("a.csv", "w") as file:
+        file.write(f"0,0,2\n0,{side - 1},3\n{side - 1},0,5\n")
+    table = mr.run("matmul", "a.csv", "a.csv", sparse=True).read()
+    assert table["value"].tolist() == [19, 6, 10, 15]
+    assert f"by {chosen}" in capsys.readouterr().err
+
+
 @every_algorithm
 def test_a_sparse_result_of_dense_matrices(algorithm):
     table = multiply([[1, 1], [0, 2]], [[1, 3], [-1, 0]], algorithm=algorithm, sparse=True)

@@ -1,7 +1,7 @@
 """A matrix as a list of cells whose shape is known, for stages that work cell by cell."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
@@ -19,15 +19,12 @@ from mpimr._formats.matrix_sink import Form
 from mpimr._formats.source import ArraySource, CellSource
 from mpimr._types import Array, DType, Pair
 
-SMALL_AREA = 1 << 24
 
-
-def is_sparse(source: Matrix, shape: Sequence[int], records_per_cell: float = 1) -> bool:
-    """Whether to work cell by cell. A record costs what a hundred cells of a tile do."""
-    if not isinstance(source, CellSource):
-        return False
-    cells = source.size / 12  # at a guess
-    return math.prod(shape) > max(100 * cells * records_per_cell, SMALL_AREA)
+def guess_cells(source: Matrix) -> float:
+    """About how many cells an input lists, before it has been read."""
+    if isinstance(source, ArraySource):
+        return math.prod(source.shape)
+    return math.prod(source.estimate) if source.full else source.size / 12
 
 
 def make_cells(rows: Array | int, cols: Array | int, values: Array) -> Array:

@@ -28,7 +28,7 @@ from mpimr._grids.layer import Layer
 from mpimr._grids.listing import (
     Held,
     Listing,
-    is_sparse,
+    guess_cells,
     list_cells,
     make_cells,
     read_again,
@@ -37,6 +37,8 @@ from mpimr._grids.pair_stage import PairStage, windows_per_cell
 from mpimr._types import Array
 from mpimr._units import show_count, show_shape
 from mpimr._work import Inputs, Work, Written
+
+SMALL_AREA = 1 << 24  # tiles cover it in no time, however few cells are listed
 
 Sparse = Annotated[bool, "write a table of row, col, value for the results that are not 0"]
 
@@ -131,10 +133,12 @@ class _Run:
         return count
 
     def _is_sparse(self, shape: Sequence[int]) -> bool:
-        first = self._layer.parts[0]
+        """A record costs what a hundred cells of a tile do."""
+        first, source = self._layer.parts[0], self._source
+        records = guess_cells(source) * windows_per_cell(first)
         return (
-            is_sparse(self._source, shape, windows_per_cell(first))
-            and first.background(self._source.dtype) is not None
+            math.prod(shape) > max(100 * records, SMALL_AREA)
+            and first.background(source.dtype) is not None
         )
 
     def _begin(self, given: Form) -> None:

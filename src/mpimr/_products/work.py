@@ -17,10 +17,11 @@ from mpimr._formats.matrix_options import MatrixOptions, parse_shape
 from mpimr._formats.matrix_sink import Form, MatrixSink
 from mpimr._formats.output import Output
 from mpimr._formats.source import ArraySource, CellSource
+from mpimr._grids.buckets import SECONDS_PER_RECORD
 from mpimr._grids.cell_stage import CellStage
 from mpimr._grids.destination import Destination
 from mpimr._grids.layer import float_type
-from mpimr._grids.listing import SMALL_AREA, Listing, is_sparse, list_cells, read_again
+from mpimr._grids.listing import Listing, guess_cells, list_cells, read_again
 from mpimr._grids.pool import Pool
 from mpimr._grids.work import Sparse
 from mpimr._products.blocks import Blocking, BlockStage, plan_blocks
@@ -31,6 +32,7 @@ from mpimr._work import Inputs, Work, Written
 
 ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
 NAMES = ("left", "right")
+SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # in BLAS; to store and read a block
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,28 +63,30 @@ class ProductWork(Work):
         )
         sources = context.world.once(lambda: open_operands(inputs, (left, right), context))
         final = Destination(output, context, options.dtype, options.sparse)
-        run = _Run(sources, options.missing, final, context)
+        run = _Run(sources, self.algorithm, options.missing, final, context)
 
-        sparse = context.lessons.get("sparse") or any(
-            isinstance(source, CellSource) and is_sparse(source, source.estimate)
-            for source in sources
-        )
         if self.algorithm in ("one-pass", "two-pass"):
             how = run.by_cell(self.algorithm)
-        elif sparse or (options.sparse and run.is_outer_product()):
+        elif context.lessons.get("sparse") or run.prefers_cells():
             how = run.by_cell("two-pass") + "; blocks would hold mostly zeros"
         else:
             with ExitStack() as files:
-                how = run.by_block(self.algorithm, output, files)
+                how = run.by_block(output, files)
         context.notes[:0] = [f"{run.forms[0]} @ {run.forms[1]} -> {final.form}", how]
         return final.written()
 
 
 class _Run:
     def __init__(
-        self, sources: tuple[Matrix, Matrix], missing: str, final: Destination, context: Context
+        self,
+        sources: tuple[Matrix, Matrix],
+        algorithm: str | None,
+        missing: str,
+        final: Destination,
+        context: Context,
     ) -> None:
         self._sources, self._missing, self._final, self._context = sources, missing, final, context
+        self._algorithm = algorithm
         self.forms: list[Form] = []
         for source in sources:
             if isinstance(source, ArraySource) and math.prod(source.shape[:-2]) > 1:
@@ -94,14 +98,21 @@ class _Run:
                 "--missing skip turns unlisted cells into NaN, so it cannot be --sparse"
             )
 
-    def is_outer_product(self) -> bool:
-        """Whether the result is mostly zeros, though neither operand is."""
-        left, right = (s.estimate if isinstance(s, CellSource) else s.shape for s in self._sources)
+    def prefers_cells(self) -> bool:
+        """Whether two passes would be faster than blocks; by far, if blocks were asked for."""
+        shapes = [s.estimate if isinstance(s, CellSource) else s.shape for s in self._sources]
+        shapes[: len(self.forms)] = [form.shape for form in self.forms]
+        left, right = shapes
+        height, depth, width = left[-2], max(left[-1], right[-2]), right[-1]
         cells = [
-            s.size / 12 if isinstance(s, CellSource) else math.prod(s.shape) for s in self._sources
+            min(guess_cells(source), math.prod(shape))
+            for source, shape in zip(self._sources, shapes, strict=True)
         ]
-        area = left[-2] * right[-1]
-        return area > max(100 * math.prod(cells) / max(left[-1], right[-2]), SMALL_AREA)
+        by_cell = SECONDS_PER_RECORD * (sum(cells) + math.prod(cells) / depth)
+        by_block = SECONDS_PER_PRODUCT * height * depth * width + SECONDS_PER_CELL * (
+            depth * (height + width) + height * width * self._final.sparse
+        )
+        return by_block > max(by_cell * (100 if self._algorithm else 1), 1)
 
     def _check_fit(self, left: tuple[int, ...], right: tuple[int, ...]) -> None:
         """An inner side that was inferred from cells may be too short: its last cells were 0."""
@@ -130,12 +141,12 @@ class _Run:
                 self._context.counters["cells"] += math.prod(source.shape)
         return result, self._final.open(result)
 
-    def by_block(self, algorithm: str | None, output: Output, files: ExitStack) -> str:
+    def by_block(self, output: Output, files: ExitStack) -> str:
         context = self._context
         left, right = (self._as_array(source, output, files) for source in self._sources)
         result, sink = self._open()
         sides = result.shape[0], max(left.shape[-1], right.shape[-2]), result.shape[1]
-        planned = plan_blocks(sides, result, algorithm, context)
+        planned = plan_blocks(sides, result, self._algorithm, context)
         blocking = Blocking(*context.journal.remember(lambda: astuple(planned)))
         unread = all(isinstance(source, ArraySource) for source in self._sources)
         with nullcontext() if unread else read_again(context):
@@ -157,9 +168,9 @@ class _Run:
         tiles, copy = Destination.temporary(output, len(self.forms), files, context), Pool("max", 1)
 
         def open_sink(given: Form) -> tuple[Form, MatrixSink]:
-            if is_sparse(source, given.shape):  # samples had suggested a smaller shape
-                raise Replan({"sparse": True})
             self.forms.append(given)
+            if self.prefers_cells():  # samples had suggested a smaller shape
+                raise Replan({"sparse": True})
             return (result := copy.result(given)), tiles.open(result)
 
         stage = CellStage(source, copy, self._missing, open_sink, context)
