@@ -3,7 +3,7 @@
 #include "cell.h"
 #include "number.h"
 
-enum { MAX_FIELDS = 8 };
+enum { MAX_FIELDS = 32 };
 
 typedef struct {
     int fields;
@@ -12,7 +12,7 @@ typedef struct {
     uint8_t point;
     uint32_t base, rows, cols;      /* indices run from base, and there are so many */
     bool real;                      /* values are float64, not int64 */
-    const char *tag, *other_tag;    /* lines with the other tag are passed over */
+    const char *tag, *other_tag;    /* lines with the other tag, or any if it is *, are passed over */
 } Dialect;
 
 typedef enum {
@@ -58,7 +58,7 @@ INLINE Verdict read_index(const uint8_t **cursor, const Dialect *d, uint32_t cou
                           uint32_t *index, Digits *digits, bool *regular)
 {
     Number n;
-    if (!(*cursor = scan_number(*cursor, d->point, &n)))
+    if (!(*cursor = scan_number(*cursor, d->point == d->separators[0] ? '.' : d->point, &n)))
         return BAD_INDEX;
     *digits = n.whole;
     if (unlikely(!n.integer || n.negative || !n.fits)) { /* as numpy.savetxt writes them */
@@ -73,19 +73,20 @@ INLINE Verdict read_index(const uint8_t **cursor, const Dialect *d, uint32_t cou
 }
 
 INLINE Verdict read_value(const uint8_t **cursor, Parser *parser, uint8_t separator,
-                          int64_t *value, Number *n, bool *regular)
+                          bool quoted, int64_t *value, Number *n, bool *regular)
 {
     const Dialect *d = &parser->dialect;
     const uint8_t *p = *cursor;
     double real = NAN;
-    if (likely(*cursor = scan_number(p, d->point, n))) {
+    uint8_t point = d->point != separator || quoted ? d->point : '.';
+    if (likely(*cursor = scan_number(p, point, n))) {
         if (n->integer && !d->real)
             return to_int64(n, value) ? CELL : HUGE_INTEGER;
         parser->saw_float |= !n->integer;
         real = to_double(n);
     } else {
         if (!(*cursor = scan_special(p, &real)))
-            *cursor = p[0] == 'N' && p[1] == 'A' ? p + 2 : p;
+            *cursor = p + (!memcmp(p, "NA", 2) ? 2 : !memcmp(p, "#N/A", 4) ? 4 : 0);
         if (*cursor == p && *p != '"' && !ends_field(*p, separator))
             return BAD_VALUE;
         parser->saw_float = true;
@@ -104,8 +105,28 @@ static Verdict read_tag(const uint8_t *start, const uint8_t *stop, const Dialect
     size_t size = stop - start;
     if (size == strlen(d->tag) && !memcmp(start, d->tag, size))
         return CELL;
-    return size && size == strlen(d->other_tag) && !memcmp(start, d->other_tag, size) ? NO_CELL
-                                                                                      : BAD_TAG;
+    bool other = size == strlen(d->other_tag) && !memcmp(start, d->other_tag, size);
+    return size && (other || !strcmp(d->other_tag, "*")) ? NO_CELL : BAD_TAG;
+}
+
+/* The end of a field that is not a number: its closing quote, if it is quoted. */
+INLINE const uint8_t *skip_text(const uint8_t *p, uint8_t separator, bool quoted)
+{
+    while (quoted ? *p != '\n' && (*p != '"' || p[1] == '"') : !ends_field(*p, separator))
+        p += 1 + (quoted && *p == '"');
+    return p;
+}
+
+/* Moves past a field's closing quote and its separator, or to the end of the line. */
+INLINE bool end_field(const uint8_t **cursor, uint8_t separator, bool quoted, bool *last)
+{
+    const uint8_t *end = *cursor;
+    if (quoted && *end++ != '"')
+        return false;
+    const uint8_t *p = skip_blanks(end, separator);
+    *last = *p == '\n';
+    *cursor = p + (!*last && separator != ' ');
+    return *last || (separator == ' ' ? p > end : *p == separator);
 }
 
 /* Parses the line at p, which ends in a newline. */
@@ -123,7 +144,7 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
     for (int field = 0; field < d->fields; field++) {
         uint8_t separator = d->separators[field], role = d->roles[field];
         p = skip_blanks(p, separator);
-        if (*p == '\n' && (role != 'v' || separator == ' '))
+        if (*p == '\n' && (separator == ' ' || (role != 'v' && role != '-')))
             return SHORT_LINE;
         bool quoted = *p == '"';
         const uint8_t *start = p += quoted;
@@ -133,12 +154,11 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
         } else if (role == 'c') {
             verdict = read_index(&p, d, d->cols, &cell->col, &anatomy->col, &anatomy->regular);
         } else if (role == 'v') {
-            verdict = read_value(&p, parser, separator, &cell->value, &anatomy->value,
+            verdict = read_value(&p, parser, separator, quoted, &cell->value, &anatomy->value,
                                  &anatomy->regular);
             valued = true;
         } else {
-            while (quoted ? *p != '"' && *p != '\n' : !ends_field(*p, separator))
-                p++;
+            p = skip_text(p, separator, quoted);
             if (role == 't')
                 verdict = read_tag(start, p, d, &anatomy->regular);
         }
@@ -147,20 +167,11 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
         if (verdict != CELL && outcome != NO_CELL)
             outcome = verdict; /* it holds only if the rest of the line is sound */
 
-        Verdict garbled = role == 'v' ? BAD_VALUE : role == 'r' || role == 'c' ? BAD_INDEX : BAD_TAG;
-        if (quoted && *p++ != '"')
-            return garbled;
-        const uint8_t *end = p;
-        p = skip_blanks(p, separator);
-        bool separated = separator == ' ' ? p > end : *p == separator;
-        if (*p == '\n') {
-            if (field + 1 < d->fields)
-                return SHORT_LINE;
-        } else if (!separated) {
-            return garbled;
-        } else if (separator != ' ') {
-            p++;
-        }
+        bool last;
+        if (!end_field(&p, separator, quoted, &last))
+            return role == 'v' ? BAD_VALUE : role == 'r' || role == 'c' ? BAD_INDEX : BAD_TAG;
+        if (last && field + 1 < d->fields)
+            return SHORT_LINE;
     }
     if (!valued) { /* a pattern: every listed cell is 1 */
         cell->value = d->real ? (int64_t)as_bits(1.0) : 1;

@@ -1,4 +1,4 @@
-"""Text to cells. The grammar is in cell_line.h, and the vector code in cell_shapes.h."""
+"""Text to cells. The grammars are cell_line.h and cell_rows.h; the vector code is cell_shapes.h."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
@@ -47,8 +47,13 @@ cdef extern from "cell_shapes.h" nogil:
     int parse_portably(Parser*, Cursor*)
     int parse_by_shape(Parser*, Cursor*)
 
+cdef extern from "cell_rows.h" nogil:
+    int parse_rows(Parser*, Cursor*, uint32_t* row)
+    void count_rows(const Dialect*, const Cursor*, int64_t* counts)
+
 
 PADDING = C_PADDING
+MOST_FIELDS = MAX_FIELDS
 MAX_SIDE = (1 << 31) - 1
 CELL = np.dtype([("row", "u4"), ("col", "u4"), ("value", "i8")])
 
@@ -71,6 +76,11 @@ cdef tabulate_powers():
 
 
 tabulate_powers()
+
+
+cdef check_lines(const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop):
+    if stop + C_PADDING > text.shape[0] or start >= stop or text[stop - 1] != b"\n":
+        raise ValueError("the text must end in a newline, and be padded")
 
 
 cdef class CellParser:
@@ -109,8 +119,7 @@ cdef class CellParser:
 
         Returns the number of cells, the offset reached, and the fault of the line there, if any.
         """
-        if stop + C_PADDING > text.shape[0] or start >= stop or text[stop - 1] != b"\n":
-            raise ValueError("the text must end in a newline, and be padded")
+        check_lines(text, start, stop)
         cdef Cursor at = Cursor(&text[start], &text[stop], &cells[0], &cells[0] + cells.shape[0])
         cdef int verdict
         with nogil:
@@ -119,6 +128,43 @@ cdef class CellParser:
             else:
                 verdict = parse_portably(&self.parser, &at)
         return at.cell - &cells[0], at.text - &text[0], FAULTS[verdict]
+
+
+cdef class RowParser:
+    """Parses dense text, whose lines hold `labels` fields to pass over and then a row."""
+
+    cdef Parser parser
+    cdef public uint32_t row  # the number of the next
+
+    def __cinit__(
+        self, bytes separator, shape, *, int labels=0, bytes point=b".", bint real=False
+    ):
+        cdef Dialect* dialect = &self.parser.dialect
+        dialect.separators[0], dialect.fields = separator[0], labels
+        dialect.point, dialect.real = point[0], real
+        dialect.rows, dialect.cols = shape
+
+    @property
+    def saw_float(self):
+        return self.parser.saw_float
+
+    def parse(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, Cell[::1] cells):
+        """As `CellParser.parse`, in whole rows."""
+        check_lines(text, start, stop)
+        cdef Cursor at = Cursor(&text[start], &text[stop], &cells[0], &cells[0] + cells.shape[0])
+        cdef int verdict
+        with nogil:
+            verdict = parse_rows(&self.parser, &at, &self.row)
+        return at.cell - &cells[0], at.text - &text[0], FAULTS[verdict]
+
+    def count(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop):
+        """The number of lines that are rows, good or bad, and of those with only separators."""
+        check_lines(text, start, stop)
+        cdef Cursor at = Cursor(&text[start], &text[stop], NULL, NULL)
+        cdef int64_t[3] counts = [0, 0, 0]
+        with nogil:
+            count_rows(&self.parser.dialect, &at, counts)
+        return counts[0], counts[2]
 
 
 def scan_quotes(const uint8_t[::1] text, Py_ssize_t size, uint8_t separator):

@@ -6,6 +6,7 @@ from mpimr._types import Array
 
 PADDING: int
 MAX_SIDE: int
+MOST_FIELDS: int
 CELL: np.dtype[Any]
 
 class CellParser:
@@ -27,5 +28,23 @@ class CellParser:
     def parse(
         self, text: Array, start: int, stop: int, cells: Array
     ) -> tuple[int, int, str | None]: ...
+
+class RowParser:
+    row: int
+    def __init__(
+        self,
+        separator: bytes,
+        shape: tuple[int, int],
+        *,
+        labels: int = 0,
+        point: bytes = b".",
+        real: bool = False,
+    ) -> None: ...
+    @property
+    def saw_float(self) -> bool: ...
+    def parse(
+        self, text: Array, start: int, stop: int, cells: Array
+    ) -> tuple[int, int, str | None]: ...
+    def count(self, text: Array, start: int, stop: int) -> tuple[int, int]: ...
 
 def scan_quotes(text: bytearray, size: int, separator: int) -> tuple[int, bool]: ...

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from functools import cached_property, partial
+from io import FileIO
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from mpimr._engine.splits import Split, cut
 from mpimr._errors import Error
 from mpimr._ext.records import read_extents
 from mpimr._formats import hdf5
+from mpimr._formats.access import open_input
 from mpimr._formats.source import ArraySource, Batch, Source
 from mpimr._types import Array, DType
 from mpimr._units import show_shape
 
+_PACKING = ("scale_factor", "add_offset")
 
-def _check(name: str, shape: tuple[int, ...], dtype: DType) -> None:
+
+def check_array(name: str, shape: tuple[int, ...], dtype: DType) -> None:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise Error(f"{name} holds {dtype.name} values; a matrix holds integers or floats")
     if len(shape) not in (2, 3) or 0 in shape:
@@ -31,8 +35,10 @@ class RawArray(ArraySource):
     def __init__(
         self, path: str, offset: int, shape: tuple[int, ...], dtype: DType, by_column: bool = False
     ) -> None:
-        _check(path, shape, dtype)
-        if os.path.getsize(path) < offset + math.prod(shape) * dtype.itemsize:
+        check_array(path, shape, dtype)
+        with open_input(path) as file:
+            size = file.seek(0, os.SEEK_END)
+        if size < offset + math.prod(shape) * dtype.itemsize:
             raise Error(f"{path} is cut short: it cannot hold {show_shape(shape)} {dtype.name}")
         self.path, self.shape, self.dtype = path, shape, dtype.newbyteorder("=")
         self._offset, self._stored, self._by_column = offset, dtype, by_column
@@ -52,14 +58,20 @@ class RawArray(ArraySource):
         corners = np.ix_(*box[:axis], *([side.start] for side in box[axis:]))
         starts = np.ravel_multi_index(corners, shape).ravel() * self._stored.itemsize + self._offset
         sizes = np.full(len(starts), values.nbytes // len(starts))
-        with open(self.path, "rb") as file:
-            out = values.reshape(-1).view(np.uint8)
-            read_extents(file.fileno(), starts, sizes, out, sizes.cumsum() - sizes)
+        out = values.reshape(-1).view(np.uint8)
+        with open_input(self.path) as file:
+            if isinstance(file, FileIO):
+                read_extents(file.fileno(), starts, sizes, out, sizes.cumsum() - sizes)
+                return values
+            for start, extent in zip(starts.tolist(), out.reshape(len(starts), -1), strict=True):
+                file.seek(start)
+                if file.readinto(extent.data) != len(extent):
+                    raise Error(f"{self.path} shrank while it was being read")
         return values
 
 
 def open_npy(path: str) -> ArraySource:
-    with open(path, "rb") as file:
+    with open_input(path) as file:
         try:
             old = np.lib.format.read_magic(file) == (1, 0)
             read = (
@@ -74,15 +86,16 @@ def open_npy(path: str) -> ArraySource:
 class _Hdf5Array(ArraySource):
     """A dataset that needs the library: chunked, compressed, or not yet allocated."""
 
-    def __init__(self, path: str, dataset: Any) -> None:
-        _check(f"{path}:{dataset.name}", dataset.shape, dataset.dtype)
-        self.path, self._name = path, dataset.name
+    def __init__(self, path: str, name: str, dataset: Any) -> None:
+        check_array(f"{path}:{name}", dataset.shape or (), dataset.dtype)
+        self.path, self._name = path, name
         self.shape, self.dtype = dataset.shape, dataset.dtype.newbyteorder("=")
         self.grain = dataset.chunks[-2:] if dataset.chunks else self.grain
 
     @cached_property
     def _dataset(self) -> Any:
-        return hdf5.open_file(self.path, rdcc_nbytes=32 << 20)[self._name]
+        self._opened = hdf5.open_stored(self.path, rdcc_nbytes=32 << 20)  # for as long as it lives
+        return self._opened.__enter__()[self._name]
 
     def read(self, rows: range, cols: range) -> Array:
         with hdf5.reading(self.path):
@@ -90,16 +103,43 @@ class _Hdf5Array(ArraySource):
         return np.ascontiguousarray(values, self.dtype).reshape(-1, len(rows), len(cols))
 
 
+class _Unpacked(ArraySource):
+    """netCDF's `stored * scale_factor + add_offset`, with NaN for each stored marker of no data."""
+
+    def __init__(self, stored: ArraySource, attributes: Any, markers: list[float]) -> None:
+        self._stored, self._markers = stored, markers
+        self.path, self.shape, self.grain = stored.path, stored.shape, stored.grain
+        factors = {name: np.ravel(attributes[name])[0] for name in _PACKING if name in attributes}
+        self._scale, self._offset = factors.get("scale_factor", 1), factors.get("add_offset", 0)
+        self._unsigned = hdf5.is_unsigned(attributes) and stored.dtype.kind == "i"
+        self.dtype = np.result_type(np.float32, stored.dtype, *factors.values())
+        self.nodata = math.nan if markers else None
+
+    def mark(self, nodata: float) -> None:
+        self._markers, self.nodata = [nodata], math.nan
+
+    def read(self, rows: range, cols: range) -> Array:
+        stored = self._stored.read(rows, cols)
+        values = (stored.view(f"u{stored.itemsize}") if self._unsigned else stored).astype(
+            self.dtype
+        )
+        values *= self._scale
+        values += self._offset
+        for marker in self._markers:
+            values[stored == marker] = np.nan
+        return values
+
+
 def open_hdf5(path: str, name: str | None) -> ArraySource:
-    with hdf5.reading(path), hdf5.open_file(path) as file:
-        dataset = hdf5.find_matrix(file, name)
-        source: ArraySource = _Hdf5Array(path, dataset)
-        if hdf5.is_plain(dataset):
-            source = RawArray(
-                dataset.file.filename, dataset.id.get_offset(), dataset.shape, dataset.dtype
-            )
-        if (marker := dataset.attrs.get("_FillValue")) is not None:
-            source.nodata = np.ravel(marker)[0].item()
+    with hdf5.open_stored(path) as file:
+        dataset = hdf5.find_matrix(file, path, name)
+        source: ArraySource = _Hdf5Array(path, name or dataset.name, dataset)
+        if hdf5.is_plain(dataset) and dataset.file == file:
+            source = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
+        markers, attributes = hdf5.markers(dataset), dataset.attrs
+        if len(markers) > 1 or {*_PACKING} & {*attributes} or hdf5.is_unsigned(attributes):
+            return _Unpacked(source, attributes, markers)
+        source.nodata = next(iter(markers), None)
         return source
 
 
@@ -123,9 +163,13 @@ class ArrayRecords(Source):
         for top in range(split.start, split.stop, step := max(most // width, 1)):
             for left in range(0, width, most):
                 rows = range(top, min(top + step, split.stop))
-                values = array.read(rows, range(left, min(left + most, width)))
+                with context.trace.phase("read"):
+                    values = array.read(rows, range(left, min(left + most, width)))
                 indices = np.indices(values.shape).reshape(3, -1) + np.array([[0], [top], [left]])
-                columns = [*indices[-len(array.shape) :], values.reshape(-1)]
+                flat = values.reshape(-1)
+                if array.nodata is not None:  # so that a marker is never taken for a value
+                    flat = np.where(flat == array.nodata, np.nan, flat)
+                columns = [*indices[-len(array.shape) :], flat]
                 yield Batch([*columns], array.path, partial(self._describe, indices))
                 context.trace.advance(values.nbytes)
                 context.poll()

@@ -1,52 +1,43 @@
-"""Text with a `row,col,value` line for each cell."""
+"""Text with a line for each cell."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
-from mpimr._errors import Error, Replan
 from mpimr._ext.parse import CELL, MAX_SIDE, CellParser
-from mpimr._formats.chunks import Chunk, TextFiles, read_chunks
-from mpimr._formats.source import Batch, CellSource
-from mpimr._formats.streams import TextFile
-from mpimr._settings import Engine
+from mpimr._formats import head
+from mpimr._formats.chunks import PIECE, Chunk, stream_chunks
+from mpimr._formats.layout import ROLES, Layout
+from mpimr._formats.source import Batch
+from mpimr._formats.text_matrix import TextMatrix
 from mpimr._types import Array, Pair
-from mpimr._units import KIB, show_shape
-
-SAMPLES, SAMPLE_SIZE = 8, 4 * KIB
+from mpimr._units import show_shape
 
 
-@dataclass(frozen=True)
-class Dialect:
-    roles: bytes = b"rcv"
-    separators: bytes = b",,,"
-
-
-class CellText(CellSource):
-    """Whether the values are integers is guessed from samples; a later float restarts the job."""
+class CellText(TextMatrix):
+    """Of tagged lines it takes those with the first of `tags`, and passes over the second."""
 
     def __init__(
-        self, paths: Sequence[str], shape: Pair | None, index_base: int, context: Context
+        self,
+        layouts: Sequence[Layout],
+        name: str,
+        context: Context,
+        shape: Pair | None,
+        index_base: int,
+        tags: tuple[str, str] = ("", ""),
     ) -> None:
-        layouts = [_read_head(path) for path in paths]
-        self._text = TextFiles([file for file, _ in layouts])
-        self._dialects = [dialect for _, dialect in layouts]
-        self.shape, self.index_base = shape, index_base
-        self._lesson = f"floats in {paths[0]}"
-        # Why the values were taken for floats, as the error to raise if none turns out to be one.
-        self._excuse: str | None = context.lessons.get(self._lesson)
-        self.estimate, real = self._sample()
-        self.dtype = np.dtype(np.float64 if real or self._excuse is not None else np.int64)
-        self._parsers: dict[Dialect, CellParser] = {}
+        super().__init__(layouts, name, context)
+        self.shape, self.index_base, self._tags = shape, index_base, tags
+        if self._market:
+            self.index_base, self.duplicates = 1, "sum"
+        self._guess()
+        self._parsers: dict[tuple[str, ...], CellParser] = {}
         self._cells = np.empty(0, CELL)
-
-    @property
-    def size(self) -> int:
-        return self._text.size
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context)
@@ -56,83 +47,99 @@ class CellText(CellSource):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for cells, chunk, start in self._parse(split, context):
-            indices = [cells[name].astype(np.int64) for name in ("row", "col")]
-            describe = partial(self._describe, self._dialects[split.input], chunk, start)
-            yield Batch([*indices, cells["value"].view(self.dtype)], chunk.file.path, describe)
+            describe = partial(self._describe, self.layouts[split.input], chunk, start)
+            yield Batch(self._columns(cells), chunk.file.path, describe)
 
-    def verify(self, context: Context) -> None:
-        saw_float = any(parser.saw_float for parser in self._parsers.values())
-        if self._excuse and not context.world.merge(saw_float, any):
-            raise Error(self._excuse)
+    def find_other_tag(self) -> str | None:
+        """The tag of some line that this source would refuse for it."""
+        whole = (
+            (layout, chunk)
+            for layout in self.layouts
+            for chunk, _ in stream_chunks(layout.file, PIECE)
+        )
+        for layout, chunk in chain(self._samples(), whole):
+            for _, at, fault in _scan(self._parser(layout, True), chunk):
+                if fault == "bad tag":
+                    line = chunk.buffer[at : chunk.line_end(at)].decode(errors="replace")
+                    marks = head.MIXED if len({*layout.separators}) > 1 else layout.separators[0]
+                    return head.split(line.strip(), marks)[layout.roles.index("t")].strip(' "')
+        return None
 
-    def _parser(self, dialect: Dialect, real: bool) -> CellParser:
-        return CellParser(**vars(dialect), base=self.index_base, shape=self.shape, real=real)
+    def _parser(self, layout: Layout, real: bool) -> CellParser:
+        return CellParser(
+            layout.roles.encode(),
+            layout.separators.ljust(len(layout.roles), layout.separators[0]).encode(),
+            point=layout.point.encode() or b".",
+            base=self.index_base,
+            shape=self.shape,
+            real=real,
+            tag=self._tags[0].encode(),
+            other_tag=self._tags[1].encode(),
+        )
 
     def _parse(self, split: Split, context: Context) -> Iterator[tuple[Array, Chunk, int]]:
-        dialect = self._dialects[split.input]
-        if dialect not in self._parsers:
-            self._parsers[dialect] = self._parser(dialect, self.dtype.kind == "f")
+        layout = self.layouts[split.input]
+        if (dialect := (layout.roles, layout.separators, layout.point)) not in self._parsers:
+            self._parsers[dialect] = self._parser(layout, self.dtype.kind == "f")
             self._cells = np.empty(context.budget.chunk // 6, CELL)
+        parser = self._parsers[dialect]
         for chunk in self._text.chunks(split, context):
             at = chunk.start
             while (start := at) < chunk.stop:
-                count, at, fault = self._parsers[dialect].parse(
-                    chunk.data, start, chunk.stop, self._cells
-                )
+                count, at, fault = parser.parse(chunk.data, start, chunk.stop, self._cells)
+                self._note(parser, count, context)
                 if count:
                     yield self._cells[:count], chunk, start
-                if fault == "not integer":
-                    raise Replan({self._lesson: ""})
-                if fault == "huge integer":
-                    raise Replan({self._lesson: chunk.describe(at, self._explain(fault))})
                 if fault:
-                    context.reject(partial(chunk.describe, at, self._explain(fault)))
-                    at = chunk.line_end(at)
+                    at = self._reject(fault, layout, chunk, at, context)
 
-    def _describe(self, dialect: Dialect, chunk: Chunk, start: int, record: int) -> str:
+    def _describe(self, layout: Layout, chunk: Chunk, start: int, record: int) -> str:
         cells = np.empty(record + 1, CELL)
-        _, end, _ = self._parser(dialect, True).parse(chunk.data, start, chunk.stop, cells)
+        _, end, _ = self._parser(layout, True).parse(chunk.data, start, chunk.stop, cells)
         return chunk.describe(end - 1)
 
-    def _explain(self, fault: str) -> str:
+    def _explain(self, fault: str, layout: Layout) -> str:
         beyond = f"over the limit of {MAX_SIDE - 1 + self.index_base}"
         if self.shape:
             beyond = f"outside the shape {show_shape(self.shape)}"
+        names = {role: name for name, role in ROLES.items()}
+        fields = ",".join(names[role] for role in layout.roles)
+        dense = " (if each line is a row, not a cell, pass --input-format dense)"
         return {
-            "huge integer": "the value does not fit a 64-bit integer; write it as a float",
-            "short line": "too few fields for row,col,value",
-            "long line": "too many fields for row,col,value",
-            "bad index": "an index is not a whole number from 0 up",
-            "low index": "an index is 0, but --index-base is 1",
+            "short line": f"too few fields for {fields}",
+            "long line": f"too many fields for {fields}",
+            "bad index": "an index is not a whole number from 0 up" + dense * (not self._market),
+            "low index": "an index is 0, but they start at 1"
+            + " with --index-base 1" * (not self._market),
             "huge index": f"an index is {beyond}",
-            "bad value": "the value is not a number",
+            "bad tag": f"the tag is not {' or '.join(filter(None, self._tags))}; see --tag",
         }[fault]
 
-    def _sample(self) -> tuple[Pair, bool]:
-        """The shape that a few lines suggest, and whether any of them holds a float."""
-        rows, cols, real = 1, 1, False
-        cells = np.empty(SAMPLE_SIZE, CELL)
-        last = len(self._dialects) - 1
-        for number in {last * i // SAMPLES for i in range(SAMPLES + 1)}:
-            file, parser = self._text.files[number], self._parser(self._dialects[number], True)
-            for start in {
-                max(file.size - SAMPLE_SIZE, 0) * i // SAMPLES for i in range(SAMPLES + 1)
-            }:
-                stop = min(start + SAMPLE_SIZE, file.size)
-                for chunk in read_chunks(file, start, stop, 2 * SAMPLE_SIZE):
-                    count, _, _ = parser.parse(chunk.data, chunk.start, chunk.stop, cells)
-                    rows = max(rows, int(cells["row"][:count].max(initial=0)) + 1)
-                    cols = max(cols, int(cells["col"][:count].max(initial=0)) + 1)
-                    real |= parser.saw_float
-        return self.shape or (rows, cols), real
+    def _guess(self) -> None:
+        rows = cols = seen = size = 1
+        real = False
+        for layout, chunk in self._samples():
+            size += chunk.stop - chunk.start
+            for cells, _, _ in _scan(parser := self._parser(layout, True), chunk):
+                rows = max(rows, int(cells["row"].max(initial=0)) + 1)
+                cols = max(cols, int(cells["col"].max(initial=0)) + 1)
+                seen, real = seen + len(cells), real or parser.saw_float
+        if self.size > size and not self.layouts[0].file.seekable:  # only the head was seen
+            expected = seen * self.size * 4 // size
+            cols = max(cols, math.isqrt(expected)) if rows == 1 else cols
+            rows, cols = (
+                (max(rows, expected // cols), cols)
+                if rows < cols
+                else (rows, max(cols, expected // rows))
+            )
+        self.estimate = self.shape or (min(rows, MAX_SIDE), min(cols, MAX_SIDE))
+        self._choose_type(real)
 
 
-def _read_head(path: str) -> tuple[TextFile, Dialect]:
-    file = TextFile.of_text(path, Engine())
-    with open(path, "rb") as stream:
-        stream.seek(file.start)
-        first = stream.readline(4 * KIB)
-    separator = next((mark for mark in (b",", b";", b"\t") if mark in first), b" ")
-    if first.lower().split(separator)[:2] == [b"row", b"col"]:
-        file = replace(file, start=file.start + len(first))
-    return file, Dialect(separators=separator * 3)
+def _scan(parser: CellParser, chunk: Chunk) -> Iterator[tuple[Array, int, str | None]]:
+    """A look at a chunk, which passes over bad lines: cells, a place, and the fault there."""
+    cells, at = np.empty(8192, CELL), chunk.start
+    while at < chunk.stop:
+        count, at, fault = parser.parse(chunk.data, at, chunk.stop, cells)
+        yield cells[:count], at, fault
+        at = chunk.line_end(at) if fault else at

@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from io import BufferedReader, FileIO
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from mpimr._errors import Error
 from mpimr._formats.access import open_input
 
 FORMAT = 1  # of results
 _AS_JSON = ("options", "inputs", "counters")
+_EDGES = ("_bnds", "_bounds")
 
 
 def open_file(path: str | BinaryIO, mode: str = "r", **settings: Any) -> Any:
@@ -61,7 +64,7 @@ def is_plain(dataset: Any) -> bool:
     return stored and dataset.id.get_offset() is not None and dataset.id.get_type() == native
 
 
-def find_matrix(file: Any, name: str | None) -> Any:
+def find_matrix(file: Any, path: str, name: str | None) -> Any:
     """The named dataset, or else a result, or else the only matrix in the file."""
     import h5py
 
@@ -69,17 +72,29 @@ def find_matrix(file: Any, name: str | None) -> Any:
     found = file.get(name or "/result")
     if isinstance(found, h5py.Dataset):
         return found
-    names: list[str] = []
-    file.visititems(
-        lambda _, item: (
-            names.append(item.name) if len(getattr(item, "shape", ()) or ()) == 2 else None
-        )
-    )
+    ranks: dict[str, int] = {}
+    file.visititems(lambda _, item: ranks.update({item.name: getattr(item, "ndim", 0)}))
+    # netCDF keeps the edges of its grid beside the values.
+    matrices = [n for n, rank in ranks.items() if rank in (2, 3) and not n.endswith(_EDGES)]
+    names = [n for n in matrices if ranks[n] == 2] or matrices
     if len(names) == 1 and not name:
         return file[names[0]]
     fault = f"no dataset {name}" if name else f"{len(names) or 'no'} 2-D datasets"
-    choices = f"; name one as {file.filename}:/path, from {', '.join(names[:20])}" if names else ""
-    raise Error(f"{file.filename} has {fault}{choices}")
+    choices = f"; name one as {path}:/path, from {', '.join(matrices[:20])}" if matrices else ""
+    raise Error(f"{path} has {fault}{choices}")
+
+
+def markers(dataset: Any) -> list[float]:
+    """The stored values that mean no data."""
+    given = [np.ravel(dataset.attrs.get(name, [])) for name in ("_FillValue", "missing_value")]
+    found = [value for values in given if values.dtype.kind in "iuf" for value in values.tolist()]
+    if not found and dataset.dtype.kind == "f" and dataset.fillvalue > 9e36:  # netCDF's default
+        found = [float(dataset.fillvalue)]
+    return [*dict.fromkeys(found)]
+
+
+def is_unsigned(attributes: Any) -> bool:
+    return attributes.get("_Unsigned") in ("true", b"true")
 
 
 def write_provenance(path: str, provenance: dict[str, Any]) -> None:

@@ -2,14 +2,23 @@
 
 import math
 import os
-import re
 from collections.abc import Callable
+from contextlib import suppress
+from io import BufferedReader
 from typing import Any
 
 import numpy as np
 
-from mpimr._errors import Error
-from mpimr._formats.paths import binary_format
+from mpimr._engine.context import Context
+from mpimr._errors import Error, Replan
+from mpimr._ext.parse import CELL
+from mpimr._formats.access import is_file, open_input, original
+from mpimr._formats.layout import Ambiguous, judge
+from mpimr._formats.matrix import MatrixOptions, open_matrix
+from mpimr._formats.paths import binary_format, split_dataset
+from mpimr._formats.source import ArraySource, CellSource
+from mpimr._formats.streams import TextFile
+from mpimr._settings import Engine
 from mpimr._types import Array
 from mpimr._units import MIB
 
@@ -52,10 +61,10 @@ def load_kernel(kernel: Any) -> Array:
 
 
 def _load(name: str) -> Array:
-    if os.path.isfile(name):
-        if os.path.getsize(name) > MAX_FILE:
+    if is_file(path := split_dataset(name)[0]):
+        if (found := original(path)) and found.size > MAX_FILE:
             raise ValueError(f"a kernel file is at most {MAX_FILE // MIB} MiB")
-        return np.load(name) if binary_format(name) == "npy" else _read_text(name)
+        return _read_file(name)
     if name in _FIXED:
         return _FIXED[name]
     family, _, size = name.partition(":")
@@ -67,18 +76,76 @@ def _load(name: str) -> Array:
     return np.outer(side, side)
 
 
-def _read_text(path: str) -> Array:
-    """Cells if the lines list a full grid once each, and else a row on each line."""
-    with open(path, encoding="utf-8-sig") as file:
-        lines = [re.split(r"[,;\s]+", line.strip()) for line in file if line.strip()]
-    rows = [[int(f) if re.fullmatch(r"[-+]?\d+", f) else float(f) for f in line] for line in lines]
-    if len({*map(len, rows)}) > 1:
-        raise ValueError("its rows differ in length")
-    if rows and len(rows[0]) == 3:
-        cells = {(row, col): value for row, col, value in rows}
-        height, width = (len({place[axis] for place in cells}) for axis in (0, 1))
-        if height * width == len(rows) and all(
-            place in cells for place in np.ndindex(height, width)
-        ):
-            return np.array([[cells[row, col] for col in range(width)] for row in range(height)])
-    return np.array(rows)
+def _read_file(path: str) -> Array:
+    kind = binary_format(path)
+    if kind == "npy":  # which alone may have four axes
+        with open_input(path) as file:
+            return np.load(BufferedReader(file))
+    if kind or _has_named_cells(path):
+        return _read_matrix(path, Engine())
+    dense = Engine(input_format="dense")
+    try:
+        table = _read_matrix(path, dense)
+    except Ambiguous:  # as 0,1,2 / -1,0,1 / -2,-1,0 is; a header would be a line too many
+        table = _read_matrix(path, dense, header=False)
+        if len(table) == table.shape[1] + 1 or _as_grid(table[1:]) is not None:
+            table = table[1:]
+    grid = _as_grid(table)
+    return table if grid is None else grid
+
+
+def _has_named_cells(path: str) -> bool:
+    with suppress(Ambiguous):
+        layout = judge(TextFile.of_text(path, Engine()), MatrixOptions())
+        plain = layout.format == "dense" or layout.roles.lstrip("-") == "rcv"
+        return bool(layout.market or layout.shape or not plain or len({*layout.separators}) > 1)
+    return False
+
+
+def _as_grid(table: Array) -> Array | None:
+    """The matrix whose cells the rows are, if they list a full grid once each."""
+    if table.shape[1] != 3 or not np.isin(places := table[:, :2], range(len(table) + 1)).all():
+        return None
+    # From 1 only if they are too many to be a filter such as 1,1,1 / 1,2,1.
+    rows, cols = (places - (len(table) > 3 and places.min() == 1)).astype(np.int64).T
+    height, width = rows.max() + 1, cols.max() + 1
+    if not height * width == len(np.unique(rows * width + cols)) == len(table):
+        return None
+    return table[np.lexsort((cols, rows)), 2].reshape(height, width)
+
+
+def _read_matrix(path: str, engine: Engine, **options: Any) -> Array:
+    context = Context.alone(engine)
+    while True:
+        try:
+            return _gather(open_matrix([path], MatrixOptions(**options), context), context)
+        except Replan as replan:
+            context.lessons |= replan.lessons
+            context.counters.clear()
+
+
+def _gather(source: ArraySource | CellSource, context: Context) -> Array:
+    too_many = ValueError(f"a kernel has 1 to {MAX_WEIGHTS:,} weights")
+    if math.prod(source.shape or ()) > MAX_WEIGHTS:
+        raise too_many
+    if isinstance(source, ArraySource):
+        return source.read(*map(range, source.shape[-2:])).reshape(source.shape)
+    parts, count = [np.empty(0, CELL)], 0
+    for part in (part for split in source.splits(context) for part in source.cells(split, context)):
+        parts.append(part.copy())
+        if (count := count + len(part)) > MAX_WEIGHTS:
+            raise too_many
+    source.verify(context)
+    cells = np.concatenate(parts)
+    places = cells["row"], cells["col"]
+    shape = source.shape or tuple(int(side.max()) + 1 if count else 0 for side in places)
+    if not 0 < math.prod(shape) <= MAX_WEIGHTS:
+        raise too_many
+    weights = np.zeros(shape, source.dtype)
+    if not source.shape and not source.full:
+        grid = _as_grid(np.stack([*places, np.arange(count)], 1))
+        if grid is None:
+            raise ValueError("its cells do not list a full grid once each")
+        return cells["value"].view(source.dtype)[grid]
+    np.add.at(weights, places, cells["value"].view(source.dtype))
+    return weights

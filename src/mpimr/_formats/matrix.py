@@ -1,98 +1,149 @@
 """Opens a matrix in whatever form it was saved."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
-
-import numpy as np
+from dataclasses import replace
 
 from mpimr._engine.context import Context
 from mpimr._errors import Error, UsageError
-from mpimr._ext.parse import MAX_SIDE
 from mpimr._formats.arrays import open_hdf5, open_npy
 from mpimr._formats.cells import CellText
+from mpimr._formats.dense import DenseText, MarketArray
+from mpimr._formats.layout import Layout, judge
+from mpimr._formats.listed import Mirrored, TableCells
+from mpimr._formats.matrix_options import MatrixOptions as MatrixOptions
+from mpimr._formats.matrix_options import parse_dtype as parse_dtype
+from mpimr._formats.matrix_options import parse_shape as parse_shape
 from mpimr._formats.paths import binary_format, split_dataset
 from mpimr._formats.source import ArraySource, CellSource
-from mpimr._options import convert_fields
-from mpimr._types import Pair
-from mpimr._units import parse_pair, show_shape
+from mpimr._formats.streams import TextFile
+from mpimr._formats.table_reader import open_table
+from mpimr._units import show_shape
 
-FORMATS = ("cells", "npy", "hdf5")
-
-
-def parse_shape(value: Any) -> Pair:
-    if not all(0 < side <= MAX_SIDE for side in parse_pair(value)):
-        raise ValueError(f"ROWSxCOLS, each from 1 to {MAX_SIDE}")
-    return parse_pair(value)
-
-
-def parse_dtype(value: Any) -> str:
-    try:
-        dtype = np.dtype(value)
-    except (TypeError, SyntaxError, ValueError):
-        dtype = np.dtype(object)
-    if dtype.kind not in "iuf" or dtype.itemsize > 8:
-        raise ValueError("an integer or float type, such as int32 or float32")
-    return dtype.name
-
-
-def _number(value: Any) -> float:
-    try:
-        return int(str(value))  # exactly, where float would round
-    except ValueError:
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            raise ValueError("a number, or nan") from None
-
-
-@dataclass(frozen=True, kw_only=True)
-class MatrixOptions:
-    """The options of every job that takes a matrix and gives one."""
-
-    shape: Annotated[Pair | None, parse_shape, "the input's ROWSxCOLS (default: inferred)"] = None
-    index_base: Annotated[Literal[0, 1], "the index of the first row and column"] = 0
-    missing: Annotated[Literal["zero", "skip", "error"], "what an unlisted cell means"] = "zero"
-    duplicates: Annotated[
-        Literal["error", "sum"] | None, "what a cell listed twice means (default: error)"
-    ] = None
-    nodata: Annotated[float | None, _number, "the value that marks a cell with no data"] = None
-    dtype: Annotated[str | None, parse_dtype, "the result's type; a value must fit it"] = None
-
-    def __post_init__(self) -> None:
-        convert_fields(self)
+Matrix = CellSource | ArraySource
+TEXT_FORMATS = ("cells", "dense", "mtx")
+FORMATS = (*TEXT_FORMATS, "npy", "hdf5", "tiff", "parquet")
 
 
 def open_matrix(
-    paths: Sequence[str], options: MatrixOptions, context: Context
-) -> CellSource | ArraySource:
-    """The source, with the options that override what the file says applied to it."""
-    source = _open(paths, options, context)
-    if options.nodata is not None:
-        source.nodata = options.nodata
-    if isinstance(source, CellSource):
-        source.duplicates = options.duplicates or source.duplicates
-    elif options.shape not in (None, source.shape[-2:]):
-        given, found = show_shape(options.shape or ()), show_shape(source.shape)
-        raise Error(f"--shape is {given}, but {paths[0]} is {found}")
-    return source
+    paths: Sequence[str], options: MatrixOptions, context: Context, name: str = "matrix"
+) -> Matrix:
+    """The source, with the options that override what the file says applied to it.
+
+    `name` tells it from the other matrices of the job.
+    """
+    if (layouts := _judge_text(paths, options, context)) is None:
+        return _override(_open_binary(paths[0], options, context), options)
+    tags = sorted({tag for layout in layouts for tag in layout.tags})
+    if len(tags) > 1 and not options.tag:
+        raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
+    wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
+    return _override(_open_text(layouts, options, context, name, wanted), options)
 
 
-def _open(
+def open_operands(
+    inputs: Sequence[Sequence[str]], options: tuple[MatrixOptions, MatrixOptions], context: Context
+) -> tuple[Matrix, Matrix]:
+    """Two matrices from two inputs, or from one with two tags, in the order of the tags."""
+    if len(inputs) == 2:
+        left, right = (
+            open_matrix(paths, own, context, name)
+            for paths, own, name in zip(inputs, options, ("left", "right"), strict=True)
+        )
+        return left, right
+    paths = [path for files in inputs for path in files]
+    layouts = _judge_text(paths, options[0], context) or []
+    tags = {tag for layout in layouts for tag in layout.tags}
+    if len(tags) == 1 and all(layout.tags for layout in layouts if layout.format != "empty"):
+        tagged = [layout for layout in layouts if layout.tags]
+        first = CellText(tagged, "left", context, None, 0, (min(tags), ""))
+        tags |= {first.find_other_tag() or min(tags)}
+    if len(tags) != 2 or any(layout.format != "empty" and not layout.tags for layout in layouts):
+        raise UsageError("give two matrices, or cells that all have one of two tags, as in A,0,1,5")
+    a, b = sorted(tags)
+    left, right = (
+        _override(_open_text(layouts, own, context, name, wanted), own)
+        for own, name, wanted in zip(options, ("left", "right"), ((a, b), (b, a)), strict=True)
+    )
+    return left, right
+
+
+def _judge_text(
     paths: Sequence[str], options: MatrixOptions, context: Context
-) -> CellSource | ArraySource:
+) -> list[Layout] | None:
+    """None if the matrix is a binary file."""
     stated = context.engine.input_format
     if stated not in (None, *FORMATS):
         raise UsageError(f"--input-format takes one of {', '.join(FORMATS)}, not {stated!r}")
     if not paths:
         raise Error("the input holds no files")
-    kinds = {stated or binary_format(path) or "cells" for path in paths}
-    if kinds == {"cells"}:
-        return CellText(paths, options.shape, options.index_base, context)
+    if stated in (None, *TEXT_FORMATS) and not any(map(binary_format, paths)):
+        layouts = [judge(TextFile.of_text(p, context.engine), options, stated) for p in paths]
+        context.notes += [f"{each.file.path}: {each.doubt}" for each in layouts if each.doubt][:1]
+        return layouts
     if len(paths) > 1:
-        raise UsageError("a matrix is one array file, or any number of files of cells")
-    if kinds == {"npy"}:
-        return open_npy(paths[0])
-    if kinds == {"hdf5"}:
-        return open_hdf5(*split_dataset(paths[0]))
-    raise Error(f"{paths[0]} is a table, not a matrix")
+        raise UsageError("a matrix is one binary file, or any number of text files")
+    return None
+
+
+def _open_text(
+    layouts: list[Layout],
+    options: MatrixOptions,
+    context: Context,
+    name: str,
+    tags: tuple[str, str],
+) -> CellSource:
+    declared = next((layout.shape for layout in layouts if layout.shape), None)
+    filled = [layout for layout in layouts if layout.format != "empty"]
+    layouts = filled or [replace(layouts[0], format="cells", roles="rcv")]
+    first, shape = layouts[0], options.shape or declared
+    for other in layouts[1:]:
+        if first.market or other.market:
+            raise UsageError("a Matrix Market file is a whole matrix; give only one")
+        if other.format != first.format:
+            raise Error(
+                f"{first.file.path} holds {first.format} text, but {other.file.path}:"
+                f"{other.skipped + 1} starts {other.format} text; see --input-format"
+            )
+    if first.market and shape != declared:
+        raise Error(f"--shape is {show_shape(shape or ())}, but {first.file.path} declares another")
+
+    name = f"{name} {first.file.path}"
+    source: CellSource
+    if first.format == "cells":
+        base = 0 if declared else options.index_base  # a result's indices are from 0
+        source = CellText(layouts, name, context, shape, base, tags)
+    else:
+        source = (MarketArray if first.market else DenseText)(layouts, name, context, shape)
+    return Mirrored(source, first.market.mirror) if first.market and first.market.mirror else source
+
+
+def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
+    kind = binary_format(path) or context.engine.input_format
+    if table := open_table(path):
+        return TableCells(table, options, context)
+    if kind == "npy":
+        return open_npy(path)
+    if kind == "hdf5":
+        return open_hdf5(*split_dataset(path))
+    if kind == "tiff":
+        from mpimr._formats.tiff import open_tiff
+
+        return open_tiff(path, context.budget.total)
+    if kind == "netCDF-3":
+        raise Error(f"{path} is netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read")
+    raise Error(f"{path} is not {kind}; see --input-format")
+
+
+def _override(source: Matrix, options: MatrixOptions) -> Matrix:
+    if isinstance(source, CellSource):
+        if options.symmetric and not source.full and not isinstance(source, Mirrored):
+            source = Mirrored(source, 1)
+        source.duplicates = options.duplicates or source.duplicates
+        source.nodata = options.nodata
+        return source
+    if options.shape not in (None, source.shape[-2:]):
+        given, found = show_shape(options.shape or ()), show_shape(source.shape)
+        raise Error(f"--shape is {given}, but {source.path} is {found}")
+    if options.nodata is not None:
+        source.mark(options.nodata)
+    return source

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from mpimr._errors import Error
-from mpimr._formats.access import open_input
+from mpimr._formats.access import open_input, original
 
 _MAGIC = {
     "npy": rb"\x93NUMPY",
@@ -32,7 +32,7 @@ def expand(names: Sequence[str]) -> list[str]:
 def split_dataset(name: str) -> tuple[str, str | None]:
     """`file.h5:/path` as the file and the dataset in it."""
     file, mark, dataset = name.rpartition(":/")
-    return (file, "/" + dataset) if mark and not os.path.exists(name) else (name, None)
+    return (file, "/" + dataset) if mark and not original(name) else (name, None)
 
 
 def _match(pattern: str) -> list[str]:

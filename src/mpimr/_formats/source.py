@@ -3,9 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
+from mpimr._formats.placement import Placement
 from mpimr._types import Array, Column, DType, Pair
 
 
@@ -60,10 +64,24 @@ class CellSource(Source):
     index_base: int = 0
     nodata: float | None = None  # the file's own marker
     duplicates: str = "error"  # the format's own rule
+    full: bool = False  # its format lists every cell
+    path: str  # of its first file
 
     @abstractmethod
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         """Batches of `parse.CELL`, indexed from 0."""
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        for cells in self.cells(split, context):
+            yield Batch(self._columns(cells), self.path, partial(self._name, cells))
+
+    def _columns(self, cells: Array) -> list[Column]:
+        indices = [cells[name].astype(np.int64) for name in ("row", "col")]
+        return [*indices, cells["value"].view(self.dtype)]
+
+    def _name(self, cells: Array, record: int) -> str:
+        row, col, _ = cells[record].tolist()
+        return f"{self.path}, cell {row + self.index_base},{col + self.index_base}"
 
 
 class ArraySource(ABC):
@@ -74,7 +92,12 @@ class ArraySource(ABC):
     shape: tuple[int, ...]
     nodata: float | None = None
     grain: Pair = (1, 1 << 62)  # the rectangle that is best read whole
+    place: Placement | None = None  # on a map
 
     @abstractmethod
     def read(self, rows: range, cols: range) -> Array:
         """Shaped (channels, rows, cols), with contiguous rows."""
+
+    def mark(self, nodata: float) -> None:
+        """Takes this stored value for no data, in place of the file's own marker."""
+        self.nodata = nodata

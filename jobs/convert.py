@@ -1,0 +1,7 @@
+import mpimr as mr
+
+
+@mr.windows
+def convert() -> mr.Pool:
+    """The same matrix in another format, so that slow text is parsed only once."""
+    return mr.Pool("max", window=1)

@@ -1,0 +1,158 @@
+"""TIFF, through tifffile. A rank decodes only the strips or tiles that it needs."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from io import BufferedReader
+from typing import Any
+
+import numpy as np
+
+from mpimr._errors import Error, UsageError
+from mpimr._formats.access import open_input
+from mpimr._formats.arrays import RawArray, check_array
+from mpimr._formats.placement import TAG_TYPES, Placement
+from mpimr._formats.source import ArraySource
+from mpimr._types import Array
+from mpimr._units import GIB, KIB, MIB, show_size
+
+NODATA = 42113  # GDAL's tag
+
+
+def library() -> Any:
+    try:
+        import tifffile
+    except ImportError:
+        raise UsageError("TIFF needs an extra: pip install 'mpimr[tiff]'") from None
+    return tifffile
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:  # each codec has its own
+        raise Error(f"{path} cannot be read as TIFF: {error}") from error
+
+
+def open_tiff(path: str, memory: int) -> ArraySource:
+    """The first image, whose bands or pages are channels. Overviews are passed over."""
+    with open_input(path) as stream, _reading(path):
+        file = library().TiffFile(BufferedReader(stream), name="image.tif")
+        pages = [*file.series[0].pages]
+        page = pages[0]
+        channels = math.prod(file.series[0].shape) // (page.imagelength * page.imagewidth)
+        shape = (channels, page.imagelength, page.imagewidth)[channels == 1 :]
+        start = file.series[0].dataoffset
+        source: ArraySource
+        if start is not None and page.shaped[-1] == 1:
+            source = RawArray(path, start, shape, page.dtype.newbyteorder(file.byteorder))
+        elif page.imagedepth > 1 or len(pages) * page.samplesperpixel != channels:
+            raise Error(f"{path} is a volume; save it with a page for each plane")
+        else:
+            source = _Segments(path, shape, page, memory)
+        if (marker := page.tags.valueof(NODATA)) is not None:
+            source.nodata = int(marker) if marker.strip().lstrip("-").isdecimal() else float(marker)
+        if tags := tuple((c, page.tags[c].value) for c in TAG_TYPES if c in page.tags):
+            source.place = Placement(tags)
+        return source
+
+
+class _Segments(ArraySource):
+    def __init__(self, path: str, shape: tuple[int, ...], page: Any, memory: int) -> None:
+        check_array(path, shape, page.dtype)
+        self.path, self.shape, self.dtype = path, shape, page.dtype.newbyteorder("=")
+        strip = min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
+        self.grain = (page.tilelength, page.tilewidth) if page.is_tiled else strip
+        self._planes, self._samples = page.shaped[0], page.shaped[-1]
+        size = math.prod(self.grain) * self._samples * self.dtype.itemsize
+        if size > max(memory, 64 * MIB):
+            raise Error(
+                f"{path} has strips or tiles of {show_size(size)}, each of which is decoded whole; "
+                "save it with smaller ones, or raise --memory-per-rank"
+            )
+        self._kept = max(min(memory // 4, 256 * MIB) // size, 1)
+
+    @cached_property
+    def _segment(self) -> Any:
+        file = library().TiffFile(BufferedReader(open_input(self.path)), name="image.tif")
+        pages = [*file.series[0].pages]
+
+        @lru_cache(self._kept)  # neighbouring rectangles share them
+        def decode(number: int, index: int) -> Array:
+            page, key = pages[number], pages[number].keyframe
+            if not page.databytecounts[index]:  # left out of a sparse file
+                return np.full((*self.grain, self._samples), key.nodata, self.dtype)
+            file.filehandle.seek(page.dataoffsets[index])
+            data = file.filehandle.read(page.databytecounts[index])
+            if len(data) < page.databytecounts[index]:
+                raise Error(f"{self.path} is cut short")
+            return key.decode(data, index, jpegtables=page.jpegtables)[0][0]
+
+        return decode
+
+    def read(self, rows: range, cols: range) -> Array:
+        (height, width), samples = self.grain, self._samples
+        out = np.empty((math.prod(self.shape[:-2]), len(rows), len(cols)), self.dtype)
+        downs, acrosses = -(-self.shape[-2] // height), -(-self.shape[-1] // width)
+        with _reading(self.path):
+            for plane, (down, ours, theirs), (across, left, right) in itertools.product(
+                range(len(out) // samples), _pieces(rows, height), _pieces(cols, width)
+            ):
+                page, band = divmod(plane, self._planes)
+                values = self._segment(page, (band * downs + down) * acrosses + across)
+                channels = slice(plane * samples, (plane + 1) * samples)
+                out[channels, ours, left] = np.moveaxis(values[theirs, right], -1, 0)
+        return out
+
+
+def _pieces(span: range, size: int) -> Iterator[tuple[int, slice, slice]]:
+    """Each segment that meets a span, with their overlap as a slice of the span and of it."""
+    for number in range(span.start // size, -(-span.stop // size)):
+        first = number * size
+        start, stop = max(first, span.start), min(first + size, span.stop)
+        yield (
+            number,
+            slice(start - span.start, stop - span.start),
+            slice(start - first, stop - first),
+        )
+
+
+def write(source: str, target: str, *, nodata: bool, place: Placement | None) -> None:
+    """Copies a .npy file to a TIFF, with a band for each channel."""
+    with open(source, "rb") as file:
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
+        height, row = shape[-2], shape[-1] * dtype.itemsize
+        step = max(256 * KIB // row, 1)
+        strips = (
+            file.read(min(step, height - top) * row)
+            for _ in range(math.prod(shape[:-2]))
+            for top in range(0, height, step)
+        )
+        tags = [*(place.tags if place else ())]
+        tags += [(NODATA, "nan")] if nodata and dtype.kind == "f" else []
+        kinds = TAG_TYPES | {NODATA: "s"}
+        library().imwrite(
+            target,
+            strips,
+            shape=shape,
+            dtype=dtype,
+            rowsperstrip=step,
+            photometric="minisblack",
+            planarconfig="separate" if math.prod(shape[:-2]) > 1 else None,
+            bigtiff=math.prod(shape) * dtype.itemsize > 3 * GIB,
+            metadata=None,
+            extratags=[
+                (code, kinds[code], np.size(value), _storable(value), True) for code, value in tags
+            ],
+        )
+
+
+def _storable(value: Any) -> Any:
+    return value.encode() if isinstance(value, str) else value
