@@ -72,41 +72,26 @@ INLINE Verdict read_index(const uint8_t **cursor, const Dialect *d, uint32_t cou
     return n.mantissa < d->base ? LOW_INDEX : n.mantissa - d->base >= count ? HUGE_INDEX : CELL;
 }
 
-INLINE Verdict read_value(const uint8_t **cursor, Parser *parser, uint8_t separator,
+INLINE Verdict read_value(const uint8_t **cursor, const Dialect *d, uint8_t separator,
                           bool quoted, int64_t *value, Number *n, bool *regular)
 {
-    const Dialect *d = &parser->dialect;
     const uint8_t *p = *cursor;
     double real = NAN;
     uint8_t point = d->point != separator || quoted ? d->point : '.';
     if (likely(*cursor = scan_number(p, point, n))) {
         if (n->integer && !d->real)
             return to_int64(n, value) ? CELL : HUGE_INTEGER;
-        parser->saw_float |= !n->integer;
         real = to_double(n);
     } else {
         if (!(*cursor = scan_special(p, &real)))
             *cursor = p + (!memcmp(p, "NA", 2) ? 2 : !memcmp(p, "#N/A", 4) ? 4 : 0);
         if (*cursor == p && *p != '"' && !ends_field(*p, separator))
             return BAD_VALUE;
-        parser->saw_float = true;
+        n->integer = false;
         *regular = false;
     }
     *value = as_bits(real);
     return d->real ? CELL : NOT_INTEGER;
-}
-
-static Verdict read_tag(const uint8_t *start, const uint8_t *stop, const Dialect *d, bool *regular)
-{
-    while (stop > start && stop[-1] == ' ')
-        stop--;
-    for (const uint8_t *p = start; p < stop; p++)
-        *regular &= !is_digit(*p);
-    size_t size = stop - start;
-    if (size == strlen(d->tag) && !memcmp(start, d->tag, size))
-        return CELL;
-    bool other = size == strlen(d->other_tag) && !memcmp(start, d->other_tag, size);
-    return size && (other || !strcmp(d->other_tag, "*")) ? NO_CELL : BAD_TAG;
 }
 
 /* The end of a field that is not a number: its closing quote, if it is quoted. */
@@ -129,6 +114,33 @@ INLINE bool end_field(const uint8_t **cursor, uint8_t separator, bool quoted, bo
     return *last || (separator == ' ' ? p > end : *p == separator);
 }
 
+/* The tag comes first wherever it stands, as the rest of another's line is not ours to judge. */
+static Verdict read_tag(const uint8_t *p, const Dialect *d, bool *regular)
+{
+    const uint8_t *role = memchr(d->roles, 't', d->fields), *start = p, *stop = p;
+    if (!role)
+        return CELL;
+    bool last = false;
+    for (int field = 0; field <= role - d->roles; field++) {
+        if (last)
+            return SHORT_LINE;
+        p = skip_blanks(p, d->separators[field]);
+        bool quoted = *p == '"';
+        p = stop = skip_text(start = p + quoted, d->separators[field], quoted);
+        if (!end_field(&p, d->separators[field], quoted, &last))
+            return BAD_TAG;
+    }
+    while (stop > start && (stop[-1] == ' ' || stop[-1] == '\t'))
+        stop--;
+    for (p = start; p < stop; p++)
+        *regular &= !is_digit(*p);
+    size_t size = stop - start;
+    if (size == strlen(d->tag) && !memcmp(start, d->tag, size))
+        return CELL;
+    bool other = size == strlen(d->other_tag) && !memcmp(start, d->other_tag, size);
+    return size && (other || !strcmp(d->other_tag, "*")) ? NO_CELL : BAD_TAG;
+}
+
 /* Parses the line at p, which ends in a newline. */
 INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy *anatomy)
 {
@@ -141,30 +153,30 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
     Verdict outcome = CELL;
     bool valued = false;
     anatomy->regular = true;
+    if (unlikely(*d->tag) && (outcome = read_tag(p, d, &anatomy->regular)) != CELL)
+        return outcome;
     for (int field = 0; field < d->fields; field++) {
         uint8_t separator = d->separators[field], role = d->roles[field];
         p = skip_blanks(p, separator);
         if (*p == '\n' && (separator == ' ' || (role != 'v' && role != '-')))
             return SHORT_LINE;
         bool quoted = *p == '"';
-        const uint8_t *start = p += quoted;
+        p += quoted;
         Verdict verdict = CELL;
         if (role == 'r') {
             verdict = read_index(&p, d, d->rows, &cell->row, &anatomy->row, &anatomy->regular);
         } else if (role == 'c') {
             verdict = read_index(&p, d, d->cols, &cell->col, &anatomy->col, &anatomy->regular);
         } else if (role == 'v') {
-            verdict = read_value(&p, parser, separator, quoted, &cell->value, &anatomy->value,
+            verdict = read_value(&p, d, separator, quoted, &cell->value, &anatomy->value,
                                  &anatomy->regular);
             valued = true;
         } else {
             p = skip_text(p, separator, quoted);
-            if (role == 't')
-                verdict = read_tag(start, p, d, &anatomy->regular);
         }
         if (verdict >= SHORT_LINE)
             return verdict;
-        if (verdict != CELL && outcome != NO_CELL)
+        if (verdict != CELL)
             outcome = verdict; /* it holds only if the rest of the line is sound */
 
         bool last;
@@ -175,9 +187,12 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
     }
     if (!valued) { /* a pattern: every listed cell is 1 */
         cell->value = d->real ? (int64_t)as_bits(1.0) : 1;
-        anatomy->value = (Number){0};
+        anatomy->value = (Number){.integer = true};
     }
-    return is_spent(p, d) ? outcome : LONG_LINE;
+    if (!is_spent(p, d))
+        return LONG_LINE;
+    parser->saw_float |= !anatomy->value.integer;
+    return outcome;
 }
 
 /* A parser's place in its text and in its output. It stops at a line that it cannot take. */

@@ -30,7 +30,7 @@ INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *c
 {
     const Dialect *d = &parser->dialect;
     const uint8_t separator = d->separators[0];
-    bool last = false, regular;
+    bool last = false, integers = true, regular;
     for (int64_t col = -d->fields, cols = d->cols; col < cols; col++) {
         bool quoted = false;
         if (unlikely(*p <= '"')) {
@@ -45,17 +45,20 @@ INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *c
             Number number;
             Cell *cell = &cells[col];
             cell->row = row, cell->col = col;
-            Verdict verdict = read_value(&p, parser, separator, quoted, &cell->value, &number,
-                                         &regular);
+            Verdict verdict = read_value(&p, d, separator, quoted, &cell->value, &number, &regular);
             if (unlikely(verdict != CELL))
                 return verdict;
+            integers &= number.integer;
         }
         if (likely(*p == separator && !quoted))
             p++;
         else if (!end_field(&p, separator, quoted, &last))
             return BAD_VALUE;
     }
-    return is_spent(p, d) ? CELL : LONG_LINE;
+    if (!is_spent(p, d))
+        return LONG_LINE;
+    parser->saw_float |= !integers;
+    return CELL;
 }
 
 /* Parses lines while their cells fit, up to a bad one. `row` is the number of the next. */

@@ -1,8 +1,10 @@
 """What `mr.run` returns."""
 
 import csv
+import io
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._errors import UsageError
-from mpimr._formats import hdf5
+from mpimr._formats import hdf5, tiff
 from mpimr._formats.output import format_of
 from mpimr._formats.table_reader import read_column
 from mpimr._types import Array, Field
@@ -46,6 +48,8 @@ class Result:
                 return file["result"][...]
         if kind == "npy":
             return np.load(self.path)
+        if kind == "tif":
+            return tiff.library().imread(self.path).astype(dtype, copy=False).reshape(shape)
         delimiter = {"csv": ",", "tsv": "\t"}.get(kind or "")
         values = np.loadtxt(self.path, dtype, delimiter=delimiter, usecols=2 if delimiter else None)
         return values.reshape(shape)
@@ -74,11 +78,14 @@ class Result:
         return columns
 
     def _read_fields(self, is_csv: bool, fields: dict[str, Field]) -> list[list[bytes]]:
+        text = self.path.read_bytes()
+        if [*fields] == ["row", "col", "value"]:  # of a sparse matrix
+            text = re.sub(rb"\A# shape \d+x\d+\n", b"", text)
         if is_csv and [*fields.values()] != [Field("bytes")]:
             csv.field_size_limit(1 << 30)
-            with open(self.path, encoding="latin-1", newline="") as file:  # byte for byte
-                return [[item.encode("latin-1") for item in row] for row in csv.reader(file)][1:]
-        lines = self.path.read_bytes().split(b"\n")[:-1]
+            rows = csv.reader(io.StringIO(text.decode("latin-1"), newline=""))  # byte for byte
+            return [[item.encode("latin-1") for item in row] for row in rows][1:]
+        lines = text.split(b"\n")[:-1]
         return [line.split(b"\t") if len(fields) > 1 else [line] for line in lines]
 
 

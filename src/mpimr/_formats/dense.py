@@ -99,9 +99,9 @@ class DenseText(TextMatrix):
         for layout, chunk in self._samples():
             parser = self._parser(layout, True)
             cells = np.empty(max(chunk.stop - chunk.start, self._width), CELL)
-            _, _, fault = parser.parse(chunk.data, chunk.start, chunk.stop, cells)
+            parser.parse(chunk.data, chunk.start, chunk.stop, cells)
             rows += parser.count(chunk.data, chunk.start, chunk.stop)[0]
-            size, real = size + chunk.stop - chunk.start, real or (parser.saw_float and not fault)
+            size, real = size + chunk.stop - chunk.start, real or parser.saw_float
         length = max(self.size * 4, size) if self.layouts[0].file.codec else self.size
         self.estimate = self.shape or (clamp(round(rows * length / size), 1, MAX_SIDE), self._width)
         self._choose_type(real)

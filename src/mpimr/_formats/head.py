@@ -69,7 +69,9 @@ def first_lines(lines: Iterator[Line]) -> tuple[list[Line], list[Line]]:
     content: list[Line] = []
     comments: list[Line] = []
     for line in lines:
-        if line.is_comment:
+        # Under a header with an empty corner, a line that starts with # or % starts with a label.
+        corner = re.match(r'(?:"")?([,;\t])', content[0].text) if content else None
+        if line.is_comment and not (corner and corner[1] in line.text):
             comments[_LINES:] = [line]
         elif line.text.strip(" \t,;|"):
             content.append(line)

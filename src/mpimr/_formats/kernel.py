@@ -88,7 +88,8 @@ def _read_file(path: str) -> Array:
         table = _read_matrix(path, dense)
     except Ambiguous:  # as 0,1,2 / -1,0,1 / -2,-1,0 is; a header would be a line too many
         table = _read_matrix(path, dense, header=False)
-        if len(table) == table.shape[1] + 1 or _as_grid(table[1:]) is not None:
+        headed = len(table) == table.shape[1] + 1 or _as_grid(table[1:]) is not None
+        if headed and _as_grid(table) is None:
             table = table[1:]
     grid = _as_grid(table)
     return table if grid is None else grid

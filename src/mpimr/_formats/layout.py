@@ -26,6 +26,10 @@ _INDEX_NAMES = ("", "unnamed: 0", "index")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
+class NoMatrix(Error):
+    """The text is mostly words."""
+
+
 class Ambiguous(Error):
     """The first line may be data or a header."""
 
@@ -146,7 +150,7 @@ class _Judge:
                 return number  # a label and one value
         if len(rows) > 3 or not roles_of(rows[-1].fields):
             shown = rows[0].line.text[:100]
-            raise Error(
+            raise NoMatrix(
                 f"{self.file.path}:{rows[0].line.number}: not a matrix of numbers: {shown!r}"
             )
         return len(rows)
@@ -167,9 +171,11 @@ class _Judge:
             if not all(side) or corner in side or (corner and self._is_tagged(self.rows)):
                 return False
             worded = all(map(is_word, side))
-            if _counts(names, 0) or (not corner and (worded or _counts(side))):
+            if (_counts(names, 0) and len({*side}) == len(side)) or (
+                not corner and (worded or _counts(side))
+            ):
                 return True
-            if _is_monotonic(names) and len(names) > 1 and (worded or _is_monotonic(side)):
+            if _is_monotonic(names) and len(names) > 2 and (worded or _is_monotonic(side)):
                 raise self._ambiguous(first)
             return False
         if self.separator == " " or self.width < 3 or not _counts(first.fields, 0):
@@ -182,7 +188,7 @@ class _Judge:
                     "its first line, 0,1,2, was read as a cell; if it is not, pass --header"
                 )
             return False
-        if _is_progression(rest[0].fields):
+        if {*_steps(rest[0].fields)} == {1}:  # as in a test matrix that counts on
             return False
         raise self._ambiguous(first)
 
@@ -341,7 +347,3 @@ def _steps(fields: list[str]) -> list[float]:
 
 def _is_monotonic(fields: list[str]) -> bool:
     return all(step > 0 for step in _steps(fields)) or all(step < 0 for step in _steps(fields))
-
-
-def _is_progression(fields: list[str]) -> bool:
-    return len({*_steps(fields)}) == 1

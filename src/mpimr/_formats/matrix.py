@@ -17,6 +17,7 @@ from mpimr._formats.paths import binary_format, split_dataset
 from mpimr._formats.source import ArraySource, CellSource
 from mpimr._formats.streams import TextFile
 from mpimr._formats.table_reader import open_table
+from mpimr._formats.tiff import open_tiff
 from mpimr._units import show_shape
 
 Matrix = CellSource | ArraySource
@@ -126,8 +127,6 @@ def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
     if kind == "hdf5":
         return open_hdf5(*split_dataset(path))
     if kind == "tiff":
-        from mpimr._formats.tiff import open_tiff
-
         return open_tiff(path, context.budget.total)
     if kind == "netCDF-3":
         raise Error(f"{path} is netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read")

@@ -3,18 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._errors import Error, UsageError
 from mpimr._ext.render import render
-from mpimr._formats import hdf5
+from mpimr._formats import hdf5, tiff
 from mpimr._formats.output import Output, Pieces
+from mpimr._formats.placement import Placement
 from mpimr._types import Array, DType
 from mpimr._units import show_shape
 
-FORMATS = ("h5", "npy", "csv", "tsv", "txt")
+FORMATS = ("h5", "npy", "csv", "tsv", "txt", "tif")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Form:
     shape: tuple[int, ...]
     dtype: DType
     nodata: bool = False  # whether some cells may have none; in a result, those are NaN
+    place: Placement | None = None  # on a map
 
     @property
     def size(self) -> int:
@@ -67,6 +70,8 @@ def open_matrix_sink(output: Output, form: Form, context: Context) -> MatrixSink
     """Collective."""
     if output.format in ("h5", "npy"):
         return _BinarySink(output, form)
+    if output.format == "tif":
+        return _TiffSink(output, form)
     return _TextSink(output, form, context)
 
 
@@ -74,7 +79,7 @@ class _BinarySink(MatrixSink):
     def __init__(self, output: Output, form: Form) -> None:
         self._output, self._form = output, form
         self._offset = output.create_fixed(
-            form.size, self._npy if output.format == "npy" else self._h5
+            form.size, self._h5 if output.format == "h5" else self._npy
         )
 
     def _h5(self, path: str) -> int:
@@ -99,6 +104,18 @@ class _BinarySink(MatrixSink):
 
     def complete(self) -> None:
         self._output.complete(self._form.size)
+
+
+class _TiffSink(_BinarySink):
+    """The ranks write a .npy, which rank 0 then copies."""
+
+    def __init__(self, output: Output, form: Form) -> None:
+        tiff.library()
+        super().__init__(output, form)
+
+    def complete(self) -> None:
+        copy = partial(tiff.write, nodata=self._form.nodata, place=self._form.place)
+        self._output.complete(self._form.size, lambda: self._output.convert(copy))
 
 
 class _TextSink(MatrixSink):

@@ -17,6 +17,8 @@ from mpimr._formats.access import open_input
 from mpimr._settings import Engine
 from mpimr._units import KIB, MIB
 
+Faults = tuple[type[Exception], ...]
+
 _CODECS = {
     "gzip": rb"\x1f\x8b\x08",
     "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
@@ -80,9 +82,20 @@ class TextFile:
             if stored.seek(0, os.SEEK_END) != self.size:
                 raise Error(f"{self.path} changed while it was being read")
             stored.seek(0)
-            blocks = _decompress(self, stored)
+            stream, faults = _decompressor(self.codec, stored)
+            blocks = self._blocks(stream, faults, stored)
             blocks = _decode(self, blocks) if self.encoding else blocks
             yield io.BufferedReader(stored if self.seekable else _Joined(blocks)), stored
+
+    def _blocks(self, stream: Any, faults: Faults, stored: io.RawIOBase) -> Iterator[bytes]:
+        try:
+            while block := stream.read(64 * KIB):
+                yield block
+        except faults as error:
+            fault = f"the {self.codec} stream is cut off or damaged ({error})"
+            raise Error(f"{self.path}: {fault}") from error
+        if stored.read(1):  # lzma stops in silence at a member that it does not know
+            raise Error(f"{self.path}: the {self.codec} stream ends before the file does")
 
     def peek(self, size: int) -> bytes:
         with self.open() as (text, _):
@@ -103,31 +116,22 @@ def count_lines(text: bytes | memoryview) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _decompress(file: TextFile, stored: io.RawIOBase) -> Iterator[bytes]:
-    stream: Any = stored
-    faults: tuple[type[Exception], ...] = ()
-    if file.codec == "gzip":
+def _decompressor(codec: str | None, stored: Any) -> tuple[Any, Faults]:
+    """A stream of the contents, and what it raises if they are damaged."""
+    if codec == "gzip":
         import gzip
         import zlib
 
-        stream, faults = gzip.open(stored), (OSError, EOFError, zlib.error)  # noqa: SIM115
-    elif file.codec == "xz":
+        return gzip.GzipFile(fileobj=stored), (OSError, EOFError, zlib.error)
+    if codec == "xz":
         import lzma
 
-        stream, faults = lzma.open(stream), (EOFError, lzma.LZMAError)  # noqa: SIM115
-    elif file.codec:
+        return lzma.LZMAFile(stored), (EOFError, lzma.LZMAError)
+    if codec:
         import pyarrow as pa
 
-        stream = pa.CompressedInputStream(stored, "bz2" if file.codec == "bzip2" else file.codec)
-        faults = (OSError,)
-    try:
-        while block := stream.read(64 * KIB):
-            yield block
-        if stored.read(1):  # lzma stops in silence at a member that it does not know
-            raise Error(f"{file.path}: the {file.codec} stream ends before the file does")
-    except faults as error:
-        fault = f"the {file.codec} stream is cut off or damaged ({error})"
-        raise Error(f"{file.path}: {fault}") from error
+        return pa.CompressedInputStream(stored, "bz2" if codec == "bzip2" else codec), (OSError,)
+    return stored, ()
 
 
 def _decode(file: TextFile, blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,37 +1,115 @@
-"""Say how a result was made, or how an input will be read."""
+"""Say how a result was made, or how an input will be read.
+
+The options are those of a job, and override what is judged from the file.
+"""
 
 import os
 from typing import Any
 
-from mpimr._cli.parser import Parser
+from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
 from mpimr._formats import hdf5
+from mpimr._formats.csv_layout import infer, read_head
+from mpimr._formats.layout import ROLES, Layout, NoMatrix, judge
 from mpimr._formats.matrix import MatrixOptions, open_matrix
 from mpimr._formats.paths import binary_format, expand, split_dataset
 from mpimr._formats.source import ArraySource
-from mpimr._formats.table_reader import column_names, is_table
+from mpimr._formats.streams import TextFile
+from mpimr._formats.table_reader import open_table
+from mpimr._options import options_of
+from mpimr._settings import Engine
 from mpimr._units import show_shape, show_size
+
+Facts = dict[str, Any]
+_READING = ("input_format", "encoding", "encoding_errors")
+_MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "blanks"}
 
 
 def main(arguments: list[str]) -> None:
     parser = Parser("info", __doc__)
-    parser.add_argument("file", metavar="FILE")
-    for path in expand([parser.parse(arguments).file]):
+    parser.add_argument("files", metavar="FILE", nargs="+")
+    parser.add_options("matrix", (o for o in options_of(MatrixOptions) if o.name != "dtype"))
+    parser.add_options("engine", (o for o in options_of(Engine) if o.name in _READING))
+    parsed = parser.parse(arguments)
+    options = MatrixOptions(**given(parsed, "matrix"))
+    context = Context.alone(Engine(**given(parsed, "engine")))
+    for path in expand(parsed.files):
+        facts = (_binary if binary_format(path) else _text)(path, options, context)
         print(f"{path} ({show_size(os.path.getsize(split_dataset(path)[0]))})")
-        for name, value in _facts(path).items():
+        for name, value in facts.items():
             if isinstance(value, dict):
-                value = ", ".join(f"{key}={item}" for key, item in value.items())
-            print(f"  {name + ':':14}{', '.join(value) if isinstance(value, list) else value}")
+                value = [f"{key}={item}" for key, item in value.items()]
+            if (
+                text := ", ".join(value) if isinstance(value, list) else str(value)
+            ) and value is not None:
+                print(f"  {name + ':':14}{text if text.isprintable() else repr(text)}")
 
 
-def _facts(path: str) -> dict[str, Any]:
-    made: dict[str, Any] = {}
-    if binary_format(path) == "hdf5":
-        with hdf5.reading(path), hdf5.open_file(split_dataset(path)[0]) as file:
-            made = hdf5.read_provenance(file) or {}
-            if is_table(file):
-                return {"rows": file["result"].attrs["rows"], "columns": column_names(file), **made}
-    source = open_matrix([path], MatrixOptions(), Context.alone())
-    shape = source.shape if isinstance(source, ArraySource) else source.estimate
-    facts = {"format": binary_format(path) or "cells", "shape": show_shape(shape)}
-    return {**facts, "type": source.dtype, **made}
+def _binary(path: str, options: MatrixOptions, context: Context) -> Facts:
+    facts: Facts = {"format": binary_format(path)}
+    if table := open_table(path):
+        facts |= {"rows": table.rows, "columns": table.names}
+        facts["shape"] = table.shape and show_shape(table.shape)
+    else:
+        facts |= _matrix(path, options, context)
+    if facts["format"] == "hdf5":
+        with hdf5.open_stored(split_dataset(path)[0]) as file:
+            facts |= hdf5.read_provenance(file) or {}
+    return facts
+
+
+def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
+    file = TextFile.of_text(path, context.engine)
+    stored = {"compression": file.codec, "encoding": context.engine.encoding}
+    try:
+        layout = judge(file, options, context.engine.input_format)
+    except NoMatrix:
+        return _table(file) | stored
+    if layout.format == "empty":
+        return {"format": "empty", "shape": layout.shape and show_shape(layout.shape)} | stored
+    several = len(layout.tags) > 1 and not options.tag
+    return _layout(layout) | stored | ({} if several else _matrix(path, options, context))
+
+
+def _layout(layout: Layout) -> Facts:
+    facts: Facts = {"format": layout.format}
+    if market := layout.market:
+        form = "array" if market.array else "coordinate"
+        return {
+            "format": f"Matrix Market, {form} {market.field} {market.symmetry}",
+            "entries": market.entries,
+        }
+    names = {role: name for name, role in ROLES.items()}
+    return facts | {
+        "separator": " and ".join(
+            _MARKS.get(mark, mark) for mark in dict.fromkeys(layout.separators)
+        ),
+        "decimal": layout.point or ".",
+        "data starts": f"line {layout.skipped + 1}",
+        "header": [*layout.header[:12]] + ["..."] * (len(layout.header) > 12) or "none",
+        "columns": ",".join(names[role] for role in layout.roles) or layout.width,
+        "row labels": None if layout.roles else "yes" if layout.labels else "none",
+        "tags": [*layout.tags],
+        "note": layout.doubt,
+    }
+
+
+def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
+    source = open_matrix([path], options, context)
+    if isinstance(source, ArraySource):
+        facts = {"shape": show_shape(source.shape), "type": source.dtype, "no data": source.nodata}
+        return facts | {"map": "GeoTIFF" if source.place else None}
+    shape = show_shape(source.estimate) + ("" if source.shape else " (from samples)")
+    return {"shape": shape, "type": source.dtype, "no data": source.nodata}
+
+
+def _table(file: TextFile) -> Facts:
+    head, columns = infer(read_head(file))
+    if len(columns) < 2 or any(len(row) != len(columns) for _, row in head.rows[-10:]):
+        return {"format": "lines of text"}
+    return {
+        "format": "table",
+        "separator": _MARKS.get(head.layout.separator, head.layout.separator),
+        "header": "yes" if head.layout.header else "none",
+        "columns": {name: kind.__name__ for name, kind in columns.items()},
+    }
