@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -100,7 +101,13 @@ class Output:
             with self._writing():
                 return lay_out(self.partial)
 
-        return self._context.world.once(checked)
+        world = self._context.world
+        places = world.once(checked)
+        if self._file is None:
+            with self._writing():
+                self._file = world.open(self.partial)
+            world.gather(None)  # a rank that fails removes the name, so all must hold it by then
+        return places
 
     def create_fixed(self, size: int, lay_out: Callable[[str], int]) -> int:
         """As `create`, for a file that is written during a stage, and so is kept for a resume."""
@@ -111,8 +118,8 @@ class Output:
         return self.create(size, lambda path: journal.lay_out(path, lay_out))
 
     def write(self, offset: int, data: Array) -> None:
+        assert self._file
         with self._writing():
-            self._file = self._file or self._context.world.open(self.partial)
             self._file.write(offset, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
         self._context.counters[written_to(self.partial)] += data.nbytes
 
@@ -159,7 +166,9 @@ class Output:
             with self._context.trace.phase("write"):
                 yield
         except (OSError, RuntimeError) as error:  # h5py raises either
-            cause = os.strerror(number) if (number := getattr(error, "errno", 0)) else error
+            buried = re.search(r"errno = (\d+)", str(error))
+            number = getattr(error, "errno", 0) or (buried and int(buried[1]))
+            cause = os.strerror(number) if number else error
             raise Error(f"cannot write {self.path}: {cause}") from error
 
 
