@@ -1,0 +1,430 @@
+"""Users' own jobs: types, reducers, joins, options, and what they are told when one is wrong."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+import pytest
+
+import mpimr as mr
+from harness import compute, write_cells
+from records import grouped, rows
+
+TINY = {"memory_per_rank": "16K", "split_size": 500}
+
+
+@pytest.fixture(autouse=True)
+def _numbers(_in_a_folder_of_its_own):
+    Path("in.txt").write_text("".join(f"{n}\n" for n in range(1, 1001)))
+
+
+def run(mapper, *inputs, engine=None, **declaration):
+    return rows(compute(mr.job(**declaration)(mapper), *inputs or ["in.txt"], **engine or {}))
+
+
+def yielding(*pairs):
+    """A mapper that yields the n-th pair for line n."""
+    return lambda line: pairs[int(line) - 1 : int(line)]
+
+
+def digits(line):
+    yield int(line) % 10, int(line)
+
+
+def total(key, values):
+    yield key, sum(values)
+
+
+GROUPS = grouped((n % 10, n) for n in range(1, 1001))
+TOTALS = [(key, sum(values)) for key, values in GROUPS]
+
+# Types
+
+STRINGS = ["", "\0", "\0\0", "\0\1", "\1", "a", "a\0", "a b", "b" * 70_000, "\u00e9", "\U0001f600"]
+ASCENDING = {
+    "int": [-(2**63), -256, -1, 0, 1, 255, 2**53 + 1, 2**63 - 1],
+    "float": [-np.inf, -1e300, -1.5, -5e-324, 0.0, 5e-324, 0.1, np.inf],
+    "str": STRINGS,
+    "bytes": [*map(str.encode, STRINGS), b"\xff", b"\xff\xff"],
+    "tuple": [(s, n, b) for s in STRINGS[:7] for n in (-1, 0) for b in (b"", b"\0", b"\xff")],
+}
+
+
+@pytest.mark.parametrize("kind", ASCENDING)
+def test_keys_and_values_arrive_unchanged_and_in_order(kind):
+    items, seen = ASCENDING[kind], []
+
+    def note(key, values):
+        seen.append((key, values))
+        yield key, None
+
+    found = run(
+        yielding(*[(key, value) for key in items[::-1] for value in items[::-4]]),
+        reduce=note,
+        sort_values=True,
+    )
+    assert found == [item if kind == "tuple" else (item,) for item in items]
+    assert repr(sorted(seen)) == repr([(key, items[::-4][::-1]) for key in items])
+
+
+def test_there_is_one_zero_and_one_nan():
+    found = run(yielding((0.0, 1), (-0.0, 1), (np.nan, 1), (-np.nan, 1)), reduce=mr.sum)
+    assert repr(found) == "[(0.0, 2), (nan, 2)]"
+
+
+def test_numpy_scalars_and_booleans_are_numbers():
+    pairs = (np.int8(1), np.float32(0.5)), (True, 0.25), (np.uint64(1), np.float64(1))
+    assert run(yielding(*pairs), reduce=mr.sum) == [(1, 1.75)]
+
+
+@pytest.mark.parametrize("name", ["sum", "min", "max", "mean"])
+def test_arrays_are_reduced_element_by_element(name):
+    def mapper(line):
+        yield 0, np.array([[int(line), -int(line)]])
+
+    fold, n = getattr(np, name), np.arange(1, 1001)
+    assert run(mapper, reduce=getattr(mr, name), engine=TINY) == [(0, [[fold(n), fold(-n)]])]
+
+
+def test_tuples_are_summed_by_field_but_compared_whole():
+    numbers = range(1, 1001)
+    assert run(lambda line: [(0, (1, int(line) / 4))], reduce=mr.sum) == [(0, 1000, 500500 / 4)]
+    for fold, plain in [(mr.min, min), (mr.max, max)]:
+        found = run(lambda line: [(0, (int(line) % 7, line))], reduce=fold, engine=TINY)
+        assert found == [(0, *plain((n % 7, str(n)) for n in numbers))]
+
+
+def test_sums_of_integers_are_exact():
+    most = 2**63 - 1
+    assert run(yielding((0, most), (0, most), (0, -most)), reduce=mr.sum) == [(0, most)]
+    assert run(yielding((0, most), (0, most)), reduce=mr.mean) == [(0, float(most))]
+    with pytest.raises(mr.Error, match="overflow"):
+        run(yielding((0, most), (0, 1)), reduce=mr.sum)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((1, 1), (1.0, 1)),
+        ((1, 1.0), (1, 1)),
+        (("a", 1), (b"a", 1)),
+        ((1, 1), ((1,), 1)),
+        (((1, 2), 1), ((1, 2, 3), 1)),
+        ((1, 1), (1, None)),
+        ((1, np.ones(2)), (1, np.ones(3))),
+        ((1, np.ones(2)), (1, np.ones(2, int))),
+    ],
+    ids=str,
+)
+def test_types_are_never_mixed(first, second):
+    with pytest.raises(mr.Error, match=r"in.txt:2\b.*one type"):
+        run(yielding(first, second), reduce=mr.count)
+
+
+@pytest.mark.parametrize(
+    ("pair", "message"),
+    [
+        (5, "yield key, value"),
+        ((1, 2, 3), "yield key, value"),
+        ((None, 1), "yield key, value"),
+        ((1, {"a": 1}), "a dict"),
+        ((1, [1]), "a list"),
+        (((1, (2, 3)), 1), "flat tuples"),
+        ((np.ones(2), 1), "array as a key"),
+        ((1, 2**63), "64 bits"),
+        ((1, 1j), "a complex"),
+        (("\ud800", 1), "cannot be stored"),
+    ],
+    ids=ascii,
+)
+@pytest.mark.parametrize("line", [1, 2])
+def test_what_cannot_be_stored_is_named(pair, message, line):
+    with pytest.raises(mr.Error, match=rf"in.txt:{line}\b.*{message}"):
+        run(yielding(*[(1, 1), pair][-line:]))
+
+
+@pytest.mark.parametrize("engine", [{}, {"max_bad_records": 1}], ids=str)
+def test_a_mapper_may_reuse_an_array(engine):
+    def mapper(line):
+        value = np.zeros(1, int)
+        for key in (1, 2):
+            value[0] = key
+            yield key, value
+
+    assert run(mapper, reduce=mr.sum, engine=engine) == [(1, [1000]), (2, [2000])]
+
+
+# Inputs and batches
+
+
+def test_lines_and_words():
+    Path("in.txt").write_bytes("a b\r\n\n\t\u00e9\u00a0c".encode())
+    for reader, expected in [
+        (None, ["a b", "", "\t\u00e9\u00a0c"]),
+        (mr.lines(bytes), [b"a b\r", b"", "\t\u00e9\u00a0c".encode()]),
+        (mr.words(), ["a", "b", "\u00e9\u00a0c"]),
+    ]:
+        found = run(lambda item: [(item, None)], input=reader, sort=False)
+        assert found == [(item,) for item in expected]
+
+
+@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("path", ["in.csv", "in.npy"])
+def test_cells(path, batch):
+    matrix = np.random.default_rng(0).integers(-99, 99, (30, 20))
+    write_cells("in.csv", matrix, "shuffled")
+    np.save("in.npy", matrix)
+    found = run(
+        lambda row, col, value: [(col, value * row)],
+        path,
+        input=mr.cells(),
+        batch=batch,
+        reduce=mr.sum,
+        engine=TINY,
+    )
+    assert found == [*enumerate(np.arange(30) @ matrix)]
+
+
+def test_a_batch_mapper_may_filter_repeat_and_yield_often():
+    def mapper(lines):
+        numbers = np.asarray(lines).astype(int)
+        yield ("odd", 1), numbers[numbers % 2 == 1]
+        yield (lines[numbers == 7], numbers[numbers == 7]), -1
+
+    assert run(mapper, batch=True, reduce=mr.sum, engine=TINY) == [("7", 7, -1), ("odd", 1, 500**2)]
+    with pytest.raises(mr.Error, match="different lengths"):
+        run(lambda lines: [(lines, np.arange(3))], batch=True)
+
+
+def test_a_job_that_yields_nothing_has_an_empty_result():
+    assert run(yielding(), reduce=total) == []
+    assert run(digits, reduce=lambda key, values: ()) == []
+
+
+# Reducers
+
+
+@pytest.mark.parametrize("engine", [{}, TINY, {"no_combine": True}], ids=str)
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_combiner_changes_only_what_is_shuffled(engine, batch):
+    def totals(keys, values, starts):
+        yield keys, np.add.reduceat(values, starts)
+
+    reducer = totals if batch else total
+    job = mr.job(reduce=reducer, combine=reducer, batch_reduce=batch, sort=False)(digits)
+    result = mr.run(job, "in.txt", quiet=True, **engine)
+    assert sorted(rows(result.read())) == TOTALS
+    if engine != TINY:
+        assert result.counters["shuffled_records"] == (1000 if engine else 10)
+
+
+def test_a_combiner_must_keep_the_types():
+    with pytest.raises(mr.Error, match="one type"):
+        run(digits, reduce=total, combine=lambda key, values: [(key, np.mean(values))])
+
+
+def test_a_key_too_large_for_memory_is_streamed_or_refused():
+    def hot(line):
+        yield "hot", int(line)
+
+    expected = [("hot", 500500)]
+    assert run(hot, reduce=total, combine=total, engine=TINY) == expected
+    assert run(hot, reduce=mr.sum, engine=TINY | {"no_combine": True}) == expected
+    with pytest.raises(mr.Error, match=r"'hot'.*combiner.*--memory-per-rank"):
+        run(hot, reduce=total, engine=TINY)
+
+
+def test_a_partitioner_must_name_a_partition():
+    for chosen, message in [(3, "gave 3"), (-1, "gave -1"), (0.5, "TypeError")]:
+        with pytest.raises(mr.Error, match=message):
+            run(digits, reduce=total, partitions=3, partition=lambda key, count, n=chosen: n)
+
+
+def test_top_keeps_the_greatest_values():
+    found = run(digits, reduce=mr.sum, top=3)
+    assert found == sorted(TOTALS, key=lambda row: -row[1])[:3]
+
+
+# Several inputs
+
+
+def joined(reducer, right, *inputs):
+    Path("right.txt").write_text("3\n77\n3\n")
+    job = mr.job(reduce=reducer, sort_values=callable(reducer))(digits)
+    job.also()(right)
+    return rows(compute(job, *inputs or ["in.txt", "right.txt"]))
+
+
+def test_a_join_gets_each_input_apart():
+    def named(key, left, right):
+        yield key, (len(left), "+".join(right))
+
+    def starred(key, *sides):
+        yield from named(key, *sides)
+
+    expected = [*((key, 100, "3+3" * (key == 3)) for key in range(10)), (77, 0, "77")]
+    for reducer in (named, starred):
+        assert joined(reducer, lambda line: [(int(line), line)]) == expected
+    with pytest.raises(mr.Error, match="keys of one type"):
+        joined(named, lambda line: [(line, line)])
+    with pytest.raises(mr.UsageError, match="one input for each"):
+        joined(named, digits, "in.txt")
+
+
+@pytest.mark.parametrize("reducer", [total, mr.sum])
+def test_a_plain_reducer_gets_all_inputs_together(reducer):
+    found = joined(reducer, lambda line: [(int(line), -1)])
+    assert found == [*((key, value - 2 * (key == 3)) for key, value in TOTALS), (77, -1)]
+
+
+# Options, counters and chains
+
+
+def test_keyword_only_parameters_of_any_function_are_options():
+    def scaled(key, values, *, factor: float, table):
+        yield key, table["offset"] + factor * len(values)
+
+    def load(*, offset: Annotated[int, "help"] = 0):
+        return {"offset": offset}
+
+    @mr.job(reduce=scaled, side={"table": load})
+    def job(line, *, only: list[str], case: Literal["a", "b"] = "a", scratch: str = "mine"):
+        if line in only:
+            yield f"{line} {case} {scratch}", None
+
+    given = {"only": ["5"], "factor": "0.5"}
+    assert rows(compute(job, "in.txt", **given, offset=2, scratch="x")) == [("5 a x", 2.5)]
+    for options, message in [
+        ({"only": []}, "needs --factor"),
+        (given | {"case": "c"}, "one of a, b"),
+        (given | {"offset": 1.5}, "whole number"),
+        (given | {"table": {}}, "no option 'table'"),
+    ]:
+        with pytest.raises(mr.UsageError, match=message):
+            compute(job, "in.txt", **options)
+
+
+def test_counters_are_right_after_a_restart():
+    @mr.job(input=mr.cells(), reduce=mr.sum)
+    def job(row, col, value):
+        mr.increment("seen")
+        mr.increment("down", -2)
+        yield 0, value
+
+    lines = [f"{n},0,{0.5 if n == 1500 else 1}\n" for n in range(20_000)]  # no sample sees it
+    Path("in.csv").write_text("".join(lines))
+    result = mr.run(job, "in.csv", quiet=True, split_size=4000)
+    assert rows(result.read()) == [(0, 19_999.5)]
+    assert (result.counters["seen"], result.counters["down"]) == (20_000, -40_000)
+
+
+def test_a_job_is_still_a_function():
+    job = mr.job(reduce=mr.sum)(lambda line: [mr.increment("calls") or (line, 1)])
+    assert job("a") == [("a", 1)]
+
+
+def test_a_loop_in_plain_python():
+    result = mr.run(mr.job(reduce=mr.sum)(digits), "in.txt", quiet=True)
+    halve = mr.job(reduce=mr.sum)(lambda key, value: [(key // 2, value)])
+    for step in range(4):
+        result = mr.run(halve, result, output=f"{step}.h5", quiet=True)
+    assert rows(result.read()) == [(0, 500500)]
+
+
+def test_steps_leave_only_the_output_whether_or_not_they_fail():
+    @mr.steps
+    def chain(*inputs, output, divisor: int):
+        sums = mr.run(mr.job(reduce=mr.sum)(digits), *inputs)
+        step = 10 // divisor
+        mr.run(mr.job()(lambda key, value: [(key + step, value)]), sums, output=output)
+
+    with pytest.raises(mr.Error, match="ZeroDivisionError"):
+        compute(chain, "in.txt", divisor=0)
+    assert os.listdir() == ["in.txt"]
+    assert rows(compute(chain, "in.txt", divisor=5)) == [(k + 2, v) for k, v in TOTALS]
+    assert sorted(os.listdir()) == ["in.txt", "out.h5"]
+    with pytest.raises(mr.Error, match="output=output"):
+        compute(mr.steps(lambda path, *, output: None), "in.txt")
+
+
+@pytest.mark.parametrize(
+    ("declaration", "message"),
+    [
+        ({"reduce": sum}, "mr.sum"),
+        ({"reduce": mr.sum, "sort_values": True}, "written in Python"),
+        ({"partition": hash}, "goes with a reducer"),
+        ({"input": mr.lines}, r"mr.lines\(\)"),
+        ({"columns": ["a", "a"]}, "distinct"),
+        ({"columns": ["a", "b", "c"]}, "`columns` names 3"),
+        ({"side": {"table": 3}}, "function"),
+        ({"top": 0}, "`top`"),
+    ],
+)
+def test_a_wrong_declaration(declaration, message):
+    with pytest.raises(mr.Error, match=message):
+        run(digits, **declaration)
+
+
+def test_a_forgotten_decorator():
+    with pytest.raises(mr.UsageError, match=r"@mr.job\("):
+        mr.run(digits, "in.txt")
+    with pytest.raises(mr.UsageError, match=r"@mr.job\("):
+        mr.job(digits)
+
+
+# Faults in a user's code
+
+
+def picky(line):
+    mr.increment("seen")
+    yield 0, 1
+    if line in ("617", "900"):
+        raise KeyError(line)
+
+
+def picky_batch(lines):
+    for line in lines:
+        yield from picky(line)
+
+
+@pytest.mark.parametrize("mapper", [picky, picky_batch])
+class TestAMapperThatRaises:
+    def run(self, mapper, **engine):
+        job = mr.job(reduce=mr.sum, batch=mapper is picky_batch)(mapper)
+        return mr.run(job, "in.txt", quiet=True, split_size=700, **engine)
+
+    def test_shows_the_line_and_only_its_own_frames(self, mapper):
+        with pytest.raises(mr.Error, match=r"(?s)in.txt:617\b.*raise KeyError") as caught:
+            self.run(mapper)
+        frames = [line for line in str(caught.value).splitlines() if line.startswith("  File")]
+        assert all(__file__ in frame for frame in frames)
+
+    def test_may_be_skipped_without_a_trace(self, mapper):
+        result = self.run(mapper, max_bad_records=2)
+        assert rows(result.read()) == [(0, 998)]
+        assert (result.counters["seen"], result.counters["bad_records"]) == (998, 2)
+
+    def test_but_not_too_often(self, mapper):
+        with pytest.raises(mr.Error, match=r"--max-bad-records 1.*in.txt:617\b"):
+            self.run(mapper, max_bad_records=1)
+
+
+def test_a_reducer_that_raises_shows_the_key_and_is_never_skipped():
+    with pytest.raises(mr.Error, match=r"(?s)the key 7\b.*ZeroDivisionError"):
+        run(digits, reduce=lambda key, _: [(key, 1 // (key - 7))], engine={"max_bad_records": 9})
+
+
+def test_a_mapper_may_refuse_a_record_in_its_own_words():
+    def mapper(line):
+        if line == "12":
+            raise mr.Error("no dozens")
+        yield line, 1
+
+    with pytest.raises(mr.Error, match=r"in.txt:12\b.*no dozens$"):
+        run(mapper)
+
+
+def test_exit_in_a_mapper_is_a_failure():
+    with pytest.raises(mr.Error, match="SystemExit"):
+        run(lambda line: exit(0))
