@@ -186,6 +186,13 @@ def test_cells(path, batch):
     assert found == [*enumerate(np.arange(30) @ matrix)]
 
 
+@pytest.mark.parametrize("suffix", [".h5", ".csv", ".tsv", ".txt", ".parquet"])
+def test_a_mapper_of_several_parameters_gets_a_results_columns(suffix):
+    job = mr.job(reduce=mr.sum)(lambda line, stem="k": [(f"{stem}{line[-1]}", int(line))])
+    first = mr.run(job, "in.txt", output="first" + suffix, quiet=True)
+    assert run(lambda key, value: [(key, value)], first) == [(f"k{k}", v) for k, v in TOTALS]
+
+
 def test_a_batch_mapper_may_filter_repeat_and_yield_often():
     def mapper(lines):
         numbers = np.asarray(lines).astype(int)
@@ -244,6 +251,20 @@ def test_a_partitioner_must_name_a_partition():
 def test_top_keeps_the_greatest_values():
     found = run(digits, reduce=mr.sum, top=3)
     assert found == sorted(TOTALS, key=lambda row: -row[1])[:3]
+
+
+def test_top_puts_nan_last():
+    found = run(yielding((1, np.nan), (2, -np.inf), (3, -np.nan), (4, 0.5)), top=3)
+    assert repr(found) == "[(4, 0.5), (2, -inf), (1, nan)]"
+
+
+@pytest.mark.parametrize("batch", [False, True])
+@pytest.mark.parametrize("value", [0, 7.5, "ab", {"a": 1}, np.ones(2)], ids=str)
+def test_returning_in_place_of_yielding(value, batch):
+    with pytest.raises(mr.Error, match=r"in.txt:1\b.*it returned .*`yield key, value`"):
+        run(lambda line: value, batch=batch)
+    with pytest.raises(mr.Error, match=r"the key.*it returned .*`yield key, value`"):
+        run(digits, reduce=lambda *groups: value, batch_reduce=batch)
 
 
 # Several inputs
@@ -352,6 +373,9 @@ def test_steps_leave_only_the_output_whether_or_not_they_fail():
     ("declaration", "message"),
     [
         ({"reduce": sum}, "mr.sum"),
+        ({"reduce": np.median}, r"generator of \(key, values\)"),
+        ({"reduce": total, "combine": max}, "mr.max"),
+        ({"reduce": mr.sum, "partitions": "3"}, "`partitions`"),
         ({"reduce": mr.sum, "sort_values": True}, "written in Python"),
         ({"partition": hash}, "goes with a reducer"),
         ({"input": mr.lines}, r"mr.lines\(\)"),

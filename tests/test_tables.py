@@ -8,6 +8,7 @@ import pytest
 
 import mpimr as mr
 from harness import compute
+from records import rows
 
 ENGINES = [{}, {"memory_per_rank": "8K", "split_size": 700}, {"no_combine": True}]
 engines = pytest.mark.parametrize("engine", ENGINES, ids=str)
@@ -19,10 +20,6 @@ def words():
     drawn = [f"w\u00e9{n}" * (1 + n % 4) for n in rng.zipf(1.3, 4000) % 500]
     Path("in.txt").write_text("\n".join(" ".join(drawn[i : i + 8]) for i in range(0, 4000, 8)))
     return drawn
-
-
-def rows(table):
-    return list(zip(*(column.tolist() for column in table.values()), strict=True))
 
 
 @engines

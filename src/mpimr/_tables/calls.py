@@ -1,8 +1,11 @@
 """Calls a user's function, by record or by batch, and turns what it yields into columns."""
 
 import copy
+import inspect
+import reprlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from mpimr._types import Array, Column
 Deliver = Callable[[Schema, list[Column], Array | None], None]
 Describe = Callable[[int], str]
 FAULTS = (Exception, SystemExit)
+_NO_PAIRS = (str, bytes, dict, np.ndarray)
 
 
 class Caller:
@@ -31,12 +35,9 @@ class Caller:
         context: Context,
         tolerant: bool = False,
     ) -> None:
-        self._function, self._types, self._deliver, self._context = (
-            function,
-            types,
-            deliver,
-            context,
-        )
+        generates = inspect.isgeneratorfunction(function)
+        self._function = function if generates else partial(_returned, function)
+        self._types, self._deliver, self._context = types, deliver, context
         self._tolerant = tolerant and context.engine.max_bad_records > 0
         self._emitter = Emitter(types.admit_record, self._pass_on, 2 * context.budget.chunk)
         self._first, self._stride = 0, 1
@@ -81,7 +82,7 @@ class Caller:
         counters = self._context.user_counters
         before = dict(counters)
         try:
-            return [*map(_kept, self._function(*arguments) or ())]
+            return [*map(_kept, self._function(*arguments))]
         except (Interrupted, MemoryError):  # no fault of the record's
             raise
         except FAULTS as error:
@@ -96,7 +97,7 @@ class Caller:
     def once(self, arguments: Sequence[Any], where: Callable[[], str]) -> None:
         """One call that yields whole columns."""
         try:
-            self._take(self._function(*arguments) or ())
+            self._take(self._function(*arguments))
         except FAULTS as error:
             raise self._fault(error, where()) from error
 
@@ -107,7 +108,7 @@ class Caller:
             if self._tolerant:
                 self._sift(columns, rows, describe)
             else:
-                self._take(self._function(*columns) or ())
+                self._take(self._function(*columns))
         except FAULTS as error:
             if isinstance(error, Error) and not (isinstance(error, Mistyped) or is_users(error)):
                 raise
@@ -147,6 +148,16 @@ class Caller:
     def _fault(self, error: BaseException, where: str) -> Exception:
         doing = f"{self._types.function} failed on {where}"
         return Error(f"{doing}: {error}") if isinstance(error, Mistyped) else blame(error, doing)
+
+
+def _returned(function: Function, *arguments: Any) -> Iterable[Any]:
+    """A function may return its pairs, or None, in place of yielding them."""
+    pairs = function(*arguments)
+    if pairs is None:
+        return ()
+    if isinstance(pairs, _NO_PAIRS) or not hasattr(pairs, "__iter__"):
+        raise Mistyped(f"it returned {reprlib.repr(pairs)}; it must `yield key, value`")
+    return pairs
 
 
 def _kept(item: Any) -> Any:

@@ -1,6 +1,7 @@
 """The decorator `mr.job`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NoReturn
 
 from mpimr._errors import UsageError
@@ -10,11 +11,12 @@ from mpimr._options import Option
 from mpimr._tables import folds
 from mpimr._tables.folds import Fold
 from mpimr._tables.reducers import is_join
-from mpimr._tables.spec import Function, Mapper, TableSpec
+from mpimr._tables.spec import Function, Mapper, TableSpec, positional
 from mpimr._tables.work import TableWork
 
 MAX_TOP = 1_000_000
 MAX_PARTITIONS = 1 << 16
+_COMBINERS = folds.sum, folds.min, folds.max
 
 
 class TableJob(Job):
@@ -66,7 +68,8 @@ def job(
     The mapper's positional parameters are the input's columns. The keyword-only parameters of
     any function given here are the job's options.
 
-    input: how to read, such as `mr.cells()`. By default, lines of text or a result's columns.
+    input: how to read, such as `mr.cells()`. By default, a mapper of one parameter gets lines of
+        text, and one of several gets a table's columns.
     batch: the mapper takes and yields whole columns, not one record.
     reduce: `mr.sum`, `mr.min`, `mr.max`, `mr.count`, `mr.mean`, or a generator of
         `(key, values)`. With none, the mapper's records are the result.
@@ -115,29 +118,38 @@ def _mapper(function: Function, input: Input | None, batch: bool) -> Mapper:
         raise UsageError(
             f"`input` takes a way to read, such as mr.lines() or mr.cells(): {input!r}"
         )
-    return Mapper(function, input or natural(), batch)
+    columns = [p for p in positional(function) if p.default is p.empty]
+    return Mapper(function, input or natural(len(columns)), batch)
+
+
+def _takes_only_values(function: object) -> bool:
+    """As `sum` and `np.median` do."""
+    package = str(getattr(function, "__module__", None)).partition(".")[0]
+    return package in ("builtins", "math", "numpy", "statistics")
+
+
+def _outside(count: object, most: int) -> bool:
+    return count is not None and not (isinstance(count, Integral) and 0 < int(count) <= most)
 
 
 def _check(spec: TableSpec) -> None:
     names = spec.columns or ()
     faults = {
         "`reduce` takes a generator of (key, values), or mr.sum, mr.max and the like": (
-            spec.reduce in (sum, min, max, len)
+            _takes_only_values(spec.reduce)
             or not (callable(spec.reduce) or isinstance(spec.reduce, Fold | None))
         ),
         "`combine`, `batch_reduce` and `sort_values` go with a reducer written in Python": (
             (spec.combine or spec.batch_reduce or spec.sort_values) and not callable(spec.reduce)
         ),
         "`combine` takes a generator of (key, values), or mr.sum, mr.min or mr.max": (
-            not callable(spec.combine)
-            and spec.combine not in (None, folds.sum, folds.min, folds.max)
+            _takes_only_values(spec.combine)
+            or not (callable(spec.combine) or spec.combine in (None, *_COMBINERS))
         ),
         "a join has no combiner": spec.combine and is_join(spec),
         "`partition` goes with a reducer": spec.partition and not spec.reduce,
-        f"`top` is from 1 to {MAX_TOP:,}": spec.top is not None and not 0 < spec.top <= MAX_TOP,
-        f"`partitions` is from 1 to {MAX_PARTITIONS:,}": (
-            spec.partitions is not None and not 0 < spec.partitions <= MAX_PARTITIONS
-        ),
+        f"`top` is from 1 to {MAX_TOP:,}": _outside(spec.top, MAX_TOP),
+        f"`partitions` is from 1 to {MAX_PARTITIONS:,}": _outside(spec.partitions, MAX_PARTITIONS),
         "`columns` takes distinct names, with no slash": (
             len(set(names)) < len(names) or any(name in ("", ".") or "/" in name for name in names)
         ),

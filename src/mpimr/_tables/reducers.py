@@ -1,6 +1,5 @@
 """The kinds of reducer, each with its combiner."""
 
-import inspect
 import itertools
 import reprlib
 from abc import ABC, abstractmethod
@@ -21,7 +20,7 @@ from mpimr._tables.folds import Fold, States
 from mpimr._tables.outlets import FoldingOutlet, GroupingOutlet, Outlet, Send, concatenate
 from mpimr._tables.rows import Rows
 from mpimr._tables.schema import Agreement, Part, Schema
-from mpimr._tables.spec import Function, TableSpec, name_of
+from mpimr._tables.spec import Function, TableSpec, name_of, positional
 from mpimr._types import Array, Column, Field
 
 
@@ -240,6 +239,5 @@ def is_join(spec: TableSpec) -> bool:
     """Whether the reducer takes each input's values apart: `reduce(key, left, right)`."""
     if len(spec.mappers) == 1 or not callable(spec.reduce) or spec.batch_reduce:
         return False
-    parameters = inspect.signature(spec.reduce).parameters.values()
-    kinds = [p.kind for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
-    return len(kinds) != 2 or inspect.Parameter.VAR_POSITIONAL in kinds
+    parameters = positional(spec.reduce)
+    return len(parameters) != 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters)

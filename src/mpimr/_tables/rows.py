@@ -144,5 +144,7 @@ class TopRows(Rows):
 
 
 def _reversed(column: Column) -> Column:
-    """Numbers in the opposite order, exactly, and back again."""
-    return np.negative(column) if Field.of(column).kind == "float" else np.invert(column)
+    """Numbers in the opposite order, exactly, and back again. NaN stays last."""
+    if Field.of(column).kind != "float":
+        return np.invert(column)
+    return np.where(np.isnan(column), np.nan, np.negative(column))

@@ -10,8 +10,9 @@ from mpimr._errors import UsageError
 
 _THE_ENGINES = {
     *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
+    "guarded_formulas",
     *(f"{kind}_records" for kind in ("bad", "mapped", "shuffled")),
-    *(f"{kind}_bytes" for kind in ("input", "output", "shuffled", "spilled", "resumed")),
+    *(f"{kind}_bytes" for kind in ("input", "output", "shuffled", "spilled", "resumed", "fetched")),
 }
 
 

@@ -1,5 +1,6 @@
 """A job of keys and values, as it was declared."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -74,6 +75,14 @@ class Arguments:
             return self.bind(function)()
         except (Exception, SystemExit) as error:
             raise blame(error, f"{name_of(function)} failed") from error
+
+
+def positional(function: Function) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in
+        return []
+    return [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
 
 
 def name_of(function: Any) -> str:
