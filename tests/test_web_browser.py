@@ -91,7 +91,8 @@ def visit(monkeypatch):
     monkeypatch.setenv("SE_OFFLINE", "true")
     make_root()
     with ExitStack() as stack:
-        server = stack.enter_context(serving("--ranks", "4", "--job", "listed.py:gated"))
+        listed = "--job=listed.py:gated", "--job=listed.py:slow"
+        server = stack.enter_context(serving("--ranks", "4", *listed))
         stack.callback(Path("open").touch)  # so that no job is left waiting
 
         def visit(name):
@@ -105,7 +106,7 @@ def visit(monkeypatch):
 
 def test_two_users_at_once(visit):
     ann, bob = visit("ann"), visit("bob")
-    ann.start("gated", inputs="gate.txt", ranks="2")
+    ann.start("slow", inputs="gate.txt", ranks="2")
     ann.sees("#state", "running", framed=True)
     ann.driver.execute_script("window.neverReloaded = true")
     elapsed = ann.text("#elapsed", framed=True)
@@ -127,7 +128,7 @@ def test_two_users_at_once(visit):
     bob.sees(".waiting", "Next in the queue")
     bob.go("/")
     assert "2 of 4 ranks" in bob.text("#load")
-    assert "gated" not in bob.text("main")
+    assert "slow" not in bob.text("main")
     bob.photograph("list")
     assert ann.text("#status") == "running"
 

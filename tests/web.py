@@ -18,7 +18,8 @@ from mpimr._web.site import Site
 MATRIX = np.random.default_rng(7).integers(0, 256, (12, 18))
 POOLED = MATRIX.reshape(4, 3, 6, 3).max(axis=(1, 3))
 
-# Jobs for an operator to list. `gated` holds at each line until a file of that name exists.
+# Jobs for an operator to list. `gated` holds at each line until a file of that name exists. So does
+# `slow`, but it yields as it waits, which lets its rank attend to the report.
 JOBS = """
 import time
 from pathlib import Path
@@ -30,6 +31,13 @@ def gated(line):
     while not Path(__file__).with_name(line).exists():
         time.sleep(0.02)
     yield line, 1
+
+@mr.job(reduce=mr.sum, batch=True)
+def slow(lines):
+    while not all(Path(__file__).with_name(line).exists() for line in lines):
+        time.sleep(0.02)
+        yield lines, 0
+    yield lines, 1
 
 @mr.job(reduce=mr.sum)
 def grep(line, *, pattern: str = "", command: str = "", stop: Path | None = None, most: int = 9):
