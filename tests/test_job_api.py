@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mpimr as mr
-from harness import compute, write_cells
+from harness import compute, python, write_cells
 from records import grouped, rows
 
 TINY = {"memory_per_rank": "16K", "split_size": 500}
@@ -395,6 +395,36 @@ def test_a_forgotten_decorator():
         mr.run(digits, "in.txt")
     with pytest.raises(mr.UsageError, match=r"@mr.job\("):
         mr.job(digits)
+
+
+NOTEBOOK = """
+import collections, dataclasses, threading
+import mpimr as mr
+
+@dataclasses.dataclass
+class Scale:
+    factor: int
+
+def last(line):
+    return line[-1]
+
+@mr.job(reduce=mr.sum, side={"scales": lambda: collections.defaultdict(lambda: Scale(3))})
+def job(line, *, scales):
+    yield last(line), scales[line].factor * isinstance(scales[line], Scale)
+
+engine = mr.Engine(ranks=2, split_size=200, overwrite=True, quiet=True)
+print(mr.run(job, "in.txt", engine=engine).read()["value"].tolist())
+try:
+    mr.run(mr.job(side={"lock": threading.Lock})(last), "in.txt", engine=engine)
+except mr.Error as error:
+    print(error)
+"""
+
+
+def test_a_job_with_no_file_runs_on_several_ranks_with_its_side_data():
+    totals, refused = python("-c", NOTEBOOK).stdout.splitlines()
+    assert totals == str([300] * 10)
+    assert "'lock' cannot be sent" in refused and "`setup`" in refused
 
 
 # Faults in a user's code

@@ -232,6 +232,7 @@ def test_only_what_is_on_offer(root, server, ann):
         ({"job": ["streaming"]}, "runs commands"),
         ({"job": ["mpimr.jobs.streaming:streaming"]}, "runs commands"),
         ({"job": ["listed.py:needy"]}, "--allow-text needy.pattern"),
+        ({"job": ["listed:gated"]}, "only from this folder"),
         ({"allow_text": ["conv2d.kernel"]}, "not JOB.OPTION"),
         ({"state": "."}, "must not be the root"),
         ({"root": "absent"}, "not a folder"),

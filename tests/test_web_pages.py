@@ -84,6 +84,15 @@ def test_every_form_has_its_jobs_options(server):
             assert f'name="job.{option.name}"' in page, f"{name} lacks {option.flag}"
 
 
+def test_a_listed_jobs_form_shows_its_reducers_options_and_a_tables_formats():
+    make_root()
+    server = Stepped(job=["listed.py:scaled", "mpimr.jobs.examples.join:join"])
+    page = server.browser(server.site.users.add("ann")).get("/new/scaled").text
+    assert 'name="job.factor"' in page.partition("<details")[0]
+    assert "Matrix options" not in page
+    assert ".parquet" in page and ".npy" not in page
+
+
 def test_a_refused_form_comes_back_as_it_was_sent(server):
     ann = server.browser(server.site.users.add("ann"))
     fields = {"job_window": "five", "job_stride": "2x3", "ranks": "3"}

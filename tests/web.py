@@ -44,6 +44,13 @@ def grep(line, *, pattern: str = "", command: str = "", stop: Path | None = None
     if pattern in line:
         yield line, 1
 
+def scale(key, values, *, factor: float):
+    yield key, factor * sum(values)
+
+@mr.job(reduce=scale)
+def scaled(line):
+    yield line, 1
+
 @mr.job(reduce=mr.sum)
 def needy(line, *, pattern: str):
     yield line, 1

@@ -1,13 +1,15 @@
 """A job of keys and values, as it was declared."""
 
 import inspect
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from mpimr._engine.context import Context
-from mpimr._errors import blame
+from mpimr._engine.world import World
+from mpimr._errors import Error, blame
 from mpimr._formats.inputs import Input
 from mpimr._options import Option, options_of
 from mpimr._tables.folds import Fold
@@ -60,7 +62,7 @@ class Arguments:
     def __init__(self, spec: TableSpec, options: dict[str, Any], context: Context) -> None:
         self._values = dict(options)
         for name, load in spec.side.items():
-            self._values[name] = context.world.once(partial(self._call, load))
+            self._values[name] = self._share(name, load, context.world)
         for name, make in spec.setup.items():
             self._values[name] = self._call(make)
 
@@ -70,11 +72,29 @@ class Arguments:
         }
         return partial(function, **wanted) if wanted else function
 
+    def _share(self, name: str, load: Function, world: World) -> Any:
+        value = self._call(load) if world.rank == 0 else None
+        if world.size == 1:
+            return value
+        pickled = world.once(lambda: _pickled(name, value))
+        return value if world.rank == 0 else pickle.loads(pickled)
+
     def _call(self, function: Function) -> Any:
         try:
             return self.bind(function)()
         except (Exception, SystemExit) as error:
             raise blame(error, f"{name_of(function)} failed") from error
+
+
+def _pickled(name: str, value: Any) -> bytes:
+    import cloudpickle  # for lambdas, and the classes of a notebook
+
+    try:
+        return cloudpickle.dumps(value)
+    except (TypeError, pickle.PicklingError) as error:
+        raise Error(
+            f"the side data {name!r} cannot be sent to other ranks: {error}. Make it in `setup`"
+        ) from error
 
 
 def positional(function: Function) -> list[inspect.Parameter]:

@@ -4,6 +4,8 @@ An option is offered only if its kind is known, since free text might be a path 
 """
 
 import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,10 +13,12 @@ from typing import Literal
 import mpimr as mr
 from mpimr._catalog import built_in_names, find_job
 from mpimr._errors import UsageError
+from mpimr._formats import table_sink
 from mpimr._formats.output import SUFFIXES
 from mpimr._job import Job
 from mpimr._options import REQUIRED, Option, options_of
 from mpimr._settings import Engine
+from mpimr._tables.job import TableJob
 from mpimr._types import Pair
 from mpimr._web.config import Config
 
@@ -27,7 +31,7 @@ _MATRIX_KINDS: dict[str, Kind] = {"dtype": "word"}
 _BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "bias", "layer": "layer"}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
 _ENGINE = (
-    "input_format encoding encoding_errors max_bad_records "
+    "input_format encoding encoding_errors max_bad_records keep_formulas "
     "map_ranks reduce_ranks split_size no_combine no_locality"
 )
 
@@ -75,13 +79,14 @@ class Offer:
     @property
     def own_fields(self) -> list[Field]:
         """Without those that the job shares with all of its kind."""
-        names = {option.name for option in options_of(self.job._function)}
+        names = {o.name for function in self.job._functions() for o in options_of(function)}
         return [field for field in self.fields if field.option.name in names]
 
     @property
     def suffixes(self) -> list[str]:
         """The job's own comes first."""
-        return [*dict.fromkeys([self.job.suffix, *(f".{kind}" for kind in SUFFIXES.values())])]
+        kinds = table_sink.FORMATS if isinstance(self.job, TableJob) else SUFFIXES.values()
+        return [*dict.fromkeys([self.job.suffix, *(f".{kind}" for kind in kinds)])]
 
 
 def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:
@@ -145,4 +150,13 @@ def _offer(name: str, spec: str, job: Job, known: dict[str, Kind]) -> Offer:
 
 def _from_anywhere(spec: str) -> str:
     """Runs start in folders of their own, and must find the job from there."""
-    return os.path.abspath(spec) if spec.endswith(".py") or ".py:" in spec else spec
+    if spec.endswith(".py") or ".py:" in spec:
+        return os.path.abspath(spec)
+    package = spec.partition(":")[0].partition(".")[0]
+    search = f"import importlib.util; raise SystemExit(not importlib.util.find_spec({package!r}))"
+    if subprocess.run([sys.executable, "-P", "-c", search], cwd=os.sep).returncode:
+        raise UsageError(
+            f"{spec} is found only from this folder; name it as FILE.py:NAME, install it, or "
+            "put its full path in PYTHONPATH"
+        )
+    return spec
