@@ -1,7 +1,8 @@
-"""The jobs in jobs/examples against plain references, in this process and under mpirun."""
+"""The jobs in jobs/examples, and those of the guide, against plain references."""
 
 import csv
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 from scipy.cluster.vq import kmeans2
 
 import mpimr as mr
-from harness import cli
+from harness import ROOT, cli, compute
+from records import rows
 
 
 @pytest.fixture(params=[None, 2], ids=["here", "mpirun"])
@@ -29,9 +31,9 @@ def example(request):
     return run
 
 
-def write_csv(path, *rows):
+def write_csv(path, *lines):
     with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(rows)
+        csv.writer(file).writerows(lines)
     return path
 
 
@@ -73,3 +75,24 @@ def test_kmeans(example):
     centres, _ = kmeans2(points, points[:3].copy(), iter=3, minit="matrix")
     assert header == ["cluster", "centre_0", "centre_1"]
     np.testing.assert_allclose(np.array(found, float), np.c_[range(3), centres], atol=1e-12)
+
+
+def test_the_guide():
+    Path("books").mkdir()
+    Path("books/one.txt").write_text("The letter and the spirit\nof a letter of the law\n")
+    Path("stop.txt").write_text("the of\n")
+    write_csv("stations.csv", ("station", "country"), ("Oslo", "NO"), ("Pisa", "IT"))
+    write_csv("readings.csv", ("station", "celsius"), ("Oslo", 1), ("Oslo", 5), ("Rome", 9))
+    np.save("matrix.npy", [[1, 0, 7], [4, 6, -1]])
+    guide, names = (ROOT / "docs/jobs.md").read_text(), {"__name__": "__main__"}
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", guide)), names)
+
+    def run(name, *inputs, **options):
+        return rows(compute(names[name], *inputs, **options))
+
+    assert rows(names["table"]) == [("letter", 2), ("spirit", 1)]
+    assert run("climate", "readings.csv") == [("Oslo", 3, 2), ("Rome", 9, 0)]
+    assert run("row_ranges", "matrix.npy") == [(0, 6), (1, 2)]
+    assert run("keywords", "books", stopwords="stop.txt") == [("letter", 2), ("a", 1), ("and", 1)]
+    assert run("records", "stations.csv", "readings.csv") == [("NO", "Oslo", 5)]
+    assert run("spectrum", "books") == [(1, 5), (2, 3)]
