@@ -66,9 +66,8 @@ class Output:
         self._file: SharedFile | None = None
         self._outlasts_failure = False
         if self.format == "h5" and context.world.rank == 0:
-            context.chores.append(
-                lambda: importlib.import_module("h5py")
-            )  # or all would wait on it
+            # Left until it is needed, this import would keep every rank waiting.
+            context.chores.append(lambda: importlib.import_module("h5py"))
 
     def __enter__(self) -> "Output":
         return self
@@ -101,13 +100,16 @@ class Output:
             with self._writing():
                 return lay_out(self.partial)
 
+        places = self._context.world.once(checked)
+        self._open()
+        return places
+
+    def _open(self) -> None:
         world = self._context.world
-        places = world.once(checked)
         if self._file is None:
             with self._writing():
                 self._file = world.open(self.partial)
             world.gather(None)  # a rank that fails removes the name, so all must hold it by then
-        return places
 
     def create_fixed(self, size: int, lay_out: Callable[[str], int]) -> int:
         """As `create`, for a file that is written during a stage, and so is kept for a resume."""

@@ -33,6 +33,9 @@ class PartFolder(Output):
 
         self.create(0, lay_out)
 
+    def _open(self) -> None:
+        """Each part is opened by the rank that writes it."""
+
     def _name(self, number: int) -> str:
         return os.path.join(self.partial, f"part-{number:05}")
 
