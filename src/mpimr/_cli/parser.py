@@ -12,7 +12,8 @@ _SHORT = {"ranks": ["-n"], "quiet": ["-q"]}
 _METAVARS = {
     "SIZE": ("memory_per_rank", "split_size", "size"),
     "SECONDS": ("checkpoint_every", "time_limit"),
-    "DIR": ("scratch", "checkpoint"),
+    "DIR": ("scratch", "checkpoint", "root", "state"),
+    "JOB.OPTION": ("allow_text",),
 }
 
 

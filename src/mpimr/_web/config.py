@@ -43,7 +43,7 @@ class Config:
         list[str] | None, "also offer this job: file.py[:name] or module:name; may be repeated"
     ] = None
     allow_text: Annotated[
-        list[str] | None, "JOB.OPTION takes any text: it is never used as a path or a command"
+        list[str] | None, "this option takes any text: it is never a path or a command"
     ] = None
 
     slurm: Annotated[bool, "start jobs through `mpimr submit`"] = False
