@@ -1,5 +1,6 @@
 """Runs mpimr as a user would, and makes its inputs."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -46,7 +47,11 @@ def finish(process, status=0, timeout=TIMEOUT):
     try:
         out, err = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
+        process.terminate()  # a launcher passes this on to ranks in other process groups
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=10)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         pytest.fail(f"still running after {timeout} s: {process.args}")
     assert status in (None, process.returncode), f"status {process.returncode}\n{out}\n{err}"
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)

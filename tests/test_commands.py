@@ -107,7 +107,15 @@ def test_run_starts_its_own_ranks_and_passes_on_their_status():
 def test_the_summary(mpimr):
     Path("in.csv").write_text("".join(cell_lines(MATRIX)[3:]))
     ended = mpimr("run maxpool in.csv --window 4x3 --stride 2 --stats stats.json")
-    for fact in ["7x10", "2x4", "window 4x3", "stride 2x2", "3 cells unlisted", "16 past", "--ceil"]:
+    for fact in [
+        "7x10",
+        "2x4",
+        "window 4x3",
+        "stride 2x2",
+        "3 cells unlisted",
+        "16 past",
+        "--ceil",
+    ]:
         assert fact in ended.err
     assert re.search(r"(?s)67 cells.*B/s.*shuffled.*spilled", ended.err)
     counters = json.loads(Path("stats.json").read_text())["counters"]
@@ -211,7 +219,9 @@ def test_generate_gives_the_same_cells_in_any_order_and_format(mpimr):
         mpimr(f"generate matrix {order}.csv {options} --order {order}")
         lines = Path(f"{order}.csv").read_text().splitlines(keepends=True)
         assert sorted(lines) == sorted(cell_lines(matrix))
-        assert (lines == cell_lines(matrix, order.replace("shuffled", "rows"))) == (order != "shuffled")
+        assert (lines == cell_lines(matrix, order.replace("shuffled", "rows"))) == (
+            order != "shuffled"
+        )
 
 
 @pytest.mark.parametrize("data", ["matrix --shape 700 --order shuffled", "words --size 3M"])

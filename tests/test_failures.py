@@ -214,7 +214,7 @@ def test_scratch_is_used_and_given_back():
     ids=["another MPI's mpirun", "srun without PMI"],
 )
 def test_a_launcher_that_does_not_match_is_refused(variables):
-    assert "mpirun" in refusal("run", "maxpool", env=variables, status=2)
+    assert "mpimr run -n" in refusal("run", "maxpool", env=variables, status=2)
 
 
 class TestWithNoMpi:

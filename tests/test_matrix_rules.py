@@ -61,7 +61,12 @@ def test_an_integer_past_64_bits_is_refused_rather_than_rounded():
 @pytest.mark.parametrize("dtype", [*INTEGERS, "float32", "float64"])
 def test_the_type_of_each_result(dtype):
     matrix = MATRIX.astype(dtype)
-    for job, how in {"maxpool": "max", "minpool": "min", "sumpool": "sum", "avgpool": "mean"}.items():
+    for job, how in {
+        "maxpool": "max",
+        "minpool": "min",
+        "sumpool": "sum",
+        "avgpool": "mean",
+    }.items():
         assert_same(compute(job, array(matrix), window=3), reference.pool(matrix, how, 3))
     for kernel in (np.array([[1, -2]]), np.array([[0.5, -2]], np.float32)):
         promoted = np.result_type(matrix, kernel)
@@ -78,7 +83,9 @@ def test_extremes_at_the_ends_of_a_type(dtype):
     equal(compute("minpool", path, padding=1), [[least, least, most]] * 2, dtype)
 
 
-@pytest.mark.parametrize("storage", [{}, {"chunks": (5, 7), "compression": "gzip"}, {"dtype": ">i8"}])
+@pytest.mark.parametrize(
+    "storage", [{}, {"chunks": (5, 7), "compression": "gzip"}, {"dtype": ">i8"}]
+)
 def test_hdf5_input(storage):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("group/heights", data=MATRIX, **storage)
@@ -190,7 +197,14 @@ def test_one_stray_index_does_not_fill_the_disk():
 
 @pytest.mark.parametrize(
     "options",
-    [{"window": 0}, {"window": "2x"}, {"window": 2.5}, {"stride": -1}, {"padding": 2}, {"dtype": "x"}],
+    [
+        {"window": 0},
+        {"window": "2x"},
+        {"window": 2.5},
+        {"stride": -1},
+        {"padding": 2},
+        {"dtype": "x"},
+    ],
     ids=str,
 )
 def test_senseless_options_are_refused(options):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from watching import Page, read_stats
 
 import mpimr as mr
 from harness import cli, finish, python, refusal, start, write_cells
+from watching import Page, read_stats
 
 WATCH = ("--report", "report.html", "--stats", "stats.json")
 HOSTILE = "<script>alert(1)</script><img src=x onerror=alert(1)>\"'&"

@@ -7,7 +7,6 @@ import time
 
 import numpy as np
 import pytest
-from watching import Page, account, replay
 
 import mpimr as mr
 from mpimr._engine.world import World
@@ -16,6 +15,7 @@ from mpimr._monitor.progress import Progress, Step
 from mpimr._monitor.timeline import Timeline
 from mpimr._monitor.trace import Trace
 from mpimr._request import Request
+from watching import Page, account, replay
 
 GIB = 1 << 30
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from watching import decode_png
 
 import mpimr as mr
 from harness import cli, refusal, write_cells
 from mpimr._monitor import picture
+from watching import decode_png
 
 MATRIX = np.random.default_rng(0).integers(0, 1000, (60, 90))
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from slurm_cluster import slurm_cluster, until
 
 from harness import ROOT, assert_same, read_matrix, write_cells
 from mpimr._launch import mpirun
+from slurm_cluster import slurm_cluster, until
 
 pytestmark = pytest.mark.system
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from web import MATRIX, Stepped, make_root, submit
 
 import mpimr as mr
 from mpimr._formats.paths import expand
 from mpimr._web import root as root_module
 from mpimr._web.root import Inspection, Root
+from web import MATRIX, Stepped, make_root, submit
 
 OUTSIDE = "outside the data folder"
 

@@ -4,6 +4,7 @@ import html
 from pathlib import Path
 
 import pytest
+
 from web import Stepped, form_key, make_root, submit
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"

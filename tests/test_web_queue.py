@@ -12,11 +12,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from web import POOLED, Stepped, add_user, ask, make_root, serving, submit, until
 
 import mpimr as mr
 from harness import assert_same, refusal
 from mpimr._web.launchers import Local, Slurm
+from web import POOLED, Stepped, add_user, ask, make_root, serving, submit, until
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Takes one piece of work from its inputs to a published output."""
 
+import gc
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -47,16 +48,14 @@ def run_work(
         while True:
             try:
                 with world.together():
-                    context = Context(world, engine, trace, lessons)
-                    if checkpoint:
-                        from mpimr._recovery.journal import SavingJournal
-
-                        context.journal = SavingJournal(checkpoint, context)
-                    with trace.attempt(context):
-                        summary, written = _attempt(work, inputs, request, context)
+                    summary, written = _attempt(
+                        work, inputs, request, Context(world, engine, trace, lessons), checkpoint
+                    )
                 break
             except Replan as replan:
                 lessons |= replan.lessons
+            finally:
+                gc.collect()  # a stage refers to itself, and so would keep its memory and scratch
         trace.finish(summary, written)
     return Result(Path(request.output), summary.all_counters(), written)
 
@@ -74,9 +73,14 @@ def check_files(
 
 
 def _attempt(
-    work: Work, inputs: Inputs, request: Request, context: Context
+    work: Work, inputs: Inputs, request: Request, context: Context, checkpoint: "Checkpoint | None"
 ) -> tuple[Summary, Written]:
+    if checkpoint:
+        from mpimr._recovery.journal import SavingJournal
+
+        context.journal = SavingJournal(checkpoint, context)
     with (
+        context.trace.attempt(context),
         sharing([path for paths in inputs for path in paths], context),
         counting_in(context.user_counters),
         work.open_output(request.output, context) as output,

@@ -30,5 +30,6 @@ def once(world):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch, once):
-    monkeypatch.chdir(once(lambda: tmp_path))
+def _in_a_folder_of_its_own(tmp_path_factory, monkeypatch, once):
+    # Only rank 0 may ask for one, since pytest first empties the base folder that all share.
+    monkeypatch.chdir(once(tmp_path_factory.mktemp, "test"))
