@@ -1,0 +1,258 @@
+"""The compiled parsers against plain Python, on seeded text that is sound, odd or damaged.
+
+MPIMR_FUZZ_ROUNDS and MPIMR_FUZZ_SEED make a longer or another run. Every buffer has exactly the
+size that a parser is promised, so that AddressSanitizer sees any access past it.
+"""
+
+import math
+import os
+import random
+import re
+import struct
+from decimal import Context, Decimal
+
+import numpy as np
+
+from mpimr._ext.parse import CELL, MAX_SIDE, PADDING, CellParser, RowParser, scan_quotes
+
+ROUNDS = int(os.environ.get("MPIMR_FUZZ_ROUNDS", 120))
+SEED = int(os.environ.get("MPIMR_FUZZ_SEED", 0))
+NAN = np.float64("nan").view(np.int64).item()
+NOISE = '0123456789  \t\r\n,,;|..""+-eE#%AN/x\0\xff:'
+ODD = [
+    *("", "NA", "#N/A", "#DIV/0!", "nan", "-NaN", "inf", "-Infinity", "+3", ".5", "-.27", "7."),
+    *("-0", "-0.0", "1e", "e5", ".", "-", "1_0", "0x10", "1e400", "1e-400", "5e-324", "1e23"),
+    *("9223372036854775807", "9223372036854775808", "-9223372036854775808", "9007199254740993.0"),
+    *("18446744073709551617", "0" * 30 + "7", "1e" + "0" * 20 + "2", "0e" + "9" * 20, "1" * 900),
+    *("2.2250738585072011e-308", "1.7976931348623159e308", "0." + "0" * 400 + "1e401"),
+]
+
+
+class Bad(Exception):
+    pass
+
+
+# The reference. It takes a line apart first, and only then converts its fields.
+
+
+def take_fields(line, separators):
+    """Each field's text and whether it was quoted. Only blanks and separators may follow them."""
+    fields, ended = [], False
+    for mark in separators:
+        blanks = "[ \r]*+" if mark == "\t" else "[ \t\r]*+"
+        bare = "[^ \t\r]++" if mark == " " else f"[^{mark}\r]*+"
+        after = "(?=[ \t\r]|$)" if mark == " " else f"{blanks}(?:([{mark}])|$)"
+        match = re.match(f'{blanks}(?:"((?:[^"]|"")*+)"|(?!")({bare})){after}', line)
+        if ended or not match:
+            raise Bad
+        quoted = match[1] is not None
+        fields.append((match[1] if quoted else match[2].rstrip(" \t"), quoted))
+        line, ended = line[match.end() :], mark != " " and not match[3]
+    if line.strip(" \t\r" + separators[0]):
+        raise Bad
+    return fields
+
+
+def number(text, point):
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        return int(text)
+    if re.fullmatch(rf"[-+]?([0-9]+[{point}]?[0-9]*|[{point}][0-9]+)([eE][-+]?[0-9]+)?", text):
+        return float(text.replace(point, "."))
+    raise Bad
+
+
+def value_bits(text, point, real):
+    if re.fullmatch(r"(?i:[-+]?nan)|NA|#N/A|", text) and real:
+        return NAN
+    if not re.fullmatch(r"(?i:[-+]?inf(inity)?)", text):
+        value = number(text, point)
+        if not real and isinstance(value, int) and -(2**63) <= value < 2**63:
+            return value
+    if not real:
+        raise Bad
+    return struct.unpack("q", struct.pack("d", float(text.replace(point, "."))))[0]
+
+
+def point_in(quoted, separator, point):
+    return point if quoted or point != separator else "."
+
+
+def is_blank(line, separator):
+    return not line.strip(" \t\r" + separator)
+
+
+def reference_cell(line, roles, separators, point, base, shape, real):
+    if is_blank(line, separators[0]) or line.lstrip(" \t\r")[0] in "#%":
+        return []
+    fields = dict(zip(roles, take_fields(line, separators), strict=True))
+    if fields.get("t", "A")[0].rstrip(" \t") != "A":
+        raise Bad
+    place = []
+    for role, side in zip("rc", shape, strict=True):
+        index = number(fields[role][0], point_in(False, separators[0], point))
+        if not base <= index < side + base or index != math.floor(index):
+            raise Bad
+        place.append(int(index) - base)
+    text, quoted = fields.get("v", ("1", False))
+    return [(*place, value_bits(text, point_in(quoted, separators[roles.find("v")], point), real))]
+
+
+def reference_row(line, separator, labels, width, point, real):
+    if is_blank(line, separator):
+        return []
+    if (text := line.lstrip(" \t\r"))[0] in "#%":
+        labelled = labels and separator != " " and separator in text
+        if not labelled and not re.match(r"#(N/A|[A-Z/0]{3,}[!?])", text):
+            return []
+    fields = take_fields(line, separator * (labels + width))[labels:]
+    return [value_bits(text, point_in(quoted, separator, point), real) for text, quoted in fields]
+
+
+def outcome(reference, *arguments):
+    try:
+        return reference(*arguments)
+    except Bad:
+        return None
+
+
+# The text.
+
+
+def any_double(draw):
+    value = struct.unpack("d", draw.randbytes(8))[0]
+    return value if abs(value) < 1e308 else 0.1
+
+
+def near_a_tie(draw):
+    low = draw.choice([any_double(draw), draw.uniform(0, 1e3), float(draw.getrandbits(60))])
+    exact = Context(prec=1200)
+    tie = exact.divide(exact.add(Decimal(low), Decimal(math.nextafter(low, math.inf))), 2)
+    return f"{tie:.{draw.choice([16, 17, 18, 19, 23, 40, 810])}e}"
+
+
+VALUES = [
+    lambda draw: str(draw.randint(-99, 999)),
+    lambda draw: str(draw.randint(-(10 ** (n := draw.randint(1, 19))), 10**n)),
+    lambda draw: f"{draw.uniform(-99, 99):.{draw.choice([2, 13, 14, 22])}f}",
+    lambda draw: repr(draw.gauss(0, 1)),
+    lambda draw: f"{any_double(draw):.{draw.choice([3, 16, 18])}e}",
+    near_a_tie,
+    lambda draw: draw.choice(ODD),
+]
+
+
+def make_lines(draw, roles, separators, point, real, side=1):
+    """Most lines share a few shapes, as the vector parser needs to be reached at all."""
+    values = draw.sample(VALUES if real else [*VALUES[:2] * 4, *VALUES], 2)
+    dress = draw.choice(["{}"] * 5 + ['"{}"', " {} "])
+    index = draw.choice(["{}"] * 6 + ["{:08}", "{:09}", "{:+}", "{:.1f}", "{:.18e}"])
+    end, damage = draw.choice(["", "", "\r", separators[0]]), draw.choice([0, 0.02, 0.3])
+    make = {
+        "r": lambda: index.format(draw.randint(0, side)).replace(".", point),
+        "v": lambda: values[draw.random() < 0.1](draw).replace(".", point),
+        "t": lambda: "A" if draw.random() < 0.98 else "A1",
+        "-": lambda: draw.choice(["7", "17", "x", "", '"a, ""b"""']),
+    }
+    lines = []
+    for _ in range(draw.choice([1, 5, 60, 300])):
+        fields = [dress.format(make[role.replace("c", "r")]()) for role in roles]
+        line = "".join(map(str.__add__, fields, [*separators[:-1], end]))
+        while draw.random() < damage:
+            at = draw.randrange(len(line) + 1)
+            line = line[:at] + draw.choice([*NOISE, ""]) + line[at + draw.randrange(2) :]
+        lines += line.split("\n")
+    return lines
+
+
+def parse_all(parser, lines, room, draw):
+    """The cells, and the fault of each bad line by its number."""
+    text = "".join(line + "\n" for line in lines).encode("latin-1")
+    padding = "".join(draw.choices(NOISE, k=PADDING)).encode("latin-1")
+    data, cells = np.frombuffer(text + padding, np.uint8).copy(), np.empty(room, CELL)
+    found, faults, at = [], {}, 0
+    while at < len(text):
+        count, at, fault = parser.parse(data, at, len(text), cells)
+        found += cells[:count].tolist()
+        if fault:
+            faults[text.count(b"\n", 0, at)] = fault
+            at = text.index(b"\n", at) + 1
+    return found, faults
+
+
+def check(lines, expected, cells, faults):
+    """Line by line, so that a failure shows the text."""
+    for number, (line, own) in enumerate(zip(lines, expected, strict=True)):
+        assert (number in faults) == (own is None), (line, faults.get(number))
+    wanted = [(line, cell) for line, own in zip(lines, expected, strict=True) for cell in own or ()]
+    for (line, cell), found in zip(wanted, cells, strict=True):
+        assert found == cell, line
+
+
+def draws():
+    return (random.Random(f"{SEED} {number}") for number in range(ROUNDS))
+
+
+def test_cells():
+    for draw in draws():
+        roles = draw.choice(["rcv"] * 4 + ["vcr", "rc", "-rcv", "trcv", "rc-v", "rcvt", "rcv-"])
+        separators = draw.choice(",,;\t |") * len(roles)
+        if roles == "rcv" and draw.random() < 0.1:
+            separators = ",\t,"
+        point, base, real = draw.choice("...,"), draw.randrange(2), draw.random() < 0.6
+        side = draw.choice([9, 300, 10**5, 10**8, MAX_SIDE])
+        shape = side, draw.choice([side, MAX_SIDE])
+        lines = make_lines(draw, roles, separators, point, real, side)
+        dialect = {"point": point.encode(), "base": base, "shape": shape, "real": real}
+        dialect["tag"] = b"A" * ("t" in roles)
+        fast, portable = (
+            CellParser(roles.encode(), separators.encode(), vector=vector, **dialect)
+            for vector in (True, False)
+        )
+        found = parse_all(portable, lines, 100, draw)
+        for room in (1000, draw.randint(1, 20)):  # the second time, it knows the shapes
+            assert parse_all(fast, lines, room, draw) == found
+        assert fast.saw_float == portable.saw_float
+        rules = roles, separators, point, base, shape, real
+        check(lines, [outcome(reference_cell, line, *rules) for line in lines], *found)
+
+
+def test_more_shapes_than_are_remembered():
+    draw = random.Random(SEED)
+    expected = [
+        tuple(draw.randrange(10 ** draw.randint(1, digits)) for digits in (8, 8, 16))
+        for _ in range(9000)
+    ]
+    lines = [f"{r},{' ' * draw.randrange(9)}{c},{v}" for r, c, v in expected for _ in range(2)]
+    cells, faults = parse_all(CellParser(b"rcv", b",,,"), lines, 777, draw)
+    assert (cells[::2], cells[1::2], faults) == (expected, expected, {})
+
+
+def test_rows():
+    for draw in draws():
+        labels, width = draw.randrange(2), draw.choice([1, 2, 5, 11])
+        separator, point, real = draw.choice(",;\t "), draw.choice("...,"), draw.random() < 0.6
+        roles = "-" * labels + "v" * width
+        lines = make_lines(draw, roles, separator * len(roles), point, real)[:80]
+        parser = RowParser(
+            separator.encode(), (MAX_SIDE, width), labels=labels, point=point.encode(), real=real
+        )
+        expected, rows = [], 0
+        for line in lines:
+            values = outcome(reference_row, line, separator, labels, width, point, real)
+            expected.append(values and [(rows, col, bits) for col, bits in enumerate(values)])
+            rows += bool(values)
+        check(lines, expected, *parse_all(parser, lines, draw.randint(width, 40), draw))
+
+        text = "".join(line + "\n" for line in lines).encode("latin-1")
+        data = np.frombuffer(text + bytes(PADDING), np.uint8).copy()
+        assert parser.count(data, 0, len(text))[0] == rows + expected.count(None)
+
+
+def test_record_ends_among_quotes():
+    field = r'(?:"(?:[^"]|"")*+"[^,\r\n]*+|(?!")[^,\r\n]*+)'
+    records = re.compile(rf"(?:{field}(?:[,\r]{field})*+\n)*+")
+    for draw in draws():
+        for _ in range(20):
+            text = "".join(draw.choices('a,"""\n\r', k=draw.randint(1, 30)))
+            data = np.frombuffer(text.encode(), np.uint8).copy()
+            assert scan_quotes(data, len(text), ord(","))[0] == records.match(text).end(), text
