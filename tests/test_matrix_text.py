@@ -116,8 +116,9 @@ def test_spellings(name):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_crlf_and_a_mark_at_every_split_size(name, pack):
     text = ("\ufeff" + SPELLINGS[name].replace("\n", "\r\n")).encode()
+    source = open_matrix([save(pack(text))], MatrixOptions(), Context.alone())
     for size in range(1, len(text) + 2):
-        assert_same(read(save(pack(text)), engine={"split_size": size}), M)
+        assert_same(gather(source, Context.alone(mr.Engine(split_size=size))), M)
 
 
 def test_values_are_what_float_gives():

@@ -103,7 +103,7 @@ class _Hdf5Array(ArraySource):
         return np.ascontiguousarray(values, self.dtype).reshape(-1, len(rows), len(cols))
 
 
-class _Unpacked(ArraySource):
+class Unpacked(ArraySource):
     """netCDF's `stored * scale_factor + add_offset`, with NaN for each stored marker of no data."""
 
     def __init__(self, stored: ArraySource, attributes: Any, markers: list[float]) -> None:
@@ -120,25 +120,25 @@ class _Unpacked(ArraySource):
 
     def read(self, rows: range, cols: range) -> Array:
         stored = self._stored.read(rows, cols)
-        values = (stored.view(f"u{stored.itemsize}") if self._unsigned else stored).astype(
-            self.dtype
-        )
-        values *= self._scale
-        values += self._offset
+        meant = stored.view(f"u{stored.itemsize}") if self._unsigned else stored
+        values = meant.astype(self.dtype)
+        if (self._scale, self._offset) != (1, 0):
+            values *= self._scale
+            values += self._offset
         for marker in self._markers:
-            values[stored == marker] = np.nan
+            values[(stored if marker < 0 else meant) == marker] = np.nan
         return values
 
 
-def open_hdf5(path: str, name: str | None) -> ArraySource:
+def open_hdf5(path: str, name: str | None, notes: list[str]) -> ArraySource:
     with hdf5.open_stored(path) as file:
-        dataset = hdf5.find_matrix(file, path, name)
+        dataset = hdf5.find_matrix(file, path, name, notes)
         source: ArraySource = _Hdf5Array(path, name or dataset.name, dataset)
         if hdf5.is_plain(dataset) and dataset.file == file:
             source = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
         markers, attributes = hdf5.markers(dataset), dataset.attrs
         if len(markers) > 1 or {*_PACKING} & {*attributes} or hdf5.is_unsigned(attributes):
-            return _Unpacked(source, attributes, markers)
+            return Unpacked(source, attributes, markers)
         source.nodata = next(iter(markers), None)
         return source
 
@@ -148,6 +148,7 @@ class ArrayRecords(Source):
 
     def __init__(self, array: ArraySource) -> None:
         self._array = array
+        self.names = ("channel", "row", "col", "value")[-1 - len(array.shape) :]
 
     @property
     def size(self) -> int:

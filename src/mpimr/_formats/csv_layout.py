@@ -58,7 +58,9 @@ class CsvLayout:
         if kind in (str, bytes):
             return field.encode(errors="strict" if kind is str else "surrogateescape")
         if kind is int:
-            if _INTEGER.fullmatch(field) and -(2**63) <= (n := int(field.split(".")[0])) < 2**63:
+            # Between semicolons, 1.000 may be a thousand.
+            plain = _INTEGER.fullmatch(field) and not (self.separator == ";" and ".000" in field)
+            if plain and -(2**63) <= (n := int(field.split(".")[0])) < 2**63:
                 return n
         elif field.strip() in MISSING:
             return float("nan")

@@ -14,7 +14,7 @@ from mpimr._errors import Error, Replan
 from mpimr._ext.parse import scan_quotes
 from mpimr._ext.text import Text
 from mpimr._formats.chunks import Chunk, TextFiles
-from mpimr._formats.csv_layout import MISSING, CsvLayout, infer, locate, narrowest, read_head
+from mpimr._formats.csv_layout import MISSING, CsvLayout, Head, infer, locate, narrowest, read_head
 from mpimr._formats.parquet import from_arrow
 from mpimr._formats.source import Batch, Source
 from mpimr._formats.streams import TextFile, misencoded
@@ -33,12 +33,14 @@ class CsvTable(Source):
         self._lesson = None if columns or not paths else f"types in {paths[0]}"
         if columns:
             heads = [locate(head, columns) for head in heads]
+            _check_headers(heads)
         else:
             inferred = [*map(infer, heads)]
             heads = [head for head, _ in inferred]
             columns = _common([(head.file.path, found) for head, found in inferred if head.rows])
             columns = context.lessons.get(self._lesson or "", columns)
         self.columns = dict(columns or {})
+        self.names = [*self.columns]
         self._text = TextFiles([head.file for head in heads])
         self.layouts = [head.layout for head in heads]
 
@@ -144,6 +146,15 @@ def _has_blank_record(chunk: Chunk, layout: CsvLayout) -> bool:
     lines = chunk.buffer[: chunk.stop].translate(None, b"\r").split(b"\n")
     filler = b" \t" + layout.separator.encode()
     return any(line and not line.strip(filler) for line in lines)
+
+
+def _check_headers(heads: list[Head]) -> None:
+    """A file with no header is read by position, which the header of another must bear out."""
+    if bare := next((head for head in heads if head.rows and not head.layout.header), None):
+        for head in heads:
+            if head.layout.header and head.layout.places != bare.layout.places:
+                names = ",".join(head.layout.header)[:300]
+                raise Error(f"{head.file.path} has the header {names}; give {bare.file.path} one")
 
 
 def _common(tables: list[tuple[str, dict[str, type]]]) -> dict[str, type]:

@@ -64,7 +64,7 @@ def is_plain(dataset: Any) -> bool:
     return stored and dataset.id.get_offset() is not None and dataset.id.get_type() == native
 
 
-def find_matrix(file: Any, path: str, name: str | None) -> Any:
+def find_matrix(file: Any, path: str, name: str | None, notes: list[str]) -> Any:
     """The named dataset, or else a result, or else the only matrix in the file."""
     import h5py
 
@@ -78,6 +78,8 @@ def find_matrix(file: Any, path: str, name: str | None) -> Any:
     matrices = [n for n, rank in ranks.items() if rank in (2, 3) and not n.endswith(_EDGES)]
     names = [n for n in matrices if ranks[n] == 2] or matrices
     if len(names) == 1 and not name:
+        if others := [other for other in matrices if other != names[0]]:
+            notes.append(f"read {path}:{names[0]}, not the 3-D {', '.join(others[:5])}")
         return file[names[0]]
     fault = f"no dataset {name}" if name else f"{len(names) or 'no'} 2-D datasets"
     choices = f"; name one as {path}:/path, from {', '.join(matrices[:20])}" if matrices else ""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from mpimr._engine.context import Context
 from mpimr._errors import Error, UsageError
@@ -14,6 +15,11 @@ from mpimr._formats.paths import binary_format
 from mpimr._formats.source import ArraySource, Source
 from mpimr._formats.streams import TextFile
 from mpimr._formats.table_reader import open_table
+
+_LAYOUT = (
+    *("index_base", "shape", "symmetric", "separator", "decimal", "skip_lines", "header"),
+    *("row_labels", "columns", "tag"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,14 @@ def _plain(kind: type, words: bool) -> Input:
     return Input(open_text)
 
 
-def cells(*, index_base: int = 0) -> Input:
-    """The listed cells of a matrix in any format: row, col and value, with indices from 0."""
-    options = MatrixOptions(index_base=index_base)  # type: ignore[arg-type]
+def cells(**layout: Any) -> Input:
+    """The listed cells of a matrix in any format: row, col and value, with indices from 0.
+
+    The keywords are the options that say how to read it, such as `index_base=1` or `header=True`.
+    """
+    if unknown := layout.keys() - {*_LAYOUT}:
+        raise UsageError(f"mr.cells takes {', '.join(_LAYOUT)}, not {min(unknown)}")
+    options = MatrixOptions(**layout)
 
     def open_cells(paths: Sequence[str], context: Context) -> list[Source]:
         source = open_matrix(paths, options, context)
@@ -93,7 +104,7 @@ def table() -> Input:
     return Input(open_tables)
 
 
-def natural(columns: int = 1) -> Input:
+def natural(columns: int) -> Input:
     """For a mapper of so many columns: lines of text, or the columns of files that have them."""
 
     def open_any(paths: Sequence[str], context: Context) -> list[Source]:

@@ -84,12 +84,13 @@ def _declared_shape(file: TextFile, comments: list[Line]) -> Pair | None:
     return None
 
 
+def _role(name: str) -> str:
+    return next((role for role, known in _NAMES.items() if re.fullmatch(known, name, re.I)), "-")
+
+
 def roles_of(names: list[str]) -> str | None:
     """A role for each column, if their names say which hold the row and the column."""
-    roles = [
-        next((role for role, known in _NAMES.items() if re.fullmatch(known, name, re.I)), "-")
-        for name in names
-    ]
+    roles = [*map(_role, names)]
     if [roles.count(role) for role in "rc"] != [1, 1] or max(map(roles.count, "vt")) > 1:
         return None
     others = [
@@ -214,7 +215,7 @@ class _Judge:
         tags = Counter(row.fields[0] for row in rows)
         cells = sum(row.filled in (3, 4) and all(map(_is_index, row.fields[1:3])) for row in rows)
         worded = sum(n for tag, n in tags.items() if is_word(tag))
-        repeated = len(tags) <= 2 or len(tags) < len(rows)
+        repeated = len(tags) <= 2 or len(tags) < len(rows) or self.options.tag in tags
         return self.width >= 4 and repeated and 2 * min(cells, worded) > len(rows)
 
     def _has_labels(self) -> bool:
@@ -269,6 +270,15 @@ class _Judge:
             roles = self._roles(self.named) or ""
             spare = roles[0] == "-" and "t" not in roles and self.named.fields[0]
             return "t" + roles[1:] if spare and self._is_tagged(self.regular) else roles
+        if self.header and not self.stated and not self.named:
+            # One letter is no evidence: the columns of a dense matrix may be a, b, c and so on.
+            found = {_role(name) for name in self.header.fields if len(name) > 1}
+            if found >= {"r", "c"} or [*map(_role, self.header.fields[:2])] == ["r", "c"]:
+                raise Error(
+                    f"{self.file.path}:{self.header.line.number}: the header names a row and a "
+                    "column, but not one value; pass --columns, as in row,col,-,value, or "
+                    "--input-format dense"
+                )
         unnamed = self.header and not self.header.fields[0]
         if self.options.row_labels is None and not unnamed and self._is_tagged(self.regular):
             return "trcv"
@@ -292,6 +302,8 @@ class _Judge:
             separators = marks.most_common(1)[0][0].ljust(len(roles), ",")[: len(roles)]
         tags = {row.fields[roles.index("t")] for row in self.regular} if "t" in roles else set()
         found = tuple(sorted(tags - {""}))
+        if "v" not in roles and not self.options.columns:
+            self.doubt = "its header names no value, so each listed cell was read as 1"
         return replace(layout, format="cells", separators=separators, roles=roles, tags=found)
 
     def _as_dense(self, layout: Layout) -> Layout:
@@ -300,6 +312,10 @@ class _Judge:
         counting = len(side) > 3 and (_counts(side, 0) or _counts(side, 1))
         if counting and not labels and self.options.row_labels is None:
             self.doubt = "its first column counts the rows; if it is not data, pass --row-labels"
+        top = self.rows[0].fields
+        alone = len(top) > 3 and _counts(top) and not all(_counts(r.fields) for r in self.rows)
+        if alone and not self.header and self.options.header is None:
+            self.doubt = "its first line counts the columns; if it is not data, pass --header"
         return replace(layout, labels=labels, width=max(self._filled() - labels, 1))
 
     def _point(self, layout: Layout) -> str:

@@ -20,6 +20,7 @@ class PlainText(Source):
     def __init__(self, files: Sequence[TextFile], *, words: bool, utf8: bool) -> None:
         self._text = TextFiles(files)
         self._words, self._utf8 = words, utf8
+        self.names = ["word" if words else "line"]
 
     @property
     def size(self) -> int:

@@ -1,5 +1,6 @@
 """Opens a matrix in whatever form it was saved."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from mpimr._errors import Error, UsageError
 from mpimr._formats.arrays import open_hdf5, open_npy
 from mpimr._formats.cells import CellText
 from mpimr._formats.dense import DenseText, MarketArray
-from mpimr._formats.layout import Layout, judge
+from mpimr._formats.layout import Layout, judge, roles_of
 from mpimr._formats.listed import Mirrored, TableCells
 from mpimr._formats.matrix_options import MatrixOptions as MatrixOptions
 from mpimr._formats.matrix_options import parse_dtype as parse_dtype
@@ -37,6 +38,8 @@ def open_matrix(
     tags = sorted({tag for layout in layouts for tag in layout.tags})
     if len(tags) > 1 and not options.tag:
         raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
+    if options.tag and any(layout.format != "empty" and not layout.tags for layout in layouts):
+        raise Error(f"--tag is {options.tag}, but some lines have no tag, as in A,0,1,5")
     wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
     return _override(_open_text(layouts, options, context, name, wanted), options)
 
@@ -97,14 +100,10 @@ def _open_text(
     filled = [layout for layout in layouts if layout.format != "empty"]
     layouts = filled or [replace(layouts[0], format="cells", roles="rcv")]
     first, shape = layouts[0], options.shape or declared
-    for other in layouts[1:]:
-        if first.market or other.market:
-            raise UsageError("a Matrix Market file is a whole matrix; give only one")
-        if other.format != first.format:
-            raise Error(
-                f"{first.file.path} holds {first.format} text, but {other.file.path}:"
-                f"{other.skipped + 1} starts {other.format} text; see --input-format"
-            )
+    headed = next((layout for layout in layouts if layout.header), first)
+    for other in layouts:
+        if other is not headed:
+            _check_alike(headed, other)
     if first.market and shape != declared:
         raise Error(f"--shape is {show_shape(shape or ())}, but {first.file.path} declares another")
 
@@ -118,6 +117,25 @@ def _open_text(
     return Mirrored(source, first.market.mirror) if first.market and first.market.mirror else source
 
 
+def _check_alike(one: Layout, other: Layout) -> None:
+    """Each file is judged alone, so a header in only one of them must not change the meaning."""
+    ours, theirs = one.file.path, f"{other.file.path}:{other.skipped + 1}"
+    if one.market or other.market:
+        raise UsageError("a Matrix Market file is a whole matrix; give only one")
+    if one.format != other.format:
+        raise Error(
+            f"{ours} holds {one.format} text, but {theirs} starts {other.format} text; "
+            "see --input-format"
+        )
+    orders = {re.sub("[-t]", "", layout.roles) for layout in (one, other)}
+    if len(orders) > 1 and not other.header:
+        names = ",".join(one.header)
+        raise Error(f"{ours} has the header {names}, but {theirs} has none; pass --columns")
+    shuffled = one.header != other.header and sorted(one.header) == sorted(other.header)
+    if shuffled and not (roles_of([*one.header]) and one.roles):
+        raise Error(f"{ours} and {other.file.path} have their columns in different orders")
+
+
 def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
     kind = binary_format(path) or context.engine.input_format
     if table := open_table(path):
@@ -125,7 +143,7 @@ def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
     if kind == "npy":
         return open_npy(path)
     if kind == "hdf5":
-        return open_hdf5(*split_dataset(path))
+        return open_hdf5(*split_dataset(path), context.notes)
     if kind == "tiff":
         return open_tiff(path, context.budget.total)
     if kind == "netCDF-3":

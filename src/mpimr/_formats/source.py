@@ -1,7 +1,7 @@
 """What the engine asks of an input. A source is made on rank 0, and broadcast."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,6 +27,8 @@ class Batch:
 
 class Source(ABC):
     """Records, for a user's mapper."""
+
+    names: Sequence[str] = ()  # of the columns, if they are known
 
     @property
     @abstractmethod
@@ -58,6 +60,7 @@ class Table(Source):
 class CellSource(Source):
     """A matrix whose cells are listed in any order."""
 
+    names = ("row", "col", "value")
     dtype: DType  # int64 or float64
     shape: Pair | None  # if it is declared
     estimate: Pair  # of the shape

@@ -67,6 +67,8 @@ class TextMatrix(CellSource):
         last = len(self.layouts) - 1
         for number in sorted({last * i // SAMPLES for i in range(SAMPLES + 1)}):
             layout, file = self.layouts[number], self.layouts[number].file
+            if not file.size:
+                continue
             if not file.seekable or layout.width > SAMPLE_SIZE // 8:
                 yield from (
                     (layout, chunk) for chunk, _ in islice(stream_chunks(file, 64 * KIB), 1)

@@ -1,18 +1,19 @@
 """TIFF, through tifffile. A rank decodes only the strips or tiles that it needs."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
-from io import BufferedReader
+from io import BufferedReader, RawIOBase
 from typing import Any
 
 import numpy as np
 
 from mpimr._errors import Error, UsageError
 from mpimr._formats.access import open_input
-from mpimr._formats.arrays import RawArray, check_array
+from mpimr._formats.arrays import RawArray, Unpacked, check_array
 from mpimr._formats.placement import TAG_TYPES, Placement
 from mpimr._formats.source import ArraySource
 from mpimr._types import Array
@@ -31,32 +32,61 @@ def library() -> Any:
 
 @contextmanager
 def _reading(path: str) -> Iterator[None]:
+    def stop(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:  # tifffile would go on without the damaged part
+            raise Error(f"{path} cannot be read as TIFF: {record.getMessage()}")
+        return False
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(stop)
     try:
         yield
     except (Error, MemoryError):
         raise
     except Exception as error:  # each codec has its own
         raise Error(f"{path} cannot be read as TIFF: {error}") from error
+    finally:
+        logger.removeFilter(stop)
+
+
+def _images(stream: RawIOBase) -> list[Any]:
+    """Each series of pages, but for overviews and masks."""
+    every = library().TiffFile(BufferedReader(stream), name="image.tif").series
+    return every[:1] + [s for s in every[1:] if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
+
+
+def _markers(page: Any) -> list[float]:
+    """The stored values that mean no data."""
+    if (text := page.tags.valueof(NODATA, "").strip()) == "":
+        return []
+    marker = int(text) if text.lstrip("-").isdecimal() else float(text)
+    # The type's extreme is a common marker, and is often written with too few digits.
+    extreme = math.copysign(np.finfo(page.dtype).max, marker) if page.dtype.kind == "f" else marker
+    return [marker, extreme] if 0 < abs(marker - extreme) < abs(extreme) / 1e5 else [marker]
 
 
 def open_tiff(path: str, memory: int) -> ArraySource:
-    """The first image, whose bands or pages are channels. Overviews are passed over."""
+    """Bands and pages are channels."""
     with open_input(path) as stream, _reading(path):
-        file = library().TiffFile(BufferedReader(stream), name="image.tif")
-        pages = [*file.series[0].pages]
-        page = pages[0]
-        channels = math.prod(file.series[0].shape) // (page.imagelength * page.imagewidth)
+        images = _images(stream)
+        forms = {(i.keyframe.shaped, i.keyframe.chunks, i.dtype) for i in images}
+        if len(forms) > 1:
+            raise Error(f"{path} has images that differ in size or type; save each on its own")
+        pages, page = [page for image in images for page in image.pages], images[0].keyframe
+        channels = sum(image.size for image in images) // (page.imagelength * page.imagewidth)
         shape = (channels, page.imagelength, page.imagewidth)[channels == 1 :]
-        start = file.series[0].dataoffset
+        start = images[0].dataoffset if len(images) == 1 else None
         source: ArraySource
         if start is not None and page.shaped[-1] == 1:
-            source = RawArray(path, start, shape, page.dtype.newbyteorder(file.byteorder))
+            source = RawArray(path, start, shape, page.dtype.newbyteorder(page.parent.byteorder))
         elif page.imagedepth > 1 or len(pages) * page.samplesperpixel != channels:
             raise Error(f"{path} is a volume; save it with a page for each plane")
         else:
             source = _Segments(path, shape, page, memory)
-        if (marker := page.tags.valueof(NODATA)) is not None:
-            source.nodata = int(marker) if marker.strip().lstrip("-").isdecimal() else float(marker)
+        if len(markers := _markers(page)) > 1:
+            source = Unpacked(source, {}, markers)
+        elif markers:
+            source.nodata = markers[0]
         if tags := tuple((c, page.tags[c].value) for c in TAG_TYPES if c in page.tags):
             source.place = Placement(tags)
         return source
@@ -79,14 +109,14 @@ class _Segments(ArraySource):
 
     @cached_property
     def _segment(self) -> Any:
-        file = library().TiffFile(BufferedReader(open_input(self.path)), name="image.tif")
-        pages = [*file.series[0].pages]
+        pages = [page for image in _images(open_input(self.path)) for page in image.pages]
+        file = pages[0].parent
 
         @lru_cache(self._kept)  # neighbouring rectangles share them
         def decode(number: int, index: int) -> Array:
             page, key = pages[number], pages[number].keyframe
             if not page.databytecounts[index]:  # left out of a sparse file
-                return np.full((*self.grain, self._samples), key.nodata, self.dtype)
+                return np.full((*self.grain, self._samples), [0, *_markers(key)][-1], self.dtype)
             file.filehandle.seek(page.dataoffsets[index])
             data = file.filehandle.read(page.databytecounts[index])
             if len(data) < page.databytecounts[index]:
