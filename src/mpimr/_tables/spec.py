@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -22,6 +22,19 @@ class Mapper:
     function: Function
     input: Input
     batch: bool
+
+    def check(self, columns: Sequence[str]) -> None:
+        """Refuses columns that the function cannot take, or would take each for another."""
+        parameters = positional(self.function)
+        if not columns or not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+            return
+        names = [p.name for p in parameters]
+        fits = sum(p.default is p.empty for p in parameters) <= len(columns) <= len(names)
+        if not fits or (names != [*columns] and sorted(names) == sorted(columns)):
+            raise Error(
+                f"{name_of(self.function)} takes ({', '.join(names)}), but the input's columns are "
+                f"({', '.join(columns)}); change its parameters, or its `input`"
+            )
 
 
 @dataclass

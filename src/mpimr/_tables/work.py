@@ -52,11 +52,14 @@ class TableWork(Work):
         elif len(inputs) != len(mappers):
             wanted = ", ".join(name_of(mapper.function) for mapper in mappers)
             raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
-        return [
+        sources = [
             (side, source)
             for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True))
             for source in mapper.input.open(paths, context)
         ]
+        for side, source in sources:
+            mappers[side].check(source.names)
+        return sources
 
     def _rows(self, sink: TableSink, context: Context) -> Rows:
         spec = self.spec
