@@ -95,6 +95,37 @@ def test_columns_that_cannot_be_placed(header):
         records(STATIONS, save(f"{header}\n{ones}\n"))
 
 
+def test_a_header_that_another_file_lacks():
+    paths = save("b,a\nx,y\n", "1.csv"), save("x,y\n", "2.csv")
+    with pytest.raises(mr.Error, match=r"1\.csv has the header b,a; give 2\.csv one"):
+        records(mr.csv(a=str, b=str), *paths)
+
+
+def test_a_point_between_semicolons_may_mark_thousands():
+    with pytest.raises(mr.Error, match="n is not a 64-bit integer"):
+        records(mr.csv(text=str, n=int), save("text;n\nx;1.000\n"))
+
+
+def test_a_mapper_takes_the_columns_that_there_are():
+    def total(row, col, value):
+        yield row, value
+
+    save("col,row,value\n0,1,5\n")
+    assert compute(mr.job(input=mr.cells())(total), "t.csv")["key"].tolist() == [1]
+    with pytest.raises(mr.Error, match=r"takes \(row, col, value\), but .* \(col, row, value\)"):
+        compute(mr.job()(total), "t.csv")
+    np.save("stack.npy", np.ones((2, 2, 2)))
+    with pytest.raises(mr.Error, match=r"columns are \(channel, row, col, value\)"):
+        compute(mr.job(input=mr.cells())(total), "stack.npy")
+
+
+def test_cells_take_the_options_of_a_layout():
+    reader = mr.cells(separator=":", columns="value,row,col", index_base=1)
+    assert records(reader, save("5:1:2\n")) == [(0, 1, 5)]
+    with pytest.raises(mr.Error, match="not nodata"):
+        mr.cells(nodata=0)
+
+
 @mr.job(input=mr.words(), reduce=mr.sum)
 def count(word):
     yield word, 1

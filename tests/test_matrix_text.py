@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import scipy.io
 import scipy.sparse
 
 import mpimr as mr
-from harness import assert_same, cli, compute, read_matrix, sample
+from harness import assert_same, compute, python, read_matrix, refusal, sample
 from mpimr._engine.context import Context
 from mpimr._formats.kernel import load_kernel
 from mpimr._formats.matrix import MatrixOptions, open_matrix, open_operands
@@ -102,6 +103,7 @@ SPELLINGS = {
     "dense pandas years": rows(",", "% of {n},", ",2019,2020,2021,2022\n"),
     "dense named index": rows(",", '"a, ""{n}""",', "city,a,b,c,d\n"),
     "dense write.csv": rows(",", '"{m}",', '"","V1","V2","V3","V4"\n'),
+    "dense unquoted write.table": rows("\t", "g{n}\t", "V1\tV2\tV3\tV4\n"),
     "dense write.table": rows(" ", '"{m}" ', '"V1" "V2" "V3" "V4"\n'),
 }
 
@@ -153,6 +155,8 @@ def test_a_float_that_no_sample_shows(form, point):
         ("1,2,3,4\n#DIV/0!,2,3,4\n", "m.txt:2: a value is not a number"),
         ("0,1,2,3\n5,2,7,1\n9,9,3,4\n", "m.txt:1: .*--header or --no-header"),
         ("0\t0\t1,234\n0\t1\t12\n", "m.txt:1: .*--decimal"),
+        ("col,row,x,y\n0,1,2,3\n", "m.txt:1: .*not one value; pass --columns"),
+        ("a,b,c,d\n715,5,6,7,8\n100,5,6,7,8\n", "m.txt:1: .*--row-labels"),
         ("A,0,0,1\nB,0,0,2\n", "tagged A, B; choose one with --tag"),
         ("some words\nand more\nof them\nhere\n", "m.txt:1: not a matrix"),
         ("0,0,1\n".encode("utf-16"), "--encoding utf-16"),
@@ -169,6 +173,45 @@ def test_refusals(text, message):
         read(save(text))
 
 
+@pytest.mark.parametrize(
+    ("text", "shape", "note"),
+    [
+        ("2019,2020,2021,2022\n1,5,2,2\n", (2, 4), "--header"),
+        ("0,1\n1.5,2.5\n", (2, 2), "--header"),
+        (",7,3,9\n5,1,2,3\n2,1,2,3\n", (3, 4), "--header"),
+        ("".join(f"{n},5,5,5\n" for n in range(4)), (4, 4), "--row-labels"),
+        ("one\t5\ntwo\t3\n", (2, 1), "labels"),
+        ("row,col\n0,1\n", (1, 2), "read as 1"),
+    ],
+)
+def test_a_doubt_is_noted(text, shape, note):
+    context = Context.alone()
+    assert gather(open_matrix([save(text)], MatrixOptions(), context), context).shape == shape
+    assert note in context.notes[0]
+
+
+def test_numbers_that_label_both_axes():
+    text = ",7,3,9,4\n" + "".join(f"{label},1,2,3,4\n" for label in (7, 3, 9, 4))
+    assert_same(read(save(text)), np.tile([1, 2, 3, 4], (4, 1)))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "message"),
+    [
+        ("col,row,value\n0,1,5\n", "2,1,5\n", "a has the header col,row,value, but b:1 has none"),
+        ("p,q\n1,5\n", "q,p\n2,7\n", "different orders"),
+        ("0,1,5\n", "1,5,5,5\n", "a holds cells text, but b:1 starts dense"),
+    ],
+)
+def test_files_that_disagree(one, other, message):
+    with pytest.raises(mr.Error, match=message):
+        read(save(one, "a"), save(other, "b"))
+
+
+def test_only_a_header():
+    assert_same(compute("convert", save("row,col,value\n"), shape=2), np.zeros((2, 2), int))
+
+
 def test_options_override_each_part():
     square = np.array([[0, 1, 2, 3], [5, 2, 7, 1], [9, 9, 3, 4]])
     assert_same(read(save(rows(",", matrix=square)), header=False), square)
@@ -182,6 +225,8 @@ def test_options_override_each_part():
     assert_same(read(save(cells("{v}:9:{c}:{r}")), separator=":", columns="value,-,col,row"), M)
     assert_same(read(save("0\t0\t1,234\n"), decimal=","), np.array([[1.234]]))
     assert_same(read(save("A,0,0,1\nB,0,0,2\nC,0,0,3\n"), tag="B"), np.array([[2]]))
+    with pytest.raises(mr.Error, match="some lines have no tag"):
+        read(save("0,0,1\n"), tag="B")
     assert_same(read(save("1,0,5\n1,1,2\n"), symmetric=True), np.array([[0, 5], [5, 2]]))
     assert_same(read(save(cells("{r},{c},{v}").encode("utf-16")), engine={"encoding": "utf-16"}), M)
     assert read(save("# shape 5x7\nrow,col,value\n1,1,2\n")).shape == (5, 7)
@@ -215,7 +260,7 @@ def test_other_codecs_are_refused_by_name():
         read(save(b"\0\0\0\x10", "part-0.snappy"))
 
 
-def test_a_folder_of_parts_on_three_ranks():
+def test_folders_globs_and_rows_on_three_ranks():
     for n, line in enumerate(cells("{r},{c},{v}").splitlines(keepends=True)):
         pack = [bytes, *PACKERS.values()][n % 5]
         save(pack(f"\ufeffrow,col,value\n{line}".encode()), f"in/{n % 2}/part-{n}")
@@ -226,16 +271,51 @@ def test_a_folder_of_parts_on_three_ranks():
         "bare": "row,col,value",
     }.items():
         save(text, f"in/{name}")
-    cli("run", "convert", "in", "-o", "out.h5", ranks=3)
-    assert_same(read_matrix("out.h5"), M)
+    half = np.random.default_rng(0).integers(-9, 9, (30, 30))
+    matrix = half - half.T
+    dense = rows(" ", end="\n# note\n", matrix=matrix).encode()
+    save(dense, "dense"), save(gzip.compress(dense), "dense.gz")
+    for name, form in {"array.mtx": np.asarray, "listed.mtx": scipy.sparse.coo_array}.items():
+        scipy.io.mmwrite(name, form(matrix), symmetry="skew-symmetric")
+
+    expected = dict.fromkeys(["in", "in/*/part-*"], M)
+    expected |= dict.fromkeys(["dense", "dense.gz", "array.mtx", "listed.mtx"], matrix)
+    script = (
+        "import sys, mpimr as mr\n"
+        "for n, name in enumerate(sys.argv[1:]):\n"
+        "    mr.run('convert', name, output=f'{n}.h5', split_size=100)\n"
+    )
+    python(save(script, "each.py"), *expected, ranks=3)
+    for n, values in enumerate(expected.values()):
+        assert_same(read_matrix(f"{n}.h5"), values)
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_dense_text_on_three_ranks(pack):
-    matrix = np.random.default_rng(0).integers(-99, 99, (90, 70))
-    save(pack(rows(" ", end="\n# note\n", matrix=matrix).encode()))
-    cli("run", "maxpool", "m.txt", "-o", "out.h5", "--split-size", 2000, ranks=3)
-    assert_same(read_matrix("out.h5"), matrix.reshape(45, 2, 35, 2).max((1, 3)))
+@pytest.mark.parametrize(
+    ("head", "first", "last", "fault"),
+    [
+        ("", "1" + "0" * 20, "0.5", None),
+        ("", "0.5", "1" + "0" * 20, None),
+        ("", "1" + "0" * 20, "5", "does not fit"),
+        ("%%MatrixMarket matrix coordinate real general\n1 600 600\n", "1", "1", None),
+        ("%%MatrixMarket matrix coordinate real general\n1 600 601\n", "1", "1", "has 600 entries"),
+    ],
+)
+def test_what_was_seen_and_counted_outlasts_a_stop(head, first, last, fault, monkeypatch):
+    monkeypatch.setattr("mpimr._formats.text_matrix.SAMPLE_SIZE", 32)
+    values = ["7"] * 30 + [first] + ["7"] * 538 + [last] + ["7"] * 30
+    save(head + "".join(f"1 {c + 1} {value}\n" for c, value in enumerate(values)))
+    options = {"index_base": 1, "split_size": 1500, "checkpoint": "saved", "time_limit": 0}
+    stops, found = 0, None
+    while found is None and stops < 100:
+        try:
+            found = compute("convert", "m.txt", **options)
+        except mr.Error as error:
+            stops, found = (stops + 1, None) if error.status == 75 else (stops, str(error))
+    assert stops > 2
+    if fault:
+        assert fault in found
+    else:
+        assert_same(found, np.array([values], float))
 
 
 @pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric"])
@@ -291,8 +371,26 @@ def test_kernels(text, weights):
     assert_same(load_kernel(save(text)), np.array(weights))
 
 
-def test_a_line_over_the_limit():
-    with open("m.txt", "wb") as file:
-        file.truncate(1 << 30)
-    with pytest.raises(mr.Error, match=r"m\.txt:1: the line .* is over the limit"):
-        read("m.txt")
+def capped():
+    resource.setrlimit(resource.RLIMIT_DATA, (512 << 20,) * 2)
+
+
+CLAIM = b"%%MatrixMarket matrix coordinate real general\n40000 40000 1000000000\n1 1 1\n"
+
+
+@pytest.mark.parametrize(
+    ("job", "text", "message"),
+    [
+        ("maxpool", None, "m.txt:1: the line or quoted field is over the limit"),
+        ("wordcount", None, "m.txt:1: the line or quoted field is over the limit"),
+        ("maxpool", f"0,0,1\n{10**15},0,1\n", "m.txt:2: an index is over the limit"),
+        ("maxpool", CLAIM, "too short for the 1,000,000,000 entries"),
+        ("maxpool", gzip.compress(CLAIM), "has 1 entries, but its header says 1,000,000,000"),
+    ],
+    ids=["no newline", "no newline in text", "index", "entries", "packed entries"],
+)
+def test_refused_quickly_in_little_memory(job, text, message):
+    with open(save(text or b""), "ab") as file:
+        file.truncate(len(text) if text else (1 << 30) + 1)
+    one_thread = {"OPENBLAS_NUM_THREADS": "1"}  # each has buffers that count against the cap
+    assert message in refusal("run", job, "m.txt", preexec_fn=capped, env=one_thread, timeout=20)

@@ -31,7 +31,7 @@ class NoMatrix(Error):
 
 
 class Ambiguous(Error):
-    """The first line may be data or a header."""
+    """The first line, or the first column, may be data or names."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,8 @@ class _Judge:
                     continue  # a title with numbers in it
                 headed = number and rows[number - 1].width in (self.width - 1, self.width)
                 return number + bool(self.options.header and not headed)
-            if row.numbers and regular and self.width == 2 and number:
+            labelled = number or (len(rows) > 1 and is_word(rows[1].fields[0]))
+            if row.numbers and regular and self.width == 2 and labelled:
                 return number  # a label and one value
         if len(rows) > 3 or not roles_of(rows[-1].fields):
             shown = rows[0].line.text[:100]
@@ -159,7 +160,7 @@ class _Judge:
     def _first_row_names_columns(self) -> bool:
         """pandas names columns by number, so a header may look like data."""
         first, *rest = self.rows
-        if self.above and self.above[-1].width == self.width:
+        if self.above and self.width - self.above[-1].width in (0, is_word(first.fields[0])):
             return False
         if not rest or self.separator == MIXED:
             return False
@@ -176,6 +177,8 @@ class _Judge:
                 not corner and (worded or _counts(side))
             ):
                 return True
+            if not corner and len({*names}) > 2 and names[: len(side)] == side[: len(names)]:
+                return True  # the same labels on both axes
             if _is_monotonic(names) and len(names) > 2 and (worded or _is_monotonic(side)):
                 raise self._ambiguous(first)
             return False
@@ -308,15 +311,31 @@ class _Judge:
 
     def _as_dense(self, layout: Layout) -> Layout:
         labels = int(self._has_labels())
-        side = [row.fields[0] for row in self.regular]
-        counting = len(side) > 3 and (_counts(side, 0) or _counts(side, 1))
-        if counting and not labels and self.options.row_labels is None:
-            self.doubt = "its first column counts the rows; if it is not data, pass --row-labels"
-        top = self.rows[0].fields
-        alone = len(top) > 3 and _counts(top) and not all(_counts(r.fields) for r in self.rows)
-        if alone and not self.header and self.options.header is None:
-            self.doubt = "its first line counts the columns; if it is not data, pass --header"
+        if self.options.row_labels is None:
+            self._doubt_first_column(labels)
+        if self.options.header is None and not self.header:
+            self._doubt_first_line()
         return replace(layout, labels=labels, width=max(self._filled() - labels, 1))
+
+    def _doubt_first_column(self, labels: int) -> None:
+        side = [row.fields[0] for row in self.regular]
+        if labels:
+            self.doubt = "" if self.header else "its first column was passed over as labels"
+            return
+        short = self.header and self.header.width == self.width - 1 == self._filled() - 1 > 1
+        if self.header and short and len({*side}) == len(side) and all(map(str.isdecimal, side)):
+            raise Ambiguous(
+                f"{self.file.path}:{self.header.line.number}: this line names all columns but one; "
+                "pass --row-labels if the first is not data, or else --no-row-labels"
+            )
+        if len(side) > 3 and (_counts(side, 0) or _counts(side, 1)):
+            self.doubt = "its first column counts the rows; if it is not data, pass --row-labels"
+
+    def _doubt_first_line(self) -> None:
+        top, *rest = (row.fields for row in self.rows)
+        counting = _counts(top, None if len(top) > 3 else 0) and not all(map(_counts, rest))
+        if counting or (not top[0] and all(top[1:]) and rest and all(row[0] for row in rest)):
+            self.doubt = "its first line was read as a row; if it names the columns, pass --header"
 
     def _point(self, layout: Layout) -> str:
         if self.options.decimal:
