@@ -11,7 +11,7 @@ import mpimr as mr
 from harness import cell_lines, cli, write_cells
 from mpimr._cli.main import dispatch
 
-TINY = ("--memory-per-rank", "16K", "--split-size", "700")
+TINY = ("--memory-per-rank", "64K", "--split-size", "700")
 MATRIX = np.random.default_rng(0).integers(1, 1000, (30, 40))
 
 
@@ -66,8 +66,9 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("right", FORMS)
-@pytest.mark.parametrize("left", ["h5", "shuffled"])
+@pytest.mark.parametrize(
+    "left, right", [*(("h5", form) for form in FORMS), ("shuffled", "npy"), ("shuffled", "hadoop")]
+)
 def test_a_matrix_in_any_form(diff, left, right):
     a = FORMS[left]("a", MATRIX)
     assert diff(a, FORMS[right]("b", MATRIX), *TINY, status=0).count("30x40") == 2

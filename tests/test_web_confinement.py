@@ -222,6 +222,8 @@ def test_only_what_is_on_offer(root, server, ann):
     ]:
         assert "no field" in refusal(ann, "sort", "cells.csv", **{f"engine_{name}": "1"})
     assert "no field" in refusal(ann, "grep", "cells.csv", job_command="true")
+    assert "no field" in refusal(ann, "grep", "cells.csv", job_tag="as a matrix has")
+    assert "--separator takes" in refusal(ann, "maxpool", "cells.csv", job_separator="/etc")
     assert "one of" in refusal(ann, "sort", "cells.csv", format="/../x.txt")
     assert arguments(server, "grep", pattern="-x $(y) /z") == ["--pattern=-x $(y) /z"]
 

@@ -40,7 +40,7 @@ def slow(lines):
     yield lines, 1
 
 @mr.job(reduce=mr.sum)
-def grep(line, *, pattern: str = "", command: str = "", stop: Path | None = None, most: int = 9):
+def grep(line, *, pattern="", command="", tag="", stop: Path | None = None, most: int = 9):
     if pattern in line:
         yield line, 1
 

@@ -19,9 +19,7 @@ def spending(
         yield customer, (name, len(amounts), math.fsum(amounts))  # the same in any order
 
 
-@mr.job(
-    input=mr.csv(id=int, name=str), reduce=spending, columns=["id", "name", "orders", "amount"]
-)
+@mr.job(input=mr.csv(id=int, name=str), reduce=spending, columns=["id", "name", "orders", "amount"])
 def join(id: int, name: str) -> Iterator[tuple[int, str]]:
     """What each customer has spent, from a CSV file of customers and one of orders."""
     yield id, name

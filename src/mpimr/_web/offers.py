@@ -14,6 +14,7 @@ import mpimr as mr
 from mpimr._catalog import built_in_names, find_job
 from mpimr._errors import UsageError
 from mpimr._formats import table_sink
+from mpimr._formats.matrix_options import MatrixOptions
 from mpimr._formats.output import SUFFIXES
 from mpimr._job import Job
 from mpimr._options import REQUIRED, Option, options_of
@@ -27,9 +28,10 @@ Kind = Literal[
 ]
 
 # Text options by name. A word comes from a fixed list, which its converter or the engine checks.
-_MATRIX_KINDS: dict[str, Kind] = {"dtype": "word"}
 _BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "bias", "layer": "layer"}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
+# These are known by all of their declaration, as a listed job may have an option of the same name.
+_MATRIX_OPTIONS = options_of(MatrixOptions)
 _ENGINE = (
     "input_format encoding encoding_errors max_bad_records keep_formulas "
     "map_ranks reduce_ranks split_size no_combine no_locality"
@@ -100,6 +102,8 @@ def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:
         return "size"
     if option.type is Path:
         return "file"
+    if option in _MATRIX_OPTIONS:
+        return "word" if option.name == "dtype" else "text"
     return known.get(option.name)
 
 
@@ -119,7 +123,7 @@ def load_offers(config: Config) -> dict[str, Offer]:
     offers = {}
     for name in built_in_names():
         if not isinstance(job := find_job(name), mr.StreamingJob):
-            offers[name] = _offer(name, name, job, _MATRIX_KINDS | _BUILT_IN_KINDS)
+            offers[name] = _offer(name, name, job, _BUILT_IN_KINDS)
 
     texts = set(config.allow_text or ())
     for spec in config.job or ():
@@ -131,7 +135,7 @@ def load_offers(config: Config) -> dict[str, Offer]:
         mine = {o.name for o in job._options() if f"{job.name}.{o.name}" in texts}
         texts -= {f"{job.name}.{name}" for name in mine}
         known: dict[str, Kind] = dict.fromkeys(mine, "text")
-        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, _MATRIX_KINDS | known)
+        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, known)
     if texts:
         raise UsageError(f"--allow-text {min(texts)} is not JOB.OPTION of a job listed by --job")
     return offers
