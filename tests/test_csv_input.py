@@ -48,6 +48,7 @@ def save(text, name="t.csv"):
         '"","station","celsius"\n"1","Oslo",-3.5\n"2","São Paulo",21\n"3","Lima",18.25\n',
         '"station","celsius"\n"1","Oslo",-3.5\n"2","São Paulo",21\n"3","Lima",18.25\n',
         "station, celsius\nOslo, -3.5\nSão Paulo, 21\nLima, 18.25\n",
+        'celsius, station\n-3.5, "Oslo"\n21, "São Paulo"\n18.25, "Lima"\n',
         "station,celsius\rOslo,-3.5\rSão Paulo,21\rLima,18.25\r",
         "station,celsius\nOslo,-3.5,\nSão Paulo,21,\nLima,18.25,\n",
     ],
@@ -93,6 +94,11 @@ def test_columns_that_cannot_be_placed(header):
     ones = ",".join("1" for _ in header.split(","))
     with pytest.raises(mr.Error, match="the job reads station, celsius"):
         records(STATIONS, save(f"{header}\n{ones}\n"))
+
+
+def test_a_header_of_other_names_is_noted():
+    STATIONS.open([save("Oslo,warm\nRome,2\n")], context := Context.alone())
+    assert context.notes == ["took 'Oslo,warm' for a header of station, celsius"]
 
 
 def test_a_header_that_another_file_lacks():

@@ -14,6 +14,7 @@ from decimal import Context, Decimal
 import numpy as np
 
 from mpimr._ext.parse import CELL, MAX_SIDE, PADDING, CellParser, RowParser, scan_quotes
+from mpimr._ext.text import split_lines, split_words
 
 ROUNDS = int(os.environ.get("MPIMR_FUZZ_ROUNDS", 120))
 SEED = int(os.environ.get("MPIMR_FUZZ_SEED", 0))
@@ -246,6 +247,21 @@ def test_rows():
         text = "".join(line + "\n" for line in lines).encode("latin-1")
         data = np.frombuffer(text + bytes(PADDING), np.uint8).copy()
         assert parser.count(data, 0, len(text))[0] == rows + expected.count(None)
+
+
+def test_lines_and_words():
+    for draw in draws():
+        letters = b" \t\n\r\v\f\0\x1c\x85\xa0" + b"a" * draw.choice([1, 10, 300])
+        text = bytes(draw.choices(letters, k=draw.randrange(2000))) + b"\n"
+        data = np.frombuffer(text, np.uint8).copy()
+        lines = [line.removesuffix(b"\r") for line in text.split(b"\n")[:-1]]
+        for split, settings, expected in (split_words, (), text.split()), (split_lines, [1], lines):
+            spans, found, at = np.empty((draw.randint(1, 200), 2), np.int64), [], 0
+            while at < len(text):
+                count, used = split(data[at:], spans, *settings)
+                found += [text[start:stop] for start, stop in spans[:count] + at]
+                at += used
+            assert found == expected
 
 
 def test_record_ends_among_quotes():

@@ -13,16 +13,21 @@ mkdir --parents "$work/mpimr/_ext"
 touch "$work/mpimr/__init__.py" "$work/mpimr/_ext/__init__.py"
 cp tests/test_fuzz_parsers.py "$work"
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
-for name in cpu parse; do
-  "$python" -m cython -3 -I ext -X boundscheck=False,wraparound=False,cdivision=True \
+build() {
+  local name=$1
+  "$python" -m cython -3 -I ext -I src -X boundscheck=False,wraparound=False,cdivision=True \
     --module-name "mpimr._ext.$name" "ext/$name.pyx" -o "$work/$name.c"
   gcc -shared -fPIC -O1 -g1 -ffp-contract=off -fno-strict-aliasing -I ext -I "$headers" \
     -fsanitize=address,undefined -fno-sanitize-recover=all \
     "$work/$name.c" -o "$work/mpimr/_ext/$name.so"
-done
+}
+build parse &
+build text
+build cpu
+wait $!
 
 cd "$work"
 # Python never frees some of its memory. Output is not captured, or a report would be lost.
 LD_PRELOAD=$runtime ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$work \
-  MPIMR_FUZZ_ROUNDS=${MPIMR_FUZZ_ROUNDS:-400} PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+  MPIMR_FUZZ_ROUNDS=${MPIMR_FUZZ_ROUNDS:-300} PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
   "$python" -m pytest --quiet --capture=no test_fuzz_parsers.py

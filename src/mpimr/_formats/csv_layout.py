@@ -41,7 +41,13 @@ class CsvLayout:
         csv.field_size_limit(MAX_LINE)
         lines = io.StringIO(text.decode("latin-1"), newline="")  # so that offsets are in bytes
         quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        reader = csv.reader(lines, delimiter=self.separator, quoting=quoting, strict=True)
+        reader = csv.reader(
+            lines,
+            delimiter=self.separator,
+            quoting=quoting,
+            skipinitialspace=self.padded,
+            strict=True,
+        )
         while (start := lines.tell()) < len(text):
             try:
                 fields = [
@@ -91,6 +97,10 @@ def read_head(file: TextFile) -> Head:
     if hint := re.match(rb"sep=(.)\r?\n", text):  # Excel's
         text, file = text[hint.end() :], replace(file, start=file.start + hint.end())
 
+    def first_rows(layout: CsvLayout) -> list[tuple[int, list[str]]]:
+        found = islice(layout.records(text), _ROWS)
+        return [(end, fields) for _, end, fields in found if isinstance(fields, list)]
+
     def attempt(separator: str) -> Head:
         lines = text.splitlines()[:_ROWS]
         layout = CsvLayout(separator)
@@ -99,15 +109,13 @@ def read_head(file: TextFile) -> Head:
             layout = replace(
                 layout, quoted=not any(map(is_number, lines[0].decode("latin-1").split("\t")))
             )
-        found = islice(layout.records(text), _ROWS)
-        rows = [(end, fields) for _, end, fields in found if isinstance(fields, list)]
+        rows = first_rows(layout)
         widths = Counter(len(fields) for _, fields in rows)
         width = max(widths, key=lambda n: (widths[n] * (n > 1), n == len(rows[0][1])), default=0)
         later = [f for _, fields in rows if len(fields) == width for f in fields[1:] if f]
         padded = bool(later) and all(field.startswith(" ") for field in later)
-        if padded:
-            rows = [(end, [field.strip(" ") for field in fields]) for end, fields in rows]
-        return Head(file, replace(layout, width=width, padded=padded), rows)
+        layout = replace(layout, width=width, padded=padded)
+        return Head(file, layout, first_rows(layout) if padded else rows)
 
     def merit(head: Head) -> tuple[int, int]:
         width = head.layout.width
@@ -126,7 +134,7 @@ def is_number(field: str) -> bool:
     return False
 
 
-def locate(head: Head, columns: Mapping[str, type]) -> Head:
+def locate(head: Head, columns: Mapping[str, type], notes: list[str]) -> Head:
     """Finds the columns by name, or else by position."""
     if not head.rows:
         return head
@@ -134,6 +142,9 @@ def locate(head: Head, columns: Mapping[str, type]) -> Head:
         head, places = found
     else:
         head, places = _by_position(head, columns), tuple(range(len(columns)))
+        note = f"took {','.join(head.layout.header)[:100]!r} for a header of {', '.join(columns)}"
+        if head.layout.header and note not in notes and len(notes) < 3:
+            notes.append(note)
     floats = [place for place, kind in zip(places, columns.values(), strict=True) if kind is float]
     values = [row[place] for _, row in head.rows for place in floats if place < len(row)]
     commas = [value for value in values if "," in value and is_number(value)]

@@ -32,7 +32,7 @@ class CsvTable(Source):
         heads = [read_head(TextFile.of_text(path, context.engine)) for path in paths]
         self._lesson = None if columns or not paths else f"types in {paths[0]}"
         if columns:
-            heads = [locate(head, columns) for head in heads]
+            heads = [locate(head, columns, context.notes) for head in heads]
             _check_headers(heads)
         else:
             inferred = [*map(infer, heads)]

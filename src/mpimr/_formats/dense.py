@@ -95,15 +95,17 @@ class DenseText(TextMatrix):
         return f"a ragged row, with {amount} than {show_count(self._width, 'value')}"
 
     def _guess(self) -> None:
-        rows, size, real = 0, 1, False
+        rows, size, real = 0, 0, False
         for layout, chunk in self._samples():
             parser = self._parser(layout, True)
             cells = np.empty(max(chunk.stop - chunk.start, self._width), CELL)
             parser.parse(chunk.data, chunk.start, chunk.stop, cells)
             rows += parser.count(chunk.data, chunk.start, chunk.stop)[0]
             size, real = size + chunk.stop - chunk.start, real or parser.saw_float
-        length = max(self.size * 4, size) if self.layouts[0].file.codec else self.size
-        self.estimate = self.shape or (clamp(round(rows * length / size), 1, MAX_SIDE), self._width)
+        files = [layout.file for layout in self.layouts]
+        length = sum(file.size * (4 if file.codec else 1) - file.start for file in files)
+        height = round(rows * length / max(size, 1))
+        self.estimate = self.shape or (clamp(height, 1, MAX_SIDE), self._width)
         self._choose_type(real)
 
 

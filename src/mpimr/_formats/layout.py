@@ -26,10 +26,6 @@ _INDEX_NAMES = ("", "unnamed: 0", "index")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-class NoMatrix(Error):
-    """The text is mostly words."""
-
-
 class Ambiguous(Error):
     """The first line, or the first column, may be data or names."""
 
@@ -152,7 +148,7 @@ class _Judge:
                 return number  # a label and one value
         if len(rows) > 3 or not roles_of(rows[-1].fields):
             shown = rows[0].line.text[:100]
-            raise NoMatrix(
+            raise Error(
                 f"{self.file.path}:{rows[0].line.number}: not a matrix of numbers: {shown!r}"
             )
         return len(rows)

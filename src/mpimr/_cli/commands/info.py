@@ -4,13 +4,17 @@ The options are those of a job, and override what is judged from the file.
 """
 
 import os
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
+from mpimr._errors import Error, Replan, UsageError
 from mpimr._formats import hdf5
 from mpimr._formats.csv_layout import infer, read_head
-from mpimr._formats.layout import ROLES, Layout, NoMatrix, judge
+from mpimr._formats.layout import ROLES, Layout, judge
 from mpimr._formats.matrix import MatrixOptions, open_matrix
 from mpimr._formats.paths import binary_format, expand, split_dataset
 from mpimr._formats.source import ArraySource
@@ -37,12 +41,14 @@ def main(arguments: list[str]) -> None:
         facts = (_binary if binary_format(path) else _text)(path, options, context)
         print(f"{path} ({show_size(os.path.getsize(split_dataset(path)[0]))})")
         for name, value in facts.items():
-            if isinstance(value, dict):
-                value = [f"{key}={item}" for key, item in value.items()]
-            if (
-                text := ", ".join(value) if isinstance(value, list) else str(value)
-            ) and value is not None:
+            if text := _show(value):
                 print(f"  {name + ':':14}{text if text.isprintable() else repr(text)}")
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items() if item is not None]
+    return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
 
 
 def _binary(path: str, options: MatrixOptions, context: Context) -> Facts:
@@ -51,7 +57,8 @@ def _binary(path: str, options: MatrixOptions, context: Context) -> Facts:
         facts |= {"rows": table.rows, "columns": table.names}
         facts["shape"] = table.shape and show_shape(table.shape)
     else:
-        facts |= _matrix(path, options, context)
+        context.notes.clear()
+        facts |= _matrix(path, options, context) | {"note": context.notes}
     if facts["format"] == "hdf5":
         with hdf5.open_stored(split_dataset(path)[0]) as file:
             facts |= hdf5.read_provenance(file) or {}
@@ -63,12 +70,17 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
     stored = {"compression": file.codec, "encoding": context.engine.encoding}
     try:
         layout = judge(file, options, context.engine.input_format)
-    except NoMatrix:
-        return _table(file) | stored
-    if layout.format == "empty":
-        return {"format": "empty", "shape": layout.shape and show_shape(layout.shape)} | stored
-    several = len(layout.tags) > 1 and not options.tag
-    return _layout(layout) | stored | ({} if several else _matrix(path, options, context))
+        if layout.format == "empty":
+            return {"format": "empty", "shape": layout.shape and show_shape(layout.shape)} | stored
+        tagged = replace(options, tag=options.tag or min(layout.tags, default=None))
+        facts = _layout(layout) | stored | _matrix(path, tagged, context)
+    except UsageError:
+        raise
+    except Error as fault:
+        return _table(file) | stored | {"as a matrix": fault}
+    if layout.labels and layout.header:
+        facts["as a table"] = _show(_table(file).get("columns"))[:200]
+    return facts
 
 
 def _layout(layout: Layout) -> Facts:
@@ -99,7 +111,10 @@ def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
     if isinstance(source, ArraySource):
         facts = {"shape": show_shape(source.shape), "type": source.dtype, "no data": source.nodata}
         return facts | {"map": "GeoTIFF" if source.place else None}
-    shape = show_shape(source.estimate) + ("" if source.shape else " (from samples)")
+    with suppress(Replan):  # a first batch shows whether the layout holds
+        for split in islice(source.splits(context), 1):
+            next(source.cells(split, context), None)
+    shape = ("" if source.shape else "about ") + show_shape(source.estimate)
     return {"shape": shape, "type": source.dtype, "no data": source.nodata}
 
 
