@@ -1,4 +1,5 @@
 import os
+import pickle
 import random
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 import mpimr as mr
-from harness import cli, refusal
+from harness import cli, refusal, write_cells
 from mpimr._compare.check import Rounding
 from mpimr._compare.sample import Sample, sample_files
 from mpimr._engine.context import Context
@@ -122,6 +123,19 @@ def test_a_large_input_is_sampled_throughout():
     )
     numbers = [int(line) for batch in batches for line in batch.columns[0]]
     assert len(set(numbers)) == 160 and min(numbers) == 0 and max(numbers) > 90_000
+
+
+@pytest.mark.parametrize("path", ["cells.csv", "dense.txt", "m.npy"])
+def test_a_sample_of_a_matrix_can_be_sent_to_other_ranks(path):
+    write_cells("cells.csv", matrix := np.arange(20).reshape(4, 5))
+    np.savetxt("dense.txt", matrix)
+    np.save("m.npy", matrix)
+    context = Context.alone()
+    sample = Sample(mr.cells().open([path], context), 99, False, False, context)
+    sample = pickle.loads(pickle.dumps(sample))
+    (batch,) = (b for split in sample.splits(context) for b in sample.batches(split, context))
+    assert batch.columns[2].tolist() == [*range(20)]
+    assert path in batch.describe(7)
 
 
 def test_samples_as_files():

@@ -1,5 +1,6 @@
 """A sample of a job's input: records that a trial deals out as it likes, or else smaller files."""
 
+import copy
 import itertools
 import math
 import os
@@ -57,7 +58,12 @@ class Sample(Source):
     def __init__(
         self, sources: Sequence[Source], most: int, small: bool, backwards: bool, context: Context
     ) -> None:
-        self._stretches = _draw(sources, most, context)
+        # A source that has been read may hold a parser, and then cannot be sent to other ranks.
+        unread = {id(source): copy.deepcopy(source) for source in sources}
+        self._stretches = [
+            replace(stretch, source=unread[id(stretch.source)])
+            for stretch in _draw(sources, most, context)
+        ]
         self._small, self._backwards = small, backwards
 
     @property
