@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import mpimr as mr
@@ -191,6 +193,19 @@ def test_a_mapper_of_several_parameters_gets_a_results_columns(suffix):
     job = mr.job(reduce=mr.sum)(lambda line, stem="k": [(f"{stem}{line[-1]}", int(line))])
     first = mr.run(job, "in.txt", output="first" + suffix, quiet=True)
     assert run(lambda key, value: [(key, value)], first) == [(f"k{k}", v) for k, v in TOTALS]
+
+
+def test_only_the_named_columns_of_a_table_are_read():
+    def pair(first, second):
+        yield first, second
+
+    pq.write_table(pa.table({"n": [1, 2], "odd": [[1], None], "word": ["a", "b"]}), "in.parquet")
+    assert run(pair, "in.parquet", input=mr.table("word", "n")) == [("a", 1), ("b", 2)]
+    os.rename("out.h5", "in.h5")
+    assert run(pair, "in.h5", input=mr.table("value", "key")) == [(1, "a"), (2, "b")]
+    for path, message in [("in.h5", "no column 'word'; it has key, value"), ("in.txt", "mr.csv")]:
+        with pytest.raises(mr.Error, match=message):
+            run(pair, path, input=mr.table("word", "n"))
 
 
 def test_a_batch_mapper_may_filter_repeat_and_yield_often():

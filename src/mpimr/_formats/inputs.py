@@ -85,10 +85,23 @@ def csv(**columns: type) -> Input:
     return Input(open_csv)
 
 
-def table() -> Input:
-    """Every column of an earlier result or a Parquet file. A matrix gives row, col and value."""
+def table(*names: str) -> Input:
+    """Every column of an earlier result or a Parquet file. A matrix gives row, col and value.
+
+    With `names`, only those columns of an HDF5 or Parquet table are read, in that order.
+    """
+
+    def open_named(path: str) -> Source:
+        if not (found := open_table(path)):
+            raise Error(f"{path} is no HDF5 or Parquet table; name a text's columns with mr.csv")
+        if absent := [name for name in names if name not in found.names]:
+            raise Error(f"{path} has no column {absent[0]!r}; it has {', '.join(found.names)}")
+        found.names = [*names]
+        return found
 
     def open_tables(paths: Sequence[str], context: Context) -> list[Source]:
+        if names:
+            return [*map(open_named, paths)]
         sources: list[Source] = []
         for binary, group in groupby(paths, lambda path: bool(binary_format(path))):
             if binary:
