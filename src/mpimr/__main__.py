@@ -18,7 +18,6 @@ def main() -> int:
     gc.set_threshold(100_000)
     from mpimr._cli.main import dispatch
 
-    gc.freeze()
     status = dispatch(sys.argv[1:])
     gc.freeze()
     return status

@@ -3,6 +3,7 @@
 Engine options may stand before or after JOB. `mpimr run JOB --help` shows the job's own.
 """
 
+import gc
 import signal
 import sys
 
@@ -30,6 +31,7 @@ def _run(arguments: list[str]) -> int:
     with world.together():
         call = parse_invocation("run", __doc__, arguments)
         if not must_launch(call.engine, world):
+            gc.freeze()  # so that collecting after the job need not visit what was imported
             advice = None
             if not call.inputs:
                 from mpimr._cli import demo
