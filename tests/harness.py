@@ -20,10 +20,9 @@ TIMEOUT = 90
 
 def sample(name):
     """A public data file, if a folder of them is at hand."""
-    path = Path(os.environ.get("MPIMR_SAMPLES", ROOT.parent / "shared" / "data"), name)
-    if not path.exists():
-        pytest.skip(f"the sample {name} is not here; set MPIMR_SAMPLES")
-    return path
+    if "MPIMR_SAMPLES" not in os.environ:
+        pytest.skip(f"MPIMR_SAMPLES names no folder with {name}")
+    return Path(os.environ["MPIMR_SAMPLES"], name)
 
 
 def start(*words, ranks=None, env=None, **settings):

@@ -30,19 +30,29 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
     world = context.world
     sizes, counts = world.allreduce(np.stack([store.sizes, store.counts]), "sum")
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
-    limits = world.allreduce(np.array([-context.budget.partition]), "max")
+    limit = -int(world.allreduce(np.array([-context.budget.partition]), "max")[0])
+    weights = sizes + RECORD_COST * counts
+    return world.once(
+        lambda: schedule(weights, counts, holders, context.reducers, world.hosts, limit)
+    )
 
-    def plan() -> list[Wave]:
-        weights = sizes + RECORD_COST * counts
-        owners = assign(weights, holders, context.reducers, world.hosts)
-        # Small waves stay in cache, but each costs a few collectives.
-        share = int(weights.sum()) // len(context.reducers)
-        numbers = _number_waves(weights, owners, max(share // 32, 8 * MIB), -limits[0])
-        order = np.lexsort((owners, numbers))[np.count_nonzero(weights == 0) :]
-        waves = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
-        return [Wave(wave, owners[wave], counts[wave]) for wave in waves if len(wave)]
 
-    return world.once(plan)
+def schedule(
+    weights: Array,
+    counts: Array,
+    holders: Array | None,
+    reducers: range,
+    hosts: Sequence[str],
+    limit: int,
+) -> list[Wave]:
+    """No reducer gets more than `limit` of weight in a wave, unless in one partition."""
+    owners = assign(weights, holders, reducers, hosts)
+    # Small waves stay in cache, but each costs a few collectives.
+    share = int(weights.sum()) // len(reducers)
+    numbers = _number_waves(weights, owners, max(share // 32, 8 * MIB), limit)
+    order = np.lexsort((owners, numbers))[np.count_nonzero(weights == 0) :]
+    waves = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    return [Wave(wave, owners[wave], counts[wave]) for wave in waves if len(wave)]
 
 
 def _find_holders(sizes: Array, world: World) -> Array:
