@@ -8,6 +8,7 @@ EXTRA := $(if $(filter site,$(MPI)),,[$(MPI)])
 INSTALLED := $(VENV)/.installed-$(MPI)
 BUILT := $(VENV)/.built
 export PATH := $(abspath $(BIN)):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE  # or every rank compiles the package again
 
 # Open MPI needs leave to run as root and to share cores. MPICH ignores these.
 export OMPI_ALLOW_RUN_AS_ROOT = 1
@@ -23,7 +24,7 @@ demo: build
 	mpirun -n 6 $(BIN)/python -m mpimr run maxpool
 
 test: build $(VENV)/.extra-test
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 lint: build $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .

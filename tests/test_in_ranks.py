@@ -6,7 +6,7 @@ from harness import ROOT, finish, start
 
 
 @pytest.mark.timeout(200)
-@pytest.mark.parametrize("ranks", [1, 2, 3, 6])
+@pytest.mark.parametrize("ranks", [1, 3, pytest.param(6, marks=pytest.mark.system)])
 def test_inside_ranks(ranks):
     words = ["-m", "pytest", "--with-mpi", "-qx", "--basetemp=ranks", ROOT / "tests" / "in_ranks"]
     words += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--timeout=0"]

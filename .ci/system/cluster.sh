@@ -7,7 +7,7 @@ apt-get update --quiet --quiet
 apt-get install --quiet --quiet --yes iproute2 libpmix-dev munge slurm-wlm
 .venv/bin/pip install --quiet matplotlib # for the sweep's plots
 
-.venv/bin/python -m pytest -m system tests/test_hosts.py tests/test_slurm.py
+.venv/bin/python -m pytest -m system tests/test_in_ranks.py tests/test_hosts.py tests/test_slurm.py
 
 # Two MPI wheels cannot share an environment. This one borrows all else from the first.
 other=$(mktemp --directory)
