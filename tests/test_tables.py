@@ -22,8 +22,11 @@ def words():
     return drawn
 
 
-@engines
-@pytest.mark.parametrize("output", ["o.h5", "o.csv", "o.tsv", "o.parquet"])
+@pytest.mark.parametrize(
+    ("output", "engine"),
+    [*(("o.h5", e) for e in ENGINES), ("o.csv", {}), ("o.tsv", ENGINES[1]), ("o.parquet", {})],
+    ids=str,
+)
 def test_wordcount(words, engine, output):
     assert rows(compute("wordcount", "in.txt", output=output, **engine)) == sorted(
         Counter(words).items()

@@ -1,5 +1,6 @@
 """One run of a job on a sample. Each has its own processes, so no state passes between two."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -46,6 +47,7 @@ class Trial:
                 raise Error(f"the process that ran {self.job} died") from None
 
     def _run_here(self, output: str) -> dict[str, int]:
+        gc.freeze()  # this process is new, and collecting need not visit what it has inherited
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the job's own prints
         job, inputs, options = find_job(self.job), self.inputs, self.options
         if isinstance(job, TableJob):
