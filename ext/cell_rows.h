@@ -5,6 +5,10 @@
 #pragma once
 #include "cell_line.h"
 
+#ifdef __SSE2__ /* every x86-64 has it */
+#include <emmintrin.h>
+#endif
+
 typedef enum { ROW, NO_ROW, ONLY_SEPARATORS } LineKind;
 
 /* Whether a # begins what a spreadsheet writes for a value, such as #N/A or #DIV/0!. */
@@ -26,12 +30,70 @@ INLINE LineKind classify_line(const uint8_t *line, const uint8_t *end, const Dia
     return separator != ' ' && memchr(line, separator, end - line) ? ONLY_SEPARATORS : NO_ROW;
 }
 
+/* A bit for each of 64 bytes that is `mark`. */
+INLINE uint64_t places_of(uint8_t mark, const uint8_t *p)
+{
+    uint64_t places = 0;
+#ifdef __SSE2__
+    for (int i = 0; i < 4; i++) {
+        __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)p + i), _mm_set1_epi8(mark));
+        places |= (uint64_t)_mm_movemask_epi8(same) << 16 * i;
+    }
+#else
+    for (int i = 0; i < 64; i++)
+        places |= (uint64_t)(p[i] == mark) << i;
+#endif
+    return places;
+}
+
+/* Takes fields from `col` on while each is a minus or none, up to 8 digits or 7 and a point, and a
+ * separator. Their ends are found first, so that no field waits for the one before it, and no
+ * branch depends on a length or a sign. Returns the next column. */
+INLINE int64_t take_short_values(const uint8_t **cursor, const Dialect *d, bool real, uint32_t row,
+                                 int64_t col, Cell *cells, bool *integers)
+{
+    const uint8_t *p = *cursor, *block = p, separator = d->separators[0], point = d->point ^ '0';
+    uint64_t ends = 0, points = 0;
+    for (int64_t cols = d->cols; col < cols; col++, ends &= ends - 1) {
+        if (!ends && !(ends = places_of(separator, block = p)))
+            break;
+        const uint8_t *end = block + __builtin_ctzll(ends);
+        uint64_t negative = *p == '-', length = end - p - negative;
+        if (length - 1 >= 8)
+            break;
+        uint64_t x = load_digits(p + negative) << (64 - 8 * length), other = non_digits(x);
+        int decimals = 0;
+        if (other) {
+            int at = __builtin_ctzll(other) - 7;
+            if (!real || other & (other - 1) || (uint8_t)(x >> at) != point || length == 1)
+                break;
+            x = (x & ((1ull << at) - 1)) << 8 | (x & (~0xffull << at));
+            decimals = 7 - at / 8, points = 1;
+        }
+        int64_t value = join_digits(x);
+        value = real ? as_bits(value / exact_powers[decimals]) | negative << 63
+                     : (value ^ -negative) + negative;
+        cells[col] = (Cell){row, col, value};
+        p = end + 1;
+    }
+    *cursor = p, *integers &= !points;
+    return col;
+}
+
 INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *cells)
 {
     const Dialect *d = &parser->dialect;
     const uint8_t separator = d->separators[0];
     bool last = false, integers = true, regular;
-    for (int64_t col = -d->fields, cols = d->cols; col < cols; col++) {
+    for (int64_t col = -d->fields, cols = d->cols, retry = 0; col < cols; col++) {
+        if (col >= retry) {
+            int64_t first = col;
+            col = d->real ? take_short_values(&p, d, true, row, col, cells, &integers)
+                          : take_short_values(&p, d, false, row, col, cells, &integers);
+            if (col == cols)
+                break;
+            retry = col > first ? 0 : col + 16; /* long values come in runs */
+        }
         bool quoted = false;
         if (unlikely(*p <= '"')) {
             p = skip_blanks(p, separator);

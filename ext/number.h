@@ -31,9 +31,29 @@ static const double exact_powers[23] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,
 
 INLINE bool is_digit(uint8_t c) { return (uint8_t)(c - '0') < 10; }
 
-INLINE Digits scan_digits(const uint8_t **cursor, uint64_t *sum)
+/* Eight characters at once, in which each digit has become its value. */
+INLINE uint64_t load_digits(const uint8_t *p) { return load64(p) ^ 0x3030303030303030; }
+
+/* The top bit of each byte that is no digit. */
+INLINE uint64_t non_digits(uint64_t x)
+{
+    return (((x & 0x7f7f7f7f7f7f7f7f) + 0x7676767676767676) | x) & 0x8080808080808080;
+}
+
+/* The number that eight digits spell: pairs, then fours, then all. */
+INLINE uint64_t join_digits(uint64_t x)
+{
+    x = (x * (10 << 8 | 1) >> 8) & 0x00ff00ff00ff00ff;
+    x = (x * (100 << 16 | 1) >> 16) & 0x0000ffff0000ffff;
+    return x * (10000ull << 32 | 1) >> 32;
+}
+
+/* Appends digits to `sum`. If they are `often_many`, it reads up to 8 bytes past them. */
+INLINE Digits scan_digits(const uint8_t **cursor, uint64_t *sum, bool often_many)
 {
     const uint8_t *start = *cursor, *p = start;
+    for (; often_many && !non_digits(load_digits(p)); p += 8)
+        *sum = *sum * 100000000 + join_digits(load_digits(p));
     for (; is_digit(*p); p++)
         *sum = *sum * 10 + (*p - '0');
     *cursor = p;
@@ -53,11 +73,11 @@ INLINE const uint8_t *scan_number(const uint8_t *p, uint8_t point, Number *n)
 {
     *n = (Number){.negative = *p == '-', .integer = true, .fits = true};
     p += *p == '-' || *p == '+';
-    n->whole = scan_digits(&p, &n->mantissa);
+    n->whole = scan_digits(&p, &n->mantissa, false);
     if (*p == point) {
         p++;
         n->integer = false;
-        n->fraction = scan_digits(&p, &n->mantissa);
+        n->fraction = scan_digits(&p, &n->mantissa, true);
     }
     int64_t digits = n->whole.count + n->fraction.count;
     if (digits == 0)
@@ -72,7 +92,7 @@ INLINE const uint8_t *scan_number(const uint8_t *p, uint8_t point, Number *n)
         n->integer = false;
         n->negative_exponent = *++p == '-';
         p += *p == '-' || *p == '+';
-        n->exponent = scan_digits(&p, &exponent);
+        n->exponent = scan_digits(&p, &exponent, false);
         if (n->exponent.count == 0)
             return NULL;
         if (n->exponent.count > 12 && n->exponent.count - leading_zero_digits(n->exponent) > 12)
@@ -136,7 +156,7 @@ INLINE double to_double(const Number *n)
         value = (double)(int64_t)n->mantissa / exact_powers[-n->power]; /* both are exact */
     else if (!n->fits || !round_decimal(n->mantissa, n->power, &value))
         value = round_by_library(n);
-    return n->negative ? -value : value;
+    return as_double(as_bits(value) | (uint64_t)n->negative << 63);
 }
 
 INLINE bool to_int64(const Number *n, int64_t *value)

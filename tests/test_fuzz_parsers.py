@@ -134,7 +134,8 @@ def near_a_tie(draw):
 VALUES = [
     lambda draw: str(draw.randint(-99, 999)),
     lambda draw: str(draw.randint(-(10 ** (n := draw.randint(1, 19))), 10**n)),
-    lambda draw: f"{draw.uniform(-99, 99):.{draw.choice([2, 13, 14, 22])}f}",
+    lambda draw: f"{draw.uniform(-99, 99):.{draw.choice([0, 2, 5, 13, 14, 22])}f}",
+    lambda draw: "".join(draw.choices("0123456789" * 2 + "..-", k=draw.randint(1, 10))),
     lambda draw: repr(draw.gauss(0, 1)),
     lambda draw: f"{any_double(draw):.{draw.choice([3, 16, 18])}e}",
     near_a_tie,
@@ -230,7 +231,7 @@ def test_more_shapes_than_are_remembered():
 
 def test_rows():
     for draw in draws():
-        labels, width = draw.randrange(2), draw.choice([1, 2, 5, 11])
+        labels, width = draw.randrange(2), draw.choice([1, 2, 5, 11, 40])
         separator, point, real = draw.choice(",;\t "), draw.choice("...,"), draw.random() < 0.6
         roles = "-" * labels + "v" * width
         lines = make_lines(draw, roles, separator * len(roles), point, real)[:80]
@@ -247,6 +248,17 @@ def test_rows():
         text = "".join(line + "\n" for line in lines).encode("latin-1")
         data = np.frombuffer(text + bytes(PADDING), np.uint8).copy()
         assert parser.count(data, 0, len(text))[0] == rows + expected.count(None)
+
+
+def test_whether_a_float_was_seen():
+    for draw in draws():
+        values = [
+            draw.choice(["1", "-20"] * 30 + ["1.", "2.5", "1e3", "nan", ""]) for _ in range(9)
+        ]
+        cells, row = CellParser(b"rcv", b",,,", real=True), RowParser(b",", (1, 10), real=True)
+        parse_all(cells, [f"0,0,{value}" for value in values], 9, draw)
+        parse_all(row, [",".join([*values, "0"])], 10, draw)
+        assert cells.saw_float == row.saw_float == bool({*values} - {"1", "-20"})
 
 
 def test_lines_and_words():
