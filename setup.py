@@ -5,7 +5,7 @@ import platform
 from pathlib import Path
 
 from Cython.Build import cythonize
-from setuptools import Extension, find_packages, setup
+from setuptools import Extension, find_namespace_packages, setup
 
 # No fused multiply-add, so that every processor gives the same bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
@@ -28,7 +28,7 @@ Path("build/cython").mkdir(parents=True, exist_ok=True)
 
 setup(
     package_dir={"": "src", "mpimr.jobs": "jobs"},
-    packages=[*find_packages("src", exclude=["mpimr.jobs*"]), "mpimr.jobs", "mpimr.jobs.examples"],
+    packages=[*find_namespace_packages("src"), "mpimr.jobs", "mpimr.jobs.examples"],
     ext_modules=cythonize(
         extensions,
         build_dir="build/cython",

@@ -87,6 +87,8 @@ cdef uint8_t* put_csv(uint8_t* out, const uint8_t* item, Py_ssize_t size, bint g
 
 cdef inline bint is_formula(const uint8_t* item, Py_ssize_t size) noexcept:
     cdef Py_ssize_t i = 0
+    while i < size and item[i] == b"'":  # so that a reader can always take one off again
+        i += 1
     while i < size and item[i] == b" ":
         i += 1
     return i < size and item[i] in b"=+-@\t\r"

@@ -172,3 +172,24 @@ def test_on_three_ranks():
     save(f"import mpimr as mr\n{job}def total(s, c):\n    yield s, c\n", "job.py")
     cli("run", "job.py", "t.csv.gz", "-o", "out.parquet", "--split-size", 100, ranks=3)
     assert records(mr.table(), "out.parquet") == [("a\nb,1", 1000), ("c", 250)]
+
+
+@pytest.mark.parametrize("value", [1, "text"])
+@pytest.mark.parametrize("keys", [[f'"{n}a' for n in range(300)], ['"Yes"', "no"]])
+def test_quotes_in_a_tsv_result_are_text(keys, value):
+    path = save("".join(f"{key}\t{value}\n" for key in keys), "t.tsv")
+    assert records(mr.table(), path) == [(key, value) for key in keys]
+
+
+@pytest.mark.parametrize("other", ["94110", "1.5"])
+def test_a_leading_zero_after_the_head_is_kept(other):
+    save("key,value\n" + f"{other},1\n" * 300 + "02134,2\n2134,3\n")
+    assert compute(copy, "t.csv")["key"].tolist().count("02134") == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "rest", "role"), [("ann,bob", "bob,cy", "header"), ("land,2020", "x,1", "record")]
+)
+def test_a_first_line_in_doubt_is_noted(first, rest, role):
+    mr.table().open([save(f"{first}\n{rest}\n")], context := Context.alone())
+    assert context.notes == [f"took {first!r} for a {role}; mr.csv can name the columns"]

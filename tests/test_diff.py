@@ -2,6 +2,7 @@ import random
 from collections import Counter
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -197,3 +198,26 @@ def test_on_several_ranks(diff):
     assert cli("diff", a, b, *TINY, ranks=3, status=1).stdout == diff(a, b, status=1)
     c = text("c", "".join(lines) + "not a cell\n")
     assert "B: not a cell" in cli("diff", a, c, *TINY, ranks=3, status=1).stdout
+
+
+@pytest.mark.parametrize("width", [3, 5])
+def test_the_rows_of_dense_text_have_an_order(diff, width):
+    for name, matrix in {"a": MATRIX[:5, :width], "b": MATRIX[4::-1, :width]}.items():
+        mr.run("convert", npy("m.npy", matrix), output=f"{name}.txt", quiet=True)
+    assert f"a 5x{width} matrix" in diff("a.txt", "b.txt", status=1)
+
+
+def test_a_sparse_result_in_any_format(diff):
+    npy("m.npy", MATRIX * (MATRIX > 900))
+    for suffix in ("h5", "csv", "tsv"):
+        mr.run("convert", "m.npy", output=f"s.{suffix}", sparse=True, quiet=True)
+        assert diff("s.h5", f"s.{suffix}", status=0).count("30x40") == 2
+
+
+@pytest.mark.parametrize("suffix", ["h5", "csv"])
+def test_no_data_agrees_with_nan(diff, suffix):
+    with h5py.File("dem.h5", "w") as file:
+        file["height"] = np.where(MATRIX > 900, -1, MATRIX).astype(np.int16)
+        file["height"].attrs["_FillValue"] = np.int16(-1)
+    mr.run("convert", "dem.h5", output=f"copy.{suffix}", quiet=True)
+    assert "They agree" in diff("dem.h5", f"copy.{suffix}", status=0)

@@ -497,3 +497,32 @@ def test_a_mapper_may_refuse_a_record_in_its_own_words():
 def test_exit_in_a_mapper_is_a_failure():
     with pytest.raises(mr.Error, match="SystemExit"):
         run(lambda line: exit(0))
+
+
+def test_a_batch_that_is_changed_in_place_is_tried_afresh():
+    @mr.job(input=mr.cells(), batch=True, reduce=mr.sum)
+    def doubled(row, col, value):
+        value *= 2
+        assert (value > 0).all()
+        yield row, value
+
+    write_cells("in.csv", np.array([[1, -1, 3, 4]]))
+    assert compute(doubled, "in.csv", max_bad_records=1)["value"].tolist() == [16]
+
+
+def test_cells_of_dense_text_know_their_file():
+    @mr.job(input=mr.cells(), reduce=mr.sum)
+    def by_file(row, col, value):
+        yield mr.input_file(), value
+
+    Path("a.txt").write_text("1 1 1 1\n")
+    Path("b.txt").write_text("2 2 2 2\n")
+    assert rows(compute(by_file, "a.txt", "b.txt")) == [("a.txt", 4), ("b.txt", 8)]
+
+
+@pytest.mark.parametrize("pattern", ["_out", "_out/**", "_out/**/part-*", "_o*/*"])
+def test_a_wildcard_passes_over_hadoops_own_folders(pattern):
+    os.makedirs("_out/_temporary/0")
+    Path("_out/_temporary/0/part-0").write_text("attempt\n")
+    Path("_out/part-0").write_text("final\n")
+    assert rows(compute("wordcount", pattern)) == [("final", 1)]

@@ -189,3 +189,14 @@ def test_the_default_goes_by_density(capsys, side, chosen):
 def test_a_sparse_result_of_dense_matrices(algorithm):
     table = multiply([[1, 1], [0, 2]], [[1, 3], [-1, 0]], algorithm=algorithm, sparse=True)
     assert [column.tolist() for column in table.values()] == [[0, 1], [1, 0], [3, -2]]
+
+
+@pytest.mark.parametrize("algorithm", ["blocked", "one-pass", "two-pass"])
+def test_duplicates_do_not_hide_an_unlisted_cell(algorithm):
+    with open("a.csv", "w") as file:
+        file.write("row,col,value\n0,0,1\n0,0,1\n0,1,1\n1,1,1\n")
+    np.save("b.npy", np.ones((2, 3), np.int64))
+    options = {"algorithm": algorithm, "duplicates": "sum", "quiet": True}
+    assert mr.run("matmul", "a.csv", "b.npy", **options).counters["unlisted_cells"] == 1
+    with pytest.raises(mr.Error, match="not listed, and --missing is error"):
+        mr.run("matmul", "a.csv", "b.npy", missing="error", overwrite=True, **options)

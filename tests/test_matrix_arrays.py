@@ -211,3 +211,20 @@ def test_a_result_in_text_is_an_input(suffix, width):
     for values in (np.arange(6 * width).reshape(6, width), M[:6, :width] / 1):
         compute("convert", npy("m.npy", values), output=f"m.{suffix}")
         assert_same(compute("convert", f"m.{suffix}"), values)
+
+
+def test_a_tiff_is_read_without_the_files_that_it_names():
+    planes = "".join(
+        f'<TiffData FirstC="{n}" IFD="0" PlaneCount="1"><UUID FileName="c{n}.tif">urn:uuid:{n}'
+        "</UUID></TiffData>"
+        for n in range(2)
+    )
+    for n in range(2):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{n}"><Image><Pixels DimensionOrder="XYCZT" '
+            f'Type="uint8" SizeX="4" SizeY="3" SizeC="2" SizeZ="1" SizeT="1">{planes}</Pixels>'
+            "</Image></OME>"
+        )
+        plane = np.full((3, 4), n + 1, np.uint8)
+        tifffile.imwrite(f"c{n}.tif", plane, description=description, metadata=None)
+    assert_same(compute("convert", "c1.tif"), plane)

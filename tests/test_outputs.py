@@ -164,3 +164,17 @@ class TestFormatOne:
         file.close()
         with pytest.raises(mr.Error, match="upgrade"):
             compute("maxpool", "old.h5")
+
+
+def test_a_csv_is_read_back_without_its_guards():
+    words = sorted(["@bob", "'@bob", "''=1", "'tis", "-"])
+    Path("in.txt").write_text(" ".join(words))
+    assert compute("wordcount", "in.txt", output="o.csv")["key"].tolist() == words
+
+
+@pytest.mark.parametrize("role", ["output", "stats"])
+def test_a_file_that_an_option_names_is_never_replaced(role):
+    np.save("kernel.npy", np.ones((1, 1)))
+    np.save("in.npy", np.ones((2, 2)))
+    with pytest.raises(mr.UsageError, match=r"kernel\.npy is an input too"):
+        compute("conv2d", "in.npy", kernel="kernel.npy", **{role: "kernel.npy"})

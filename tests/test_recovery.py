@@ -173,6 +173,67 @@ def test_changed_code_is_refused(words):
         mr.run("job.py", "in.txt", checkpoint="saved")
 
 
+@pytest.mark.parametrize(
+    "use", ["helper.step()", "sum(WEIGHT for _ in 'x')", "BOX.weight", "Box.default"]
+)
+def test_a_change_in_what_the_code_refers_to_is_refused(words, use):
+    Path("job.py").write_text(
+        "import helper, mpimr as mr\nfrom helper import BOX, WEIGHT, Box\n"
+        f"@mr.job(reduce=mr.sum)\ndef f(line):\n    yield line, {use}\n"
+    )
+    helper = "WEIGHT = {}\nclass Box: default = WEIGHT\nBOX = Box()\nBOX.weight = WEIGHT\n"
+    command = ("run", "job.py", "in.txt", "--checkpoint", "saved", "--time-limit", 0)
+    for weight, status in [(1, 75), (1, 75), (20, 2)]:
+        Path("helper.py").write_text(helper.format(weight) + "def step(): return WEIGHT\n")
+        err = cli(*command, "--split-size", 3000, status=status).stderr
+    assert "another job code" in err
+
+
+def test_another_kernel_in_a_layer_is_refused(matrix):
+    write_cells("in.csv", matrix)
+    for _ in range(2):
+        stop_once("pipeline", "in.csv", layer=[mr.Conv2d(np.ones((2, 2)))], **TIGHT)
+    with pytest.raises(mr.UsageError, match="another --layer"):
+        mr.run("pipeline", "in.csv", layer=[mr.Conv2d(np.eye(2))], checkpoint="saved")
+
+
+def test_a_pipeline_keeps_its_passes_under_another_budget():
+    matrix = np.random.default_rng(0).integers(1, 99, (150, 140))
+    write_cells("in.csv", matrix, "shuffled")
+    layers = ["sumpool --window 21 --stride 1"] * 2
+    stop_once("pipeline", "in.csv", layer=layers, memory_per_rank="8M", split_size=100_000)
+    result = mr.run("pipeline", "in.csv", layer=layers, memory_per_rank="64M", checkpoint="saved")
+    assert_same(result.read(), reference.pool(reference.pool(matrix, "sum", 21, 1), "sum", 21, 1))
+
+
+def test_a_product_that_resumes_with_less_memory_takes_smaller_blocks(capfd):
+    np.save("a.npy", matrix := np.random.default_rng(0).integers(-9, 9, (300, 300)))
+    options = {"algorithm": "blocked", "checkpoint": "saved"}
+    stop_once("matmul", "a.npy", "a.npy", algorithm="blocked", memory_per_rank="4M")
+    result = mr.run("matmul", "a.npy", "a.npy", memory_per_rank="256K", **options)
+    assert_same(result.read(), matrix @ matrix)
+    assert "resumed" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("algorithm", ["two-pass", "quotient"])
+def test_work_that_cannot_be_saved_still_ends(matrix, algorithm):
+    write_cells("in.csv", square := matrix[:37])
+    if algorithm == "quotient":
+        result, _ = by_inches("sumpool", "in.csv", algorithm=algorithm)
+        assert_same(result.read(), reference.pool(square, "sum", 2))
+    else:
+        result, _ = by_inches("matmul", "in.csv", "in.csv", algorithm=algorithm)
+        assert_same(result.read(), square @ square)
+
+
+def test_a_resumed_chain_spares_a_result_that_is_not_its_own(words):
+    stop_once("wordcount", "in.txt", output="o.h5", split_size=3000)
+    Path("o.h5").write_text("another job's")
+    with pytest.raises(mr.UsageError, match="pass --overwrite"):
+        mr.run("wordcount", "in.txt", output="o.h5", checkpoint="saved")
+    assert Path("o.h5").read_text() == "another job's"
+
+
 def test_only_its_own_files_are_removed(words):
     Path("saved").mkdir()
     Path("saved/notes.save").write_text("mine")

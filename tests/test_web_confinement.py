@@ -264,3 +264,10 @@ def test_the_picker_shows_only_the_root(root, ann):
     ]
     for folder in ("door", "..", str(root.parent), ".mpimr-serve", "cells.csv"):
         assert ann.get("/files", query_string={"in": folder}).status_code == 404
+
+
+def test_a_slash_after_a_files_name_does_not_make_a_pattern_of_it(root):
+    (root / "run[1]").write_text("inside\n")
+    (root / "run1").symlink_to("../outside")
+    name = Inspection(Root(root, root / ".state")).input("run[1]/")
+    assert expand([f"{root}/{name}"]) == [f"{root}/run[1]"]

@@ -239,3 +239,24 @@ def test_sparse_is_refused(job, options):
     scattered()
     with pytest.raises(mr.UsageError, match="--sparse"):
         compute(job, "huge.csv", sparse=True, **options)
+
+
+@pytest.mark.parametrize("algorithm", ["tiled", "quotient", "scan"])
+def test_unlisted_cells_have_no_data_if_0_is_the_marker(algorithm):
+    matrix = np.array([[4, 0, 0, 0], [0, 8, 0, 0]])
+    write_cells("in.csv", matrix, keep=matrix != 0)
+    result = compute("avgpool", "in.csv", shape="2x4", nodata=0, algorithm=algorithm)
+    assert_same(result, np.array([[6.0, np.nan]]))
+
+
+def test_a_stencil_sees_skipped_cells_however_sparse_the_matrix():
+    @mr.stencil(window=2, stride=64)
+    def gaps(tile):
+        return np.isnan(sliding_window_view(tile, (2, 2))[::64, ::64]).sum(axis=(2, 3))
+
+    write_cells("in.csv", np.eye(2), keep=np.eye(2) > 0)
+    expected = np.full((65, 65), 4.0)
+    expected[0, 0] = 2
+    assert_same(compute(gaps, "in.csv", shape="4100x4100", missing="skip"), expected)
+    with pytest.raises(mr.UsageError, match="only --algorithm tiled takes a stencil"):
+        compute(gaps, "in.csv", missing="skip", algorithm="quotient")

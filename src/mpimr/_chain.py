@@ -64,8 +64,7 @@ class Chain:
     def engine_for(self, engine: Engine) -> Engine:
         if not self.checkpoint:
             return engine
-        folder, resumed = Path(self.checkpoint.step_folder(self.step)), self.checkpoint.resumed
-        return replace(engine, checkpoint=folder, overwrite=engine.overwrite or resumed)
+        return replace(engine, checkpoint=Path(self.checkpoint.step_folder(self.step)))
 
     def recall(self, output: str) -> Result | None:
         """This step's result, if an earlier run finished it and the file is as it was left."""

@@ -16,7 +16,7 @@ from mpimr._formats.output import check_output
 from mpimr._formats.paths import expand
 from mpimr._monitor.summary import Summary, summarise
 from mpimr._monitor.trace import Trace
-from mpimr._request import Request
+from mpimr._request import Request, files_in
 from mpimr._result import Result
 from mpimr._settings import Engine
 from mpimr._tables.running import counting_in
@@ -64,6 +64,7 @@ def check_files(
     request: Request, formats: Sequence[str] | None, inputs: list[str], engine: Engine
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
+    inputs = inputs + [path for value in request.options.values() for path in files_in(value)]
     check_output(request.output, formats, inputs, engine.overwrite)
     extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
     for path in extras:

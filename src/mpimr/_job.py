@@ -42,6 +42,23 @@ class Job:
         return arguments
 
 
+class JobOfAKind(Job):
+    """It also has the options that are the fields of `_common`, unless it declares its own."""
+
+    _common: type
+
+    def _options(self) -> tuple[Option, ...]:
+        own = options_of(self._function)
+        names = {option.name for option in own}
+        return own + tuple(o for o in options_of(self._common) if o.name not in names)
+
+    def _divide(self, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        """The function's own options, and a `_common` made of the rest."""
+        rest = dict(options)
+        own = {option.name: rest.pop(option.name) for option in options_of(self._function)}
+        return own, self._common(**rest)
+
+
 class Steps(Job):
     def _options(self) -> tuple[Option, ...]:
         return tuple(option for option in super()._options() if option.name != "output")

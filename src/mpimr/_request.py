@@ -1,5 +1,8 @@
 """What a user asked for."""
 
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,3 +16,11 @@ class Request:
     options: dict[str, Any]
     output: str
     started: float
+
+
+def files_in(value: Any) -> Iterator[str]:
+    """Those that an option names, such as a kernel, or the script in a command."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, str | os.PathLike):
+            name = os.fspath(item)
+            yield from filter(os.path.isfile, [name, *re.split(r"[\s=,'\"]+", name)])

@@ -18,6 +18,8 @@ from mpimr._formats.table_reader import read_column
 from mpimr._types import Array, Field
 from mpimr._work import Written
 
+_FORMULA_GUARD = re.compile(rb"\A'(?='* *[-=+@\t\r])")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -84,7 +86,10 @@ class Result:
         if is_csv and [*fields.values()] != [Field("bytes")]:
             csv.field_size_limit(1 << 30)
             rows = csv.reader(io.StringIO(text.decode("latin-1"), newline=""))  # byte for byte
-            return [[item.encode("latin-1") for item in row] for row in rows][1:]
+            items = [[item.encode("latin-1") for item in row] for row in rows][1:]
+            if not self.counters.get("guarded_formulas"):
+                return items
+            return [[_FORMULA_GUARD.sub(b"", item) for item in row] for row in items]
         lines = text.split(b"\n")[:-1]
         return [line.split(b"\t") if len(fields) > 1 else [line] for line in lines]
 

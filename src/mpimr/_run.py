@@ -88,8 +88,9 @@ def _run_here(
 ) -> Result:
     if chain := current.get():
         chain.step += 1
-        output = chain.temporary(job.name + job.suffix) if output is None else output
         engine = chain.engine_for(engine)
+        if output is None:
+            output, engine = chain.temporary(job.name + job.suffix), replace(engine, overwrite=True)
     output = job.name + job.suffix if output is None else output
     request = shown = Request(job.name, inputs, options, output, time.monotonic())
     if chain and output == chain.request.output:
@@ -97,9 +98,7 @@ def _run_here(
 
     if not (result := chain.recall(output) if chain else None):
         with _recovery(job, request, engine, world, chain) as checkpoint:
-            if checkpoint and (
-                checkpoint.plan.publishing or (checkpoint.resumed and isinstance(job, Steps))
-            ):
+            if checkpoint and checkpoint.plan.publishing:
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
             trace = chain.trace if chain else Trace(world, request, engine)
             if isinstance(job, Steps):
@@ -124,8 +123,8 @@ def _recovery(
         yield None
         return
 
+    from mpimr._fingerprint import fingerprint
     from mpimr._recovery.checkpoint import Alarm, Checkpoint
-    from mpimr._recovery.fingerprint import fingerprint
 
     outer = chain.checkpoint if chain else None
     limit = math.inf if engine.time_limit is None else engine.time_limit
@@ -143,7 +142,10 @@ def _recovery(
 
 
 def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
-    chain.world.once(lambda: check_files(request, None, expand(request.inputs), chain.engine))
+    # After a resume, only the step that writes the output knows whether it is its own.
+    resumed = bool(chain.checkpoint and chain.checkpoint.resumed)
+    engine = replace(chain.engine, overwrite=chain.engine.overwrite or resumed)
+    chain.world.once(lambda: check_files(request, None, expand(request.inputs), engine))
     with chain.trace, chain.running():
         try:
             job(*request.inputs, output=request.output, **request.options)

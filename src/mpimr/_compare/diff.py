@@ -44,12 +44,12 @@ class _Comparison(Work):
 
     def _compare(self, sides: list[Side], context: Context) -> Verdict:
         if context.engine.input_format or any(side.is_matrix for side in sides):
-            if not all(side.is_text or side.is_matrix or side.may_be_cells for side in sides):
+            if not all(side.is_text or side.is_matrix or side.may_be_matrix for side in sides):
                 a, b = ("a matrix" if side.is_matrix else "a table" for side in sides)
                 return Verdict((a, b), ["A table and a matrix cannot agree."])
             return compare_matrices(sides, self._tolerance, context)
         may_be_cells = context.lessons.get(_MAY_BE_CELLS, self._may_be_cells)
-        if may_be_cells and all(side.may_be_cells for side in sides):
+        if may_be_cells and all(side.may_be_matrix for side in sides):
             try:
                 with context.world.together():
                     return compare_matrices(sides, self._tolerance, context)

@@ -40,13 +40,14 @@ class _Matrix:
     @classmethod
     def open(cls, side: Side, context: Context) -> "_Matrix":
         name = side.paths[0] if side.paths else ""
-        if side.may_be_cells and not (side.is_text or side.is_matrix):  # a table of three columns
+        if side.may_be_matrix and not (side.is_text or side.is_matrix):  # a table of three columns
             shape = side.sources[0].shape if isinstance(side.sources[0], Table) else None
             return cls(name, side.sources, np.asarray(side.head[2]).dtype, shape)
         source = open_matrix(side.paths, MatrixOptions(), context)
         if isinstance(source, CellSource):
             return cls(name, [source], source.dtype, source.shape, None, source.duplicates == "sum")
-        return cls(name, [ArrayRecords(source)], source.dtype, source.shape, source)
+        dtype = source.dtype if source.nodata is None else np.dtype(np.float64)
+        return cls(name, [ArrayRecords(source)], dtype, source.shape, source)
 
     @property
     def axes(self) -> int:
@@ -108,7 +109,7 @@ class _Blocks(Stage):
             for top in range(split.start, split.stop, step := max(most // width, 1)):
                 for left in range(0, width, most):
                     rows, cols = range(top, split.stop)[:step], range(left, width)[:most]
-                    a, b = (array.read(rows, cols)[:channels] for array in self._arrays)
+                    a, b = (array.read_with_nan(rows, cols)[:channels] for array in self._arrays)
                     differ = ~self._tolerance.admits_each(a, b)
                     places = np.argwhere(differ) + np.array([0, top, left])
                     self.mismatches.add(places[:, -len(self.shapes[0]) :], a[differ], b[differ])

@@ -3,10 +3,10 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from mpimr._engine.context import Context
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, numbered, traced
 from mpimr._ext.text import Text
 from mpimr._formats import inputs
 from mpimr._formats.arrays import ArrayRecords
@@ -15,7 +15,7 @@ from mpimr._formats.source import Batch, Source
 from mpimr._types import Column
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
-_FILES = 1 << 32  # a split's `input` is its source's number times this, plus its own
+_NUMBERS = re.compile(rb"(?:(?:[-+.\de]+|nan|-?inf) )+(?:[-+.\de]+|nan|-?inf)\s*")
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,16 @@ class Side:
     @property
     def is_matrix(self) -> bool:
         if self.is_text:
-            return bool(self.head) and bytes(self.head[0][0]).startswith(b"%%MatrixMarket")
+            return bool(self.head) and bool(inputs.MATRIX_COMMENT.match(bytes(self.head[0][0])))
         return any(isinstance(source, ArrayRecords) for source in self.sources)
 
     @property
-    def may_be_cells(self) -> bool:
+    def may_be_matrix(self) -> bool:
         if self.is_text:
             lines = [line for column in self.head for line in column if line.strip()]
-            return bool(lines) and all(map(_CELL.fullmatch, lines[len(lines) > 1 :]))  # a header
+            cells = all(map(_CELL.fullmatch, lines[len(lines) > 1 :]))  # under any header
+            rows = len(self.paths) == 1 and all(map(_NUMBERS.fullmatch, lines))
+            return bool(lines) and (cells or rows)
         kinds = ["" if isinstance(c, Text) or c.ndim > 1 else c.dtype.kind for c in self.head]
         return len(kinds) == 3 and all(kinds) and "f" not in kinds[:2]
 
@@ -64,15 +66,13 @@ class Sources:
         self.size = sum(source.size for _, source in self._sources)
 
     def splits(self) -> Iterator[Split]:
-        for number, (_, source) in enumerate(self._sources):
-            for split in source.splits(self._context):
-                yield replace(split, input=number * _FILES + split.input)
+        return numbered(source.splits(self._context) for _, source in self._sources)
 
     def batches(self, splits: Iterator[Split]) -> Iterator[tuple[int, Batch]]:
         """Each with the number of its side."""
-        for split in splits:
-            side, source = self._sources[split.input // _FILES]
-            for batch in source.batches(replace(split, input=split.input % _FILES), self._context):
+        for number, split in map(traced, splits):
+            side, source = self._sources[number]
+            for batch in source.batches(split, self._context):
                 yield side, batch
 
     def verify(self) -> None:

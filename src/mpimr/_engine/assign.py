@@ -30,8 +30,7 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
     world = context.world
     sizes, counts = world.allreduce(np.stack([store.sizes, store.counts]), "sum")
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
-    limit = -int(world.allreduce(np.array([-context.budget.partition]), "max")[0])
-    weights = sizes + RECORD_COST * counts
+    weights, limit = sizes + RECORD_COST * counts, context.budget.partition
     return world.once(
         lambda: schedule(weights, counts, holders, context.reducers, world.hosts, limit)
     )

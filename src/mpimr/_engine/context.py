@@ -24,6 +24,7 @@ class Budget:
     def __init__(self, total: int) -> None:
         self.total = total
         self.free = total * 7 // 16  # for finished runs and results; the rest of them spill
+        self.index = max(total // 16, 256 * KIB)  # of the runs; past it, they are merged
         self.chunk = clamp(total // 64, 256, 256 * KIB)  # of input, read at a time
         self.run = clamp(total // 32, 256, 256 * MIB)  # of records, grouped at a time
         self.table = clamp(total // 8, KIB, GIB)  # a combiner's, which doubles as it grows

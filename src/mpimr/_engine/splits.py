@@ -1,10 +1,12 @@
 """The tasks that rank 0 hands out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from mpimr._engine.context import Context
 from mpimr._units import KIB, MIB, clamp
+
+_INPUTS = 1 << 32  # that one source may have
 
 
 @dataclass(frozen=True)
@@ -32,3 +34,16 @@ def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Spl
             stop = min(start + max(size // unit, 1), length)
             yield Split(number, start, stop, unit * (stop - start))
             left, start = left - unit * (stop - start), stop
+
+
+def numbered(sources: Iterable[Iterable[Split]]) -> Iterator[Split]:
+    """The splits of several sources, as those of one stage."""
+    for number, splits in enumerate(sources):
+        for split in splits:
+            yield replace(split, input=number * _INPUTS + split.input)
+
+
+def traced(split: Split) -> tuple[int, Split]:
+    """The number of a numbered split's source, and the split as that source made it."""
+    number, own = divmod(split.input, _INPUTS)
+    return number, replace(split, input=own)

@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.journal import Shelf
+from mpimr._engine.runs import Run, merge
 from mpimr._engine.spool import Blob, Spool
 from mpimr._ext.records import RunBuilder, hash_partitions, scan
 from mpimr._ext.text import Text
@@ -15,20 +15,7 @@ from mpimr._types import Array
 from mpimr._units import MIB
 
 RECORD_COST = 128  # bytes that a reducer needs to index and sort one record
-
-
-@dataclass(frozen=True)
-class Run:
-    """Records of the ascending `partitions`; the i-th has the bytes offsets[i]:offsets[i + 1]."""
-
-    blob: Blob
-    partitions: Array
-    offsets: Array
-
-    def extents(self, partitions: Array) -> tuple[Array, Array]:
-        """The start and size of each of these partitions' records."""
-        starts = self.offsets[self.partitions.searchsorted(partitions, "left")]
-        return starts, self.offsets[self.partitions.searchsorted(partitions, "right")] - starts
+FEWEST_MERGED = 16  # runs, however large their index, or every record would be copied too often
 
 
 class Store:
@@ -40,6 +27,7 @@ class Store:
         self.counts = np.zeros(partitions, np.int64)
         self._context, self._spool = context, Spool(context)
         self._builder: RunBuilder | None = None
+        self._made = self._index_size = 0
         self._capacity = min(context.budget.run, 4 * MIB)
         # Weakly, or the journal would keep the runs after their stage has ended.
         seal = weakref.WeakMethod(self.seal)
@@ -74,7 +62,8 @@ class Store:
         self._append(blob, index := np.stack([present, sizes[present], counts[present]]))
         self._shelf.put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
         # Small runs stay in cache; larger ones keep their number, and so the index, small.
-        if len(self.runs) % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
+        self._made += 1
+        if self._made % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
             self._capacity, self._builder = 2 * self._capacity, None
 
     def _append(self, blob: Blob, index: Array) -> None:
@@ -82,6 +71,16 @@ class Store:
         self.runs.append(Run(blob, present.astype(np.int32), np.append(0, sizes.cumsum())))
         self.sizes[present] += sizes
         self.counts[present] += counts
+        self._index_size += self.runs[-1].index_size
+        if self._index_size > self._context.budget.index and len(self.runs) >= FEWEST_MERGED:
+            self._merge_newest()
+
+    def _merge_newest(self) -> None:
+        """Those that have been merged least, so that a record is seldom copied twice."""
+        first = next(i for i, run in enumerate(self.runs) if run.merges <= self.runs[-2].merges)
+        self.runs[first:] = [merge(self.runs[first:], self.partitions, self._context)]
+        self._index_size = sum(run.index_size for run in self.runs)
+        self._spool = Spool(self._context)  # the old file goes with its last run
 
     def segments(self, partition: int) -> Iterator[tuple[Blob, int, int]]:
         """Where a partition's records are."""

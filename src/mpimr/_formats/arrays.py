@@ -165,12 +165,9 @@ class ArrayRecords(Source):
             for left in range(0, width, most):
                 rows = range(top, min(top + step, split.stop))
                 with context.trace.phase("read"):
-                    values = array.read(rows, range(left, min(left + most, width)))
+                    values = array.read_with_nan(rows, range(left, min(left + most, width)))
                 indices = np.indices(values.shape).reshape(3, -1) + np.array([[0], [top], [left]])
-                flat = values.reshape(-1)
-                if array.nodata is not None:  # so that a marker is never taken for a value
-                    flat = np.where(flat == array.nodata, np.nan, flat)
-                columns = [*indices[-len(array.shape) :], flat]
+                columns = [*indices[-len(array.shape) :], values.reshape(-1)]
                 yield Batch([*columns], array.path, partial(self._describe, indices))
                 context.trace.advance(values.nbytes)
                 context.poll()

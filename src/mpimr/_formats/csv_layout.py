@@ -17,6 +17,7 @@ from mpimr._formats.streams import TextFile, misencoded
 from mpimr._units import KIB
 
 MISSING = ("", "NA", "N/A", "#N/A", "NULL", "null")  # as a float, each is NaN
+LEADING_ZERO = re.compile(r"-?0[0-9]")  # as in 007, which is text
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+(\.0*)?\s*")
 _ROWS = 200  # that are looked at
 
@@ -90,7 +91,8 @@ class Head:
         )
 
 
-def read_head(file: TextFile) -> Head:
+def read_head(file: TextFile, named: bool) -> Head:
+    """With `named`, the job knows the names of the columns, and so expects a header."""
     text = next((bytes(c.buffer[: c.stop]) for c, _ in stream_chunks(file, 32 * KIB)), b"")
     if b"\0" in text[:2]:
         raise Error(f"{file.path}:1: {misencoded()}")
@@ -102,13 +104,7 @@ def read_head(file: TextFile) -> Head:
         return [(end, fields) for _, end, fields in found if isinstance(fields, list)]
 
     def attempt(separator: str) -> Head:
-        lines = text.splitlines()[:_ROWS]
-        layout = CsvLayout(separator)
-        if separator == "\t" and lines and not all(b'"' in line for line in lines):
-            # With no header it is a result or Hadoop's output, in which a quote is only text.
-            layout = replace(
-                layout, quoted=not any(map(is_number, lines[0].decode("latin-1").split("\t")))
-            )
+        layout = CsvLayout(separator, quoted=separator != "\t" or _quotes_tabs(text, named))
         rows = first_rows(layout)
         widths = Counter(len(fields) for _, fields in rows)
         width = max(widths, key=lambda n: (widths[n] * (n > 1), n == len(rows[0][1])), default=0)
@@ -123,8 +119,29 @@ def read_head(file: TextFile) -> Head:
         # Under the wrong separator, text has the right one in it.
         return len(regular), -sum(bool(re.search("[;\t]", f)) for row in regular for f in row)
 
-    marks = hint[1].decode("latin-1") if hint else "\t,;|" if ".tsv" in file.path else ",\t;|"
+    marks = hint[1].decode("latin-1") if hint else "\t,;|" if _has_suffix(file, "tsv") else ",\t;|"
     return max(map(attempt, marks), key=merit)
+
+
+def _quotes_tabs(text: bytes, named: bool) -> bool:
+    """With no header it is a result or Hadoop's output, in which a quote is only text."""
+    lines = text.decode("latin-1").splitlines()[:_ROWS]
+    numbers = [any(map(is_number, line.split("\t"))) for line in lines]
+    if lines and not numbers[0] and (named or any(numbers)):
+        return True
+    rows = [fields for _, _, fields in islice(CsvLayout("\t").records(text), _ROWS)]
+    sound = all(isinstance(row, list) and len(row) > 1 for row in rows[: len(rows) - 1 or 1])
+    return sound and all('"' in line for line in lines)  # as R writes them
+
+
+def _has_suffix(file: TextFile, suffix: str) -> bool:
+    """Also under that of a codec."""
+    return bool(re.search(rf"\.{suffix}(\.\w+)?$", file.path.lower()))
+
+
+def _note(note: str, notes: list[str]) -> None:
+    if note not in notes and len(notes) < 3:
+        notes.append(note)
 
 
 def is_number(field: str) -> bool:
@@ -142,9 +159,8 @@ def locate(head: Head, columns: Mapping[str, type], notes: list[str]) -> Head:
         head, places = found
     else:
         head, places = _by_position(head, columns), tuple(range(len(columns)))
-        note = f"took {','.join(head.layout.header)[:100]!r} for a header of {', '.join(columns)}"
-        if head.layout.header and note not in notes and len(notes) < 3:
-            notes.append(note)
+        if header := ",".join(head.layout.header)[:100]:
+            _note(f"took {header!r} for a header of {', '.join(columns)}", notes)
     floats = [place for place, kind in zip(places, columns.values(), strict=True) if kind is float]
     values = [row[place] for _, row in head.rows for place in floats if place < len(row)]
     commas = [value for value in values if "," in value and is_number(value)]
@@ -196,14 +212,19 @@ def _by_position(head: Head, columns: Mapping[str, type]) -> Head:
     return head.below(number) if headed else head
 
 
-def infer(head: Head) -> tuple[Head, dict[str, type]]:
+def infer(head: Head, notes: list[str]) -> tuple[Head, dict[str, type]]:
     """Every column, with the narrowest type that keeps what the head has of it."""
     if not head.rows:
         return head, {}
     width, first = head.layout.width, head.rows[0][1]
     kinds = [narrowest([r[n] for _, r in head.rows[1:] if len(r) == width]) for n in range(width)]
-    tabbed = head.layout.separator == "\t" or ".csv" not in head.file.path.lower()
-    if not any(map(is_number, first)) and not (tabbed and {*kinds} == {str}):
+    tabbed = head.layout.separator == "\t" or not _has_suffix(head.file, "csv")
+    wordy, all_text = not any(map(is_number, first)), {*kinds} == {str}
+    headed = wordy and not (tabbed and all_text)
+    if all_text or not (headed or tabbed):
+        role = "a header" if headed else "a record"
+        _note(f"took {','.join(first)[:100]!r} for {role}; mr.csv can name the columns", notes)
+    if headed:
         head = head.below(0)
     else:
         kinds = [narrowest([r[n] for _, r in head.rows if len(r) == width]) for n in range(width)]
@@ -213,9 +234,8 @@ def infer(head: Head) -> tuple[Head, dict[str, type]]:
 
 
 def narrowest(fields: list[str]) -> type:
-    """A field such as 007 is text, since a number would lose its zeros."""
     if fields and all(re.fullmatch(r"-?(0|[1-9][0-9]{0,18})", field) for field in fields):
         return int if all(-(2**63) <= int(field) < 2**63 for field in fields) else str
     given = [field for field in fields if field not in MISSING]
-    floats = (is_number(f) and not re.search(r"^-?0\d|,|^-?\d{17,}$", f) for f in given)
-    return float if given and all(floats) else str
+    lossy = any(LEADING_ZERO.match(f) or re.search(r",|^-?\d{17,}$", f) for f in given)
+    return float if given and all(map(is_number, given)) and not lossy else str

@@ -14,7 +14,16 @@ from mpimr._errors import Error, Replan
 from mpimr._ext.parse import scan_quotes
 from mpimr._ext.text import Text
 from mpimr._formats.chunks import Chunk, TextFiles
-from mpimr._formats.csv_layout import MISSING, CsvLayout, Head, infer, locate, narrowest, read_head
+from mpimr._formats.csv_layout import (
+    LEADING_ZERO,
+    MISSING,
+    CsvLayout,
+    Head,
+    infer,
+    locate,
+    narrowest,
+    read_head,
+)
 from mpimr._formats.parquet import from_arrow
 from mpimr._formats.source import Batch, Source
 from mpimr._formats.streams import TextFile, misencoded
@@ -29,13 +38,13 @@ class CsvTable(Source):
     def __init__(
         self, paths: Sequence[str], columns: Mapping[str, type] | None, context: Context
     ) -> None:
-        heads = [read_head(TextFile.of_text(path, context.engine)) for path in paths]
+        heads = [read_head(TextFile.of_text(path, context.engine), bool(columns)) for path in paths]
         self._lesson = None if columns or not paths else f"types in {paths[0]}"
         if columns:
             heads = [locate(head, columns, context.notes) for head in heads]
             _check_headers(heads)
         else:
-            inferred = [*map(infer, heads)]
+            inferred = [infer(head, context.notes) for head in heads]
             heads = [head for head, _ in inferred]
             columns = _common([(head.file.path, found) for head, found in inferred if head.rows])
             columns = context.lessons.get(self._lesson or "", columns)
@@ -62,36 +71,18 @@ class CsvTable(Source):
                 yield batch
 
     def _read_quickly(self, chunk: Chunk, layout: CsvLayout) -> list[Column] | None:
-        import pyarrow as pa
-        import pyarrow.csv
-
         if layout.padded or not layout.places or chunk.buffer.startswith(b"\xef\xbb\xbf"):
             return None
         if layout.quoted and not scan_quotes(chunk.buffer, chunk.stop, ord(layout.separator))[1]:
             return None
-        types = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
-        kinds = dict(zip(map(str, layout.places), self.columns.values(), strict=True))
+        kinds = dict(zip(layout.places, self.columns.values(), strict=True))
+        guessed = {
+            place: bytes for place, kind in kinds.items() if self._lesson and kind is not str
+        }
         try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(pa.py_buffer(memoryview(chunk.buffer)[: chunk.stop].tobytes())),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False,
-                    block_size=chunk.stop + 1,
-                    column_names=[*map(str, range(layout.width))],
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator,
-                    quote_char=layout.quoted and '"',
-                    newlines_in_values=layout.quoted,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types={name: types[kind] for name, kind in kinds.items()},
-                    include_columns=[*kinds],
-                    null_values=MISSING,
-                    decimal_point=layout.point,
-                ),
-            )
-            columns = [from_arrow(column.combine_chunks()) for column in table.columns]
+            columns = _read_columns(chunk, layout, kinds)
+            if guessed and any(map(_has_leading_zero, _read_columns(chunk, layout, guessed))):
+                return None
         except ValueError:
             return None
         # A line of only blanks and separators is no record.
@@ -121,6 +112,8 @@ class CsvTable(Source):
             return f"{len(fields)} fields, where the table has {layout.width}"
         row = []
         for (name, kind), place in zip(self.columns.items(), layout.places, strict=True):
+            if self._lesson and kind is not str and LEADING_ZERO.match(fields[place]):
+                raise Replan({self._lesson: self.columns | {name: str}})
             try:
                 row.append(layout.convert(fields[place], kind))
             except UnicodeError:
@@ -133,6 +126,41 @@ class CsvTable(Source):
                     raise Replan({self._lesson: self.columns | {name: wider}}) from None
                 return f"{name} is not {'a 64-bit integer' if kind is int else 'a number'}"
         return row
+
+
+def _read_columns(chunk: Chunk, layout: CsvLayout, kinds: Mapping[int, type]) -> list[Column]:
+    import pyarrow as pa
+    import pyarrow.csv
+
+    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(memoryview(chunk.buffer)[: chunk.stop].tobytes())),
+        pyarrow.csv.ReadOptions(
+            use_threads=False,
+            block_size=chunk.stop + 1,
+            column_names=[*map(str, range(layout.width))],
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            quote_char=layout.quoted and '"',
+            newlines_in_values=layout.quoted,
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types={str(place): types[kind] for place, kind in kinds.items()},
+            include_columns=[*map(str, kinds)],
+            null_values=MISSING,
+            decimal_point=layout.point,
+        ),
+    )
+    return [from_arrow(column.combine_chunks()) for column in table.columns]
+
+
+def _has_leading_zero(column: Column) -> bool:
+    assert isinstance(column, Text)
+    data, (starts, stops) = np.append(column.data, np.zeros(3, np.uint8)), column.spans.T
+    starts = starts + (data[starts] == ord("-"))
+    digit_follows = (starts + 1 < stops) & (data[starts + 1] - ord("0") < 10)
+    return bool(((data[starts] == ord("0")) & digit_follows).any())
 
 
 def _may_be_blank(column: Column) -> Any:

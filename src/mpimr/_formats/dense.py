@@ -80,6 +80,9 @@ class DenseText(TextMatrix):
         if held:
             yield cells[:held]
 
+    def path_of(self, split: Split) -> str:
+        return self.layouts[split.input].file.path
+
     def _parser(self, layout: Layout, real: bool) -> RowParser:
         shape = self._declared[0] if self._declared else MAX_SIDE, self._width
         separator, point = layout.separators.encode(), layout.point.encode() or b"."

@@ -16,6 +16,7 @@ from mpimr._formats.source import ArraySource, Source
 from mpimr._formats.streams import TextFile
 from mpimr._formats.table_reader import open_table
 
+MATRIX_COMMENT = re.compile(rb"# (dense|shape \d+x\d+)(\s|$)|%%MatrixMarket")
 _LAYOUT = (
     *("index_base", "shape", "symmetric", "separator", "decimal", "skip_lines", "header"),
     *("row_labels", "columns", "tag"),
@@ -136,9 +137,7 @@ def _csv_table(paths: Sequence[str], columns: dict[str, type] | None, context: C
 def _is_matrix_text(path: str, context: Context) -> bool:
     """Whether it starts with a matrix's own comment, or with numbers between spaces."""
     head = TextFile.of_text(path, context.engine).peek(256)
-    return bool(
-        re.match(rb"# (dense|shape \d+x\d+)\s|%%MatrixMarket|(([-+.\de]+|nan|-?inf) ){2}", head)
-    )
+    return bool(MATRIX_COMMENT.match(head) or re.match(rb"(([-+.\de]+|nan|-?inf) ){2}", head))
 
 
 def _refuse_binary(paths: Sequence[str]) -> None:

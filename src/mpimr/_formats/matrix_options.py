@@ -78,3 +78,5 @@ class MatrixOptions:
 
     def __post_init__(self) -> None:
         convert_fields(self)
+        if self.nodata == 0 and self.missing == "zero":  # an unlisted cell holds the marker
+            object.__setattr__(self, "missing", "skip")

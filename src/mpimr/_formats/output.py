@@ -17,6 +17,7 @@ from mpimr._engine.world import SharedFile
 from mpimr._errors import Error, UsageError
 from mpimr._formats import hdf5
 from mpimr._formats.paths import split_dataset
+from mpimr._recovery.files import sync
 from mpimr._types import Array
 from mpimr._units import show_size
 
@@ -85,16 +86,16 @@ class Output:
         """A name for the parallel form of a result that rank 0 must convert."""
         return self.partial + ".draft"
 
+    def room(self) -> int:
+        """The bytes that the disk has for this file, with those that an earlier run wrote."""
+        taken = os.stat(self.partial).st_blocks if os.path.exists(self.partial) else 0
+        return shutil.disk_usage(os.path.dirname(self.partial)).free + 512 * taken
+
     def create(self, size: int, lay_out: Callable[[str], T]) -> T:
         """Rank 0 makes the file for `size` bytes of data, and says where they go. Collective."""
 
         def checked() -> T:
-            taken = (
-                512 * os.stat(self.partial).st_blocks
-                if self._outlasts_failure and os.path.exists(self.partial)
-                else 0
-            )
-            if size - taken > (free := shutil.disk_usage(os.path.dirname(self.partial)).free):
+            if size > (free := self.room()):
                 room = f"it needs {show_size(size)}, and {show_size(free)} is free"
                 raise Error(f"cannot write {self.path}: no space left on the disk; {room}")
             with self._writing():
@@ -154,6 +155,8 @@ class Output:
             self._context.journal.release(self.partial, publishing=True)
             if self.format == "h5":
                 hdf5.write_provenance(self.partial, provenance)
+            if os.path.exists(self._target):  # or a crash could lose both results
+                sync(self.partial)
             os.replace(self.partial, self._target)
         return os.path.getsize(self._target)
 
@@ -192,7 +195,8 @@ class Pieces:
         """Writes every rank's pieces in order, after those of the last flush. Collective."""
         world = self._context.world
         offsets, size = world.merge([(order, blob.size) for order, blob in self._held], in_order)
-        self._output.create(size, lambda path: open(path, "ab" if self._size else "wb").close())
+        mode = "ab" if self._size else "wb"
+        self._output.create(self._size + size, lambda path: open(path, mode).close())
         self._held.reverse()
         for offset in offsets[world.rank]:
             _, blob = self._held.pop()  # so that its pages can become the file's

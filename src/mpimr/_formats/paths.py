@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from mpimr._errors import Error
 from mpimr._formats.access import open_input, original
@@ -37,9 +38,13 @@ def split_dataset(name: str) -> tuple[str, str | None]:
 
 def _match(pattern: str) -> list[str]:
     """As in a folder, a wildcard passes over names such as _SUCCESS."""
-    wanted = os.path.basename(pattern).startswith("_")
+    typed = [part for part in pattern.split(os.sep) if part.startswith("_")]
+
+    def is_wanted(part: str) -> bool:
+        return not part.startswith("_") or any(fnmatchcase(part, name) for name in typed)
+
     found = glob.glob(pattern, recursive=True)
-    return sorted(path for path in found if wanted or not os.path.basename(path).startswith("_"))
+    return sorted(path for path in found if all(map(is_wanted, path.split(os.sep))))
 
 
 def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:

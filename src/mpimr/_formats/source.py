@@ -9,6 +9,7 @@ import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
+from mpimr._errors import Error
 from mpimr._formats.placement import Placement
 from mpimr._types import Array, Column, DType, Pair
 
@@ -75,16 +76,36 @@ class CellSource(Source):
         """Batches of `parse.CELL`, indexed from 0."""
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        path = self.path_of(split)
         for cells in self.cells(split, context):
-            yield Batch(self._columns(cells), self.path, partial(self._name, cells))
+            yield Batch(self._columns(cells), path, partial(self._name, path, cells))
+
+    def path_of(self, split: Split) -> str:
+        return self.path
+
+    def shape_around(self, first: Pair, last: Pair, notes: list[str]) -> Pair:
+        """The shape, given the least and the greatest row and column that are listed."""
+        if first[0] > last[0]:
+            if not self.shape:
+                raise Error("the input lists no cells, so it has no shape; give one with --shape")
+        elif min(first) > 0 and not self.index_base and not self.shape:
+            notes.append(
+                "no cell is in row 0 or column 0; if indices start at 1, pass --index-base 1"
+            )
+        return self.shape or (last[0] + 1, last[1] + 1)
 
     def _columns(self, cells: Array) -> list[Column]:
         indices = [cells[name].astype(np.int64) for name in ("row", "col")]
         return [*indices, cells["value"].view(self.dtype)]
 
-    def _name(self, cells: Array, record: int) -> str:
+    def _name(self, path: str, cells: Array, record: int) -> str:
         row, col, _ = cells[record].tolist()
-        return f"{self.path}, cell {row + self.index_base},{col + self.index_base}"
+        return f"{path}, cell {row + self.index_base},{col + self.index_base}"
+
+
+def listed_twice(row: int, col: int, index_base: int) -> Error:
+    cell = f"{row + index_base},{col + index_base}"
+    return Error(f"the cell {cell} is listed twice; --duplicates sum adds its values")
 
 
 class ArraySource(ABC):
@@ -100,6 +121,11 @@ class ArraySource(ABC):
     @abstractmethod
     def read(self, rows: range, cols: range) -> Array:
         """Shaped (channels, rows, cols), with contiguous rows."""
+
+    def read_with_nan(self, rows: range, cols: range) -> Array:
+        """With NaN for no data, so that a marker is never taken for a value."""
+        values = self.read(rows, cols)
+        return values if self.nodata is None else np.where(values == self.nodata, np.nan, values)
 
     def mark(self, nodata: float) -> None:
         """Takes this stored value for no data, in place of the file's own marker."""

@@ -51,7 +51,8 @@ def _reading(path: str) -> Iterator[None]:
 
 def _images(stream: RawIOBase) -> list[Any]:
     """Each series of pages, but for overviews and masks."""
-    every = library().TiffFile(BufferedReader(stream), name="image.tif").series
+    alone = {"is_ome": False, "is_mmstack": False, "is_ndtiff": False}  # these name other files
+    every = library().TiffFile(BufferedReader(stream), name="image.tif", **alone).series
     return every[:1] + [s for s in every[1:] if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
 
 

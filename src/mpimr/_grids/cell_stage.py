@@ -16,7 +16,7 @@ from mpimr._ext.parse import MAX_SIDE
 from mpimr._ext.text import Text
 from mpimr._ext.tiles import Scatter, assemble
 from mpimr._formats.matrix_sink import Form, MatrixSink, fit
-from mpimr._formats.source import CellSource
+from mpimr._formats.source import CellSource, listed_twice
 from mpimr._grids.axis import overlap, within
 from mpimr._grids.band import Combiner
 from mpimr._grids.block import Block, has_data
@@ -121,16 +121,10 @@ class CellStage(Stage):
         context, source = self._context, self._source
         source.verify(context)
         facts = context.world.allreduce(self._facts, "max")
-        last_row, last_col, *negated_least, overflow = facts.tolist()
+        bottom, right, top, left, overflow = facts.tolist()
         if overflow:
             raise Overflow
-        if negated_least[0] == -MAX_SIDE and not source.shape:
-            raise Error("the input lists no cells, so it has no shape; give one with --shape")
-        if -MAX_SIDE < max(negated_least) < 0 and source.index_base == 0:
-            context.notes.append(
-                "no cell is in row 0 or column 0; if indices start at 1, pass --index-base 1"
-            )
-        self._shape: Pair = source.shape or (last_row + 1, last_col + 1)
+        self._shape = source.shape_around((-top, -left), (bottom, right), context.notes)
         self._result, self._sink = self._open_sink(Form(self._shape, source.dtype, self._nodata))
 
         # Every tile that has windows must be visited, whether or not it has cells.
@@ -247,6 +241,4 @@ class _Tile:
     def _repeated(self, row: int, col: int) -> Error:
         if self._source.duplicates == "sum":
             return Error(f"the values of the cell {self._name(row, col)} overflow int64")
-        return Error(
-            f"the cell {self._name(row, col)} is listed twice; --duplicates sum adds its values"
-        )
+        return listed_twice(row, col, self._source.index_base)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
@@ -49,10 +48,9 @@ class Destination:
     def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:
         """One stray index must not fill a disk. `given` is the input's shape. Collective."""
         size = math.prod(result.shape) * np.dtype(self._dtype or result.dtype).itemsize
-        folder = os.path.dirname(self._output.partial)
         if self.sparse:
             return
-        if size > (free := self._context.world.once(lambda: shutil.disk_usage(folder).free)):
+        if size > (free := self._context.world.once(self._output.room)):
             fault = f"but the disk has only {show_size(free)} of space left"
         elif size > max(16 * GIB, 1000 * input_size):
             fault = f"from only {show_size(input_size)} of input"
@@ -102,6 +100,12 @@ class Destination:
 
     def written(self) -> Written:
         return Written(columns=_columns(self.form)) if self.sparse else Written(matrix=self.form)
+
+
+def require_zeros(missing: str) -> None:
+    """For a sparse result."""
+    if missing == "skip":
+        raise UsageError("--missing skip and --nodata 0 turn zeros into NaN, so cannot be --sparse")
 
 
 def _columns(form: Form) -> dict[str, Field]:

@@ -8,8 +8,8 @@ from typing import Any
 from mpimr._grids.layer import Layer
 from mpimr._grids.stencil import Stencil
 from mpimr._grids.work import WindowOptions, WindowWork
-from mpimr._job import Function, Job
-from mpimr._options import Option, options_of
+from mpimr._job import Function, Job, JobOfAKind
+from mpimr._options import Option
 
 Size = int | str | tuple[int, int]  # 5, "5x3" or (5, 3)
 
@@ -22,20 +22,19 @@ _HELP = {
 }
 
 
-class WindowJob(Job):
+class WindowJob(JobOfAKind):
+    _common = WindowOptions
+
     def __init__(self, function: Function, make_layer: Callable[..., Layer]) -> None:
         super().__init__(function)
         self._make_layer = make_layer
 
     def _options(self) -> tuple[Option, ...]:
-        own = tuple(replace(o, help=o.help or _HELP.get(o.name, "")) for o in super()._options())
-        names = {option.name for option in own}
-        return own + tuple(o for o in options_of(WindowOptions) if o.name not in names)
+        return tuple(replace(o, help=o.help or _HELP.get(o.name, "")) for o in super()._options())
 
     def _work(self, options: dict[str, Any]) -> WindowWork:
-        common = dict(options)
-        own = {option.name: common.pop(option.name) for option in super()._options()}
-        return WindowWork(partial(self._make_layer, **own), WindowOptions(**common))
+        own, common = self._divide(options)
+        return WindowWork(partial(self._make_layer, **own), common)
 
 
 def windows(function: Callable[..., Layer]) -> Job:

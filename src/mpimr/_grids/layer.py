@@ -22,6 +22,7 @@ class Layer(ABC):
 
     axes: tuple[Axis, Axis]
     depth = 1  # the most channels that it makes
+    can_skip = True  # `fold` takes windows whose unlisted cells have no data
     kernel_records: Array | None = None  # weights that are to be sent under each window's key
 
     @abstractmethod

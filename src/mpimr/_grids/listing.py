@@ -16,7 +16,7 @@ from mpimr._errors import Error, UsageError
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._formats.matrix import Matrix
 from mpimr._formats.matrix_sink import Form
-from mpimr._formats.source import ArraySource, CellSource
+from mpimr._formats.source import ArraySource, CellSource, listed_twice
 from mpimr._types import Array, DType, Pair
 
 
@@ -116,8 +116,7 @@ class Listing:
                 self.context.poll()
 
     def repeated(self, row: int, col: int) -> Error:
-        cell = f"{row + self.index_base},{col + self.index_base}"
-        return Error(f"the cell {cell} is listed twice; --duplicates sum adds its values")
+        return listed_twice(row, col, self.index_base)
 
 
 def list_cells(source: Matrix, missing: str, keep: bool, context: Context) -> Listing:
@@ -174,13 +173,7 @@ class _Survey(Stage):
         source.verify(context)
         context.counters["cells"] += self.count
         self.count = int(context.world.allreduce(np.array([self.count]), "sum")[0])
-        row, col, *negated_least = context.world.allreduce(
+        bottom, right, top, left = context.world.allreduce(
             np.append(self._most, -self._least), "max"
         ).tolist()
-        if not self.count and not source.shape:
-            raise Error("the input lists no cells, so it has no shape; give one with --shape")
-        if self.count and max(negated_least) < 0 and not source.index_base and not source.shape:
-            context.notes.append(
-                "no cell is in row 0 or column 0; if indices start at 1, pass --index-base 1"
-            )
-        self.shape: Pair = source.shape or (row + 1, col + 1)
+        self.shape = source.shape_around((-top, -left), (bottom, right), context.notes)

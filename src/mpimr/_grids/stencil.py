@@ -21,6 +21,8 @@ CELLS_PER_CALL = 1 << 20
 class Stencil(Layer):
     """`function` takes a tile of whole windows, and returns a value for each. No-data is NaN."""
 
+    can_skip = False
+
     def __init__(
         self, function: Callable[[Array], Any], window: Any, stride: Any = 1, padding: Any = 0
     ) -> None:

@@ -23,7 +23,7 @@ from mpimr._grids.array_stage import ArrayStage
 from mpimr._grids.buckets import Deliver, Values
 from mpimr._grids.cell_stage import CellStage
 from mpimr._grids.chain import Chain, fuse
-from mpimr._grids.destination import Destination
+from mpimr._grids.destination import Destination, require_zeros
 from mpimr._grids.layer import Layer
 from mpimr._grids.listing import (
     Held,
@@ -72,8 +72,12 @@ class WindowWork(Work):
 
         # The first pass reads the input. Each later one reads the array that the last one wrote.
         listed = run.layers_by_cell()
-        passes = [layer.parts[:listed]] * (listed > 0)
-        passes += [group.parts for group in fuse(layer.parts[listed:], context.budget)]
+        lengths = [listed] * (listed > 0)
+        lengths += context.journal.remember(  # they depend on the budget
+            lambda: [len(group.parts) for group in fuse(layer.parts[listed:], context.budget)]
+        )
+        parts = iter(layer.parts)
+        passes = [[*itertools.islice(parts, length)] for length in lengths]
         with ExitStack() as files:
             for number, layers in enumerate(passes, 1):
                 last = number == len(passes)
@@ -86,8 +90,7 @@ class WindowWork(Work):
 
 
 def _check_sparse(layer: Layer, source: Matrix, missing: str) -> None:
-    if missing == "skip":
-        raise UsageError("--missing skip turns unlisted cells into NaN, so it cannot be --sparse")
+    require_zeros(missing)
     if not all(part.keeps_zeros(source.dtype) for part in layer.parts):
         raise UsageError("this job turns zeros into other values, so it cannot be --sparse")
     if layer.depth > 1:
@@ -120,8 +123,8 @@ class _Run:
             self._how = "cell by cell, since the matrix is sparse"
         else:
             return 0
-        if layers[0].background(source.dtype) is None:
-            raise UsageError("only --algorithm tiled takes a kernel that holds NaN or infinity")
+        if obstacle := self._needs_tiles():
+            raise UsageError(f"only --algorithm tiled takes {obstacle}")
         count = 1
         for layer, following in itertools.pairwise(layers):
             stays_sparse = layer.depth == 1 and layer.keeps_zeros(source.dtype)
@@ -132,14 +135,18 @@ class _Run:
             count += 1
         return count
 
+    def _needs_tiles(self) -> str | None:
+        first = self._layer.parts[0]
+        if self._options.missing == "skip" and not first.can_skip:
+            return "a stencil with --missing skip or --nodata 0"
+        if first.background(self._source.dtype) is None:
+            return "a kernel that holds NaN or infinity"
+        return None
+
     def _is_sparse(self, shape: Sequence[int]) -> bool:
         """A record costs what a hundred cells of a tile do."""
-        first, source = self._layer.parts[0], self._source
-        records = guess_cells(source) * windows_per_cell(first)
-        return (
-            math.prod(shape) > max(100 * records, SMALL_AREA)
-            and first.background(source.dtype) is not None
-        )
+        records = guess_cells(self._source) * windows_per_cell(self._layer.parts[0])
+        return math.prod(shape) > max(100 * records, SMALL_AREA) and not self._needs_tiles()
 
     def _begin(self, given: Form) -> None:
         """Checks the whole job, as soon as the input's shape is known."""

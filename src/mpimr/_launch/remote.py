@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from mpimr.__main__ import blas_defaults
 from mpimr._errors import Error, UsageError
 from mpimr._launch import mpirun
 from mpimr._launch.join import join
@@ -50,7 +51,8 @@ def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
     ):
         conversation = threading.Thread(target=converse, args=(listener,), daemon=True)
         conversation.start()
-        launch = partial(mpirun.start, engine, ["-m", __name__, address], {_KEY: key})
+        variables = {_KEY: key} | blas_defaults()
+        launch = partial(mpirun.start, engine, ["-m", __name__, address], variables)
         status = mpirun.supervise(engine, launch)
         conversation.join(1 if status else 5)
     if not outcomes:

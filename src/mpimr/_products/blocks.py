@@ -34,17 +34,19 @@ class Blocking:
     width: int
     whole: int | None = None  # the operand that every rank holds, if one is broadcast
 
+    @property
+    def cells(self) -> int:
+        return self.height * self.width + self.depth * (self.height + self.width)
+
 
 def plan_blocks(
     sides: tuple[int, int, int], result: Form, algorithm: str | None, context: Context
 ) -> Blocking:
-    """Collective."""
     height, depth, width = sides
-    budget = -int(context.world.allreduce(np.array([-context.budget.total]), "max")[0])
     real = result.dtype.kind == "f"
     itemsize = max(result.dtype.itemsize, 4)
     # What is left is for BLAS, and for an operand's conversion.
-    cells = max(budget * 5 // 8 // itemsize, 1024)
+    cells = max(context.budget.total * 5 // 8 // itemsize, 1024)
     arrays, ranks = (FloatSum if real else ExactSum).ARRAYS, len(context.mappers)
 
     whole, strip = (1, height) if width <= height else (0, width)

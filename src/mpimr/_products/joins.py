@@ -4,14 +4,13 @@ On the way to a reducer a cell is labelled by its operand and its one index that
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, numbered, traced
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._errors import Error
@@ -32,11 +31,10 @@ from mpimr._grids.buckets import (
 )
 from mpimr._grids.listing import Held, Listing, make_cells, values_of
 from mpimr._grids.sums import add_exactly, as_signed, from_wide, group_sums
-from mpimr._types import Array, DType
+from mpimr._types import Array, DType, Pair
 from mpimr._units import clamp
 
 INSTEAD = "--algorithm blocked is the fast way for dense matrices"
-_FILES = 1 << 32  # a split's `input` is its operand's number times this, plus its own
 
 # From a bucket and a cell in it, to that cell's outer and inner index.
 Place = Callable[[Buckets, Any, Any], tuple[int, int]]
@@ -50,19 +48,15 @@ class Operands:
         self.dtype: DType = np.dtype(np.float64 if result.dtype.kind == "f" else np.int64)
         self.size = left.size + right.size
         self.batch = clamp(context.budget.table // RECORD_COST, 64, 1 << 17)  # records at a time
-        self._unbounded = np.zeros(2, np.int64)
+        self._unbounded, self._merged = np.zeros((2, 2), np.int64)
 
     def splits(self) -> Iterator[Split]:
-        for side, listing in enumerate(self.sides):
-            for split in listing.splits():
-                yield replace(split, input=side * _FILES + split.input)
+        return numbered(listing.splits() for listing in self.sides)
 
     def batches(self, splits: Iterable[Split]) -> Iterator[tuple[int, Array, Array, Array]]:
         """The operand, and each cell's outer index, inner index and value."""
-        for split in splits:
-            yield from self._read(
-                split.input // _FILES, [replace(split, input=split.input % _FILES)]
-            )
+        for side, split in map(traced, splits):
+            yield from self._read(side, [split])
         for side in (0, 1):
             yield from self._read(side, [])
 
@@ -99,7 +93,15 @@ class Operands:
             cell = buckets.cells[refused.argmax()]
             outer, inner = place(buckets, buckets.owners(np.flatnonzero(refused)[0]), cell)
             raise self.sides[cell[side]].repeated(*[outer, inner][:: -1 if cell[side] else 1])
+        self._merged += np.bincount(buckets.cells[side][repeats], minlength=2)
         return buckets.summed(repeats, self.dtype.kind == "f")
+
+    def recount(self, copies: Pair = (1, 1)) -> None:
+        """Counts each cell once, after `in_order` has seen so many copies of it. Collective."""
+        merged = self._context.world.allreduce(self._merged, "sum") // copies
+        for listing, count in zip(self.sides, merged.tolist(), strict=True):
+            listing.count -= count
+        self.check_zeros()
 
 
 def expand(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:

@@ -19,7 +19,7 @@ from mpimr._formats.output import Output
 from mpimr._formats.source import ArraySource, CellSource
 from mpimr._grids.buckets import SECONDS_PER_RECORD
 from mpimr._grids.cell_stage import CellStage
-from mpimr._grids.destination import Destination
+from mpimr._grids.destination import Destination, require_zeros
 from mpimr._grids.layer import float_type
 from mpimr._grids.listing import Listing, guess_cells, list_cells, read_again
 from mpimr._grids.pool import Pool
@@ -93,10 +93,8 @@ class _Run:
                 raise Error(f"{source.path} is {show_shape(source.shape)}, and not one matrix")
         if sources[0].shape and sources[1].shape:
             self._check_fit(sources[0].shape, sources[1].shape)
-        if final.sparse and missing == "skip":
-            raise UsageError(
-                "--missing skip turns unlisted cells into NaN, so it cannot be --sparse"
-            )
+        if final.sparse:
+            require_zeros(missing)
 
     def prefers_cells(self) -> bool:
         """Whether two passes would be faster than blocks; by far, if blocks were asked for."""
@@ -148,6 +146,8 @@ class _Run:
         sides = result.shape[0], max(left.shape[-1], right.shape[-2]), result.shape[1]
         planned = plan_blocks(sides, result, self._algorithm, context)
         blocking = Blocking(*context.journal.remember(lambda: astuple(planned)))
+        if blocking.cells > planned.cells and 8 * blocking.cells > context.budget.total:
+            raise Replan({"memory": context.budget.total})  # a resume with less of it
         unread = all(isinstance(source, ArraySource) for source in self._sources)
         with nullcontext() if unread else read_again(context):
             execute(BlockStage((left, right), result, blocking, sink, context), context)
@@ -180,26 +180,29 @@ class _Run:
 
     def by_cell(self, algorithm: str) -> str:
         context, dense = self._context, not self._final.sparse
-        left, right = (self._list(source) for source in self._sources)
+        left, right = (list_cells(s, self._missing, True, context) for s in self._sources)
+        self._count_unlisted(left, right)
         self.forms = [left.form, right.form]
         result, sink = self._open()
         operands = Operands(left, right, result, context)
         deliver = partial(self._final.write_band, lambda rows, cols: 0)
         if algorithm == "one-pass":
             execute(OnePass(operands, deliver, dense, context), context)
+            operands.recount(copies=(result.shape[1], result.shape[0]))
         else:
             execute(join := Join(operands, context), context)
+            operands.recount()
             execute(Sums(operands, join, deliver, dense, context), context)
+        unlisted = self._count_unlisted(left, right)  # duplicates may have hidden some
+        context.counters["unlisted_cells"] += unlisted * (context.world.rank == 0)
         sink.complete()
         return f"by {algorithm}: {show_count(context.totals()['mapped_records'], 'record')} mapped"
 
-    def _list(self, source: Matrix) -> Listing:
-        listing = list_cells(source, self._missing, True, self._context)
-        unlisted = max(math.prod(listing.shape) - listing.count, 0)
+    def _count_unlisted(self, *listings: Listing) -> int:
+        unlisted = sum(max(math.prod(each.shape) - each.count, 0) for each in listings)
         if unlisted and self._missing != "zero":
             raise Error(
                 f"{unlisted:,} cells are not listed, and --missing is {self._missing}; "
                 "cell by cell, they can only be 0"
             )
-        self._context.counters["unlisted_cells"] += unlisted * (self._context.world.rank == 0)
-        return listing
+        return unlisted

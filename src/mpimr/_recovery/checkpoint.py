@@ -46,12 +46,8 @@ class Alarm:
         self.armed = False  # once some work is done, so that every run makes headway
 
     @property
-    def rung(self) -> bool:
-        return time.monotonic() >= self._deadline
-
-    @property
     def ringing(self) -> bool:
-        return self.armed and self.rung
+        return self.armed and time.monotonic() >= self._deadline
 
     def ring(self, signal: int) -> None:
         self._deadline = 0.0

@@ -50,6 +50,7 @@ class SavingJournal(Journal):
         self._syncs: dict[str, Callable[[], None]] = {}
         self._choices = self._number = 0
         self._resumes: Sequence[str] = ("map", "reduce")  # the phases of the stage in hand
+        self._can_save = True  # the phase in hand
         self._portion = 64 * KIB  # of a split, between two looks at the clock
         self._left_some = False
 
@@ -91,6 +92,7 @@ class SavingJournal(Journal):
 
     def unmapped(self, stage: Stage) -> Iterable[Split]:
         self._number, self._resumes = self._number + 1, stage.resumes
+        self._can_save = "map" in self._resumes
         return (part for split in stage.splits() for part in self._trim(split))
 
     def _trim(self, split: Split) -> Iterator[Split]:
@@ -104,7 +106,7 @@ class SavingJournal(Journal):
             yield _part(split, start, stop)
 
     def stretches(self, splits: Iterator[Split]) -> Iterator[Iterator[Split]]:
-        if "map" not in self._resumes:
+        if not self._can_save:
             yield splits
             return
         portions = self._portions(splits)
@@ -150,7 +152,8 @@ class SavingJournal(Journal):
             store.sizes[start:stop] = store.counts[start:stop] = 0
 
     def reducing(self, deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
-        if "reduce" not in self._resumes:
+        self._can_save = "reduce" in self._resumes
+        if not self._can_save:
             yield from deliveries
             return
         for delivery in deliveries:
@@ -211,7 +214,7 @@ class SavingJournal(Journal):
             raise self._checkpoint.suspension()
 
     def check(self) -> None:
-        if not self._resumes and self._checkpoint.alarm.rung:
+        if not self._can_save and self._checkpoint.alarm.ringing:
             self._save()
             raise self._checkpoint.suspension()
 

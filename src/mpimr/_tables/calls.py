@@ -119,13 +119,11 @@ class Caller:
 
     def _failing_halves(self, columns: Sequence[Column], rows: range) -> Iterator[range]:
         for half in _halves(rows):
-            if isinstance(
-                self._attempt([c[half.start : half.stop] for c in columns]), BaseException
-            ):
+            if isinstance(self._attempt(_copies(columns, half)), BaseException):
                 yield half
 
     def _sift(self, columns: Sequence[Column], rows: range, describe: Describe) -> None:
-        pairs = self._attempt([column[rows.start : rows.stop] for column in columns])
+        pairs = self._attempt(_copies(columns, rows))
         if not isinstance(pairs, BaseException):
             self._take(pairs)
         elif len(rows) == 1:
@@ -165,6 +163,11 @@ def _kept(item: Any) -> Any:
     if isinstance(item, tuple):
         return tuple(map(_kept, item))
     return copy.copy(item) if isinstance(item, np.ndarray | list) else item
+
+
+def _copies(columns: Sequence[Column], rows: range) -> list[Column]:
+    """A function may change its columns in place, and these rows may be tried again."""
+    return [column[rows.start : rows.stop].copy() for column in columns]
 
 
 def _halves(rows: range) -> list[range]:

@@ -2,14 +2,13 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, numbered, traced
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._errors import Error, blame
@@ -30,8 +29,6 @@ from mpimr._tables.rows import Rows
 from mpimr._tables.schema import Agreement, Part, Schema, as_list
 from mpimr._tables.spec import Arguments, TableSpec, name_of
 from mpimr._types import Array, Column
-
-_FILES = 1 << 32  # a split's `input` is its source's number times this, plus its own
 
 
 class TableStage(Stage):
@@ -66,9 +63,7 @@ class TableStage(Stage):
         self._outlet: Outlet | None = None
 
     def splits(self) -> Iterator[Split]:
-        for number, (_, source) in enumerate(self._sources):
-            for split in source.splits(self._context):
-                yield replace(split, input=number * _FILES + split.input)
+        return numbered(source.splits(self._context) for _, source in self._sources)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         context, self._store = self._context, store
@@ -86,8 +81,9 @@ class TableStage(Stage):
         ]
         for split in splits:
             self._place = split.input, split.start
-            side, source = self._sources[split.input // _FILES]
-            for batch in source.batches(replace(split, input=split.input % _FILES), context):
+            number, own = traced(split)
+            side, source = self._sources[number]
+            for batch in source.batches(own, context):
                 running.now.path = batch.path
                 if self._spec.mappers[side].batch:
                     callers[side].batch(batch.columns, batch.describe)

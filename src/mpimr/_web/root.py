@@ -69,7 +69,7 @@ class Inspection:
             raise UsageError(f"{name}: no such file or folder")
         for match in matches:
             self._visit(match)
-        return relative
+        return relative.rstrip("/")  # as it was checked: with a slash, a file's name is a pattern
 
     def file(self, name: str) -> str:
         """Checks one file, or a dataset in it."""

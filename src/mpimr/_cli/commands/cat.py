@@ -1,10 +1,9 @@
 """Print a result as text, in key order and with no header.
 
-A matrix is printed as row,col,value, and a table as its columns between tabs.
+A matrix is printed as row,col,value, a table as its columns between tabs, and text as it is.
 With --png, a matrix of any size is drawn instead.
 """
 
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +13,9 @@ from mpimr._engine.context import Context
 from mpimr._errors import UsageError
 from mpimr._ext.render import render
 from mpimr._formats import inputs
-from mpimr._formats.arrays import ArrayRecords
 from mpimr._formats.output import check_output
 from mpimr._formats.paths import binary_format, expand
+from mpimr._formats.source import Table
 from mpimr._options import at_least, options_of, resolve
 from mpimr._units import show_shape
 
@@ -60,12 +59,9 @@ def _draw(
 def _print(paths: list[str]) -> None:
     context = Context.alone()
     for path in paths:
-        if not binary_format(path):
-            with open(path, "rb") as file:
-                shutil.copyfileobj(file, sys.stdout.buffer)
-            continue
-        for source in inputs.table().open([path], context):
-            separator = b"," if isinstance(source, ArrayRecords) else b"\t"
+        reader = inputs.table() if binary_format(path) else inputs.lines(bytes)
+        for source in reader.open([path], context):
+            separator = b"\t" if isinstance(source, Table) and not source.shape else b","
             for split in source.splits(context):
                 for batch in source.batches(split, context):
                     sys.stdout.buffer.write(render(batch.columns, separator)[0].data)

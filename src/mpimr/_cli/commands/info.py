@@ -119,7 +119,7 @@ def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
 
 
 def _table(file: TextFile) -> Facts:
-    head, columns = infer(read_head(file))
+    head, columns = infer(read_head(file, named=False), [])
     if len(columns) < 2 or any(len(row) != len(columns) for _, row in head.rows[-10:]):
         return {"format": "lines of text"}
     return {

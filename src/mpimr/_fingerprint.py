@@ -2,18 +2,19 @@
 
 import hashlib
 import os
-import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from mpimr._formats.paths import expand, split_dataset
+from mpimr._grids.layer import Layer
 from mpimr._job import Job
-from mpimr._request import Request
+from mpimr._request import Request, files_in
 from mpimr._settings import Engine
 
 # The engine's options that can change a result.
@@ -38,7 +39,7 @@ def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
     }
     for name, value in options.items():
         flag = "--" + name.removeprefix("engine ").replace("_", "-")
-        parts[flag] = parts.get(flag), value, [*map(_stamp, _files_in(value))]
+        parts[flag] = parts.get(flag), value, [*map(_stamp, files_in(value))]
     return {name: _digest(part) for name, part in parts.items()}
 
 
@@ -46,14 +47,6 @@ def _stamp(name: str) -> tuple[Any, ...]:
     path, dataset = split_dataset(name)
     status = os.stat(path)
     return os.path.realpath(path), dataset, status.st_size, status.st_mtime_ns
-
-
-def _files_in(value: Any) -> Iterator[str]:
-    """Those that an option names, such as a kernel, or the script in a command."""
-    for item in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(item, str | os.PathLike):
-            name = os.fspath(item)
-            yield from filter(os.path.isfile, [name, *re.split(r"[\s=,'\"]+", name)])
 
 
 def _digest(value: Any) -> str:
@@ -81,24 +74,44 @@ def _describe(value: Any, seen: set[int]) -> Iterator[bytes]:
         parts = value._functions()
     elif isinstance(value, CodeType):
         parts = value.co_code, value.co_names, value.co_consts
-    elif isinstance(value, FunctionType) and id(value) not in seen:
-        seen.add(id(value))
-        parts = _parts_of(value)
+    elif isinstance(value, Layer):
+        public = {name: part for name, part in vars(value).items() if not name.startswith("_")}
+        parts = type(value).__name__, repr(value.axes), public
     else:
-        yield type(value).__name__.encode()
+        yield getattr(value, "__qualname__", type(value).__name__).encode()
+        if id(value) not in seen and _is_users(value):
+            seen.add(id(value))
+            parts = _parts_of(value)
     for part in parts:
         yield from _describe(part, seen)
 
 
-def _parts_of(function: FunctionType) -> Iterator[Any]:
-    """A user's function: its file, its code, and what it refers to. Not those of libraries."""
-    code = function.__code__
-    yield function.__qualname__
-    if (function.__module__ or "").startswith("mpimr.") or "site-packages" in code.co_filename:
+def _is_users(value: Any) -> bool:
+    """Whether a function, class, module or object is the user's own, and not a library's."""
+    owner = value if isinstance(value, FunctionType | type) else type(value)
+    name = value.__name__ if isinstance(value, ModuleType) else owner.__module__ or ""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    library = name.partition(".")[0] in {*sys.stdlib_module_names, "mpimr"}
+    return not library and not {"site-packages", "dist-packages"} & {*file.split(os.sep)}
+
+
+def _parts_of(value: Any) -> Iterator[Any]:
+    if not isinstance(value, FunctionType):
+        own = getattr(value, "__dict__", {}).items()
+        yield type(value), {name: part for name, part in own if not name.startswith("__")}
         return
+    code = value.__code__
     with suppress(OSError), open(code.co_filename, "rb") as file:
         yield file.read()
-    yield code, function.__defaults__
-    yield [function.__globals__[name] for name in code.co_names if name in function.__globals__]
+    yield code, value.__defaults__
+    yield [value.__globals__[name] for name in _names_in(code) if name in value.__globals__]
     with suppress(ValueError):
-        yield [cell.cell_contents for cell in function.__closure__ or ()]
+        yield [cell.cell_contents for cell in value.__closure__ or ()]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """Also those in its lambdas and comprehensions."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
