@@ -50,9 +50,8 @@ def estimate(counters: dict[str, int], ranks: int, size: int, memory: int) -> di
     hosts = [f"host{rank // RANKS_ON_A_HOST}" for rank in everyone]
 
     started = time.process_time()
-    waves = assign.schedule(
-        weights, weights, rng.integers(ranks, size=partitions), everyone, hosts, budget.partition
-    )
+    holders, reducers = rng.integers(ranks, size=partitions), dict.fromkeys(everyone, 1)
+    waves = assign.schedule(weights, weights, holders, reducers, hosts, budget.partition)
     planning = time.process_time() - started
     loads = sum(np.bincount(w.owners, weights[w.partitions], ranks) for w in waves)
     return {

@@ -526,3 +526,14 @@ def test_a_wildcard_passes_over_hadoops_own_folders(pattern):
     Path("_out/_temporary/0/part-0").write_text("attempt\n")
     Path("_out/part-0").write_text("final\n")
     assert rows(compute("wordcount", pattern)) == [("final", 1)]
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_long_stretches_of_one_key(kind):
+    @mr.job(input=mr.cells(), batch=True, reduce=mr.sum)
+    def by_class(row, col, value):
+        yield (row % 3).astype(kind), value
+
+    np.save("in.npy", matrix := np.random.default_rng(0).integers(99, size=(20, 50)))
+    expected = [(n, matrix[n::3].sum()) for n in range(3)]
+    assert rows(compute(by_class, "in.npy", memory_per_rank="64K")) == expected

@@ -14,7 +14,7 @@ import pytest
 from harness import ROOT, cli, finish, python, read_matrix, refusal, start
 from mpimr._cli.invocation import parse_invocation
 from mpimr._cli.main import dispatch
-from mpimr._engine.assign import assign
+from mpimr._engine.assign import assign, rate_slowness
 from mpimr._engine.resources import default_budget
 from mpimr._errors import UsageError
 from mpimr._launch.hosts import parse_hosts
@@ -186,8 +186,16 @@ def test_memory_follows_the_allocation(monkeypatch):
 def test_partitions_stay_on_their_host_where_balance_allows():
     hosts = np.array(["a", "a", "b", "b"])
     holders = np.repeat([0, 2], 40)  # one rank of each host has mapped everything
-    owners = assign(np.full(80, 10), holders, range(4), hosts.tolist())
+    owners = assign(np.full(80, 10), holders, dict.fromkeys(range(4), 1), hosts.tolist())
     assert (hosts[owners] == hosts[holders]).all() and np.bincount(owners).tolist() == [20] * 4
 
-    owners = assign(np.full(80, 10), 0 * holders, range(1, 4), hosts.tolist())
+    owners = assign(np.full(80, 10), 0 * holders, dict.fromkeys(range(1, 4), 1), hosts.tolist())
     assert sorted(np.bincount(owners)) == [0, 26, 27, 27]
+
+
+@pytest.mark.parametrize("holders", [None, np.full(84, 2)])
+def test_a_rank_that_mapped_slowly_reduces_less(holders):
+    reducers = rate_slowness([9.0, 1.0, 5.0, 0.6, 1.0, None], range(5))
+    assert reducers == {0: 1, 1: 1, 2: 5, 3: 1, 4: 1}
+    owners = assign(np.full(84, 10), holders, reducers, ["a"] * 6)
+    assert np.bincount(owners).tolist() == [20, 20, 4, 20, 20]

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,24 +31,42 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
     sizes, counts = world.allreduce(np.stack([store.sizes, store.counts]), "sum")
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
     weights, limit = sizes + RECORD_COST * counts, context.budget.partition
-    return world.once(
-        lambda: schedule(weights, counts, holders, context.reducers, world.hosts, limit)
-    )
+
+    def plan(paces: list[float | None]) -> list[Wave]:
+        reducers = rate_slowness(paces, context.reducers)
+        return schedule(weights, counts, holders, reducers, world.hosts, limit)
+
+    return world.merge(context.trace.pace, plan)
+
+
+def rate_slowness(paces: Sequence[float | None], reducers: range) -> dict[int, float]:
+    """How many times longer each reducer takes than most, going by how it mapped.
+
+    Less than twice may be noise. Rank 0 always counts as usual, as it has other duties in a map.
+    """
+    known = sorted(filter(None, paces)) or [1]
+    usual = known[(len(known) - 1) // 2]
+    ratios = {rank: (paces[rank] or 0) / usual for rank in reducers}
+    return {rank: ratio if rank and ratio > 2 else 1 for rank, ratio in ratios.items()}
 
 
 def schedule(
     weights: Array,
     counts: Array,
     holders: Array | None,
-    reducers: range,
+    reducers: Mapping[int, float],
     hosts: Sequence[str],
     limit: int,
 ) -> list[Wave]:
-    """No reducer gets more than `limit` of weight in a wave, unless in one partition."""
+    """No reducer gets more than `limit` of weight in a wave, unless in one partition.
+
+    `reducers` gives the slowness of each.
+    """
     owners = assign(weights, holders, reducers, hosts)
     # Small waves stay in cache, but each costs a few collectives.
     share = int(weights.sum()) // len(reducers)
-    numbers = _number_waves(weights, owners, max(share // 32, 8 * MIB), limit)
+    costs = weights * np.array([reducers[owner] for owner in owners.tolist()])
+    numbers = _number_waves(costs, owners, max(share // 32, 8 * MIB), limit)
     order = np.lexsort((owners, numbers))[np.count_nonzero(weights == 0) :]
     waves = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
     return [Wave(wave, owners[wave], counts[wave]) for wave in waves if len(wave)]
@@ -72,12 +90,14 @@ def _find_holders(sizes: Array, world: World) -> Array:
     return world.allreduce(claims, "max") % world.size
 
 
-def assign(weights: Array, holders: Array | None, reducers: range, hosts: Sequence[str]) -> Array:
+def assign(
+    weights: Array, holders: Array | None, reducers: Mapping[int, float], hosts: Sequence[str]
+) -> Array:
     """Heaviest first, each goes to its holder, to the holder's host, or to the least loaded."""
-    owners = np.full(len(weights), reducers.start)
-    loads = dict.fromkeys(reducers, 0)
-    fair = TOLERANCE * weights.sum() / len(reducers)
-    heaps: defaultdict[str | None, list[tuple[int, int]]] = defaultdict(list)  # None: all hosts
+    owners = np.full(len(weights), min(reducers))
+    loads = dict.fromkeys(reducers, 0.0)  # in time
+    fair = TOLERANCE * weights.sum() / sum(1 / slowness for slowness in reducers.values())
+    heaps: defaultdict[str | None, list[tuple[float, int]]] = defaultdict(list)  # None: all hosts
 
     def enter(rank: int) -> None:
         for host in (hosts[rank], None):
@@ -96,9 +116,10 @@ def assign(weights: Array, holders: Array | None, reducers: range, hosts: Sequen
         if holders is not None:
             holder = int(holders[partition])
             near = (holder, lightest(hosts[holder]))
-            owner = next((r for r in near if r in loads and loads[r] + weight <= fair), owner)
+            fits = (r for r in near if r in loads and loads[r] + weight * reducers[r] <= fair)
+            owner = next(fits, owner)
         owners[partition] = owner
-        loads[owner] += weight
+        loads[owner] += weight * reducers[owner]
         enter(owner)
     return owners
 

@@ -155,6 +155,13 @@ class Trace:
         account.slowest_split = max(account.slowest_split, seconds)
         self._done, self._split_from = before + size, None
 
+    @property
+    def pace(self) -> float | None:
+        """This rank's seconds for each byte that it has mapped, once there are enough to tell."""
+        account = self._account
+        telling = account.split_seconds > 1 and account.mapped_bytes
+        return account.split_seconds / account.mapped_bytes if telling else None
+
     def advance(self, amount: int) -> None:
         self._done += amount
 

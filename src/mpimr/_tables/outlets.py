@@ -11,9 +11,20 @@ from mpimr._ext.codec import pack
 from mpimr._ext.combine import KeyTable
 from mpimr._ext.text import Text
 from mpimr._tables.folds import States
-from mpimr._types import Column
+from mpimr._types import Array, Column
 
 Send = Callable[[Text, Text], None]  # packed keys and values
+
+
+def pack_keys(columns: Sequence[Column]) -> Text:
+    """Equal keys get equal bytes: there is one zero, and one NaN."""
+    plain = [
+        np.where(np.isnan(c), np.nan, c + 0.0)
+        if isinstance(c, np.ndarray) and c.dtype.kind == "f"
+        else c
+        for c in columns
+    ]
+    return pack(plain, len(columns[0]))
 
 
 class Outlet:
@@ -24,6 +35,9 @@ class Outlet:
 
     def add(self, keys: Text, values: list[Column]) -> None:
         self._send(keys, pack(values, len(keys)))
+
+    def add_columns(self, keys: list[Column], values: list[Column]) -> None:
+        self.add(pack_keys(keys), values)
 
     def flush(self) -> None:
         pass
@@ -41,8 +55,19 @@ class FoldingOutlet(Outlet):
             self._states.resize(len(keys))
             self._states.add(np.arange(len(keys), dtype=np.int32), values)
             self._send_states(keys)
-            return
-        numbers = self._table.number(keys)
+        else:
+            self._fold(self._table.number(keys), values)
+
+    def add_columns(self, keys: list[Column], values: list[Column]) -> None:
+        """Ordered input has long stretches of one key, which is then looked up once."""
+        starts = None if self._context.engine.no_combine else _long_stretches(keys)
+        if starts is None:
+            super().add_columns(keys, values)
+        else:
+            numbers = self._table.number(pack_keys([keys[0][starts]]))
+            self._fold(numbers.repeat(np.diff(starts, append=len(keys[0]))), values)
+
+    def _fold(self, numbers: Array, values: list[Column]) -> None:
         self._states.resize(self._table.count)
         self._states.add(numbers, values)
         if (
@@ -61,6 +86,15 @@ class FoldingOutlet(Outlet):
         for start in range(0, len(keys), step := self._context.budget.chunk // 8):
             super().add(keys[start : start + step], [s[start : start + step] for s in states])
         self._states.resize(0)
+
+
+def _long_stretches(keys: list[Column]) -> Array | None:
+    """Where each stretch of equal keys starts, if they are single numbers and seldom change."""
+    key = keys[0]
+    if len(keys) > 1 or isinstance(key, Text) or key.ndim > 1:
+        return None
+    changes = np.append(True, key[1:] != key[:-1])
+    return np.flatnonzero(changes) if np.count_nonzero(changes) <= len(key) // 4 else None
 
 
 class GroupingOutlet(Outlet):

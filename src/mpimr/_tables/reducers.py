@@ -17,22 +17,18 @@ from mpimr._ext.text import Text
 from mpimr._tables import folds
 from mpimr._tables.calls import Caller
 from mpimr._tables.folds import Fold, States
-from mpimr._tables.outlets import FoldingOutlet, GroupingOutlet, Outlet, Send, concatenate
+from mpimr._tables.outlets import (
+    FoldingOutlet,
+    GroupingOutlet,
+    Outlet,
+    Send,
+    concatenate,
+    pack_keys,
+)
 from mpimr._tables.rows import Rows
 from mpimr._tables.schema import Agreement, Part, Schema
 from mpimr._tables.spec import Function, TableSpec, name_of, positional
 from mpimr._types import Array, Column, Field
-
-
-def pack_keys(columns: Sequence[Column]) -> Text:
-    """Equal keys get equal bytes: there is one zero, and one NaN."""
-    plain = [
-        np.where(np.isnan(c), np.nan, c + 0.0)
-        if isinstance(c, np.ndarray) and c.dtype.kind == "f"
-        else c
-        for c in columns
-    ]
-    return pack(plain, len(columns[0]))
 
 
 def key_objects(keys: Text, part: Part) -> list[Any]:

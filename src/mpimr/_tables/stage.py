@@ -23,7 +23,6 @@ from mpimr._tables.reducers import (
     compiled_reducer,
     is_join,
     key_objects,
-    pack_keys,
 )
 from mpimr._tables.rows import Rows
 from mpimr._tables.schema import Agreement, Part, Schema, as_list
@@ -105,7 +104,7 @@ class TableStage(Stage):
             send = partial(self._send, schema.key)
             self._outlet = Outlet(send) if self._join else self._make_reducer(schema).outlet(send)
         tag: list[Column] = [np.full(count, side)] if self._join else []
-        self._outlet.add(pack_keys(columns[:width]), tag + columns[width:])
+        self._outlet.add_columns(columns[:width], tag + columns[width:])
 
     def _send(self, part: Part, keys: Text, values: Text) -> None:
         if self._spec.partition is None:
