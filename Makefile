@@ -18,7 +18,9 @@ export PRTE_MCA_rmaps_default_mapping_policy = :oversubscribe
 
 .PHONY: build demo test lint bench clean
 
-build: $(BUILT)
+# Installing compiles too, which only a second make can see.
+build: $(INSTALLED)
+	@$(MAKE) --silent $(BUILT)
 
 demo: build
 	mpirun -n 6 $(BIN)/python -m mpimr run maxpool
@@ -48,7 +50,7 @@ $(INSTALLED): pyproject.toml
 	rm -f $(VENV)/.installed-*
 	touch $@ $(BUILT)
 
-$(BUILT): $(INSTALLED) setup.py $(wildcard ext/* src/mpimr/_ext/*.pxd)
+$(BUILT): setup.py $(wildcard ext/* src/mpimr/_ext/*.pxd)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 

@@ -141,13 +141,20 @@ static Verdict read_tag(const uint8_t *p, const Dialect *d, bool *regular)
     return size && (other || !strcmp(d->other_tag, "*")) ? NO_CELL : BAD_TAG;
 }
 
+/* Whether a # begins what a spreadsheet writes for a value, such as #N/A or #DIV/0!. */
+static bool is_sheet_fault(const uint8_t *p)
+{
+    size_t length = 1 + strspn((const char *)p + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
+    return !memcmp(p, "#N/A", 4) || (length > 3 && (p[length] == '!' || p[length] == '?'));
+}
+
 /* Parses the line at p, which ends in a newline. */
 INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy *anatomy)
 {
     const Dialect *d = &parser->dialect;
     if (unlikely(!is_digit(*p))) {
-        uint8_t first = *skip_blanks(p, ' ');
-        if (first == '#' || first == '%' || is_spent(p, d))
+        const uint8_t *first = skip_blanks(p, ' ');
+        if (*first == '#' ? !is_sheet_fault(first) : *first == '%' || is_spent(p, d))
             return NO_CELL;
     }
     Verdict outcome = CELL;

@@ -11,13 +11,6 @@
 
 typedef enum { ROW, NO_ROW, ONLY_SEPARATORS } LineKind;
 
-/* Whether a # begins what a spreadsheet writes for a value, such as #N/A or #DIV/0!. */
-static bool is_sheet_fault(const uint8_t *p)
-{
-    size_t length = 1 + strspn((const char *)p + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
-    return !memcmp(p, "#N/A", 4) || (length > 3 && (p[length] == '!' || p[length] == '?'));
-}
-
 INLINE LineKind classify_line(const uint8_t *line, const uint8_t *end, const Dialect *d)
 {
     const uint8_t *p = skip_blanks(line, ' '), separator = d->separators[0];

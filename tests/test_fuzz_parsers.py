@@ -83,7 +83,7 @@ def is_blank(line, separator):
 
 
 def reference_cell(line, roles, separators, point, base, shape, real):
-    if is_blank(line, separators[0]) or line.lstrip(" \t\r")[0] in "#%":
+    if is_blank(line, separators[0]) or re.match(r"[ \t\r]*(%|#(?!N/A|[A-Z/0]{3,}[!?]))", line):
         return []
     fields = dict(zip(roles, take_fields(line, separators), strict=True))
     if fields.get("t", "A")[0].rstrip(" \t") != "A":

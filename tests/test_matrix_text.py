@@ -394,3 +394,17 @@ def test_refused_quickly_in_little_memory(job, text, message):
         file.truncate(len(text) if text else (1 << 30) + 1)
     one_thread = {"OPENBLAS_NUM_THREADS": "1"}  # each has buffers that count against the cap
     assert message in refusal("run", job, "m.txt", preexec_fn=capped, env=one_thread, timeout=20)
+
+
+def test_a_point_between_semicolons_may_mark_thousands():
+    path = save("0;0;1.859\n0;1;12\n")
+    with pytest.raises(mr.Error, match=r"the point in 1\.859 may mark decimals or thousands"):
+        read(path)
+    assert read(path, decimal=".").tolist() == [[1.859, 12]]
+    assert read(save("0;0;1.859\n0;1;0.125\n")).tolist() == [[1.859, 0.125]]
+
+
+@pytest.mark.parametrize("fault", ["#REF!", "#N/A"])
+def test_a_spreadsheets_error_for_an_index_is_no_comment(fault):
+    with pytest.raises(mr.Error, match=":3: an index is not a whole number"):
+        read(save(f"row,col,value\n0,0,1\n{fault},1,2\n"))

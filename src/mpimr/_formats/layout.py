@@ -346,15 +346,20 @@ class _Judge:
         if not values:
             return ""
         if any("." in field for _, field in values):
+            grouped = (THOUSANDS.fullmatch(field.replace(".", ",")) for _, field in values)
+            if self.separator == ";" and all(grouped):  # where commas mark decimals, points group
+                raise self._unclear_mark("point", ".", *values[0])
             return "."
         # Semicolons are there because of a decimal comma.
         if self.separator != ";" and all(THOUSANDS.fullmatch(field) for _, field in values):
-            row, field = values[0]
-            raise Error(
-                f"{self.file.path}:{row.line.number}: the comma in {field} may mark decimals or "
-                "thousands; pass --decimal , or save the numbers without it"
-            )
+            raise self._unclear_mark("comma", ",", *values[0])
         return ","
+
+    def _unclear_mark(self, name: str, mark: str, row: Row, field: str) -> Error:
+        return Error(
+            f"{self.file.path}:{row.line.number}: the {name} in {field} may mark decimals or "
+            f"thousands; pass --decimal {mark} or save the numbers without it"
+        )
 
 
 def _is_index(field: str) -> bool:
