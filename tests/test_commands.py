@@ -160,6 +160,8 @@ def test_engine_options_stand_anywhere_but_a_jobs_own_win_after_it(mpimr):
         ("run maxpool in.csv -o ./in.csv --overwrite", 2, "is an input"),
         ("run maxpool in.csv --stats in.csv", 2, "is an input"),
         ("run maxpool in.csv -o out.h5 --stats ./out.h5", 2, "--stats"),
+        ("run maxpool in.csv --report mine.py", 2, "a .html file to write, not mine.py"),
+        ("run maxpool in.csv -np 0", 2, "from 1 up"),
         ("run maxpool absent.csv", 1, "absent.csv"),
         ("run maxpool mine.py", 1, "mine.py:"),
         ("run maxpool in.csv --window 8", 1, "7x10"),

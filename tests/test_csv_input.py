@@ -98,7 +98,7 @@ def test_columns_that_cannot_be_placed(header):
 
 def test_a_header_of_other_names_is_noted():
     STATIONS.open([save("Oslo,warm\nRome,2\n")], context := Context.alone())
-    assert context.notes == ["took 'Oslo,warm' for a header of station, celsius"]
+    assert context.notes == ["took 'Oslo,warm' for a header, and its columns for station, celsius"]
 
 
 def test_a_header_that_another_file_lacks():

@@ -537,3 +537,8 @@ def test_long_stretches_of_one_key(kind):
     np.save("in.npy", matrix := np.random.default_rng(0).integers(99, size=(20, 50)))
     expected = [(n, matrix[n::3].sum()) for n in range(3)]
     assert rows(compute(by_class, "in.npy", memory_per_rank="64K")) == expected
+
+
+def test_an_engine_of_another_type():
+    with pytest.raises(mr.UsageError, match=r"as in mr\.Engine"):
+        mr.run("wordcount", "in.txt", engine=2)

@@ -66,11 +66,17 @@ def check_files(
     """Refuses any file that the job could not write, before work is done."""
     inputs = inputs + [path for value in request.options.values() for path in files_in(value)]
     check_output(request.output, formats, inputs, engine.overwrite)
-    extras = [os.fspath(path) for path in (engine.stats, engine.report) if path]
-    for path in extras:
-        check_output(path, None, inputs, overwrite=True)
-    if len({*map(os.path.realpath, [request.output, *extras])}) <= len(extras):
-        raise UsageError("the output, --stats and --report each need a file of their own")
+    for flag, path, suffix in (
+        ("stats", engine.stats, ".json"),
+        ("report", engine.report, ".html"),
+    ):
+        if path:
+            check_output(os.fspath(path), None, inputs, overwrite=True)
+            # It replaces an older one unasked, so it must not take an input's name by a slip.
+            if not os.fspath(path).lower().endswith(suffix):
+                raise UsageError(f"--{flag} takes the name of a {suffix} file to write, not {path}")
+            if os.path.realpath(path) == os.path.realpath(request.output):
+                raise UsageError(f"the output and --{flag} each need a file of their own")
 
 
 def _attempt(

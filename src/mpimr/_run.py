@@ -54,6 +54,8 @@ def run(
         own = {option.name for option in found._options()}
         for name in own & {"output", "engine"}:
             raise UsageError(f"{found.name} cannot have an option named `{name}`, as mr.run does")
+        if not isinstance(engine, Engine | None):
+            raise UsageError(f"engine takes an Engine, as in mr.Engine(ranks=2), not {engine!r}")
         settings = {
             f.name: options.pop(f.name) for f in fields(Engine) if f.name in options.keys() - own
         }
@@ -74,7 +76,7 @@ def run(
 
 def _path(value: Any, role: str) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"a {type(value).__name__} cannot be {role}")
+        raise UsageError(f"{role} is named by a str or a path, not by {type(value).__name__}")
     return os.fspath(value)
 
 

@@ -49,7 +49,10 @@ def _run(arguments: list[str], speaks: bool) -> int:
         usage = "usage: mpimr COMMAND [--help] ...\n\nMapReduce on MPI. Try: mpimr run maxpool\n"
         raise Help("\n".join([usage, *lines]))
     if name not in names:
-        raise UsageError(f"there is no command {name!r}; there are {', '.join(names)}")
+        raise UsageError(
+            f"there is no command {name!r}; there are {', '.join(names)}. "
+            "A job is started by `mpimr run JOB`"
+        )
     command = _load(name)
     if not hasattr(command, "COLLECTIVE"):  # one that is releases them as it joins its world
         release()

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from mpimr._errors import Error, UsageError
 from mpimr._options import REQUIRED, Option
 
-_SHORT = {"ranks": ["-n"], "quiet": ["-q"]}
+_SHORT = {"ranks": ["-n", "-np"], "quiet": ["-q"]}
 _METAVARS = {
     "SIZE": ("memory_per_rank", "split_size", "size"),
     "SECONDS": ("checkpoint_every", "time_limit"),

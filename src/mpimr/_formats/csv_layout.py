@@ -160,7 +160,7 @@ def locate(head: Head, columns: Mapping[str, type], notes: list[str]) -> Head:
     else:
         head, places = _by_position(head, columns), tuple(range(len(columns)))
         if header := ",".join(head.layout.header)[:100]:
-            _note(f"took {header!r} for a header of {', '.join(columns)}", notes)
+            _note(f"took {header!r} for a header, and its columns for {', '.join(columns)}", notes)
     floats = [place for place, kind in zip(places, columns.values(), strict=True) if kind is float]
     values = [row[place] for _, row in head.rows for place in floats if place < len(row)]
     commas = [value for value in values if "," in value and is_number(value)]

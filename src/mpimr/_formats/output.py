@@ -52,7 +52,7 @@ def check_output(
     if formats is not None and not (os.path.isfile if formats else os.path.isdir)(path):
         raise UsageError(f"{path} exists, and is not a {'regular file' if formats else 'folder'}")
     if not overwrite:
-        raise UsageError(f"{path} exists; pass --overwrite to replace it")
+        raise UsageError(f"{path} exists; pass --overwrite (overwrite=True) to replace it")
 
 
 class Output:

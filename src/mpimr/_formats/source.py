@@ -90,7 +90,8 @@ class CellSource(Source):
                 raise Error("the input lists no cells, so it has no shape; give one with --shape")
         elif min(first) > 0 and not self.index_base and not self.shape:
             notes.append(
-                "no cell is in row 0 or column 0; if indices start at 1, pass --index-base 1"
+                f"no cell of {self.path} is in row 0 or column 0; if indices start at 1, pass "
+                "--index-base 1, and if each line is a row, --input-format dense"
             )
         return self.shape or (last[0] + 1, last[1] + 1)
 

@@ -27,11 +27,12 @@ class Summary:
         amounts = [show_count(count[f"{n}s"], n) for n in ("cell", "record") if f"{n}s" in count]
         moved = count["input_bytes"] or count["output_bytes"]
         rate = (moved - count["resumed_bytes"]) / self.seconds
+        speed = f" ({show_size(rate)}/s)" if rate else ""
         lines = [
             f"{self.job}: wrote {self.output} ({show_size(count['output_bytes'])})",
             *self.notes,
             f"{', '.join([*amounts, show_size(moved)])} in {self.seconds:.2f} s "
-            f"on {show_count(self.ranks, 'rank')} ({show_size(rate)}/s)",
+            f"on {show_count(self.ranks, 'rank')}{speed}",
             f"shuffled {show_size(count['shuffled_bytes'])}, "
             f"spilled {show_size(count['spilled_bytes'])}",
             *(f"{name}: {value:,}" for name, value in sorted(self.user_counters.items())),
@@ -59,7 +60,7 @@ def summarise(request: Request, context: "Context") -> Summary:
 
     def combine(ranks: list[Any]) -> Summary:
         counters, user_counters, skipped = zip(*ranks, strict=True)
-        total, notes = add_counters(counters), list(context.notes)
+        total, notes = add_counters(counters), [*dict.fromkeys(context.notes)]
         total.update(shuffled_bytes=0, spilled_bytes=0, input_bytes=0)
         for name in [name for name in total if name.startswith("_")]:
             del total[name]

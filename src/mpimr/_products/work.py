@@ -72,7 +72,9 @@ class ProductWork(Work):
         else:
             with ExitStack() as files:
                 how = run.by_block(output, files)
-        context.notes[:0] = [f"{run.forms[0]} @ {run.forms[1]} -> {final.form}", how]
+        a, b = run.forms
+        grown = ", the shorter inner side grown with zeros" * (a.shape[-1] != b.shape[-2])
+        context.notes[:0] = [f"{a} @ {b} -> {final.form}{grown}", how]
         return final.written()
 
 

@@ -79,7 +79,10 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
     except Error as fault:
         return _table(file) | stored | {"as a matrix": fault}
     if layout.labels and layout.header:
-        facts["as a table"] = _show(_table(file).get("columns"))[:200]
+        return {
+            "as a table": _show(_table(file).get("columns"))[:200],
+            "as a matrix": "as follows",
+        } | facts
     return facts
 
 
