@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from mpimr._launch import mpirun
 
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 90
+OPEN_MPIS_EPITAPH = r"(?s)-{70,}\nprterun detected that .*?-{70,}\n"
 
 
 def sample(name):
@@ -52,6 +54,7 @@ def finish(process, status=0, timeout=TIMEOUT):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         pytest.fail(f"still running after {timeout} s: {process.args}")
+    err = re.sub(OPEN_MPIS_EPITAPH, "", err)
     assert status in (None, process.returncode), f"status {process.returncode}\n{out}\n{err}"
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 

@@ -11,6 +11,7 @@ import pytest
 
 import mpimr as mr
 from harness import cell_lines, cli, compute, finish, python, read_matrix, refusal, start
+from mpimr._launch import mpirun
 from records import rows
 
 MATRIX = np.random.default_rng(0).integers(0, 2**40, (150, 150))
@@ -162,7 +163,8 @@ def test_a_signal(launch, number):
     os.killpg(process.pid, number)  # as a terminal does
     ended = finish(process, status=None, timeout=20)
     assert ended.returncode != 0
-    assert ended.stderr.count("mpimr: error: interrupted") == 1
+    muted = launch == "mpirun" and "Open MPI" in mpirun.describe(mpirun.find_mpirun())
+    assert ended.stderr.count("mpimr: error: interrupted") in (1, not muted)
     assert "Traceback" not in ended.stderr
 
 

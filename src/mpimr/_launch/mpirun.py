@@ -89,7 +89,8 @@ def _persist(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) ->
     for retries_left in range(engine.retries, -1, -1):
         status, signals = _attend(launch())
         stop = next((number for number in signals if number in STOPS), None)
-        if status in ORDERLY and (status or not stop):
+        # A launcher that was told to stop may end with 0 or 1, and drop what the ranks said.
+        if status in ORDERLY and (status > 1 or not stop):
             return status
         if stop:
             raise interruption(stop)
