@@ -9,8 +9,8 @@ from bench.targets import Target, within
 CELLS = Matrix(20000, 20000)
 SAVING = "mpimr, checkpoints"
 
-# A quarter of the plain run leaves room for three checkpoints after start-up, on any machine.
-CHECKPOINTS = ("--checkpoint", "saved", "--checkpoint-every", ShareOf("mpimr", 0.25))
+# A sixth of the plain run leaves room for three checkpoints after start-up, on a noisy machine.
+CHECKPOINTS = ("--checkpoint", "saved", "--checkpoint-every", ShareOf("mpimr", 1 / 6))
 
 CASES = [
     Case(
