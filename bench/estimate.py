@@ -9,7 +9,7 @@ engine's own planning code is run and timed on them. Nothing here measures a net
 import argparse
 import json
 import time
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,16 +24,17 @@ from mpimr._units import parse_size, show_size
 RANKS_ON_A_HOST = 50
 
 
-def seconds_per_grant(count: int = 5000) -> float:
-    """Rank 0's processor time for each split that another rank takes. Collective."""
-    world = join()
+def seconds_per_grant(queue: int, count: int = 5000) -> float:
+    """Rank 0's processor time to answer a request for a split, if they come `queue` at a time."""
+    world, split = join(), partial(splits.Split, 0, 0, 1, 1)
+    rounds = max(count // queue, 1)
     with world.together():
         started = time.process_time()
-        dealt = world.deal([splits.Split(0, 0, 1, 1)] * count, world.size)
-        list(islice(dealt, 1) if world.rank == 0 else dealt)
-        world.gather(None)  # rank 0 serves the others while it waits here
-        list(dealt)
-        return (time.process_time() - started) / count
+        for _ in range(rounds if world.rank == 1 else 0):
+            for answer in [world.ask(split) for _ in range(queue)]:
+                answer()
+        world.gather(None)  # rank 0 answers while it waits here
+        return (time.process_time() - started) / (rounds * queue)
 
 
 def estimate(counters: dict[str, int], ranks: int, size: int, memory: int) -> dict[str, object]:
@@ -75,11 +76,12 @@ def main() -> None:
     options = parser.parse_args()
     if join().size < 2:
         parser.error("start it on two ranks, so that rank 0 has someone to grant splits to")
-    grant = seconds_per_grant()
+    singly, queued = seconds_per_grant(1), seconds_per_grant(options.ranks)
     if join().rank == 0:
         counters = json.loads(options.stats.read_text())["counters"]
         figures = estimate(counters, options.ranks, options.size, options.memory_per_rank)
-        figures["seconds to grant the splits"] = round(grant * figures["splits"], 2)
+        figures["seconds to grant splits one by one"] = round(singly * figures["splits"], 2)
+        figures["and when all ranks ask at once"] = round(queued * figures["splits"], 2)
         print("\n".join(f"{name:<36}{value}" for name, value in figures.items()))
 
 
