@@ -16,10 +16,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from mpimr import Engine
+from mpimr._base.units import parse_size, show_size
 from mpimr._engine import assign, splits, stage, store
 from mpimr._engine.context import Budget
 from mpimr._launch.join import join
-from mpimr._units import parse_size, show_size
 
 RANKS_ON_A_HOST = 50
 

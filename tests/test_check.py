@@ -8,9 +8,9 @@ import pytest
 
 import mpimr as mr
 from harness import cli, refusal, write_cells
-from mpimr._compare.check import Rounding
-from mpimr._compare.sample import Sample, sample_files
 from mpimr._engine.context import Context
+from mpimr._tools.check.sample import Sample, sample_files
+from mpimr._tools.check.variations import Rounding
 
 JOBS = """
 import random

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 from harness import ROOT, cli, finish, python, read_matrix, refusal, start
+from mpimr._base.errors import UsageError
 from mpimr._cli.invocation import parse_invocation
 from mpimr._cli.main import dispatch
 from mpimr._engine.assign import assign, rate_slowness
 from mpimr._engine.resources import default_budget
-from mpimr._errors import UsageError
 from mpimr._launch.hosts import parse_hosts
 from mpimr._launch.slurm import REQUEUE, RESUMABLE
 

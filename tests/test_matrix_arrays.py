@@ -10,8 +10,8 @@ import tifffile
 import mpimr as mr
 import reference
 from harness import assert_same, compute, python, sample
-from mpimr._formats.placement import KEYS, SCALE, TIE_POINTS, TRANSFORM
-from mpimr._formats.tiff import NODATA
+from mpimr._io.formats.tiff import NODATA
+from mpimr._io.placement import KEYS, SCALE, TIE_POINTS, TRANSFORM
 
 M = np.random.default_rng(0).integers(-999, 999, (37, 45)).astype(np.int16)
 HOLES = np.random.default_rng(1).random(M.shape) < 0.2

@@ -16,8 +16,9 @@ import scipy.sparse
 import mpimr as mr
 from harness import assert_same, compute, python, read_matrix, refusal, sample
 from mpimr._engine.context import Context
-from mpimr._formats.kernel import load_kernel
-from mpimr._formats.matrix import MatrixOptions, open_matrix, open_operands
+from mpimr._io.matrix import open_matrix, open_operands
+from mpimr._io.matrix_options import MatrixOptions
+from mpimr._kinds.windows.kernel import load_kernel
 
 M = np.array([[1.5, -2, 3, 0.25], [4, 5, -6.75, 7], [8, 9, 10, 1e-3]])
 PACKERS = {
@@ -239,7 +240,7 @@ def test_tagged_operands(files):
     texts = texts if files == 2 else ["".join(texts)]
     paths = [save(gzip.compress(text.encode()), f"{n}.gz") for n, text in enumerate(texts)]
     context = Context.alone()
-    context.lessons["left 0.gz"] = ""  # the floats that a job would meet, and restart for
+    context.corrections["left 0.gz"] = ""  # the floats that a job would meet, and restart for
     left, right = open_operands([paths], (MatrixOptions(), MatrixOptions()), context)
     assert_same(gather(left, context), M)
     assert_same(gather(right, context), big)
@@ -301,7 +302,7 @@ def test_folders_globs_and_rows_on_three_ranks():
     ],
 )
 def test_what_was_seen_and_counted_outlasts_a_stop(head, first, last, fault, monkeypatch):
-    monkeypatch.setattr("mpimr._formats.text_matrix.SAMPLE_SIZE", 32)
+    monkeypatch.setattr("mpimr._io.text.text_matrix.SAMPLE_SIZE", 32)
     values = ["7"] * 30 + [first] + ["7"] * 538 + [last] + ["7"] * 30
     save(head + "".join(f"1 {c + 1} {value}\n" for c, value in enumerate(values)))
     options = {"index_base": 1, "split_size": 1500, "checkpoint": "saved", "time_limit": 0}

@@ -263,7 +263,7 @@ def test_only_a_report_loads_its_code():
         "-c",
         "import sys, mpimr as mr\n"
         "mr.run('wordcount', 'in.txt')\n"
-        "assert 'mpimr._monitor.board' not in sys.modules\n"
+        "assert 'mpimr._report.writer' not in sys.modules\n"
         "mr.run('wordcount', 'in.txt', overwrite=True, stats='stats.json')\n"
-        "assert not {'jinja2', 'mpimr._monitor.picture'} & {*sys.modules}\n",
+        "assert not {'jinja2', 'mpimr._report.picture'} & {*sys.modules}\n",
     )

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import mpimr as mr
-from mpimr._engine.world import World
-from mpimr._monitor.account import PHASES
-from mpimr._monitor.progress import Progress, Step
-from mpimr._monitor.timeline import Timeline
-from mpimr._monitor.trace import Trace
-from mpimr._request import Request
+from mpimr._base.request import Request
+from mpimr._comm.world import World
+from mpimr._engine.rank_stats import PHASES
+from mpimr._engine.trace import Trace
+from mpimr._report.progress import Progress, Step
+from mpimr._report.timeline import Timeline
 from watching import Page, account, replay
 
 GIB = 1 << 30
@@ -47,7 +47,7 @@ def test_a_rank_tells_little_however_many_splits_it_maps(monkeypatch):
     monkeypatch.setattr(time, "monotonic", clock.__next__)
     world, sizes = World(), []
     world.rank, world.size = 7, 1000
-    world.tell = lambda news: sizes.append(len(pickle.dumps(news)))
+    world.notify = lambda news: sizes.append(len(pickle.dumps(news)))
     trace = Trace(world, Request("job", [], {}, "out.h5", 0), mr.Engine(report="report.html"))
     for _ in range(100_000):
         with trace.split(1), trace.phase("read"):

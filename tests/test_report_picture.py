@@ -8,7 +8,7 @@ import pytest
 
 import mpimr as mr
 from harness import cli, refusal, write_cells
-from mpimr._monitor import picture
+from mpimr._report import picture
 from watching import decode_png
 
 MATRIX = np.random.default_rng(0).integers(0, 1000, (60, 90))

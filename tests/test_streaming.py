@@ -15,7 +15,7 @@ import pytest
 import mpimr as mr
 from harness import cli, finish, refusal, start
 from mpimr._cli.main import dispatch
-from mpimr._streaming import script
+from mpimr._kinds.streaming import script
 
 WORDS = r"""awk '{ for (i = 1; i <= NF; i++) print $i "\t1" }'"""
 SUM = r"""awk -F'\t' '$1 != k { if (NR > 1) print k "\t" n; k = $1; n = 0 } { n += $2 }

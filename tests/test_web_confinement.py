@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpimr as mr
-from mpimr._formats.paths import expand
+from mpimr._io.paths import expand
 from mpimr._web import root as root_module
 from mpimr._web.root import Inspection, Root
 from web import MATRIX, Stepped, make_root, submit

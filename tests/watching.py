@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 import mpimr as mr
-from mpimr._monitor.account import PHASES, Account
-from mpimr._monitor.board import Board
-from mpimr._monitor.progress import Step
-from mpimr._request import Request
+from mpimr._base.request import Request
+from mpimr._engine.rank_stats import PHASES, RankStats
+from mpimr._report.progress import Step
+from mpimr._report.writer import ReportWriter
 
 
 class Page(HTMLParser):
@@ -68,7 +68,7 @@ def account(spans, sent=None, cores=64, splits=0, input_bytes=0, **counters):
     for phase, seconds in spans:
         phases[phase] += seconds
         marks.append((phases.total(), *(phases[name] for name in PHASES)))
-    made = Account(dict(phases), counters, split_seconds=phases["map"], marks=marks)
+    made = RankStats(dict(phases), counters, split_seconds=phases["map"], marks=marks)
     made.splits, made.mapped_bytes = splits, input_bytes
     made.cores, made.peak_memory, made.cpu_seconds = cores, 700 << 20, phases["map"] / 2
     if sent is not None:
@@ -79,7 +79,7 @@ def account(spans, sent=None, cores=64, splits=0, input_bytes=0, **counters):
 def replay(accounts, hosts=None, steps=(("map", 0),), **engine):
     """Writes the files of a finished run, and returns its figures."""
     began = time.monotonic() - max(made.marks[-1][0] for made in accounts)
-    board = Board(
+    board = ReportWriter(
         Request("job", ["in.txt"], {}, "out.h5", began),
         mr.Engine(stats="stats.json", **engine),
         hosts or ["host"] * len(accounts),

@@ -10,8 +10,8 @@ import pytest
 
 import mpimr as mr
 from harness import compute
+from mpimr._comm import world as worlds
 from mpimr._engine import spool
-from mpimr._engine import world as worlds
 
 pytestmark = pytest.mark.mpi
 

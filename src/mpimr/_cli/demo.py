@@ -5,10 +5,10 @@ import shlex
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from mpimr._base.errors import UsageError
 from mpimr._cli.invocation import Invocation
-from mpimr._engine.world import World
-from mpimr._errors import UsageError
-from mpimr._generate import Lines, Matrix, Words, generate
+from mpimr._comm.world import World
+from mpimr._tools.generate import Lines, Matrix, Words, generate
 
 FOLDER = "mpimr-demo"
 

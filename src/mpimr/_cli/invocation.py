@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mpimr._catalog import find_job
+from mpimr._api.catalog import find_job
+from mpimr._base.errors import UsageError
+from mpimr._base.options import Option, options_of
+from mpimr._base.settings import Engine
 from mpimr._cli.parser import Parser, given
-from mpimr._errors import UsageError
-from mpimr._formats.access import open_input
-from mpimr._job import Job
-from mpimr._options import Option, options_of
-from mpimr._settings import Engine
+from mpimr._io.access import open_input
+from mpimr._kinds.job import Job
 
 CONFIG = Option("config", str, None, "a TOML file of options; those on the command line win")
 

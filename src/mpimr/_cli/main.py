@@ -6,12 +6,12 @@ import pkgutil
 import sys
 from types import ModuleType
 
-from mpimr import __version__
+from mpimr._base.errors import Error, UsageError, explain
 from mpimr._cli import commands
 from mpimr._cli.parser import Help
-from mpimr._engine.signals import release
-from mpimr._errors import Error, UsageError, explain
+from mpimr._comm.signals import release
 from mpimr._launch.join import launched_rank
+from mpimr._version import __version__
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mpimr._errors import Error, UsageError
-from mpimr._options import REQUIRED, Option
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.options import REQUIRED, Option
 
 _SHORT = {"ranks": ["-n", "-np"], "quiet": ["-q"]}
 _METAVARS = {

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._base.types import Array
+from mpimr._base.units import MIB
+from mpimr._comm.world import MessageBuffer, World
 from mpimr._engine.context import Context
 from mpimr._engine.store import RECORD_COST, Store
-from mpimr._engine.world import Parcels, World
-from mpimr._types import Array
-from mpimr._units import MIB
 
 TOLERANCE = 1.02  # how far above the mean a reducer may be loaded to spare the network
 
@@ -83,8 +83,8 @@ def _find_holders(sizes: Array, world: World) -> Array:
         out[peers[0]] = sizes.nbytes
         back[peers] = sizes.nbytes * (world.rank == peers[0])
         world.alltoallv(
-            Parcels(sizes.view(np.uint8), out, 0 * out),
-            Parcels(held.reshape(-1).view(np.uint8), back, back.cumsum() - back),
+            MessageBuffer(sizes.view(np.uint8), out, 0 * out),
+            MessageBuffer(held.reshape(-1).view(np.uint8), back, back.cumsum() - back),
         )
         claims = held.sum(axis=0) * world.size + peers[held.argmax(axis=0)]
     return world.allreduce(claims, "max") % world.size

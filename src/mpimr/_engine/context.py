@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.request import Request
+from mpimr._base.settings import Engine
+from mpimr._base.units import GIB, KIB, MIB, clamp
+from mpimr._comm.world import World
 from mpimr._engine.journal import Journal
+from mpimr._engine.rank_stats import add_counters
 from mpimr._engine.resources import default_budget, default_scratch
-from mpimr._engine.world import World
-from mpimr._errors import Error, UsageError
-from mpimr._monitor.account import add_counters
-from mpimr._monitor.trace import Trace
-from mpimr._request import Request
-from mpimr._settings import Engine
-from mpimr._units import GIB, KIB, MIB, clamp
+from mpimr._engine.trace import Trace
 
 
 class Budget:
@@ -34,12 +34,14 @@ class Budget:
 
 
 class Context:
-    def __init__(self, world: World, engine: Engine, trace: Trace, lessons: dict[str, Any]) -> None:
+    def __init__(
+        self, world: World, engine: Engine, trace: Trace, corrections: dict[str, Any]
+    ) -> None:
         self.world, self.engine, self.trace = world, engine, trace
         self.journal = Journal()
         self.serials = itertools.count()  # numbers that every rank, and every rerun, draws alike
-        self.chores: list[Callable[[], object]] = []  # done once the other ranks have splits
-        self.lessons = lessons  # from attempts that ended in a Replan
+        self.deferred: list[Callable[[], object]] = []  # done once the other ranks have splits
+        self.corrections = corrections  # from attempts that ended in a Replan
         self.counters: Counter[str] = Counter()  # a name that starts with _ is not shown
         self.user_counters: Counter[str] = Counter()
         self.notes: list[str] = []  # rank 0's go into the summary

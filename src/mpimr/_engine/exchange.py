@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._base.types import Array
+from mpimr._base.units import KIB, MIB
+from mpimr._comm.world import MessageBuffer, World
 from mpimr._engine.assign import Wave
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Blob, Spool
 from mpimr._engine.store import Store
-from mpimr._engine.world import Parcels, World
-from mpimr._types import Array
-from mpimr._units import KIB, MIB
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Exchange:
             begin, end = incoming * number // rounds, incoming * (number + 1) // rounds
             targets = _starts(incoming) + begin
             if blob.memory is not None:
-                world.alltoallv(send, Parcels(blob.memory, end - begin, targets))
+                world.alltoallv(send, MessageBuffer(blob.memory, end - begin, targets))
                 continue
-            received = _parcels(np.empty((end - begin).sum(), np.uint8), end - begin)
+            received = _end_to_end(np.empty((end - begin).sum(), np.uint8), end - begin)
             world.alltoallv(send, received)
             for size, start, target in zip(received.sizes, received.starts, targets, strict=True):
                 blob.write(int(target), received.data[start : start + size])
@@ -84,10 +84,10 @@ class Exchange:
         self._inbox = _at_least(self._inbox, size)
         return Blob(self._inbox[:size])
 
-    def _pack(self, extents: "_Extents", begin: Array, end: Array) -> Parcels:
+    def _pack(self, extents: "_Extents", begin: Array, end: Array) -> MessageBuffer:
         """Bytes begin[r]:end[r] of the stream to each rank r."""
         self._outbox = _at_least(self._outbox, int((end - begin).sum()))
-        parcels = _parcels(self._outbox, end - begin)
+        parcels = _end_to_end(self._outbox, end - begin)
         owners, places = extents.owners, extents.places
         low = np.maximum(places, begin[owners])
         taken = np.maximum(np.minimum(places + extents.sizes, end[owners]) - low, 0)
@@ -113,8 +113,10 @@ def _swap_sizes(world: World, sizes: Array, owners: Array) -> Array:
     owned = np.bincount(owners, minlength=world.size)
     arriving = np.empty((world.size, owned[world.rank]), np.int64)
     world.alltoallv(
-        _parcels(sizes.view(np.uint8), 8 * owned),
-        _parcels(arriving.reshape(-1).view(np.uint8), np.full(world.size, 8 * owned[world.rank])),
+        _end_to_end(sizes.view(np.uint8), 8 * owned),
+        _end_to_end(
+            arriving.reshape(-1).view(np.uint8), np.full(world.size, 8 * owned[world.rank])
+        ),
     )
     return arriving
 
@@ -123,8 +125,8 @@ def _starts(sizes: Array) -> Array:
     return sizes.cumsum() - sizes
 
 
-def _parcels(data: Array, sizes: Array) -> Parcels:
-    return Parcels(data, sizes, _starts(sizes))
+def _end_to_end(data: Array, sizes: Array) -> MessageBuffer:
+    return MessageBuffer(data, sizes, _starts(sizes))
 
 
 def _at_least(buffer: Array, size: int) -> Array:

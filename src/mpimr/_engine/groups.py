@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mpimr._base.types import Array
 from mpimr._engine.context import Context
 from mpimr._engine.exchange import Delivery
 from mpimr._engine.ranges import Sampler, splitters
@@ -12,7 +13,6 @@ from mpimr._engine.store import RECORD_COST, Store, read_records
 from mpimr._ext.order import range_partitions, sort
 from mpimr._ext.records import scan
 from mpimr._ext.text import Text
-from mpimr._types import Array
 
 Batches = Iterator[tuple[Text, Text]]
 

@@ -20,7 +20,7 @@ def written_to(path: str) -> str:
     return f"_written to {path}"
 
 
-class Shelf:
+class SavedState:
     """Holds what finished work has produced, so that the two are saved together."""
 
     saving = False  # whether the work in hand will be saved
@@ -37,9 +37,9 @@ class Journal:
         """A choice that saved work depends on: a literal, the same on every rank."""
         return compute()
 
-    def shelf(self, flush: Callable[[], object] | None = None) -> Shelf:
+    def shelf(self, flush: Callable[[], object] | None = None) -> SavedState:
         """`flush` is called at the end of each stretch of work, to `put` what is still in hand."""
-        return Shelf()
+        return SavedState()
 
     def unmapped(self, stage: "Stage") -> Iterable["Split"]:
         """Begins a stage. The parts of its splits that are yet to be mapped."""

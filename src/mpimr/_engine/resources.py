@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from mpimr._units import MIB
+from mpimr._base.units import MIB
 
 
 def default_budget(ranks_here: int) -> int:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._base.types import Array
+from mpimr._base.units import KIB
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Blob, Spool
-from mpimr._types import Array
-from mpimr._units import KIB
 
 
 @dataclass(frozen=True)

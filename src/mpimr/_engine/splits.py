@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from mpimr._base.units import KIB, MIB, clamp
 from mpimr._engine.context import Context
-from mpimr._units import KIB, MIB, clamp
 
 _INPUTS = 1 << 32  # that one source may have
 

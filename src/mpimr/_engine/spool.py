@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from mpimr._base.errors import Error
+from mpimr._base.types import Array
+from mpimr._comm.world import write_at
 from mpimr._engine.context import Context
-from mpimr._engine.world import write_at
-from mpimr._errors import Error
 from mpimr._ext.records import copy_extents, read_extents
-from mpimr._types import Array
 
 
 class Blob:

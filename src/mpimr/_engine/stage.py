@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from mpimr._base.units import MIB, clamp
 from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
 from mpimr._engine.exchange import Exchange
@@ -11,7 +12,6 @@ from mpimr._engine.groups import Groups, group
 from mpimr._engine.splits import Split
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
-from mpimr._units import MIB, clamp
 
 
 class Stage(ABC):
@@ -80,8 +80,8 @@ def partitions_for(size: int, context: Context) -> int:
 
 def _counted(splits: Iterator[Split], context: Context) -> Iterator[Split]:
     for split in splits:
-        while context.chores:
-            context.chores.pop()()
+        while context.deferred:
+            context.deferred.pop()()
         with context.trace.split(split.size):
             yield split
         context.counters.update(splits=1, input_bytes=split.size)

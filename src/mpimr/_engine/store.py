@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mpimr._base.types import Array
+from mpimr._base.units import MIB
 from mpimr._engine.context import Context
-from mpimr._engine.journal import Shelf
+from mpimr._engine.journal import SavedState
 from mpimr._engine.runs import Run, merge
 from mpimr._engine.spool import Blob, Spool
 from mpimr._ext.records import RunBuilder, hash_partitions, scan
 from mpimr._ext.text import Text
-from mpimr._types import Array
-from mpimr._units import MIB
 
 RECORD_COST = 128  # bytes that a reducer needs to index and sort one record
 FEWEST_MERGED = 16  # runs, however large their index, or every record would be copied too often
@@ -31,7 +31,9 @@ class Store:
         self._capacity = min(context.budget.run, 4 * MIB)
         # Weakly, or the journal would keep the runs after their stage has ended.
         seal = weakref.WeakMethod(self.seal)
-        self._shelf = context.journal.shelf(lambda: (m := seal()) and m()) if saved else Shelf()
+        self._shelf = (
+            context.journal.shelf(lambda: (m := seal()) and m()) if saved else SavedState()
+        )
         for _, (blob, index) in self._shelf.restored:
             self._append(blob, index.read(0, index.size).view(np.int64).reshape(3, -1))
 

@@ -1,5 +1,5 @@
+from mpimr._base.types import Array
 from mpimr._ext.text import Text
-from mpimr._types import Array
 
 class KeyTable:
     count: int

@@ -1,8 +1,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from mpimr._tables.schema import Schema
-from mpimr._types import Array, Column
+from mpimr._base.types import Array, Column
+from mpimr._kinds.tables.schema import Schema
 
 class Emitter:
     call: int

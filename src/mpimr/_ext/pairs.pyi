@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from mpimr._types import Array, Pair
+from mpimr._base.types import Array, Pair
 
 STRAY: int
 

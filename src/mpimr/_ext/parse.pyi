@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._types import Array
+from mpimr._base.types import Array
 
 PADDING: int
 MAX_SIDE: int

@@ -1,4 +1,4 @@
-from mpimr._types import Array, Column
+from mpimr._base.types import Array, Column
 
 def render(
     columns: list[Column],

@@ -1,7 +1,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
-from mpimr._types import Array
+from mpimr._base.types import Array
 
 class Text:
     data: Array

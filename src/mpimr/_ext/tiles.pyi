@@ -1,5 +1,5 @@
+from mpimr._base.types import Array, Pair
 from mpimr._ext.text import Text
-from mpimr._types import Array, Pair
 
 class Scatter:
     min_row: int

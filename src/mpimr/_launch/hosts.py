@@ -2,7 +2,7 @@
 
 import re
 
-from mpimr._errors import UsageError
+from mpimr._base.errors import UsageError
 
 _HOST = re.compile(r"(\w[\w.@-]*)(?::([1-9]\d*))?", re.ASCII)  # never an option of ssh
 

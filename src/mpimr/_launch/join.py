@@ -6,10 +6,10 @@ import sys
 import time
 from contextlib import suppress
 
-from mpimr._engine.signals import catching, release
-from mpimr._engine.world import World
-from mpimr._errors import UsageError
-from mpimr._settings import Engine
+from mpimr._base.errors import UsageError
+from mpimr._base.settings import Engine
+from mpimr._comm.signals import catching, release
+from mpimr._comm.world import World
 
 # How launchers tell a process the size of its world, and its rank.
 SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -76,8 +76,8 @@ def join() -> World:
 
 def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
     try:
-        from mpimr._engine import mpi
-        from mpimr._engine.ranks import MpiWorld
+        from mpimr._comm import mpi
+        from mpimr._comm.ranks import MpiWorld
     except (ImportError, RuntimeError) as error:
         raise _refusal(
             f"started as several ranks, but MPI cannot be loaded ({str(error).splitlines()[0]}). "

@@ -10,12 +10,12 @@ import sysconfig
 import threading
 from collections.abc import Callable, Sequence
 
-from mpimr._engine.signals import STOPS, catching, interruption
-from mpimr._errors import Error, Interrupted, Suspended, UsageError
+from mpimr._base.errors import Error, Interrupted, Suspended, UsageError
+from mpimr._base.settings import Engine
+from mpimr._comm.signals import STOPS, catching, interruption
 from mpimr._launch.hosts import parse_hosts
 from mpimr._launch.join import ORIGIN, child_environment
-from mpimr._monitor.orphan import minding
-from mpimr._settings import Engine
+from mpimr._report.postmortem import closing_report
 
 # Open MPI needs leave to run as root and to share cores. Other MPIs ignore these.
 PERMISSIONS = {
@@ -81,7 +81,7 @@ def start(
 
 def supervise(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
     """Launches until no rank dies, or the retries run out. Returns an orderly exit status."""
-    with minding(engine.report):
+    with closing_report(engine.report):
         return _persist(engine, launch)
 
 

@@ -19,10 +19,10 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from mpimr.__main__ import blas_defaults
-from mpimr._errors import Error, UsageError
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.settings import Engine
 from mpimr._launch import mpirun
 from mpimr._launch.join import join
-from mpimr._settings import Engine
 
 T = TypeVar("T")
 _KEY = "MPIMR_CALL_KEY"

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from mpimr._errors import Error, Suspended, UsageError
+from mpimr._base.errors import Error, Suspended, UsageError
+from mpimr._base.options import convert_fields
+from mpimr._base.settings import Count, Engine
 from mpimr._launch.join import child_environment
-from mpimr._options import convert_fields
-from mpimr._settings import Count, Engine
 
 RESUMABLE = ("--signal=B:USR1@120", "--requeue", "--open-mode=append")
 REQUEUE = f"""\

@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from mpimr._engine.world import World
-from mpimr._errors import Error, Suspended, UsageError
+from mpimr._base.errors import Error, Suspended, UsageError
+from mpimr._comm.world import World
 from mpimr._recovery import files
 
 FORMAT = 1
@@ -31,7 +31,7 @@ class Plan:
     format: int = FORMAT
     made_folder: bool = False
     generation: str = field(default_factory=lambda: secrets.token_hex(4))  # of the valid saves
-    lessons: dict[str, Any] = field(default_factory=dict)
+    corrections: dict[str, Any] = field(default_factory=dict)
     choices: list[Any] = field(default_factory=list)
     outputs: dict[str, Any] = field(default_factory=dict)  # the layout of each one in the making
     publishing: bool = False
@@ -98,10 +98,12 @@ class Checkpoint:
     def write_plan(self) -> None:
         files.write(self._path(_PLAN), repr(asdict(self.plan)))
 
-    def start_again(self, lessons: dict[str, Any]) -> None:
+    def start_again(self, corrections: dict[str, Any]) -> None:
         """Forgets all work, which rested on a guess that was wrong."""
         old = self.plan
-        self.plan = Plan(old.fingerprint, made_folder=old.made_folder, lessons=dict(lessons))
+        self.plan = Plan(
+            old.fingerprint, made_folder=old.made_folder, corrections=dict(corrections)
+        )
         self.write_plan()
         for path in old.outputs:
             files.remove(path)

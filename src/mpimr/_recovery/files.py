@@ -12,11 +12,11 @@ from itertools import chain
 
 import numpy as np
 
+from mpimr._base.errors import Error
+from mpimr._base.types import Array
+from mpimr._base.units import MIB
 from mpimr._engine.spool import Blob
-from mpimr._errors import Error
 from mpimr._ext.records import read_extents
-from mpimr._types import Array
-from mpimr._units import MIB
 
 UNFINISHED = ".writing"
 _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")

@@ -12,24 +12,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from mpimr._base.errors import UsageError
+from mpimr._base.units import KIB, show_count
 from mpimr._engine.context import Context
 from mpimr._engine.exchange import Delivery
-from mpimr._engine.journal import Item, Journal, Shelf, written_to
+from mpimr._engine.journal import Item, Journal, SavedState, written_to
 from mpimr._engine.splits import Split
 from mpimr._engine.spool import Blob
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._errors import UsageError
 from mpimr._recovery import files
 from mpimr._recovery.checkpoint import Checkpoint
 from mpimr._recovery.ranges import PARTITIONS
 from mpimr._recovery.saves import Save, adopt
-from mpimr._units import KIB, show_count
 
 T = TypeVar("T")
 
 
-class _Shelf(Shelf):
+class _SavedState(SavedState):
     def __init__(self, journal: "SavingJournal", number: int, restored: Sequence[Item]) -> None:
         self._journal, self._number, self.restored = journal, number, restored
 
@@ -55,8 +55,8 @@ class SavingJournal(Journal):
         self._left_some = False
 
         def prepare() -> Any:
-            if checkpoint.plan.lessons != context.lessons:
-                checkpoint.start_again(context.lessons)
+            if checkpoint.plan.corrections != context.corrections:
+                checkpoint.start_again(context.corrections)
             return checkpoint.plan
 
         checkpoint.plan = self._world.once(prepare)
@@ -83,10 +83,10 @@ class SavingJournal(Journal):
             self._world.once(self._checkpoint.write_plan)
         return choices[number]
 
-    def shelf(self, flush: Callable[[], object] | None = None) -> Shelf:
+    def shelf(self, flush: Callable[[], object] | None = None) -> SavedState:
         self._flushes.append(flush)
         number = len(self._flushes) - 1
-        return _Shelf(self, number, self._restored.pop(number, []))
+        return _SavedState(self, number, self._restored.pop(number, []))
 
     # Map
 

@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from mpimr._comm.world import World
 from mpimr._engine.spool import Blob
-from mpimr._engine.world import World
 from mpimr._recovery import files
 from mpimr._recovery.checkpoint import Checkpoint
 from mpimr._recovery.ranges import Ranges

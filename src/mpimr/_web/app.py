@@ -6,7 +6,7 @@ from flask import Flask, Response, render_template
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from mpimr._units import KIB, show_count, show_size
+from mpimr._base.units import KIB, show_count, show_size
 from mpimr._web import access, jobs, starting
 from mpimr._web.current import wants_json
 from mpimr._web.site import Site

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from mpimr._options import at_least, convert_fields
-from mpimr._units import parse_size
+from mpimr._base.options import at_least, convert_fields
+from mpimr._base.units import parse_size
 
 
 def _port(value: Any) -> int:

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from mpimr._errors import Error
+from mpimr._base.errors import Error
 
 VERSION = 1  # of the schema, kept as SQLite's user_version
 

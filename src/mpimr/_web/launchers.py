@@ -7,14 +7,14 @@ import sys
 import time
 from typing import Protocol
 
+from mpimr._base.errors import Error
 from mpimr._engine.resources import default_budget
-from mpimr._errors import Error
 from mpimr._launch.join import child_environment
-from mpimr._web import keeper
+from mpimr._web import supervisor
 from mpimr._web.config import Config
 from mpimr._web.folder import LOG, REPORT, STATS
-from mpimr._web.order import Order
 from mpimr._web.runs import Run
+from mpimr._web.submission import Order
 
 _PYTHON = (sys.executable, "-m")
 
@@ -39,15 +39,15 @@ class Local:
     def __init__(self, config: Config) -> None:
         # Jobs run side by side, so none may take the whole machine's memory for its share.
         self._memory = config.memory_per_rank or default_budget(config.budget)
-        self._keepers: list[subprocess.Popen[bytes]] = []
+        self._supervisors: list[subprocess.Popen[bytes]] = []
 
     def start(self, run: Run, order: Order) -> None:
         folder = run.folder.path
         command = ["mpimr", "run", "-n", str(order.ranks), *_arguments(order, self._memory)]
-        with open(folder / keeper.ALIVE, "wb") as lock, open(folder / LOG, "ab") as log:
+        with open(folder / supervisor.ALIVE, "wb") as lock, open(folder / LOG, "ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
             process = subprocess.Popen(
-                [*_PYTHON, keeper.__name__, str(lock.fileno()), *_PYTHON, *command],
+                [*_PYTHON, supervisor.__name__, str(lock.fileno()), *_PYTHON, *command],
                 cwd=folder,
                 env=child_environment(),
                 stdin=subprocess.DEVNULL,
@@ -56,14 +56,14 @@ class Local:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-        self._keepers.append(process)
+        self._supervisors.append(process)
 
     def ended(self, runs: list[Run]) -> dict[int, float]:
-        self._keepers = [process for process in self._keepers if process.poll() is None]
+        self._supervisors = [process for process in self._supervisors if process.poll() is None]
         times = {}
         for run in runs:
             try:
-                with open(run.folder.path / keeper.ALIVE, "r+b") as lock:
+                with open(run.folder.path / supervisor.ALIVE, "r+b") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     times[run.id] = os.fstat(lock.fileno()).st_mtime
             except BlockingIOError:
@@ -73,7 +73,7 @@ class Local:
         return times
 
     def stop(self, run: Run) -> None:
-        (run.folder.path / keeper.CANCEL).touch()
+        (run.folder.path / supervisor.CANCEL).touch()
 
 
 class Slurm:

@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from mpimr._formats import hdf5
+from mpimr._io.formats import hdf5
 
 
 def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:

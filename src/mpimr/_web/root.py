@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpimr._errors import UsageError
-from mpimr._formats.paths import split_dataset
+from mpimr._base.errors import UsageError
+from mpimr._io.paths import split_dataset
 from mpimr._web.references import referenced_files
 
 MAX_ENTRIES = 100_000  # that the inputs of one job may make the server look at

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from mpimr._errors import Error
+from mpimr._base.errors import Error
 from mpimr._web.config import Config
 from mpimr._web.database import Database
 from mpimr._web.folder import Folder

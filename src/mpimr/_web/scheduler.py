@@ -6,11 +6,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mpimr._errors import explain
+from mpimr._base.errors import explain
 from mpimr._web.config import Config
 from mpimr._web.launchers import Launcher, Local, Slurm
-from mpimr._web.order import Desk
 from mpimr._web.runs import Run, Runs
+from mpimr._web.submission import Desk
 
 TICK = 0.2
 _log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ import sys
 
 import waitress
 
-from mpimr._errors import UsageError
-from mpimr._units import show_count
+from mpimr._base.errors import UsageError
+from mpimr._base.units import show_count
 from mpimr._web.app import MAX_HEADERS, MAX_REQUEST, create_app
 from mpimr._web.site import Site
 

@@ -1,13 +1,13 @@
 """The parts of one server, put together."""
 
-from mpimr._errors import UsageError
+from mpimr._base.errors import UsageError
 from mpimr._web.config import Config
 from mpimr._web.database import Database
-from mpimr._web.offers import load_offers
-from mpimr._web.order import Desk
+from mpimr._web.job_catalog import load_offers
 from mpimr._web.root import Root
 from mpimr._web.runs import Runs
 from mpimr._web.scheduler import Scheduler
+from mpimr._web.submission import Desk
 from mpimr._web.users import Users
 
 

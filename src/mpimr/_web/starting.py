@@ -6,13 +6,13 @@ from typing import Any
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from mpimr._errors import UsageError
-from mpimr._units import show_size
+from mpimr._base.errors import UsageError
+from mpimr._base.units import show_size
 from mpimr._web.access import FORM_KEY
 from mpimr._web.current import site, wants_json
-from mpimr._web.offers import ENGINE_FIELDS, Offer
-from mpimr._web.order import KERNELS, Refused
+from mpimr._web.job_catalog import ENGINE_FIELDS, Offer
 from mpimr._web.runs import QueueFull
+from mpimr._web.submission import KERNELS, Refused
 
 pages = Blueprint("starting", __name__)
 MAX_LISTED = 500  # of a folder's entries at a time

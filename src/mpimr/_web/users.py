@@ -4,7 +4,7 @@ import hashlib
 import re
 import secrets
 
-from mpimr._errors import UsageError
+from mpimr._base.errors import UsageError
 from mpimr._web.database import Database
 
 

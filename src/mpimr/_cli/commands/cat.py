@@ -8,16 +8,16 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+from mpimr._base.errors import UsageError
+from mpimr._base.options import at_least, options_of, resolve
+from mpimr._base.units import show_shape
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
-from mpimr._errors import UsageError
 from mpimr._ext.render import render
-from mpimr._formats import inputs
-from mpimr._formats.output import check_output
-from mpimr._formats.paths import binary_format, expand
-from mpimr._formats.source import Table
-from mpimr._options import at_least, options_of, resolve
-from mpimr._units import show_shape
+from mpimr._io import inputs
+from mpimr._io.output import check_output
+from mpimr._io.paths import binary_format, expand
+from mpimr._io.source import Table
 
 MAX_SIZE = 4096
 
@@ -44,8 +44,8 @@ def _draw(
     channel: Annotated[int, at_least(0), "the matrix to draw, of a stack"] = 0,
     overwrite: Annotated[bool, "replace an existing picture"] = False,
 ) -> None:
-    from mpimr._monitor.picture import draw
-    from mpimr._monitor.saving import save
+    from mpimr._report.picture import draw
+    from mpimr._report.saving import save
 
     if size > MAX_SIZE:
         raise UsageError(f"--size {size} is over the limit of {MAX_SIZE}")

@@ -10,18 +10,18 @@ import tempfile
 import textwrap
 from dataclasses import replace
 
+from mpimr._base.errors import UsageError
+from mpimr._base.options import Option, at_least, options_of, resolve
+from mpimr._base.settings import Engine
+from mpimr._base.units import GIB, show_count
 from mpimr._cli.invocation import Invocation, parse_invocation
-from mpimr._compare.check import Check, Rounding, has_mpirun
-from mpimr._compare.sample import sample_files
-from mpimr._compare.trial import Trial
-from mpimr._compare.verdict import Tolerance
-from mpimr._engine.world import World
-from mpimr._errors import UsageError
+from mpimr._comm.world import World
+from mpimr._kinds.tables.job import TableJob
 from mpimr._launch.join import launched_size
-from mpimr._options import Option, at_least, options_of, resolve
-from mpimr._settings import Engine
-from mpimr._tables.job import TableJob
-from mpimr._units import GIB, show_count
+from mpimr._tools.check.sample import sample_files
+from mpimr._tools.check.trial import Trial
+from mpimr._tools.check.variations import Check, Rounding, has_mpirun
+from mpimr._tools.diff.verdict import Tolerance
 
 _OPTIONS = [
     Option("sample", int, 20_000, "how many records of each input to use", converter=at_least(1)),

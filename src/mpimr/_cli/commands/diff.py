@@ -4,12 +4,12 @@ A and B are results, text files, or folders of Hadoop's or Spark's parts. Number
 value, so 123 agrees with 123.0. The exit status is 0 if they agree, and 1 if not.
 """
 
+from mpimr._base.options import options_of
+from mpimr._base.settings import Engine
 from mpimr._cli.parser import Parser, given
-from mpimr._compare.diff import compare
-from mpimr._compare.verdict import Tolerance
 from mpimr._launch.join import join
-from mpimr._options import options_of
-from mpimr._settings import Engine
+from mpimr._tools.diff.compare import compare
+from mpimr._tools.diff.verdict import Tolerance
 
 COLLECTIVE = True
 _ENGINE = ("memory_per_rank", "scratch", "split_size", "input_format")

@@ -12,18 +12,18 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from mpimr import __version__
+from mpimr._base.errors import UsageError
+from mpimr._base.options import options_of
+from mpimr._base.settings import Engine
+from mpimr._base.units import show_count, show_size
 from mpimr._cli.parser import Parser, given
+from mpimr._comm.world import World
 from mpimr._engine.resources import default_budget, default_scratch
-from mpimr._engine.world import World
-from mpimr._errors import UsageError
 from mpimr._ext.cpu import VECTOR
-from mpimr._formats.access import is_here, original, stamp
+from mpimr._io.access import is_here, original, stamp
 from mpimr._launch import mpirun
 from mpimr._launch.join import join, launched_size, must_launch
-from mpimr._options import options_of
-from mpimr._settings import Engine
-from mpimr._units import show_count, show_size
+from mpimr._version import __version__
 
 COLLECTIVE = True
 
@@ -79,7 +79,7 @@ def _view(path: str) -> str:
 
 
 def _report(ranks: list[Host]) -> None:
-    from mpimr._engine.mpi import describe_library
+    from mpimr._comm.mpi import describe_library
 
     _show("Software", f"{ranks[0].software} ({sys.executable})")
     _show("MPI", describe_library())

@@ -3,13 +3,13 @@
 The same seed gives the same file on any number of ranks, and the same cells in any order.
 """
 
+from mpimr._base.errors import UsageError
+from mpimr._base.options import options_of, resolve
+from mpimr._base.settings import Engine
 from mpimr._cli.parser import Help, Parser, given
-from mpimr._errors import UsageError
-from mpimr._generate import Lines, Matrix, Words, generate
 from mpimr._launch import mpirun
 from mpimr._launch.join import join, must_launch
-from mpimr._options import options_of, resolve
-from mpimr._settings import Engine
+from mpimr._tools.generate import Lines, Matrix, Words, generate
 
 COLLECTIVE = True
 KINDS: dict[str, type[Matrix | Words | Lines]] = {"matrix": Matrix, "words": Words, "lines": Lines}

@@ -9,20 +9,21 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from mpimr._base.errors import Error, Replan, UsageError
+from mpimr._base.options import options_of
+from mpimr._base.settings import Engine
+from mpimr._base.units import show_shape, show_size
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
-from mpimr._errors import Error, Replan, UsageError
-from mpimr._formats import hdf5
-from mpimr._formats.csv_layout import infer, read_head
-from mpimr._formats.layout import ROLES, Layout, judge
-from mpimr._formats.matrix import MatrixOptions, open_matrix
-from mpimr._formats.paths import binary_format, expand, split_dataset
-from mpimr._formats.source import ArraySource
-from mpimr._formats.streams import TextFile
-from mpimr._formats.table_reader import open_table
-from mpimr._options import options_of
-from mpimr._settings import Engine
-from mpimr._units import show_shape, show_size
+from mpimr._io.formats import hdf5
+from mpimr._io.matrix import open_matrix
+from mpimr._io.matrix_options import MatrixOptions
+from mpimr._io.paths import binary_format, expand, split_dataset
+from mpimr._io.source import ArraySource
+from mpimr._io.table_reader import open_table
+from mpimr._io.text.csv_layout import infer, read_head
+from mpimr._io.text.layout import ROLES, Layout, judge
+from mpimr._io.text.streams import TextFile
 
 Facts = dict[str, Any]
 _READING = ("input_format", "encoding", "encoding_errors")

@@ -1,6 +1,6 @@
 """List the built-in jobs."""
 
-from mpimr._catalog import built_in_names, find_job
+from mpimr._api.catalog import built_in_names, find_job
 from mpimr._cli.parser import Parser
 
 

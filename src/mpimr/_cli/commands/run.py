@@ -7,11 +7,11 @@ import gc
 import signal
 import sys
 
+from mpimr._api.run import run
+from mpimr._base.errors import Interrupted
 from mpimr._cli.invocation import parse_invocation
-from mpimr._engine.signals import STOPS
-from mpimr._errors import Interrupted
+from mpimr._comm.signals import STOPS
 from mpimr._launch.join import join, must_launch
-from mpimr._run import run
 
 COLLECTIVE = True
 

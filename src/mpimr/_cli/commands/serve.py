@@ -5,9 +5,9 @@ The first start prints a link to sign in with. Jobs read only what is in the roo
 
 from importlib.util import find_spec
 
+from mpimr._base.errors import UsageError
+from mpimr._base.options import options_of, resolve
 from mpimr._cli.parser import Parser, given
-from mpimr._errors import UsageError
-from mpimr._options import options_of, resolve
 from mpimr._web.config import Config
 
 

@@ -7,11 +7,11 @@ the time limit, and requeues itself until it is done.
 import os
 import sys
 
+from mpimr._base.options import options_of, resolve
 from mpimr._cli.invocation import Invocation, parse_invocation
-from mpimr._formats.output import check_output
-from mpimr._formats.paths import expand
+from mpimr._io.output import check_output
+from mpimr._io.paths import expand
 from mpimr._launch.slurm import Batch, submit
-from mpimr._options import options_of, resolve
 
 
 def main(arguments: list[str]) -> None:

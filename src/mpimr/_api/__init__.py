@@ -1,0 +1,1 @@
+"""The public API: `run`, `steps` and `Result`, and the path from a call to a published file."""

@@ -1,0 +1,117 @@
+"""What must be the same for saved work to be of use."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from mpimr._base.request import Request, files_in
+from mpimr._base.settings import Engine
+from mpimr._io.paths import expand, split_dataset
+from mpimr._kinds.job import Job
+from mpimr._kinds.windows.layer import Layer
+
+# The engine's options that can change a result.
+_READING = (
+    "input_format",
+    "encoding",
+    "encoding_errors",
+    "max_bad_records",
+    "no_combine",
+    "keep_formulas",
+)
+
+
+def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
+    """A digest for each thing that a refusal may have to name."""
+    options = request.options | {f"engine {name}": getattr(engine, name) for name in _READING}
+    parts = {
+        "job": job.name,
+        "job code": job._functions(),
+        "input": [_stamp(path) for path in expand(request.inputs)],
+        "output": os.path.realpath(request.output),
+    }
+    for name, value in options.items():
+        flag = "--" + name.removeprefix("engine ").replace("_", "-")
+        parts[flag] = parts.get(flag), value, [*map(_stamp, files_in(value))]
+    return {name: _digest(part) for name, part in parts.items()}
+
+
+def _stamp(name: str) -> tuple[Any, ...]:
+    path, dataset = split_dataset(name)
+    status = os.stat(path)
+    return os.path.realpath(path), dataset, status.st_size, status.st_mtime_ns
+
+
+def _digest(value: Any) -> str:
+    digest = hashlib.sha256()
+    for data in _describe(value, set()):
+        digest.update(b"%d:%b" % (len(data), data))
+    return digest.hexdigest()[:32]
+
+
+def _describe(value: Any, seen: set[int]) -> Iterator[bytes]:
+    """Bytes that are the same in every run for the same value, so never an address."""
+    parts: Any = ()
+    if isinstance(value, str | bytes | int | float | os.PathLike | np.generic | None):
+        yield repr(value).encode()
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
+    elif isinstance(value, set | frozenset):
+        yield from sorted(_digest(item).encode() for item in value)
+    elif isinstance(value, list | tuple | dict):
+        yield b"%d" % len(value)
+        parts = value.items() if isinstance(value, dict) else value
+    elif isinstance(value, partial):
+        parts = value.func, value.args, value.keywords
+    elif isinstance(value, Job):
+        parts = value._functions()
+    elif isinstance(value, CodeType):
+        parts = value.co_code, value.co_names, value.co_consts
+    elif isinstance(value, Layer):
+        public = {name: part for name, part in vars(value).items() if not name.startswith("_")}
+        parts = type(value).__name__, repr(value.axes), public
+    else:
+        yield getattr(value, "__qualname__", type(value).__name__).encode()
+        if id(value) not in seen and _is_users(value):
+            seen.add(id(value))
+            parts = _parts_of(value)
+    for part in parts:
+        yield from _describe(part, seen)
+
+
+def _is_users(value: Any) -> bool:
+    """Whether a function, class, module or object is the user's own, and not a library's."""
+    owner = value if isinstance(value, FunctionType | type) else type(value)
+    name = value.__name__ if isinstance(value, ModuleType) else owner.__module__ or ""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    library = name.partition(".")[0] in {*sys.stdlib_module_names, "mpimr"}
+    return not library and not {"site-packages", "dist-packages"} & {*file.split(os.sep)}
+
+
+def _parts_of(value: Any) -> Iterator[Any]:
+    if not isinstance(value, FunctionType):
+        own = getattr(value, "__dict__", {}).items()
+        yield type(value), {name: part for name, part in own if not name.startswith("__")}
+        return
+    code = value.__code__
+    with suppress(OSError), open(code.co_filename, "rb") as file:
+        yield file.read()
+    yield code, value.__defaults__
+    yield [value.__globals__[name] for name in _names_in(code) if name in value.__globals__]
+    with suppress(ValueError):
+        yield [cell.cell_contents for cell in value.__closure__ or ()]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """Also those in its lambdas and comprehensions."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

@@ -1,0 +1,160 @@
+"""`mr.run`: from a job, its inputs and its options to a result."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from mpimr._api.catalog import find_job
+from mpimr._api.chain import Chain, current
+from mpimr._api.driver import check_files, run_work
+from mpimr._api.result import Result
+from mpimr._base.errors import Error, UsageError, blame
+from mpimr._base.options import resolve
+from mpimr._base.request import Request
+from mpimr._base.settings import Engine
+from mpimr._comm.signals import catching
+from mpimr._comm.world import World
+from mpimr._engine.trace import Trace
+from mpimr._io.access import with_local_paths
+from mpimr._io.paths import expand
+from mpimr._kinds.job import Job, Steps
+from mpimr._launch.join import join, must_launch
+
+if TYPE_CHECKING:
+    from mpimr._recovery.checkpoint import Checkpoint
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    job: Job | PathLike,
+    /,
+    *inputs: PathLike,
+    output: PathLike | None = None,
+    engine: Engine | None = None,
+    **options: Any,
+) -> Result:
+    """Runs a job, and returns its result. Under mpirun, every rank makes the same call.
+
+    `job` is a decorated function, or a name as `mpimr run` takes it. `options` are the job's;
+    one that the job does not have may be a field of `Engine`, such as `overwrite=True`.
+    A failure raises `mr.Error` on every rank.
+    """
+    world, chain = join(), current.get()
+    with world.together():
+        if callable(job) and not isinstance(job, Job):
+            raise UsageError("a plain function is not a job; decorate it with @mr.job(...)")
+        found = job if isinstance(job, Job) else find_job(_path(job, "a job"))
+        own = {option.name for option in found._options()}
+        for name in own & {"output", "engine"}:
+            raise UsageError(f"{found.name} cannot have an option named `{name}`, as mr.run does")
+        if not isinstance(engine, Engine | None):
+            raise UsageError(f"engine takes an Engine, as in mr.Engine(ranks=2), not {engine!r}")
+        settings = {
+            f.name: options.pop(f.name) for f in fields(Engine) if f.name in options.keys() - own
+        }
+        engine = replace(engine or (chain.engine if chain else Engine()), **settings)
+        values = resolve(found._options(), options, found.name)
+        names = [_path(name, "an input") for name in inputs]
+        if not names:
+            raise UsageError(f"{found.name} needs an input")
+
+        if not must_launch(engine, world):
+            target = None if output is None else _path(output, "an output")
+            return _run_here(found, names, values, target, engine, world)
+
+    from mpimr._launch.remote import call_on_ranks
+
+    return call_on_ranks(engine, partial(run, job, *names, output=output, engine=engine, **options))
+
+
+def _path(value: Any, role: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{role} is named by a str or a path, not by {type(value).__name__}")
+    return os.fspath(value)
+
+
+def _run_here(
+    job: Job,
+    inputs: list[str],
+    options: dict[str, Any],
+    output: str | None,
+    engine: Engine,
+    world: World,
+) -> Result:
+    if chain := current.get():
+        chain.step += 1
+        engine = chain.engine_for(engine)
+        if output is None:
+            output, engine = chain.temporary(job.name + job.suffix), replace(engine, overwrite=True)
+    output = job.name + job.suffix if output is None else output
+    request = shown = Request(job.name, inputs, options, output, time.monotonic())
+    if chain and output == chain.request.output:
+        shown = chain.request
+
+    if not (result := chain.recall(output) if chain else None):
+        with _recovery(job, request, engine, world, chain) as checkpoint:
+            if checkpoint and checkpoint.plan.publishing:
+                engine = replace(engine, overwrite=True)  # any output that is there is its own
+            trace = chain.trace if chain else Trace(world, request, engine)
+            if isinstance(job, Steps):
+                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world, trace))
+            else:
+                work = job._work(with_local_paths(options))
+                result = run_work(work, inputs, shown, engine, world, checkpoint, trace)
+            if chain:
+                chain.record(result)
+    if chain and shown is not request:
+        chain.result = result
+    return result
+
+
+@contextmanager
+def _recovery(
+    job: Job, request: Request, engine: Engine, world: World, chain: Chain | None
+) -> Iterator["Checkpoint | None"]:
+    if not engine.checkpoint:
+        if engine.time_limit is not None:
+            raise UsageError("--time-limit needs --checkpoint DIR, to save the work in")
+        yield None
+        return
+
+    from mpimr._api.fingerprint import fingerprint
+    from mpimr._recovery.checkpoint import Alarm, Checkpoint
+
+    outer = chain.checkpoint if chain else None
+    limit = math.inf if engine.time_limit is None else engine.time_limit
+    alarm = outer.alarm if outer else Alarm(request.started + limit)
+    checkpoint = Checkpoint(
+        world.once(partial(os.path.abspath, engine.checkpoint)),
+        engine.checkpoint_every,
+        alarm,
+        world,
+    )
+    with catching(alarm.ring, (signal.SIGUSR1,)):
+        prints = world.once(partial(fingerprint, job, request, engine))
+        with checkpoint.opened(prints, strict=not outer):
+            yield checkpoint
+
+
+def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
+    # After a resume, only the step that writes the output knows whether it is its own.
+    resumed = bool(chain.checkpoint and chain.checkpoint.resumed)
+    engine = replace(chain.engine, overwrite=chain.engine.overwrite or resumed)
+    chain.world.once(lambda: check_files(request, None, expand(request.inputs), engine))
+    with chain.trace, chain.running():
+        try:
+            job(*request.inputs, output=request.output, **request.options)
+        except Error:
+            raise
+        except (Exception, SystemExit) as error:
+            raise blame(error, f"{job.name} failed") from error
+        if chain.result is None:
+            raise Error(f"{job.name} did not run a job with output=output")
+    return chain.result

@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: errors, types, units, options and settings."""

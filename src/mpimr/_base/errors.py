@@ -1,0 +1,70 @@
+"""What a user is told when a job cannot go on."""
+
+import os
+import traceback
+from typing import Any
+
+_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<frozen ")
+
+
+class Error(Exception):
+    """A job failed, or its input is bad. The message names the cause and the way out."""
+
+    status = 1  # of the process
+
+
+class UsageError(Error):
+    """The command, an option, the launcher or the output is wrong. No work was done."""
+
+    status = 2
+
+
+class Interrupted(Error):
+    """A signal stopped the job."""
+
+    status = 130
+
+
+class Suspended(Error):
+    """The job saved its work and stopped early. The same command resumes it."""
+
+    status = 75
+
+
+class Replan(Exception):
+    """A guess about the input was wrong. The job starts again on every rank, knowing better."""
+
+    def __init__(self, corrections: dict[str, Any]) -> None:
+        super().__init__(corrections)
+        self.corrections = corrections
+
+
+def explain(error: BaseException) -> Error | Replan:
+    """Any exception as one that can travel to other ranks and be shown."""
+    if isinstance(error, Error | Replan):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return Interrupted("interrupted")
+    if isinstance(error, MemoryError):
+        return Error("out of memory; lower --memory-per-rank, or run fewer ranks on each node")
+    if isinstance(error, OSError) and error.errno:
+        name = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        return Error(name + os.strerror(error.errno))
+    return Error("an unexpected fault:\n" + "".join(traceback.format_exception(error)).rstrip())
+
+
+def is_users(error: BaseException) -> bool:
+    """Whether a user's own code raised `mr.Error`, to refuse its input without a traceback."""
+    frames = traceback.extract_tb(error.__traceback__) if type(error) is Error else []
+    return bool(frames) and not frames[-1].filename.startswith(_OURS)
+
+
+def blame(error: BaseException, doing: str) -> Error | Replan:
+    """An exception from a user's function, with the frames of their code and none of ours."""
+    if is_users(error):
+        return Error(f"{doing}: {error}")
+    if isinstance(error, Error | Replan | MemoryError):
+        return explain(error)
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OURS)]
+    return Error(f"{doing}:\n{''.join(report.format()).rstrip()}")

@@ -1,0 +1,82 @@
+"""The engine's options."""
+
+import codecs
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from mpimr._base.options import at_least, convert_fields
+from mpimr._base.units import KIB, parse_size
+
+Count = Annotated[int | None, at_least(1)]
+
+
+def _budget(value: Any) -> int:
+    if (size := parse_size(value)) < KIB:
+        raise ValueError("a size from 1K up, such as 512M")
+    return size
+
+
+def _seconds(value: Any) -> float:
+    parts = str(value).split(":")
+    with suppress(ValueError):
+        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(parts)))
+        if len(parts) <= 3 and seconds >= 0:
+            return seconds
+    raise ValueError("seconds, or H:MM:SS")
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)
+    except (LookupError, TypeError):
+        raise ValueError("the name of a text encoding, such as latin-1") from None
+    return codecs.lookup(value).name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    """How a job is run. Each field is also a flag of `mpimr run`; sizes may be given as "512M"."""
+
+    ranks: Annotated[Count, "start this many ranks with the matching mpirun"] = None
+    map_ranks: Annotated[Count, "only the first N ranks map"] = None
+    reduce_ranks: Annotated[Count, "only the last N ranks reduce"] = None
+    memory_per_rank: Annotated[
+        int | None, _budget, "the budget for data (default: half of the rank's share of memory)"
+    ] = None
+    scratch: Annotated[Path | None, "the folder to spill to (default: TMPDIR)"] = None
+    split_size: Annotated[
+        int | None, parse_size, "the input of one task (default: large, then smaller)"
+    ] = None
+    no_combine: Annotated[bool, "turn the combiner off"] = False
+
+    hosts: Annotated[str | None, "start ranks on these hosts, as in a:4,b:4"] = None
+    no_locality: Annotated[bool, "assign partitions with no regard to where their bytes are"] = (
+        False
+    )
+
+    checkpoint: Annotated[Path | None, "save finished work in this folder, and resume from it"] = (
+        None
+    )
+    checkpoint_every: Annotated[float, _seconds, "the time between saves, in seconds"] = 300.0
+    time_limit: Annotated[
+        float | None, _seconds, "save and stop after so many seconds, or H:MM:SS"
+    ] = None
+    retries: Annotated[int, at_least(0), "start again this many times if a rank dies"] = 0
+
+    input_format: Annotated[str | None, "how to read the input (default: judged from it)"] = None
+    encoding: Annotated[str, _encoding, "the encoding of text input"] = "utf-8"
+    encoding_errors: Annotated[
+        Literal["strict", "replace"], "what becomes of bytes that are not in that encoding"
+    ] = "strict"
+    max_bad_records: Annotated[int, at_least(0), "skip and count this many bad records"] = 0
+
+    overwrite: Annotated[bool, "replace an existing output"] = False
+    keep_formulas: Annotated[bool, "in a .csv, write text such as =1+1 with no apostrophe"] = False
+    report: Annotated[Path | None, "keep this HTML page up to date with the run"] = None
+    stats: Annotated[Path | None, "write the run's figures to this JSON file"] = None
+    quiet: Annotated[bool, "print no progress and no summary"] = False
+
+    def __post_init__(self) -> None:
+        convert_fields(self)

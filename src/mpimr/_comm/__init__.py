@@ -1,0 +1,1 @@
+"""Communication between ranks: granting splits, collectives, and failing together."""

@@ -1,0 +1,126 @@
+"""The ranks of a job, as the engine sees them. This class is the world of one process."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+
+from mpimr._base.errors import Error, explain
+from mpimr._base.types import Array
+from mpimr._comm.signals import catching, interruption
+
+T = TypeVar("T")
+
+
+class MessageBuffer(NamedTuple):
+    """One side of an Alltoallv: rank r's bytes are data[starts[r]:][:sizes[r]]."""
+
+    data: Array
+    sizes: Array
+    starts: Array
+
+
+class SharedFile(Protocol):
+    """An existing file, of which several ranks write disjoint ranges."""
+
+    def write(self, offset: int, data: memoryview) -> None: ...
+    def sync(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class LocalFile:
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY)
+
+    def write(self, offset: int, data: memoryview) -> None:
+        write_at(self._descriptor, offset, data)
+
+    def sync(self) -> None:
+        os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def write_at(descriptor: int, offset: int, data: memoryview) -> None:
+    while data:
+        written = os.pwrite(descriptor, data, offset)
+        data, offset = data[written:], offset + written
+
+
+class World:
+    """The methods are used inside `together`. All but poll, notify, ask and open are collective."""
+
+    rank = 0
+    size = 1
+    remote: ClassVar["World | None"] = None  # set inside `together`, on hosts other than rank 0's
+
+    def __init__(self) -> None:
+        self.hosts = [os.uname().nodename]  # of each rank
+        self.on_message: Callable[[int, Any], None] = lambda rank, message: None
+        self.on_idle: Callable[[], None] = lambda: None
+        self.on_abort: Callable[[Error], None] = lambda error: None
+        self.waited = 0.0  # seconds spent on other ranks
+        self._signal: int | None = None  # that has come, and has not yet stopped a job
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Runs a block on every rank. If it raises on one, the same error is raised on all."""
+        with catching(self._interrupt):
+            try:
+                yield
+                self.poll()
+            except (Exception, KeyboardInterrupt) as cause:
+                self._signal = None
+                if (error := explain(cause)) is cause:
+                    raise
+                raise error from cause
+
+    def poll(self) -> None:
+        """Attends to other ranks, and raises if one has failed. Long loops call it often."""
+        if self._signal:  # and a user's `except` has swallowed the error
+            raise interruption(self._signal)
+
+    def notify(self, message: Any) -> None:
+        """Passes something to `on_message` on rank 0, without waiting."""
+        self.on_message(self.rank, message)
+
+    def ask(self, call: Callable[[], T]) -> Callable[[], T]:
+        """Has rank 0 make a short call when it next polls. Returns a wait for the outcome."""
+        return call
+
+    def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
+        """This rank's share of rank 0's splits, which the first `takers` ranks take on demand."""
+        return iter(splits)
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value."""
+        return value
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and an empty list elsewhere."""
+        return [value]
+
+    def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
+        return values
+
+    def alltoallv(self, send: MessageBuffer, receive: MessageBuffer) -> None:
+        size, source, target = send.sizes[0], send.starts[0], receive.starts[0]
+        receive.data[target : target + size] = send.data[source : source + size]
+
+    def open(self, path: str) -> SharedFile:
+        """A file that rank 0 has made, by rank 0's name for it."""
+        return LocalFile(path)
+
+    def once(self, compute: Callable[[], T]) -> T:
+        """What rank 0 computes, on every rank."""
+        return self.broadcast(compute() if self.rank == 0 else None)  # type: ignore[return-value]
+
+    def merge(self, value: T, combine: Callable[[list[T]], Any]) -> Any:
+        """What rank 0 makes of every rank's value, on every rank."""
+        values = self.gather(value)
+        return self.once(lambda: combine(values))
+
+    def _interrupt(self, number: int) -> None:
+        self._signal = number
+        raise interruption(number)

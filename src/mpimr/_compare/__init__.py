@@ -1,1 +1,0 @@
-"""Whether two results agree, and whether a job agrees with itself."""

@@ -1,0 +1,212 @@
+"""How a rank gets at the bytes of an input. Every reader opens its files here.
+
+A name means what it means to rank 0. Another host opens the file itself only if it sees the very
+same one, as on a shared file system. Otherwise it reads through rank 0, a block at a time; if it
+has a copy, rank 0 sends only the blocks whose digests differ.
+"""
+
+import functools
+import io
+import os
+import shutil
+import stat
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mpimr._base.units import KIB, MIB
+from mpimr._comm.world import World
+
+if TYPE_CHECKING:
+    from mpimr._engine.context import Context
+
+SMALLEST_BLOCK, LARGEST_BLOCK = 16 * KIB, MIB
+
+
+class Stamp(NamedTuple):
+    """Tells a file from any copy of it. It has no device number, as those differ among hosts."""
+
+    kind: int
+    size: int
+    inode: int
+    modified: int
+    changed: int
+
+
+def stamp(path: str) -> Stamp | None:
+    """Of the file that this host has under the name, if any."""
+    try:
+        s = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return Stamp(stat.S_IFMT(s.st_mode), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
+
+
+class _Job:
+    """What this rank keeps while a job runs."""
+
+    stamps: dict[str, Stamp | None] | None = None
+    counters: Counter[str] = Counter()  # noqa: RUF012
+
+
+@contextmanager
+def sharing(paths: Sequence[str], context: "Context") -> Iterator[None]:
+    """Spares each rank asking about each input, and counts what is fetched. Collective."""
+    outer = _Job.stamps, _Job.counters
+    if len(set(context.world.hosts)) > 1:
+        _Job.stamps = context.world.once(lambda: {path: stamp(path) for path in paths})
+        _Job.counters = context.counters
+    try:
+        yield
+    finally:
+        _Job.stamps, _Job.counters = outer
+
+
+def original(path: str) -> Stamp | None:
+    """Of the file that rank 0 has under the name, if any."""
+    if not World.remote:
+        return stamp(path)
+    known = {} if _Job.stamps is None else _Job.stamps
+    if path not in known:
+        known[path] = World.remote.ask(partial(stamp, path))()
+    return known[path]
+
+
+def is_file(path: str) -> bool:
+    """Whether rank 0 has a regular file under the name."""
+    return bool((found := original(path)) and found.kind == stat.S_IFREG)
+
+
+def is_here(path: str) -> bool:
+    """Whether the name means the same on this host as to rank 0."""
+    return not World.remote or original(path) == stamp(path)
+
+
+def open_input(path: str) -> io.RawIOBase:
+    """An unbuffered, seekable stream. It need not have a descriptor."""
+    if not World.remote or (theirs := original(path)) == (mine := stamp(path)):
+        return open(path, "rb", buffering=0)
+    if not theirs:
+        raise FileNotFoundError(2, os.strerror(2), path)
+    has_copy = mine is not None and mine[:2] == theirs[:2] and os.access(path, os.R_OK)
+    return _FetchedFile(path, theirs.size, has_copy, World.remote)
+
+
+def local_path(path: str) -> str:
+    """A name on this host for a side file or folder of rank 0's, for code that needs a name."""
+    if is_here(path) or not original(path):
+        return path
+    folder = tempfile.mkdtemp(dir=_copies().name)
+    copy = os.path.join(folder, os.path.basename(os.path.abspath(path)))
+    _copy(path, copy)
+    return copy
+
+
+def with_local_paths(options: dict[str, Any]) -> dict[str, Any]:
+    """A job's options, with each Path that names a file of rank 0's made good on this host."""
+
+    def local(value: Any) -> Any:
+        if isinstance(value, Path) and is_file(str(value)):
+            return Path(local_path(str(value)))
+        return [*map(local, value)] if type(value) is list else value
+
+    return {name: local(value) for name, value in options.items()} if World.remote else options
+
+
+@functools.cache
+def _copies() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="mpimr-")
+
+
+def _copy(source: str, target: str) -> None:
+    assert World.remote
+    mode = World.remote.ask(partial(os.stat, source))().st_mode
+    if stat.S_ISDIR(mode):
+        os.mkdir(target)
+        for name in World.remote.ask(partial(os.listdir, source))():
+            _copy(os.path.join(source, name), os.path.join(target, name))
+    elif stat.S_ISREG(mode):
+        with open_input(source) as theirs, open(target, "wb") as mine:
+            shutil.copyfileobj(theirs, mine)
+        os.chmod(target, stat.S_IMODE(mode))
+
+
+class _FetchedFile(io.RawIOBase):
+    """Blocks grow while reads are in sequence, and the next is asked for before it is needed."""
+
+    def __init__(self, path: str, size: int, has_copy: bool, world: World) -> None:
+        self.name, self._size, self._has_copy, self._world = path, size, has_copy, world
+        self._position = self._start = 0
+        self._block = memoryview(b"")
+        self._ahead: Callable[[], bytes] | None = None  # the block that follows
+        self._streak = 0  # bytes read since the last jump
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        out, done = memoryview(buffer).cast("B"), 0
+        while done < len(out) and self._position < self._size:
+            if not 0 <= self._position - self._start < len(self._block):
+                self._load(len(out) - done)
+            piece = self._block[self._position - self._start :][: len(out) - done]
+            if not piece:  # the file has shrunk
+                break
+            out[done : done + len(piece)] = piece
+            done, self._position = done + len(piece), self._position + len(piece)
+        return done
+
+    def _load(self, wanted: int) -> None:
+        if self._position != self._start + len(self._block):
+            self._ahead, self._streak = None, 0
+        block = (self._ahead or self._request(self._position, wanted))()
+        self._start, self._block = self._position, memoryview(block)
+        self._streak += len(block)
+        # What is read ahead may be wasted, so it is kept to a small share of what has been used.
+        end, share = self._start + len(block), self._streak // 8
+        self._ahead = self._request(end, share) if share >= wanted and end < self._size else None
+
+    def _request(self, start: int, size: int) -> Callable[[], bytes]:
+        size = min(max(size, SMALLEST_BLOCK), LARGEST_BLOCK)
+        mine = b""
+        if self._has_copy:
+            with suppress(OSError):
+                mine = _read(self.name, start, size)
+        answer = self._world.ask(partial(_correct, self.name, start, size, mine and _digest(mine)))
+
+        def block() -> bytes:
+            if (theirs := answer()) is None:
+                return mine
+            _Job.counters["fetched_bytes"] += len(theirs)
+            return theirs
+
+        return block
+
+
+def _correct(path: str, start: int, size: int, digest: bytes) -> bytes | None:
+    """On rank 0: a block, unless the asker's digest shows that it has it."""
+    block = _read(path, start, size)
+    return None if digest and digest == _digest(block) else block
+
+
+def _read(path: str, start: int, size: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(size)
+
+
+def _digest(block: bytes) -> bytes:
+    import hashlib
+
+    return hashlib.sha256(block).digest()

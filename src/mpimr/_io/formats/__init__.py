@@ -1,0 +1,1 @@
+"""One module for each file format. The registry lists them."""

@@ -1,0 +1,105 @@
+"""Cells that come from another source: from a table's columns, or from one triangle."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array
+from mpimr._base.units import show_shape
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
+from mpimr._ext.parse import CELL, MAX_SIDE
+from mpimr._io.matrix_options import MatrixOptions
+from mpimr._io.source import Batch, CellSource, Table
+from mpimr._io.text.layout import ROLES, roles_of
+
+
+class TableCells(CellSource):
+    """A sparse result, or any table of row, col and value."""
+
+    def __init__(self, table: Table, options: MatrixOptions, context: Context) -> None:
+        self._table, self.path, self.shape = table, table.path, options.shape or table.shape
+        self.index_base = 0 if table.shape else options.index_base
+        given = options.columns and "".join(ROLES[name] for name in options.columns.split(","))
+        roles = given or roles_of(table.names) or "rcv"
+        if len(roles) != len(table.names) or sorted(roles.replace("-", "")) != [*"crv"]:
+            raise Error(
+                f"{self.path} is a table of {', '.join(table.names)}, not of row, col, value"
+            )
+        self._places = [roles.index(role) for role in "rcv"]
+        self.dtype, self.estimate = np.dtype(np.int64), self.shape or (1, 1)
+        splits, quiet = [*table.splits(context)], Context.alone()
+        for split in splits[:1] + splits[-1:]:
+            batch = next(table.batches(split, quiet))
+            self.dtype = np.dtype("f8" if self._numbers(batch)[2].dtype.kind == "f" else "i8")
+            cells = self._convert(batch)
+            seen = np.maximum(self.estimate, [cells["row"].max() + 1, cells["col"].max() + 1])
+            self.estimate = int(seen[0]), int(seen[1])
+
+    @property
+    def size(self) -> int:
+        return self._table.size
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._table.splits(context)
+
+    def cells(self, split: Split, context: Context) -> Iterator[Array]:
+        return map(self._convert, self._table.batches(split, context))
+
+    def _numbers(self, batch: Batch) -> list[Array]:
+        columns = [batch.columns[place] for place in self._places]
+        numbers = [c for c in columns if isinstance(c, np.ndarray) and c.ndim == 1]
+        if len(numbers) < 3:
+            raise Error(f"{self.path} is a table with text or arrays in it, not a matrix")
+        return numbers
+
+    def _convert(self, batch: Batch) -> Array:
+        *indices, values = self._numbers(batch)
+        cells, base = np.empty(len(batch), CELL), self.index_base
+        for name, index, side in zip(
+            ("row", "col"), indices, self.shape or [MAX_SIDE] * 2, strict=True
+        ):
+            good = (index >= base) & (index < side + base)
+            if not (good & (index == np.floor(index)) if index.dtype.kind == "f" else good).all():
+                bad = int(np.argmin(good & (index == np.floor(index))))
+                fault = f"the {name} {index[bad]} is not one of {base} to {side + base - 1}"
+                raise Error(f"{batch.describe(bad)}: {fault}")
+            cells[name] = index - base
+        if values.dtype == np.uint64 and values.max() >> np.uint64(63):
+            raise Error(f"{batch.describe(int(values.argmax()))}: the value does not fit int64")
+        cells["value"] = values.astype(self.dtype, copy=False).view(np.int64)
+        return cells
+
+
+class Mirrored(CellSource):
+    """Each cell off the diagonal comes with its twin, which is `factor` times it."""
+
+    def __init__(self, half: CellSource, factor: int) -> None:
+        if half.shape and half.shape[0] != half.shape[1]:
+            raise Error(f"{half.path} is {show_shape(half.shape)}, so it cannot be symmetric")
+        self.half, self._factor = half, factor
+        self.path, self.dtype, self.shape = half.path, half.dtype, half.shape
+        self.index_base, self.duplicates = half.index_base, half.duplicates
+        self.estimate = max(half.estimate), max(half.estimate)
+
+    @property
+    def size(self) -> int:
+        return self.half.size
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self.half.splits(context)
+
+    def cells(self, split: Split, context: Context) -> Iterator[Array]:
+        for cells in self.half.cells(split, context):
+            twins = cells[cells["row"] != cells["col"]]
+            twins["row"], twins["col"] = twins["col"].copy(), twins["row"].copy()
+            if self._factor < 0:
+                values = twins["value"].view(self.dtype)
+                if self.dtype.kind == "i" and values.min(initial=0) == np.iinfo(np.int64).min:
+                    raise Error(f"{self.path}: the twin of {values.min()} does not fit int64")
+                np.negative(values, out=values)
+            yield from filter(len, (cells, twins))
+
+    def verify(self, context: Context) -> None:
+        self.half.verify(context)

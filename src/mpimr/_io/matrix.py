@@ -1,0 +1,166 @@
+"""Opens a matrix in whatever form it was saved."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.units import show_shape
+from mpimr._engine.context import Context
+from mpimr._io.arrays import open_hdf5, open_npy
+from mpimr._io.formats.tiff import open_tiff
+from mpimr._io.listed import Mirrored, TableCells
+from mpimr._io.matrix_options import MatrixOptions as MatrixOptions
+from mpimr._io.matrix_options import parse_dtype as parse_dtype
+from mpimr._io.matrix_options import parse_shape as parse_shape
+from mpimr._io.paths import binary_format, split_dataset
+from mpimr._io.source import ArraySource, CellSource
+from mpimr._io.table_reader import open_table
+from mpimr._io.text.cells import CellText
+from mpimr._io.text.dense import DenseText, MarketArray
+from mpimr._io.text.layout import Layout, judge, roles_of
+from mpimr._io.text.streams import TextFile
+
+Matrix = CellSource | ArraySource
+TEXT_FORMATS = ("cells", "dense", "mtx")
+FORMATS = (*TEXT_FORMATS, "npy", "hdf5", "tiff", "parquet")
+
+
+def open_matrix(
+    paths: Sequence[str], options: MatrixOptions, context: Context, name: str = "matrix"
+) -> Matrix:
+    """The source, with the options that override what the file says applied to it.
+
+    `name` tells it from the other matrices of the job.
+    """
+    if (layouts := _judge_text(paths, options, context)) is None:
+        return _override(_open_binary(paths[0], options, context), options)
+    tags = sorted({tag for layout in layouts for tag in layout.tags})
+    if len(tags) > 1 and not options.tag:
+        raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
+    if options.tag and any(layout.format != "empty" and not layout.tags for layout in layouts):
+        raise Error(f"--tag is {options.tag}, but some lines have no tag, as in A,0,1,5")
+    wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
+    return _override(_open_text(layouts, options, context, name, wanted), options)
+
+
+def open_operands(
+    inputs: Sequence[Sequence[str]], options: tuple[MatrixOptions, MatrixOptions], context: Context
+) -> tuple[Matrix, Matrix]:
+    """Two matrices from two inputs, or from one with two tags, in the order of the tags."""
+    if len(inputs) == 2:
+        left, right = (
+            open_matrix(paths, own, context, name)
+            for paths, own, name in zip(inputs, options, ("left", "right"), strict=True)
+        )
+        return left, right
+    paths = [path for files in inputs for path in files]
+    layouts = _judge_text(paths, options[0], context) or []
+    tags = {tag for layout in layouts for tag in layout.tags}
+    if len(tags) == 1 and all(layout.tags for layout in layouts if layout.format != "empty"):
+        tagged = [layout for layout in layouts if layout.tags]
+        first = CellText(tagged, "left", context, None, 0, (min(tags), ""))
+        tags |= {first.find_other_tag() or min(tags)}
+    if len(tags) != 2 or any(layout.format != "empty" and not layout.tags for layout in layouts):
+        raise UsageError("give two matrices, or cells that all have one of two tags, as in A,0,1,5")
+    a, b = sorted(tags)
+    left, right = (
+        _override(_open_text(layouts, own, context, name, wanted), own)
+        for own, name, wanted in zip(options, ("left", "right"), ((a, b), (b, a)), strict=True)
+    )
+    return left, right
+
+
+def _judge_text(
+    paths: Sequence[str], options: MatrixOptions, context: Context
+) -> list[Layout] | None:
+    """None if the matrix is a binary file."""
+    stated = context.engine.input_format
+    if stated not in (None, *FORMATS):
+        raise UsageError(f"--input-format takes one of {', '.join(FORMATS)}, not {stated!r}")
+    if not paths:
+        raise Error("the input holds no files")
+    if stated in (None, *TEXT_FORMATS) and not any(map(binary_format, paths)):
+        layouts = [judge(TextFile.of_text(p, context.engine), options, stated) for p in paths]
+        context.notes += [f"{each.file.path}: {each.doubt}" for each in layouts if each.doubt][:1]
+        return layouts
+    if len(paths) > 1:
+        raise UsageError("a matrix is one binary file, or any number of text files")
+    return None
+
+
+def _open_text(
+    layouts: list[Layout],
+    options: MatrixOptions,
+    context: Context,
+    name: str,
+    tags: tuple[str, str],
+) -> CellSource:
+    declared = next((layout.shape for layout in layouts if layout.shape), None)
+    filled = [layout for layout in layouts if layout.format != "empty"]
+    layouts = filled or [replace(layouts[0], format="cells", roles="rcv")]
+    first, shape = layouts[0], options.shape or declared
+    headed = next((layout for layout in layouts if layout.header), first)
+    for other in layouts:
+        if other is not headed:
+            _check_alike(headed, other)
+    if first.market and shape != declared:
+        raise Error(f"--shape is {show_shape(shape or ())}, but {first.file.path} declares another")
+
+    name = f"{name} {first.file.path}"
+    source: CellSource
+    if first.format == "cells":
+        base = 0 if declared else options.index_base  # a result's indices are from 0
+        source = CellText(layouts, name, context, shape, base, tags)
+    else:
+        source = (MarketArray if first.market else DenseText)(layouts, name, context, shape)
+    return Mirrored(source, first.market.mirror) if first.market and first.market.mirror else source
+
+
+def _check_alike(one: Layout, other: Layout) -> None:
+    """Each file is judged alone, so a header in only one of them must not change the meaning."""
+    ours, theirs = one.file.path, f"{other.file.path}:{other.skipped + 1}"
+    if one.market or other.market:
+        raise UsageError("a Matrix Market file is a whole matrix; give only one")
+    if one.format != other.format:
+        raise Error(
+            f"{ours} holds {one.format} text, but {theirs} starts {other.format} text; "
+            "see --input-format"
+        )
+    orders = {re.sub("[-t]", "", layout.roles) for layout in (one, other)}
+    if len(orders) > 1 and not other.header:
+        names = ",".join(one.header)
+        raise Error(f"{ours} has the header {names}, but {theirs} has none; pass --columns")
+    shuffled = one.header != other.header and sorted(one.header) == sorted(other.header)
+    if shuffled and not (roles_of([*one.header]) and one.roles):
+        raise Error(f"{ours} and {other.file.path} have their columns in different orders")
+
+
+def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
+    kind = binary_format(path) or context.engine.input_format
+    if table := open_table(path):
+        return TableCells(table, options, context)
+    if kind == "npy":
+        return open_npy(path)
+    if kind == "hdf5":
+        return open_hdf5(*split_dataset(path), context.notes)
+    if kind == "tiff":
+        return open_tiff(path, context.budget.total)
+    if kind == "netCDF-3":
+        raise Error(f"{path} is netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read")
+    raise Error(f"{path} is not {kind}; see --input-format")
+
+
+def _override(source: Matrix, options: MatrixOptions) -> Matrix:
+    if isinstance(source, CellSource):
+        if options.symmetric and not source.full and not isinstance(source, Mirrored):
+            source = Mirrored(source, 1)
+        source.duplicates = options.duplicates or source.duplicates
+        source.nodata = options.nodata
+        return source
+    if options.shape not in (None, source.shape[-2:]):
+        given, found = show_shape(options.shape or ()), show_shape(source.shape)
+        raise Error(f"--shape is {given}, but {source.path} is {found}")
+    if options.nodata is not None:
+        source.mark(options.nodata)
+    return source

@@ -1,0 +1,82 @@
+"""What a user may say of a matrix, over what its files say."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from mpimr._base.options import at_least, convert_fields
+from mpimr._base.types import Pair
+from mpimr._base.units import parse_pair
+from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
+
+
+def parse_shape(value: Any) -> Pair:
+    if not all(0 < side <= MAX_SIDE for side in parse_pair(value)):
+        raise ValueError(f"ROWSxCOLS, each from 1 to {MAX_SIDE}")
+    return parse_pair(value)
+
+
+def parse_dtype(value: Any) -> str:
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, SyntaxError, ValueError):
+        dtype = np.dtype(object)
+    if dtype.kind not in "iuf" or dtype.itemsize > 8:
+        raise ValueError("an integer or float type, such as int32 or float32")
+    return dtype.name
+
+
+def _number(value: Any) -> float:
+    try:
+        return int(str(value))  # exactly, where float would round
+    except ValueError:
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise ValueError("a number, or nan") from None
+
+
+def _separator(value: Any) -> str:
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
+    if not isinstance(mark, str) or not re.fullmatch(r"[\t !$&*,/:;=@^|~]", mark):
+        raise ValueError("tab, space, or one mark such as ; or |")
+    return mark
+
+
+def _columns(value: Any) -> str:
+    names = value if isinstance(value, list | tuple) else str(value).split(",")
+    named = sorted(name for name in names if name != "-")
+    if len(names) > MOST_FIELDS or not re.fullmatch("col row( tag)?( value)?", " ".join(named)):
+        raise ValueError("a list such as -,col,row,value, with perhaps a tag; - is passed over")
+    return ",".join(names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixOptions:
+    """The options of every job that takes a matrix and gives one."""
+
+    shape: Annotated[Pair | None, parse_shape, "the input's ROWSxCOLS (default: inferred)"] = None
+    index_base: Annotated[Literal[0, 1], "the index of the first row and column"] = 0
+    missing: Annotated[Literal["zero", "skip", "error"], "what an unlisted cell means"] = "zero"
+    duplicates: Annotated[
+        Literal["error", "sum"] | None, "what a cell listed twice means (default: error)"
+    ] = None
+    nodata: Annotated[float | None, _number, "the value that marks a cell with no data"] = None
+    dtype: Annotated[str | None, parse_dtype, "the result's type; a value must fit it"] = None
+    symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
+
+    # The layout of text. Each part that is not given is judged from the file's head.
+    separator: Annotated[str | None, _separator, "between fields: tab, space, or a mark"] = None
+    decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
+    skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
+    header: Annotated[bool | None, "whether the first line names the columns"] = None
+    row_labels: Annotated[bool | None, "whether each line starts with a label"] = None
+    columns: Annotated[str | None, _columns, "the fields of a cell, as in -,col,row,value"] = None
+    tag: Annotated[str | None, "read only the cells with this tag"] = None
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
+        if self.nodata == 0 and self.missing == "zero":  # an unlisted cell holds the marker
+            object.__setattr__(self, "missing", "skip")

@@ -1,0 +1,67 @@
+"""From what a user typed to the files that it means."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from mpimr._base.errors import Error
+from mpimr._io.access import open_input, original
+
+_MAGIC = {
+    "npy": rb"\x93NUMPY",
+    "hdf5": rb"(.{512})?\x89HDF\r\n\x1a\n",
+    "parquet": rb"PAR1\x15",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "netCDF-3": rb"CDF[\1\2\5]",
+}
+
+
+def expand(names: Sequence[str]) -> list[str]:
+    """Files, the files in folders at any depth, and the matches of globs, in a fixed order."""
+    files: list[str] = []
+    for name in names:
+        if os.path.exists(split_dataset(name)[0]):
+            matches = [name]
+        elif not (matches := _match(name)):
+            raise Error(f"{name}: no such file or folder")
+        files += dict.fromkeys(file for match in matches for file in _walk(match))
+    return files
+
+
+def split_dataset(name: str) -> tuple[str, str | None]:
+    """`file.h5:/path` as the file and the dataset in it."""
+    file, mark, dataset = name.rpartition(":/")
+    return (file, "/" + dataset) if mark and not original(name) else (name, None)
+
+
+def _match(pattern: str) -> list[str]:
+    """As in a folder, a wildcard passes over names such as _SUCCESS."""
+    typed = [part for part in pattern.split(os.sep) if part.startswith("_")]
+
+    def is_wanted(part: str) -> bool:
+        return not part.startswith("_") or any(fnmatchcase(part, name) for name in typed)
+
+    found = glob.glob(pattern, recursive=True)
+    return sorted(path for path in found if all(map(is_wanted, path.split(os.sep))))
+
+
+def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    if os.path.isdir(name):
+        if (real := os.path.realpath(name)) in above:
+            raise Error(f"{name} is a link to a folder that holds it")
+        for entry in sorted(os.listdir(name)):
+            if not entry.startswith(("_", ".")):
+                yield from _walk(os.path.join(name, entry), (*above, real))
+    elif os.path.isfile(split_dataset(name)[0]):
+        yield name
+    else:
+        raise Error(f"{name} is not a regular file, so ranks cannot share it out; save it to one")
+
+
+def binary_format(name: str) -> str | None:
+    """The format that a file's first bytes announce, if any."""
+    with open_input(split_dataset(name)[0]) as file:
+        head = file.read(520) or b""
+    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)

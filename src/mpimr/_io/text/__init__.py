@@ -1,0 +1,1 @@
+"""Reading text: from stored bytes to lines, and from lines to tables and matrices."""

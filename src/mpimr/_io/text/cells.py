@@ -1,0 +1,145 @@
+"""Text with a line for each cell."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from mpimr._base.types import Array, Pair
+from mpimr._base.units import show_shape
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
+from mpimr._ext.parse import CELL, MAX_SIDE, CellParser
+from mpimr._io.source import Batch
+from mpimr._io.text import head
+from mpimr._io.text.chunks import PIECE, Chunk, stream_chunks
+from mpimr._io.text.layout import ROLES, Layout
+from mpimr._io.text.text_matrix import TextMatrix
+
+
+class CellText(TextMatrix):
+    """Of tagged lines it takes those with the first of `tags`, and passes over the second."""
+
+    def __init__(
+        self,
+        layouts: Sequence[Layout],
+        name: str,
+        context: Context,
+        shape: Pair | None,
+        index_base: int,
+        tags: tuple[str, str] = ("", ""),
+    ) -> None:
+        super().__init__(layouts, name, context)
+        self.shape, self.index_base, self._tags = shape, index_base, tags
+        if self._market:
+            self.index_base, self.duplicates = 1, "sum"
+        self._guess()
+        self._parsers: dict[tuple[str, ...], CellParser] = {}
+        self._cells = np.empty(0, CELL)
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._text.splits(context)
+
+    def cells(self, split: Split, context: Context) -> Iterator[Array]:
+        return (cells for cells, _, _ in self._parse(split, context))
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        for cells, chunk, start in self._parse(split, context):
+            describe = partial(self._describe, self.layouts[split.input], chunk, start)
+            yield Batch(self._columns(cells), chunk.file.path, describe)
+
+    def find_other_tag(self) -> str | None:
+        """The tag of some line that this source would refuse for it."""
+        whole = (
+            (layout, chunk)
+            for layout in self.layouts
+            for chunk, _ in stream_chunks(layout.file, PIECE)
+        )
+        for layout, chunk in chain(self._samples(), whole):
+            for _, at, fault in _scan(self._parser(layout, True), chunk):
+                if fault == "bad tag":
+                    line = chunk.buffer[at : chunk.line_end(at)].decode(errors="replace")
+                    marks = head.MIXED if len({*layout.separators}) > 1 else layout.separators[0]
+                    return head.split(line.strip(), marks)[layout.roles.index("t")].strip(' "')
+        return None
+
+    def _parser(self, layout: Layout, real: bool) -> CellParser:
+        return CellParser(
+            layout.roles.encode(),
+            layout.separators.ljust(len(layout.roles), layout.separators[0]).encode(),
+            point=layout.point.encode() or b".",
+            base=self.index_base,
+            shape=self.shape,
+            real=real,
+            tag=self._tags[0].encode(),
+            other_tag=self._tags[1].encode(),
+        )
+
+    def _parse(self, split: Split, context: Context) -> Iterator[tuple[Array, Chunk, int]]:
+        layout = self.layouts[split.input]
+        if (dialect := (layout.roles, layout.separators, layout.point)) not in self._parsers:
+            self._parsers[dialect] = self._parser(layout, self.dtype.kind == "f")
+            self._cells = np.empty(context.budget.chunk // 6, CELL)
+        parser = self._parsers[dialect]
+        for chunk in self._text.chunks(split, context):
+            at = chunk.start
+            while (start := at) < chunk.stop:
+                count, at, fault = parser.parse(chunk.data, start, chunk.stop, self._cells)
+                self._note(parser, count, context)
+                if count:
+                    yield self._cells[:count], chunk, start
+                if fault:
+                    at = self._reject(fault, layout, chunk, at, context)
+
+    def _describe(self, layout: Layout, chunk: Chunk, start: int, record: int) -> str:
+        cells = np.empty(record + 1, CELL)
+        _, end, _ = self._parser(layout, True).parse(chunk.data, start, chunk.stop, cells)
+        return chunk.describe(end - 1)
+
+    def _explain(self, fault: str, layout: Layout) -> str:
+        beyond = f"over the limit of {MAX_SIDE - 1 + self.index_base}"
+        if self.shape:
+            beyond = f"outside the shape {show_shape(self.shape)}"
+        names = {role: name for name, role in ROLES.items()}
+        fields = ",".join(names[role] for role in layout.roles)
+        dense = " (if each line is a row, not a cell, pass --input-format dense)"
+        return {
+            "short line": f"too few fields for {fields}",
+            "long line": f"too many fields for {fields}",
+            "bad index": "an index is not a whole number from 0 up" + dense * (not self._market),
+            "low index": "an index is 0, but they start at 1"
+            + " with --index-base 1" * (not self._market),
+            "huge index": f"an index is {beyond}",
+            "bad tag": f"the tag is not {' or '.join(filter(None, self._tags))}; see --tag",
+        }[fault]
+
+    def _guess(self) -> None:
+        rows = cols = seen = size = 1
+        real = False
+        for layout, chunk in self._samples():
+            size += chunk.stop - chunk.start
+            for cells, _, _ in _scan(parser := self._parser(layout, True), chunk):
+                rows = max(rows, int(cells["row"].max(initial=0)) + 1)
+                cols = max(cols, int(cells["col"].max(initial=0)) + 1)
+                seen, real = seen + len(cells), real or parser.saw_float
+        if self.size > size and not self.layouts[0].file.seekable:  # only the head was seen
+            expected = seen * self.size * 4 // size
+            cols = max(cols, math.isqrt(expected)) if rows == 1 else cols
+            rows, cols = (
+                (max(rows, expected // cols), cols)
+                if rows < cols
+                else (rows, max(cols, expected // rows))
+            )
+        self.estimate = self.shape or (min(rows, MAX_SIDE), min(cols, MAX_SIDE))
+        self._choose_type(real)
+
+
+def _scan(parser: CellParser, chunk: Chunk) -> Iterator[tuple[Array, int, str | None]]:
+    """A look at a chunk, which passes over bad lines: cells, a place, and the fault there."""
+    cells, at = np.empty(8192, CELL), chunk.start
+    while at < chunk.stop:
+        count, at, fault = parser.parse(chunk.data, at, chunk.stop, cells)
+        yield cells[:count], at, fault
+        at = chunk.line_end(at) if fault else at

@@ -1,0 +1,232 @@
+"""Cuts text files into splits, and reads each as chunks of whole lines.
+
+A split is usually a range of bytes, and a line is in the split of its first byte. Where only the
+text before a byte can say what it means (compression, quotes, row numbers), rank 0 goes through
+the file as it deals the splits.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from io import RawIOBase
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array
+from mpimr._base.units import KIB, MIB, clamp, show_size
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split, cut
+from mpimr._ext.parse import PADDING
+from mpimr._io.access import open_input
+from mpimr._io.text.streams import TextFile, count_lines
+
+MAX_LINE = 64 * MIB
+PIECE = MIB  # of text that rank 0 reads, and may send, at a time
+
+# From a buffer and the length of the text in it to the end of its last whole record, or 0.
+FindEnd = Callable[[bytearray, int], int]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole lines, with their newlines, in buffer[start:stop]. The buffer is padded and reused."""
+
+    file: TextFile
+    offset: int  # in the text, of the buffer's first byte
+    buffer: bytearray
+    start: int
+    stop: int
+    line: int | None = None  # the number of the buffer's first line, if it is known
+
+    @property
+    def data(self) -> Array:
+        return np.frombuffer(self.buffer, np.uint8)
+
+    def line_end(self, at: int) -> int:
+        return self.buffer.index(b"\n", at) + 1
+
+    def describe(self, at: int, fault: str = "") -> str:
+        """`file:line: fault: 'text'` for the line that holds buffer[at]."""
+        start = max(self.buffer.rfind(b"\n", self.start, at) + 1, self.start)
+        line = self.buffer[start : min(self.line_end(at), start + 400)].rstrip(b"\r\n")
+        text = line.decode(errors="replace")
+        shown = repr(text[:100]) + ("..." if len(text) > 100 else "")
+        return ": ".join(filter(None, [self.where(at), fault, shown]))
+
+    def where(self, at: int) -> str:
+        if self.line is None:
+            return self.file.where(self.offset + at)
+        return f"{self.file.path}:{self.line + count_lines(memoryview(self.buffer)[:at])}"
+
+    def parts(self, size: int) -> Iterator["Chunk"]:
+        start = self.start
+        while start < self.stop:
+            stop = self.line_end(min(start + size, self.stop) - 1)
+            yield replace(self, start=start, stop=stop)
+            start = stop
+
+
+@dataclass(frozen=True)
+class ScannedSplit(Split):
+    """Whole records, whose ends rank 0 has found."""
+
+    whole: bool = True
+    record: int = 0  # the number of the first, if they are counted
+    chunk: Chunk | None = field(default=None, repr=False)  # the text, if none can seek to it
+
+
+@dataclass(frozen=True)
+class TextFiles:
+    files: Sequence[TextFile]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def splits(self, context: Context, ends: Sequence[FindEnd] | None = None) -> Iterator[Split]:
+        """`ends` has a function for each file, if a record may be longer than a line."""
+        ranged = [file.seekable and not ends for file in self.files]
+        share = self.size // 8
+        for number, file in enumerate(self.files):
+            if ranged[number] or not file.size:
+                continue
+            if file.size <= share:  # one of many, so ranks can each take their own
+                yield Split(number, 0, file.size, file.size, whole=True)
+            else:
+                yield from self.deal(number, context, ends[number] if ends else last_line_end)
+        yield from cut([f.size * r for f, r in zip(self.files, ranged, strict=True)], context)
+
+    def deal(
+        self,
+        number: int,
+        context: Context,
+        find_end: FindEnd,
+        count: Callable[[Chunk], int] | None = None,
+    ) -> Iterator[ScannedSplit]:
+        """The splits of one file. With `count`, each has the number of its first record there."""
+        file = self.files[number]
+        length = file.size * (4 if file.codec else 1)
+        wanted = context.engine.split_size or clamp(length // 32, 64 * KIB, 32 * MIB)
+        start, record, records, spent = file.start, 0, 0, 0
+        for chunk, read in stream_chunks(file, min(wanted, PIECE), find_end, context):
+            stop, records = chunk.offset + chunk.stop, records + (count(chunk) if count else 0)
+            if not file.seekable:
+                own = replace(chunk, buffer=chunk.buffer[: chunk.stop + PADDING])
+                yield ScannedSplit(number, start, stop, read - spent, record=record, chunk=own)
+            elif stop - start >= wanted or stop >= file.size:
+                stop = read = min(stop, file.size)
+                yield ScannedSplit(number, start, stop, read - spent, record=record)
+            else:
+                continue
+            start, record, spent = stop, records, read
+
+    def chunks(
+        self, split: Split, context: Context, find_end: FindEnd | None = None
+    ) -> Iterator[Chunk]:
+        file, size = self.files[split.input], context.budget.chunk
+        if find_end:  # such records go to a library, which is called at some cost
+            size *= 4
+        weighed: Iterator[tuple[Chunk, int]]  # each with the stored bytes read so far
+        if isinstance(split, ScannedSplit) and split.chunk:
+            length = split.chunk.stop
+            parts = [split.chunk] if find_end else split.chunk.parts(size)
+            weighed = ((part, split.size * part.stop // length) for part in parts)
+        elif split.whole and not isinstance(split, ScannedSplit):
+            weighed = stream_chunks(file, size, find_end or last_line_end, context)
+        else:
+            ranged = read_chunks(file, split.start, split.stop, size, find_end, context)
+            weighed = ((c, min(c.offset + c.stop - split.start, split.size)) for c in ranged)
+        done = 0
+        for chunk, read in weighed:
+            yield chunk
+            context.trace.advance(read - done)
+            done = read
+            context.poll()
+
+
+def last_line_end(buffer: bytearray, size: int) -> int:
+    return buffer.rfind(b"\n", 0, size) + 1
+
+
+def stream_chunks(
+    file: TextFile, size: int, find_end: FindEnd = last_line_end, context: Context | None = None
+) -> Iterator[tuple[Chunk, int]]:
+    """All of a file's records in order, each chunk with the number of stored bytes read so far."""
+    with file.open() as (text, stored):
+        line, offset, held = 1, 0, 0
+        while offset < file.start and (passed := text.read(min(file.start - offset, PIECE))):
+            line, offset = line + count_lines(passed), offset + len(passed)
+        buffer = bytearray(size + PADDING)
+        while True:
+            with context.trace.phase("read") if context else nullcontext():
+                held += text.readinto(memoryview(buffer)[held:size])
+            if last := held < size:
+                if held and buffer[held - 1] != ord("\n"):
+                    buffer[held] = ord("\n")
+                    held += 1
+                end = held
+            elif not (end := find_end(buffer, held)):
+                size = _doubled(size, file, offset)
+                buffer = buffer + bytes(size + PADDING - len(buffer))
+                continue
+            if end:
+                number = None if file.seekable else line
+                yield Chunk(file, offset, buffer, 0, end, number), stored.tell()
+            if last:
+                return
+            line += 0 if file.seekable else count_lines(memoryview(buffer)[:end])
+            offset, held = offset + end, held - end
+            buffer[:held] = buffer[end : end + held]
+
+
+def read_chunks(
+    file: TextFile,
+    start: int,
+    stop: int,
+    size: int,
+    find_end: FindEnd | None = None,
+    context: Context | None = None,
+) -> Iterator[Chunk]:
+    """The lines that begin in the bytes start:stop, about `size` bytes at a time."""
+    with open_input(file.path) as stream:
+        if stream.seek(0, os.SEEK_END) != file.size:
+            raise Error(f"{file.path} changed while it was being read, or differs between hosts")
+        offset = _next_line(stream, start - 1, stop) if start > file.start else file.start
+        size = min(size, max(stop - offset, 0) + 256)
+        buffer = bytearray(size + PADDING)
+        while offset < stop:
+            # What was left of the last line is read again, which costs less than moving it.
+            stream.seek(offset)
+            with context.trace.phase("read") if context else nullcontext():
+                end = stream.readinto(memoryview(buffer)[:size]) or 0
+            if end < min(size, file.size - offset):
+                raise Error(f"{file.path} shrank while it was being read")
+            if offset + end >= file.size and buffer[end - 1] != ord("\n"):
+                buffer[end] = ord("\n")
+                end += 1
+            last = buffer.find(b"\n", min(stop - offset - 1, end), end)
+            if end := last + 1 or (find_end or last_line_end)(buffer, end):
+                yield Chunk(file, offset, buffer, 0, end)
+                offset += end
+            else:
+                size = _doubled(size, file, offset)
+                buffer = bytearray(size + PADDING)
+
+
+def _doubled(size: int, file: TextFile, offset: int) -> int:
+    if size >= MAX_LINE:
+        limit = show_size(MAX_LINE)
+        raise Error(f"{file.where(offset)}: the line or quoted field is over the limit of {limit}")
+    return min(2 * size, MAX_LINE)
+
+
+def _next_line(stream: RawIOBase, offset: int, stop: int) -> int:
+    """The offset just past the first newline from `offset` on, or `stop` if that is sooner."""
+    stream.seek(offset)
+    while offset < stop and (block := stream.read(min(stop - offset, 16384))):
+        if (found := block.find(b"\n")) >= 0:
+            return offset + found + 1
+        offset += len(block)
+    return stop

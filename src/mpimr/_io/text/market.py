@@ -1,0 +1,59 @@
+"""The header of a Matrix Market file. Its entries are cells, or dense text of one column."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Pair
+from mpimr._base.units import show_shape
+from mpimr._ext.parse import MAX_SIDE
+from mpimr._io.text.head import Line
+
+_BANNER = re.compile(
+    r"%%matrixmarket matrix (coordinate|array) (real|double|(?:unsigned-)?integer|pattern|complex)"
+    r" (general|symmetric|skew-symmetric|hermitian)"
+)
+
+
+@dataclass(frozen=True)
+class Market:
+    array: bool  # every value, column by column, with no indices
+    field: str
+    symmetry: str
+    shape: Pair
+    entries: int
+
+    @property
+    def mirror(self) -> int:
+        """The factor from a cell to its twin across the diagonal, or 0 if it has none."""
+        return {"general": 0, "skew-symmetric": -1}.get(self.symmetry, 1)
+
+
+def read_market(path: str, banner: Line, lines: Iterator[Line]) -> tuple[Market, Line]:
+    """Also returns the last line of the header."""
+
+    def fault(line: Line, text: str) -> Error:
+        return Error(f"{path}:{line.number}: {text}: {line.text[:100]!r}")
+
+    match = _BANNER.fullmatch(" ".join(banner.text[:200].lower().split()))
+    if not match or match.groups()[:2] == ("array", "pattern"):
+        raise fault(banner, "not the banner of a Matrix Market matrix")
+    array, field, symmetry = match[1] == "array", match[2], match[3]
+    if field == "complex":
+        raise fault(banner, "complex values cannot be read; save each part as a real matrix")
+
+    line = next((line for line in lines if line.text.strip() and not line.is_comment), banner)
+    words = line.text[:200].split()
+    if len(words) != 3 - array or not all(word.isdecimal() for word in words):
+        raise fault(line, "expected the numbers of rows, columns" + ("" if array else ", entries"))
+    rows, cols, *declared = map(int, words)
+    if not 0 < min(rows, cols) <= max(rows, cols) <= MAX_SIDE:
+        raise fault(line, f"a side is from 1 to {MAX_SIDE}")
+    if symmetry != "general" and rows != cols:
+        raise fault(line, f"a {symmetry} matrix is square, not {show_shape((rows, cols))}")
+    triangle = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+    entries = declared[0] if declared else rows * cols if symmetry == "general" else triangle
+    if array and entries > MAX_SIDE:
+        raise fault(line, f"the array form has at most {MAX_SIDE} entries")
+    return Market(array, field, symmetry, (rows, cols), entries), line

@@ -1,0 +1,109 @@
+"""What cells and dense text have in common: their type is guessed, and their lines may be bad."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from mpimr._base.errors import Error, Replan
+from mpimr._base.units import KIB
+from mpimr._engine.context import Context
+from mpimr._ext.parse import CellParser, RowParser
+from mpimr._io.source import CellSource
+from mpimr._io.text.chunks import Chunk, TextFiles, read_chunks, stream_chunks
+from mpimr._io.text.layout import THOUSANDS, Layout
+
+SAMPLES, SAMPLE_SIZE = 8, 4 * KIB
+
+
+class TextMatrix(CellSource):
+    """Samples suggest whether the values are integers; a later float restarts the job.
+
+    `name` tells this source's corrections and counters from those of a job's others.
+    """
+
+    def __init__(self, layouts: Sequence[Layout], name: str, context: Context) -> None:
+        self.path, self._correction, self._tally = layouts[0].file.path, name, f"_entries {name}"
+        late_point = context.corrections.get(f"decimal mark of {name}", "")
+        self.layouts = [replace(layout, point=layout.point or late_point) for layout in layouts]
+        self._text = TextFiles([layout.file for layout in layouts])
+        self._market = layouts[0].market
+        # Why the values were taken for floats, as the error to raise if none turns out to be one.
+        self._excuse: str | None = context.corrections.get(name)
+        self._declared: tuple[int, str] | None = None  # the number of entries, and who says so
+        if market := self._market:
+            self._declared = market.entries, "its header"
+            if layouts[0].file.seekable and 2 * market.entries > self.size:
+                raise Error(
+                    f"{self.path} is too short for the {market.entries:,} entries in its header"
+                )
+
+    @property
+    def size(self) -> int:
+        return self._text.size
+
+    @abstractmethod
+    def _explain(self, fault: str, layout: Layout) -> str: ...
+
+    def verify(self, context: Context) -> None:
+        if self._excuse and not context.totals()[f"_floats {self._correction}"]:
+            raise Error(self._excuse)
+        if self._declared and (found := context.totals()[self._tally]) != self._declared[0]:
+            count, claimant = self._declared
+            noun = "entries" if self._market else "rows"
+            raise Error(f"{self.path} has {found:,} {noun}, but {claimant} says {count:,}")
+
+    def _choose_type(self, saw_float: bool) -> None:
+        real = saw_float or self._excuse is not None
+        if self._market:
+            real = "integer" not in self._market.field
+        self.dtype = np.dtype(np.float64 if real else np.int64)
+
+    def _samples(self) -> Iterator[tuple[Layout, Chunk]]:
+        last = len(self.layouts) - 1
+        for number in sorted({last * i // SAMPLES for i in range(SAMPLES + 1)}):
+            layout, file = self.layouts[number], self.layouts[number].file
+            if not file.size:
+                continue
+            if not file.seekable or layout.width > SAMPLE_SIZE // 8:
+                yield from (
+                    (layout, chunk) for chunk, _ in islice(stream_chunks(file, 64 * KIB), 1)
+                )
+                continue
+            span = max(file.size - file.start - SAMPLE_SIZE, 0)
+            for start in sorted({file.start + span * i // SAMPLES for i in range(SAMPLES + 1)}):
+                stop = min(start + SAMPLE_SIZE, file.size)
+                yield from ((layout, chunk) for chunk in read_chunks(file, start, stop, 8 * KIB))
+
+    def _reject(self, fault: str, layout: Layout, chunk: Chunk, at: int, context: Context) -> int:
+        """Restarts the job, stops it, or skips the line at `at`. Returns the end of the line."""
+        if fault == "not integer" and not self._market:
+            raise Replan({self._correction: ""})
+        if fault == "huge integer" and not self._market:
+            raise Replan({self._correction: chunk.describe(at, self._reason(fault, layout))})
+        if fault == "bad value" and not layout.point and "," not in layout.separators:
+            line = chunk.buffer[at : chunk.line_end(at)].decode(errors="replace")
+            found = re.search(r"[-+]?\d{0,30},\d+", line)
+            if found and (";" in layout.separators or not THOUSANDS.fullmatch(found[0])):
+                raise Replan({f"decimal mark of {self._correction}": ","})
+        context.reject(partial(chunk.describe, at, self._reason(fault, layout)))
+        context.counters[self._tally] += 1
+        return chunk.line_end(at)
+
+    def _reason(self, fault: str, layout: Layout) -> str:
+        mark = " with a decimal comma (see --decimal)" if layout.point == "," else ""
+        return {
+            "not integer": "the value is not an integer, as the header says it is",
+            "huge integer": "the value does not fit a 64-bit integer; write it as a float",
+            "bad value": f"a value is not a number{mark}",
+        }.get(fault) or self._explain(fault, layout)
+
+    def _note(self, parser: CellParser | RowParser, entries: int, context: Context) -> None:
+        if self._excuse:
+            context.counters[f"_floats {self._correction}"] += parser.saw_float
+        if self._declared:
+            context.counters[self._tally] += entries

@@ -1,0 +1,29 @@
+"""The job whose mapper and reducer are commands."""
+
+import inspect
+from typing import Any
+
+from mpimr._kinds.job import Job
+from mpimr._kinds.streaming.options import StreamingOptions, translate
+from mpimr._kinds.streaming.settings import settle
+from mpimr._kinds.streaming.work import StreamingWork
+
+
+class StreamingJob(Job):
+    """Run Hadoop Streaming scripts, unchanged.
+
+    The output is a folder of parts. Hadoop's own spellings work too: -input, -output, -mapper,
+    -reducer, -combiner, -files, -cmdenv, -numReduceTasks, -partitioner and -D.
+    """
+
+    suffix = ""
+
+    def __init__(self) -> None:
+        super().__init__(StreamingOptions)
+        self.name, self.__doc__ = "streaming", inspect.getdoc(StreamingJob)
+
+    def _work(self, options: dict[str, Any]) -> StreamingWork:
+        return StreamingWork(settle(StreamingOptions(**options)))
+
+    def _translate(self, arguments: list[str]) -> list[str]:
+        return translate(arguments)

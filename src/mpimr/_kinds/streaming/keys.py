@@ -1,0 +1,154 @@
+"""Lines as keys and values, and the fields of a key that partition and sort it."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpimr._base.types import Array, Column, Field
+from mpimr._ext.codec import pack, unpack
+from mpimr._ext.records import hash_partitions
+from mpimr._ext.render import render
+from mpimr._ext.text import Text
+
+_RANGE = re.compile(
+    r"-k([1-9]\d{0,5})(?:\.([1-9]\d{0,8}))?([nr]*)(?:,([1-9]\d{0,5})(?:\.(\d{1,9}))?([nr]*))?"
+)
+_DECIMAL = re.compile(rb"\s*(-?)0*(\d*)(?:\.(\d*[1-9]))?")
+_INVERT = bytes(range(255, -1, -1))
+_BYTES = Field("bytes")
+
+
+class _Fields:
+    """Where the fields of each item lie."""
+
+    def __init__(self, items: Text, separator: bytes) -> None:
+        if len(separator) == 1:
+            marks = np.flatnonzero(items.data == separator[0])
+        else:
+            matches = re.finditer(re.escape(separator), items.data.data)
+            marks = np.fromiter((match.start() for match in matches), np.int64)
+        self._marks, self._width = np.append(marks, len(items.data)), len(separator)
+        self._starts, self._stops = items.spans.T
+        self._firsts = marks.searchsorted(self._starts)
+
+    def stop(self, field: int) -> Array:
+        """Fields count from 1. One that an item lacks is empty, at the item's end."""
+        return np.minimum(self._marks.take(self._firsts + (field - 1), mode="clip"), self._stops)
+
+    def start(self, field: int) -> Array:
+        if field == 1:
+            return self._starts
+        return np.minimum(self.stop(field - 1) + self._width, self._stops)
+
+
+def _between(items: Text, starts: Array, stops: Array) -> Text:
+    return Text(items.data, np.stack([starts, np.maximum(starts, stops)], axis=1))
+
+
+@dataclass(frozen=True)
+class LineFormat:
+    """The key is a line's first `key_fields` fields, or all of a line that has no more."""
+
+    separator: bytes = b"\t"
+    key_fields: int = 1
+
+    def parse(self, text: bytes) -> tuple[Text, Text]:
+        """The keys and values of whole lines."""
+        stops = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+        starts = np.append(0, stops[:-1] + 1)
+        lines = Text(text, np.stack([starts, stops], axis=1))
+        fields = _Fields(lines, self.separator)
+        keys = _between(lines, starts, fields.stop(self.key_fields))
+        return keys, _between(lines, fields.start(self.key_fields + 1), stops)
+
+    def lines(self, keys: Text, values: Text) -> Array:
+        """The separator is there even if the value is empty."""
+        if len(self.separator) == 1:
+            return render([keys, values], self.separator)[0]
+        pairs = zip(keys, values, strict=True)
+        return np.frombuffer(b"".join(k + self.separator + v + b"\n" for k, v in pairs), np.uint8)
+
+
+@dataclass(frozen=True)
+class KeyRange:
+    """Part of a key, as `sort -k` names it. A `last` of 0 is the end of the key, or of a field."""
+
+    first_field: int = 1
+    first_byte: int = 1
+    last_field: int = 0
+    last_byte: int = 0
+    numeric: bool = False
+    reverse: bool = False
+
+    def select(self, keys: Text, fields: _Fields) -> Text:
+        ends = keys.spans[:, 1]
+        starts = np.minimum(fields.start(self.first_field) + (self.first_byte - 1), ends)
+        if self.last_byte:
+            ends = np.minimum(fields.start(self.last_field) + self.last_byte, ends)
+        elif self.last_field:
+            ends = fields.stop(self.last_field)
+        return _between(keys, starts, ends)
+
+    def sortable(self, keys: Text, fields: _Fields) -> Text:
+        """Bytes that ascend in the order asked for."""
+        part = self.select(keys, fields)
+        if self.numeric:
+            part = Text.of([*map(_sortable_number, part)])
+        if not self.reverse:
+            return part
+        closed = pack([part, _between(keys, *keys.spans[:, [0, 0]].T)], len(keys))
+        return Text(~closed.data, closed.spans)  # none is a prefix of another
+
+
+def _sortable_number(text: bytes) -> bytes:
+    """The decimal that `text` starts with, or else 0, exactly however long it is."""
+    match = _DECIMAL.match(text)
+    assert match
+    sign, whole, fraction = match.groups(b"")
+    size = len(whole).to_bytes(4) + whole + fraction
+    if sign and (whole or fraction):
+        return b"-" + size.translate(_INVERT) + b"\xff"
+    return b"0" + size
+
+
+def parse_ranges(options: str) -> tuple[KeyRange, ...]:
+    """From options such as `-k1,1 -k2,2nr`. A range with no letters takes those given alone."""
+    words = re.sub(r"-k\s+", "-k", options).split()
+    letters = "".join(word for word in words if re.fullmatch("-[nr]+", word))
+    ranges = []
+    for word in [word for word in words if not re.fullmatch("-[nr]+", word)] or ["-k1"]:
+        if not (match := _RANGE.fullmatch(word)):
+            raise ValueError("options such as -k1,1 -k2,2nr")
+        own = match[3] + (match[6] or "") or letters
+        places = int(match[1]), int(match[2] or 1), int(match[4] or 0), int(match[5] or 0)
+        ranges.append(KeyRange(*places, "n" in own, "r" in own))
+    return tuple(ranges)
+
+
+@dataclass(frozen=True)
+class KeyRules:
+    """With no ranges, a key is partitioned and sorted by all of its bytes."""
+
+    separator: bytes = b"\t"
+    partition_by: tuple[KeyRange, ...] = ()
+    sort_by: tuple[KeyRange, ...] = ()
+
+    def partitions(self, keys: Text, count: int) -> Array:
+        if self.partition_by:
+            fields = _Fields(keys, self.separator)
+            keys = pack([part.select(keys, fields) for part in self.partition_by], len(keys))
+        return hash_partitions(keys, count)
+
+    def encode(self, keys: Text) -> Text:
+        """Keys for the engine to sort. Each ends in the whole key, so equal ones stay together."""
+        if not self.sort_by:
+            return keys
+        fields = _Fields(keys, self.separator)
+        parts: list[Column] = [part.sortable(keys, fields) for part in self.sort_by]
+        return pack([*parts, keys], len(keys))
+
+    def decode(self, encoded: Text) -> Text:
+        keys = unpack(encoded, [_BYTES] * (len(self.sort_by) + 1))[-1]
+        assert isinstance(keys, Text)
+        return keys

@@ -1,0 +1,188 @@
+"""One run of a user's command, fed and drained through pipes without ever blocking on one."""
+
+import errno
+import fcntl
+import os
+import selectors
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.types import Array
+from mpimr._base.units import KIB, MIB, show_size
+from mpimr._engine.context import Context
+from mpimr._kinds.streaming.stderr import Log
+
+FLOOD = 256 * MIB  # of standard error, with nothing read or written meanwhile
+LINGER = 5.0  # seconds of silence from an output that is still open after its command has ended
+_TICK = 0.005
+_PIPE = 256 * KIB
+
+
+@dataclass(frozen=True)
+class Command:
+    role: str
+    text: str
+    words: list[str]
+    folder: str
+    environment: dict[str, str]
+    checks_status: bool
+
+    @classmethod
+    def find(
+        cls, role: str, text: str, folder: str | None, environment: dict[str, str], checks: bool
+    ) -> "Command":
+        """As in Hadoop, a file in the job's own `folder` comes before a program on the PATH."""
+        try:
+            name, *arguments = shlex.split(text) or [""]
+        except ValueError as error:
+            raise UsageError(f"the {role} `{text}` cannot be read: {error}") from None
+        path, here = environment.get("PATH", os.defpath), folder or os.getcwd()
+        local = os.path.join(here, name)
+        search = os.pathsep.join([here, path] if folder else [path, here])
+        if program := shutil.which(local if os.sep in name else name, path=search):
+            return cls(
+                role, text, [os.path.abspath(program), *arguments], here, environment, checks
+            )
+        if os.path.isfile(local):
+            fault = f"{name} is not executable; use chmod +x, or name its interpreter before it"
+        else:
+            fault = f"the program {name!r} is not found" + " on the PATH or in -files" * bool(
+                folder
+            )
+        raise Error(f"cannot run the {role} `{text}`: {fault}")
+
+
+class Script:
+    """`take` gets the command's output as it comes, in pieces of any size."""
+
+    def __init__(
+        self, command: Command, task: str, take: Callable[[bytes], None], context: Context
+    ) -> None:
+        self.log = Log(context.user_counters)
+        self._command, self._task, self._take, self._context = command, task, take, context
+        self._logged = 0  # when the command last read or wrote
+
+    def run(self, feed: Iterable[Array], variables: dict[str, str]) -> None:
+        """Returns if the command ends well. However it ends, none of its processes is left."""
+        with self._started(variables) as process, selectors.PollSelector() as self._pipes:
+            assert process.stdin and process.stdout and process.stderr
+            self._process, output = process, process.stdout.fileno()
+            for pipe in (process.stdin, process.stdout, process.stderr):
+                os.set_blocking(pipe.fileno(), False)
+                with suppress(AttributeError, OSError):  # only Linux can, and within a quota
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE)
+            self._pipes.register(output, selectors.EVENT_READ, self._hear_output)
+            self._pipes.register(process.stderr, selectors.EVENT_READ, self._hear_log)
+
+            self._pipes.register(process.stdin, selectors.EVENT_WRITE)
+            with suppress(BrokenPipeError):  # it needs no more, as `head` does
+                for data in feed:
+                    self._write(process.stdin.fileno(), data.data)
+            self._pipes.unregister(process.stdin)
+            process.stdin.close()
+
+            while process.poll() is None:
+                self._attend()
+            self._check_status()
+            self._heard = time.monotonic()
+            while output in self._pipes.get_map():
+                self._attend()
+                if time.monotonic() > self._heard + LINGER:
+                    raise self._failure("ended, but left a process that holds its output open")
+            self._drain_log()
+
+    @contextmanager
+    def _started(self, variables: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+        command, pipe = self._command, subprocess.PIPE
+        with ExitStack() as stack:
+            # It kills its process group when its input closes, so even if this rank is killed.
+            guard = subprocess.Popen(
+                ["/bin/sh", "-c", "read _; kill -9 0"], stdin=pipe, process_group=0
+            )
+            stack.enter_context(guard)
+            try:
+                process = subprocess.Popen(
+                    command.words,
+                    bufsize=0,
+                    stdin=pipe,
+                    stdout=pipe,
+                    stderr=pipe,
+                    cwd=command.folder,
+                    env=command.environment | variables,
+                    process_group=guard.pid,
+                )
+            except OSError as error:
+                causes: dict[int | None, str] = {
+                    errno.ENOEXEC: "it needs a first line such as #!/bin/sh",
+                    errno.ENOENT: "its #! line names no program here, or ends in a CR",
+                }
+                cause = causes.get(error.errno, error.strerror)
+                raise Error(f"cannot run the {command.role} `{command.text}`: {cause}") from None
+            stack.enter_context(process)
+            stack.callback(process.kill)  # it may have left the group
+            stack.callback(_kill_group, guard.pid)
+            yield process
+
+    def _write(self, descriptor: int, data: memoryview) -> None:
+        while data:
+            if self._attend():
+                with suppress(BlockingIOError):
+                    data, self._logged = data[os.write(descriptor, data) :], self.log.size
+            elif self._process.poll() is not None:  # and a child of it holds the pipe
+                raise BrokenPipeError
+
+    def _attend(self) -> bool:
+        """Waits briefly, takes what the command has written, and says whether it can be fed."""
+        hungry = False
+        for key, _ in self._pipes.select(_TICK if self._pipes.get_map() else _TICK / 5):
+            if key.data is None:
+                hungry = True
+            elif data := os.read(key.fd, min(_PIPE, 4 * self._context.budget.chunk)):
+                key.data(data)
+            else:
+                self._pipes.unregister(key.fd)
+        self._context.poll()
+        return hungry
+
+    def _hear_output(self, data: bytes) -> None:
+        self._take(data)
+        self._logged, self._heard = self.log.size, time.monotonic()
+
+    def _hear_log(self, data: bytes) -> None:
+        self.log.add(data)
+        if self.log.size - self._logged > FLOOD:
+            flood = f"flooded standard error with {show_size(FLOOD)} while it did nothing else"
+            raise self._failure(flood)
+
+    def _drain_log(self) -> None:
+        """Takes what is in the pipe, and does not wait for a process that still holds it."""
+        assert self._process.stderr
+        self.log.add(self._process.stderr.read(4 * _PIPE) or b"")
+        self.log.close()
+
+    def _check_status(self) -> None:
+        status = self._process.returncode
+        if status < 0 or (status and self._command.checks_status):
+            self._drain_log()
+            if status < 0:
+                raise self._failure(f"was killed by signal {-status} ({signal.strsignal(-status)})")
+            raise self._failure(f"exited with status {status}")
+
+    def _failure(self, fault: str) -> Error:
+        command = self._command
+        message = f"the {command.role} `{command.text}` {fault}, on {self._task}{self.log}"
+        if {"|", "||", "&&", ";", "<", ">"} & {*command.words}:
+            message += "\nCommands run with no shell; for a pipeline, write sh -c '...'"
+        return Error(message)
+
+
+def _kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)

@@ -1,0 +1,181 @@
+"""What a Streaming job's options and Hadoop's settings come to. None is silently ignored."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mpimr._base.errors import UsageError
+from mpimr._base.options import at_least
+from mpimr._base.units import MIB, parse_size
+from mpimr._kinds.streaming.keys import KeyRange, KeyRules, LineFormat, parse_ranges
+from mpimr._kinds.streaming.options import StreamingOptions, task_count
+
+T = TypeVar("T")
+
+# Scripts may count on seeing a small file whole, as they do in Hadoop.
+SPLIT_SIZE = 32 * MIB
+
+_RENAMED = {
+    "mapred.job.name": "mapreduce.job.name",
+    "mapred.map.tasks": "mapreduce.job.maps",
+    "mapred.reduce.tasks": "mapreduce.job.reduces",
+    "mapred.max.split.size": "mapreduce.input.fileinputformat.split.maxsize",
+    "mapred.partitioner.class": "mapreduce.job.partitioner.class",
+    "mapred.output.key.comparator.class": "mapreduce.job.output.key.comparator.class",
+    "mapred.text.key.comparator.options": "mapreduce.partition.keycomparator.options",
+    "mapred.text.key.partitioner.options": "mapreduce.partition.keypartitioner.options",
+    "mapred.textoutputformat.separator": "mapreduce.output.textoutputformat.separator",
+    "map.output.key.field.separator": "mapreduce.map.output.key.field.separator",
+}
+_HADOOPS = re.compile(r"(mapreduce|mapred|map|stream|yarn|dfs|fs|io|ipc|hadoop|num\.key)\.")
+_IDENTITY = re.compile(r"org\.apache\.hadoop\..*\.Identity(Mapper|Reducer)")
+
+
+@dataclass(frozen=True)
+class Settings:
+    commands: dict[str, str]  # by role; a mapper or reducer that is absent passes its lines on
+    reduce_tasks: int
+    map_tasks: int  # at least
+    split_size: int
+    map_output: LineFormat
+    reduce_input: LineFormat
+    rejoin: tuple[LineFormat, LineFormat] | None  # how to read and write the last command's lines
+    keys: KeyRules
+    checks_status: bool
+    files: list[str]
+    environment: dict[str, str]
+
+    @property
+    def combine_output(self) -> LineFormat:
+        """A combiner writes what it reads."""
+        same = self.reduce_input.separator == self.map_output.separator
+        return self.map_output if same else self.reduce_input
+
+
+class _Defined:
+    """The -D settings. It knows which of them have been asked for."""
+
+    def __init__(self, assignments: list[str]) -> None:
+        pairs = [text.split("=", 1) for text in assignments]
+        self.values = {_RENAMED.get(name, name): value for name, value in pairs}
+        self._unused = {_RENAMED.get(name, name): name for name, _ in pairs if _HADOOPS.match(name)}
+
+    def take(self, name: str, convert: Callable[[str], T], default: T) -> T:
+        if name not in self.values:
+            return default
+        typed = self._unused.pop(name, name)
+        try:
+            return convert(self.values[name])
+        except ValueError as expected:
+            raise UsageError(f"-D {typed} takes {expected}, not {self.values[name]!r}") from None
+
+    def line_format(self, role: str) -> LineFormat:
+        return LineFormat(
+            self.take(f"stream.{role}.output.field.separator", _separator, b"\t"),
+            self.take(f"stream.num.{role}.output.key.fields", at_least(1), 1),
+        )
+
+    def refuse_the_rest(self) -> None:
+        for name, typed in self._unused.items():
+            advice = "; leave it out"
+            if re.search("keypartitioner|for.partition", name):
+                advice = " without -partitioner KeyFieldBasedPartitioner and reducers"
+            elif "keycomparator" in name:
+                advice = (
+                    " without -D mapreduce.job.output.key.comparator.class="
+                    "KeyFieldBasedComparator and reducers"
+                )
+            raise UsageError(f"-D {typed} has no effect on this job{advice}")
+
+
+def settle(options: StreamingOptions) -> Settings:
+    defined = _Defined(options.define or [])
+    defined.take("mapreduce.job.name", str, "")  # scripts may read it
+    tasks = _reduce_tasks(options, defined)
+    given = {"mapper": options.mapper, "combiner": options.combiner, "reducer": options.reducer}
+    commands = {
+        role: command
+        for role, command in given.items()
+        if command is not None and not _IDENTITY.fullmatch(command) and (tasks or role == "mapper")
+    }
+    for role, command in commands.items():
+        if command == "aggregate" or command.startswith("org.apache."):
+            raise UsageError(f"the {role} {command} is Java code of Hadoop's; name a program")
+
+    map_output, keys, between = defined.line_format("map"), KeyRules(), b"\t"
+    if tasks:
+        keys = _key_rules(options.partitioner, defined)
+        between = defined.take("stream.reduce.input.field.separator", _separator, between)
+    last = defined.line_format("reduce") if "reducer" in commands else map_output
+    joint = defined.take("mapreduce.output.textoutputformat.separator", _separator, b"\t")
+    if tasks and "reducer" not in commands:
+        between, last = joint, LineFormat(joint)
+
+    seen = defined.values | {"mapreduce.job.reduces": str(tasks)}
+    seen |= {old: seen[new] for old, new in _RENAMED.items() if new in seen}
+    environment = {re.sub("[^0-9A-Za-z]", "_", name): value for name, value in seen.items()}
+    settings = Settings(
+        commands,
+        tasks,
+        defined.take("mapreduce.job.maps", at_least(1), 1),
+        defined.take("mapreduce.input.fileinputformat.split.maxsize", parse_size, SPLIT_SIZE),
+        map_output,
+        LineFormat(between),
+        None if last.separator == joint else (last, LineFormat(joint)),
+        keys,
+        defined.take("stream.non.zero.exit.is.failure", _flag, True),
+        [name for names in options.files or () for name in names.split(",") if name],
+        environment | dict(text.split("=", 1) for text in options.cmdenv or ()),
+    )
+    defined.refuse_the_rest()
+    return settings
+
+
+def _reduce_tasks(options: StreamingOptions, defined: _Defined) -> int:
+    counts = {options.reduce_tasks, defined.take("mapreduce.job.reduces", task_count, None)}
+    stated = sorted(n for n in counts | {0 if options.reducer == "NONE" else None} if n is not None)
+    if len(stated) > 1:
+        raise UsageError(f"the number of reduce tasks is given as both {stated[0]} and {stated[1]}")
+    for role in ("reducer", "combiner", "partitioner") if stated == [0] else ():
+        if getattr(options, role) not in (None, "NONE"):
+            raise UsageError(f"with 0 reduce tasks the {role} would not be used; leave one out")
+    return stated[0] if stated else 1
+
+
+def _key_rules(partitioner: str | None, defined: _Defined) -> KeyRules:
+    partition_by: tuple[KeyRange, ...] = ()
+    sort_by: tuple[KeyRange, ...] = ()
+    partitioner = partitioner or defined.take("mapreduce.job.partitioner.class", str, "")
+    if _is_key_field_class(partitioner, "KeyFieldBasedPartitioner", "HashPartitioner"):
+        if count := defined.take("num.key.fields.for.partition", at_least(0), 0):
+            partition_by = (KeyRange(last_field=count),)
+        else:
+            name = "mapreduce.partition.keypartitioner.options"
+            partition_by = defined.take(name, parse_ranges, ())
+    comparator = defined.take("mapreduce.job.output.key.comparator.class", str, "")
+    if _is_key_field_class(comparator, "KeyFieldBasedComparator", "Text$Comparator"):
+        sort_by = defined.take("mapreduce.partition.keycomparator.options", parse_ranges, ())
+    if not (partition_by or sort_by):
+        return KeyRules()
+    separator = defined.take("mapreduce.map.output.key.field.separator", _separator, b"\t")
+    return KeyRules(separator, partition_by, sort_by)
+
+
+def _is_key_field_class(name: str, by_fields: str, usual: str) -> bool:
+    if (last := name.rpartition(".")[2]) not in ("", by_fields, usual):
+        raise UsageError(f"the class {name} is not supported; {by_fields} is")
+    return last == by_fields
+
+
+def _separator(text: str) -> bytes:
+    if not text or "\n" in text or text == r"\t":  # Hadoop would look for a backslash and a t
+        raise ValueError(r"the separator itself, within a line (in bash, a tab is $'\t')")
+    return os.fsencode(text)
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("true or false")
+    return text.lower() == "true"

@@ -1,0 +1,181 @@
+"""The stage: a mapper process for each split, and a reducer process for each partition."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array
+from mpimr._base.units import show_size
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage
+from mpimr._engine.store import Store
+from mpimr._ext.render import render
+from mpimr._ext.text import Text
+from mpimr._io.text.chunks import MAX_LINE
+from mpimr._io.text.lines import PlainText
+from mpimr._io.text.streams import TextFile
+from mpimr._kinds.streaming.keys import LineFormat
+from mpimr._kinds.streaming.parts import PartFolder
+from mpimr._kinds.streaming.script import Command, Script
+from mpimr._kinds.streaming.settings import Settings
+from mpimr._kinds.tables.combiners import Combiner, GroupingCombiner
+
+Take = Callable[[bytes], None]
+
+
+class StreamingStage(Stage):
+    def __init__(
+        self,
+        settings: Settings,
+        commands: dict[str, Command],
+        files: Sequence[TextFile],
+        tasks: Sequence[Split],
+        folder: PartFolder,
+        context: Context,
+    ) -> None:
+        self._settings, self._commands = settings, commands
+        self._source = PlainText(files, words=False, utf8=False)
+        self._files, self._folder, self._context = files, folder, context
+        self._numbers = {split: number for number, split in enumerate(tasks)}
+        self.size, self.partitions = self._source.size, max(settings.reduce_tasks, 1)
+        self.resumes = ("map",) if settings.reduce_tasks else ()  # parts are not saved
+        self.reduced = np.zeros(settings.reduce_tasks, np.int64)
+        self.logs: dict[str, tuple[int, list[str]]] = {}  # by role: the size, and the last lines
+
+    def splits(self) -> Iterable[Split]:
+        return self._numbers
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        settings, context, self._store = self._settings, self._context, store
+        combines = "combiner" in self._commands and not context.engine.no_combine
+        combiner = GroupingCombiner(self._combine, context) if combines else Combiner(self._send)
+
+        def emit(keys: Text, values: Text) -> None:
+            context.counters["mapped_records"] += len(keys)
+            combiner.add(keys, [values])
+
+        for split in splits:
+            number, path = self._numbers[split], self._files[split.input].path
+            self._task = path, _map_variables(number, path, split)
+            with (
+                self._records("mapper", settings.map_output, emit)
+                if settings.reduce_tasks
+                else self._part("mapper", number)
+            ) as take:
+                self._run("mapper", self._read(split), take, *self._task)
+        combiner.flush()
+
+    def _read(self, split: Split) -> Iterator[Array]:
+        # A task is `whole` so that no checkpoint trims it; to the source that means the whole file.
+        split = replace(split, whole=not self._files[split.input].seekable)
+        for batch in self._source.batches(split, self._context):
+            self._context.counters["records"] += len(batch)
+            yield render(batch.columns, b"\n")[0]
+
+    def _combine(self, groups: Groups) -> None:
+        if self._settings.keys.sort_by:
+            keys = groups.keys[groups.numbers()].copy()
+            groups = Groups.of(self._settings.keys.encode(keys), groups.values)
+        with self._records("combiner", self._settings.combine_output, self._send) as take:
+            self._run("combiner", self._lines([groups]), take, *self._task)
+
+    def _send(self, keys: Text, values: Text) -> None:
+        rules = self._settings.keys
+        self._store.add(rules.encode(keys), values, rules.partitions(keys, self.partitions))
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        variables = _task_variables("r", partition)
+        with self._part("reducer", partition) as take:
+            self._run("reducer", self._lines(groups), take, f"part-{partition:05}", variables)
+        self.reduced[partition] = 1
+
+    def _lines(self, groups: Iterable[Groups]) -> Iterator[Array]:
+        step = self._context.budget.chunk // 16
+        for part in groups:
+            keys, numbers = self._settings.keys.decode(part.keys), part.numbers()
+            for start in range(0, len(numbers), step):
+                some = slice(start, start + step)
+                yield self._settings.reduce_input.lines(keys[numbers[some]], part.values[some])
+
+    def _run(
+        self, role: str, feed: Iterable[Array], take: Take, task: str, variables: dict[str, str]
+    ) -> None:
+        if role not in self._commands:
+            for data in feed:
+                take(data.tobytes())
+                self._context.poll()
+            return
+        script = Script(self._commands[role], task, take, self._context)
+        script.run(feed, variables)
+        self._context.counters[f"{role}_processes"] += 1
+        if script.log.size:
+            before, _ = self.logs.get(role, (0, []))
+            self.logs[role] = before + script.log.size, script.log.last_lines(3)
+
+    @contextmanager
+    def _records(
+        self, role: str, form: LineFormat, emit: Callable[[Text, Text], None]
+    ) -> Iterator[Take]:
+        """Turns a command's output into keys and values."""
+        held = bytearray()
+
+        def take(data: bytes) -> None:
+            held.extend(data)
+            # A command may write a line at a time, which is too little to parse with profit.
+            if len(held) >= self._context.budget.chunk and b"\n" in data:
+                end = held.rindex(b"\n") + 1
+                emit(*form.parse(bytes(held[:end])))
+                del held[:end]
+            elif len(held) > MAX_LINE:
+                raise Error(f"the {role} wrote a line over the limit of {show_size(MAX_LINE)}")
+
+        yield take
+        if held:
+            emit(*form.parse(bytes(held).removesuffix(b"\n") + b"\n"))
+
+    @contextmanager
+    def _part(self, role: str, number: int) -> Iterator[Take]:
+        """Writes a command's output as it is, unless the job asks for another separator."""
+        with self._folder.part(number) as write:
+            if self._settings.rejoin:
+                read, written = self._settings.rejoin
+                with self._records(
+                    role, read, lambda *pairs: write(written.lines(*pairs).tobytes())
+                ) as take:
+                    yield take
+                return
+            last = b"\n"
+
+            def copy(data: bytes) -> None:
+                nonlocal last
+                write(last := data)
+
+            yield copy
+            if not last.endswith(b"\n"):  # or it would run into the next part's first line
+                write(b"\n")
+
+
+def _task_variables(kind: str, number: int) -> dict[str, str]:
+    task = f"local_0001_{kind}_{number:06}"
+    values = {
+        ("mapreduce_task_partition", "mapred_task_partition"): str(number),
+        ("mapreduce_task_ismap", "mapred_task_is_map"): str(kind == "m").lower(),
+        ("mapreduce_task_id", "mapred_tip_id"): f"task_{task}",
+        ("mapreduce_task_attempt_id", "mapred_task_id"): f"attempt_{task}_0",
+    }
+    return {name: value for names, value in values.items() for name in names}
+
+
+def _map_variables(number: int, path: str, split: Split) -> dict[str, str]:
+    values = {"file": os.path.abspath(path), "start": split.start, "length": split.size}
+    return _task_variables("m", number) | {
+        f"{prefix}map_input_{name}": str(value)
+        for name, value in values.items()
+        for prefix in ("mapreduce_", "")
+    }

@@ -1,0 +1,174 @@
+"""Calls a user's function, by record or by batch, and turns what it yields into columns."""
+
+import copy
+import inspect
+import reprlib
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpimr._base.errors import Error, Interrupted, blame, is_users
+from mpimr._base.types import Array, Column
+from mpimr._engine.context import Context
+from mpimr._ext.emit import Emitter
+from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker, columns_of
+from mpimr._kinds.tables.spec import Function
+
+# Takes columns, and for each row the number of the call that yielded it.
+Deliver = Callable[[Schema, list[Column], Array | None], None]
+Describe = Callable[[int], str]
+FAULTS = (Exception, SystemExit)
+_NO_PAIRS = (str, bytes, dict, np.ndarray)
+
+
+class Caller:
+    """With `tolerant`, --max-bad-records may skip a record on which the function raises."""
+
+    def __init__(
+        self,
+        function: Function,
+        types: SchemaTracker,
+        deliver: Deliver,
+        context: Context,
+        tolerant: bool = False,
+    ) -> None:
+        generates = inspect.isgeneratorfunction(function)
+        self._function = function if generates else partial(_returned, function)
+        self._types, self._deliver, self._context = types, deliver, context
+        self._tolerant = tolerant and context.engine.max_bad_records > 0
+        self._emitter = Emitter(types.admit_record, self._pass_on, 2 * context.budget.chunk)
+        self._first, self._stride = 0, 1
+
+    def each(
+        self, arguments: Sequence[Sequence[Any]], describe: Describe, numbered: bool = False
+    ) -> None:
+        """One call for each row. With `numbered`, each row is delivered with its call's number."""
+        self._first = 0
+        while self._first < len(arguments[0]):
+            rows = [column[self._first : self._first + self._stride] for column in arguments]
+            started = time.monotonic()
+            try:
+                self._emitter.run(
+                    self._tolerate(rows, describe) if self._tolerant else map(self._function, *rows)
+                )
+            except FAULTS as error:
+                raise self._fault(error, describe(self._first + self._emitter.call)) from error
+            if numbered:
+                self.flush()
+            self._first += len(rows[0])
+            # However slow the function, other ranks are attended to every few milliseconds.
+            quick = time.monotonic() - started < 0.004
+            self._stride = min(2 * self._stride, 1 << 16) if quick else (self._stride + 1) // 2
+            self._context.poll()
+
+    def flush(self) -> None:
+        self._emitter.flush()
+
+    def _pass_on(self, columns: list[Column], calls: Array) -> None:
+        assert self._types.schema
+        self._deliver(self._types.schema, columns, calls + self._first)
+        self._context.poll()
+
+    def _tolerate(self, rows: Sequence[Sequence[Any]], describe: Describe) -> Iterator[list[Any]]:
+        for record, row in enumerate(zip(*rows, strict=True), self._first):
+            pairs = self._attempt(row)
+            yield self._skip(pairs, describe, record) if isinstance(pairs, BaseException) else pairs
+
+    def _attempt(self, arguments: Sequence[Any]) -> list[Any] | BaseException:
+        """All that a call yields; or else its exception, and it leaves no trace."""
+        counters = self._context.user_counters
+        before = dict(counters)
+        try:
+            return [*map(_kept, self._function(*arguments))]
+        except (Interrupted, MemoryError):  # no fault of the record's
+            raise
+        except FAULTS as error:
+            counters.clear()
+            counters.update(before)
+            return error
+
+    def _skip(self, error: BaseException, describe: Describe, record: int) -> list[Any]:
+        self._context.reject(lambda: f"{describe(record)}: {type(error).__name__}: {error}")
+        return []
+
+    def once(self, arguments: Sequence[Any], where: Callable[[], str]) -> None:
+        """One call that yields whole columns."""
+        try:
+            self._take(self._function(*arguments))
+        except FAULTS as error:
+            raise self._fault(error, where()) from error
+
+    def batch(self, columns: Sequence[Column], describe: Describe) -> None:
+        """As `once`, but a failure is traced to its record, by calling again with fewer."""
+        rows = range(len(columns[0]))
+        try:
+            if self._tolerant:
+                self._sift(columns, rows, describe)
+            else:
+                self._take(self._function(*columns))
+        except FAULTS as error:
+            if isinstance(error, Error) and not (isinstance(error, Mistyped) or is_users(error)):
+                raise
+            while half := next(self._failing_halves(columns, rows), None):
+                rows = half
+            where = ("" if len(rows) == 1 else "the batch from ") + describe(rows.start)
+            raise self._fault(error, where) from error
+
+    def _failing_halves(self, columns: Sequence[Column], rows: range) -> Iterator[range]:
+        for half in _halves(rows):
+            if isinstance(self._attempt(_copies(columns, half)), BaseException):
+                yield half
+
+    def _sift(self, columns: Sequence[Column], rows: range, describe: Describe) -> None:
+        pairs = self._attempt(_copies(columns, rows))
+        if not isinstance(pairs, BaseException):
+            self._take(pairs)
+        elif len(rows) == 1:
+            self._skip(pairs, describe, rows.start)
+        else:
+            for half in _halves(rows):
+                self._sift(columns, half, describe)
+
+    def _take(self, pairs: Any) -> None:
+        for pair in pairs:
+            if found := columns_of(pair):
+                schema, columns = self._types.admit(found[0]), found[1]
+                # A few rows at a time, so that what is made of them stays in cache and in budget.
+                size = sum(c.nbytes if isinstance(c, np.ndarray) else 16 * len(c) for c in columns)
+                step = max(8 * self._context.budget.chunk * len(columns[0]) // size, 1)
+                for start in range(0, len(columns[0]), step):
+                    self._deliver(schema, [c[start : start + step] for c in columns], None)
+            self._context.poll()
+
+    def _fault(self, error: BaseException, where: str) -> Exception:
+        doing = f"{self._types.function} failed on {where}"
+        return Error(f"{doing}: {error}") if isinstance(error, Mistyped) else blame(error, doing)
+
+
+def _returned(function: Function, *arguments: Any) -> Iterable[Any]:
+    """A function may return its pairs, or None, in place of yielding them."""
+    pairs = function(*arguments)
+    if pairs is None:
+        return ()
+    if isinstance(pairs, _NO_PAIRS) or not hasattr(pairs, "__iter__"):
+        raise Mistyped(f"it returned {reprlib.repr(pairs)}; it must `yield key, value`")
+    return pairs
+
+
+def _kept(item: Any) -> Any:
+    """What was yielded, safe from a function that goes on to reuse its arrays."""
+    if isinstance(item, tuple):
+        return tuple(map(_kept, item))
+    return copy.copy(item) if isinstance(item, np.ndarray | list) else item
+
+
+def _copies(columns: Sequence[Column], rows: range) -> list[Column]:
+    """A function may change its columns in place, and these rows may be tried again."""
+    return [column[rows.start : rows.stop].copy() for column in columns]
+
+
+def _halves(rows: range) -> list[range]:
+    return [rows[: len(rows) // 2], rows[len(rows) // 2 :]] if len(rows) > 1 else []

@@ -1,0 +1,158 @@
+"""The decorator `mr.job`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NoReturn
+
+from mpimr._base.errors import UsageError
+from mpimr._base.options import Option
+from mpimr._io.inputs import Input, natural
+from mpimr._kinds.job import Job
+from mpimr._kinds.tables import folds
+from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.reducers import is_join
+from mpimr._kinds.tables.spec import Function, Mapper, TableSpec, positional
+from mpimr._kinds.tables.work import TableWork
+
+MAX_TOP = 1_000_000
+MAX_PARTITIONS = 1 << 16
+_COMBINERS = folds.sum, folds.min, folds.max
+
+
+class TableJob(Job):
+    def __init__(self, spec: TableSpec) -> None:
+        super().__init__(spec.mappers[0].function)
+        self._spec = spec
+
+    def also(
+        self, *, input: Input | None = None, batch: bool = False
+    ) -> Callable[[Function], Function]:
+        """Decorates the mapper of the job's next input."""
+
+        def add(function: Function) -> Function:
+            self._spec.mappers.append(_mapper(function, input, batch))
+            return function
+
+        return add
+
+    def _options(self) -> tuple[Option, ...]:
+        return self._spec.options()
+
+    def _functions(self) -> list[Function]:
+        return [*self._spec.functions()]
+
+    def _work(self, options: dict[str, Any]) -> TableWork:
+        _check(self._spec)
+        return TableWork(self._spec, options)
+
+
+def job(
+    *uncalled: NoReturn,
+    input: Input | None = None,
+    batch: bool = False,
+    reduce: Fold | Function | None = None,
+    combine: Fold | Function | None = None,
+    batch_reduce: bool = False,
+    partition: Function | None = None,
+    partitions: int | None = None,
+    sort: bool = True,
+    sort_values: bool = False,
+    top: int | None = None,
+    columns: Sequence[str] | None = None,
+    side: Mapping[str, Function] | None = None,
+    setup: Mapping[str, Function] | None = None,
+    suffix: str = ".h5",
+) -> Callable[[Function], TableJob]:
+    """Makes a job of a mapper: a generator of keys and values.
+
+    The mapper's positional parameters are the input's columns. The keyword-only parameters of
+    any function given here are the job's options.
+
+    input: how to read, such as `mr.cells()`. By default, a mapper of one parameter gets lines of
+        text, and one of several gets a table's columns.
+    batch: the mapper takes and yields whole columns, not one record.
+    reduce: `mr.sum`, `mr.min`, `mr.max`, `mr.count`, `mr.mean`, or a generator of
+        `(key, values)`. With none, the mapper's records are the result.
+    combine: a generator like `reduce`, run on parts of a key's values any number of times;
+        or `mr.sum`, `mr.min` or `mr.max`.
+    batch_reduce: `reduce` and `combine` take `(keys, values, starts)`, columns of many groups.
+    partition: `partition(key, partitions)` gives a key's partition, in place of its hash.
+    partitions: how many there are. By default, many more than the ranks.
+    sort: the result is sorted by key. If not, it is in order of partition, or of the input.
+    sort_values: a reducer gets each key's values in ascending order.
+    top: keep only this many rows, those with the greatest values first.
+    columns: the names of the result's columns.
+    side: keyword arguments to provide, each by a function that runs once, and is broadcast.
+    setup: the same, by functions that run once on each rank.
+    suffix: that of the default output.
+    """
+    if uncalled:
+        raise UsageError("mr.job takes keywords only; with none, write @mr.job()")
+    if not all(map(callable, [*(side or {}).values(), *(setup or {}).values()])):
+        raise UsageError("`side` and `setup` take a function for each name, which makes its value")
+
+    def make(function: Function) -> TableJob:
+        spec = TableSpec(
+            [_mapper(function, input, batch)],
+            reduce,
+            combine,
+            batch_reduce,
+            partition,
+            partitions,
+            sort,
+            sort_values,
+            top,
+            tuple(columns) if columns else None,
+            dict(side or {}),
+            dict(setup or {}),
+        )
+        made = TableJob(spec)
+        made.suffix = suffix
+        return made
+
+    return make
+
+
+def _mapper(function: Function, input: Input | None, batch: bool) -> Mapper:
+    if not isinstance(input, Input | None):
+        raise UsageError(
+            f"`input` takes a way to read, such as mr.lines() or mr.cells(): {input!r}"
+        )
+    columns = [p for p in positional(function) if p.default is p.empty]
+    return Mapper(function, input or natural(len(columns)), batch)
+
+
+def _takes_only_values(function: object) -> bool:
+    """As `sum` and `np.median` do."""
+    package = str(getattr(function, "__module__", None)).partition(".")[0]
+    return package in ("builtins", "math", "numpy", "statistics")
+
+
+def _outside(count: object, most: int) -> bool:
+    return count is not None and not (isinstance(count, Integral) and 0 < int(count) <= most)
+
+
+def _check(spec: TableSpec) -> None:
+    names = spec.columns or ()
+    faults = {
+        "`reduce` takes a generator of (key, values), or mr.sum, mr.max and the like": (
+            _takes_only_values(spec.reduce)
+            or not (callable(spec.reduce) or isinstance(spec.reduce, Fold | None))
+        ),
+        "`combine`, `batch_reduce` and `sort_values` go with a reducer written in Python": (
+            (spec.combine or spec.batch_reduce or spec.sort_values) and not callable(spec.reduce)
+        ),
+        "`combine` takes a generator of (key, values), or mr.sum, mr.min or mr.max": (
+            _takes_only_values(spec.combine)
+            or not (callable(spec.combine) or spec.combine in (None, *_COMBINERS))
+        ),
+        "a join has no combiner": spec.combine and is_join(spec),
+        "`partition` goes with a reducer": spec.partition and not spec.reduce,
+        f"`top` is from 1 to {MAX_TOP:,}": _outside(spec.top, MAX_TOP),
+        f"`partitions` is from 1 to {MAX_PARTITIONS:,}": _outside(spec.partitions, MAX_PARTITIONS),
+        "`columns` takes distinct names, with no slash": (
+            len(set(names)) < len(names) or any(name in ("", ".") or "/" in name for name in names)
+        ),
+    }
+    for message in (message for message, found in faults.items() if found):
+        raise UsageError(message)

@@ -1,0 +1,48 @@
+"""What a user's function can ask of the job that is calling it."""
+
+import operator
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mpimr._base.errors import UsageError
+
+_THE_ENGINES = {
+    *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
+    "guarded_formulas",
+    *(f"{kind}_records" for kind in ("bad", "mapped", "shuffled")),
+    *(f"{kind}_bytes" for kind in ("input", "output", "shuffled", "spilled", "resumed", "fetched")),
+}
+
+
+class _Now(threading.local):
+    counters: Counter[str] | None = None
+    path: str | None = None
+
+
+now = _Now()
+
+
+@contextmanager
+def counting_in(counters: Counter[str]) -> Iterator[None]:
+    outer, now.counters = now.counters, counters
+    try:
+        yield
+    finally:
+        now.counters, now.path = outer, None
+
+
+def increment(name: str, amount: int = 1) -> None:
+    """Adds to a counter of your own. Its total is in the summary and in the result's counters."""
+    if name in _THE_ENGINES:
+        raise UsageError(f"the counter {name!r} is the engine's own; choose another name")
+    if now.counters is not None:  # a mapper may be called by itself, in a test
+        now.counters[str(name)] += operator.index(amount)
+
+
+def input_file() -> str:
+    """The file that the mapper's record is from."""
+    if now.path is None:
+        raise UsageError("mr.input_file() is for use in a mapper, while its job runs")
+    return now.path

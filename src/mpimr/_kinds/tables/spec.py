@@ -1,0 +1,122 @@
+"""A job of keys and values, as it was declared."""
+
+import inspect
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from mpimr._base.errors import Error, blame
+from mpimr._base.options import Option, options_of
+from mpimr._comm.world import World
+from mpimr._engine.context import Context
+from mpimr._io.inputs import Input
+from mpimr._kinds.tables.folds import Fold
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Mapper:
+    function: Function
+    input: Input
+    batch: bool
+
+    def check(self, columns: Sequence[str]) -> None:
+        """Refuses columns that the function cannot take, or would take each for another."""
+        parameters = positional(self.function)
+        if not columns or not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
+            return
+        names = [p.name for p in parameters]
+        fits = sum(p.default is p.empty for p in parameters) <= len(columns) <= len(names)
+        if not fits or (names != [*columns] and sorted(names) == sorted(columns)):
+            raise Error(
+                f"{name_of(self.function)} takes ({', '.join(names)}), but the input's columns are "
+                f"({', '.join(columns)}); change its parameters, or its `input`"
+            )
+
+
+@dataclass
+class TableSpec:
+    """The fields are the arguments of `mr.job`."""
+
+    mappers: list[Mapper]
+    reduce: Fold | Function | None = None
+    combine: Fold | Function | None = None
+    batch_reduce: bool = False
+    partition: Function | None = None
+    partitions: int | None = None
+    sort: bool = True
+    sort_values: bool = False
+    top: int | None = None
+    columns: tuple[str, ...] | None = None
+    side: Mapping[str, Function] = field(default_factory=dict)
+    setup: Mapping[str, Function] = field(default_factory=dict)
+
+    def functions(self) -> Iterator[Function]:
+        yield from (mapper.function for mapper in self.mappers)
+        yield from filter(callable, (self.reduce, self.combine, self.partition))
+        yield from (*self.side.values(), *self.setup.values())
+
+    def options(self) -> tuple[Option, ...]:
+        """Every function's keyword-only parameters, less those that `side` and `setup` provide."""
+        found: dict[str, Option] = {}
+        for function in self.functions():
+            for option in options_of(function):
+                if option.name not in self.side and option.name not in self.setup:
+                    found.setdefault(option.name, option)
+        return tuple(found.values())
+
+
+class Arguments:
+    """The keyword arguments that a job's functions may ask for, on one rank."""
+
+    def __init__(self, spec: TableSpec, options: dict[str, Any], context: Context) -> None:
+        self._values = dict(options)
+        for name, load in spec.side.items():
+            self._values[name] = self._share(name, load, context.world)
+        for name, make in spec.setup.items():
+            self._values[name] = self._call(make)
+
+    def bind(self, function: Function) -> Function:
+        wanted = {
+            o.name: self._values[o.name] for o in options_of(function) if o.name in self._values
+        }
+        return partial(function, **wanted) if wanted else function
+
+    def _share(self, name: str, load: Function, world: World) -> Any:
+        value = self._call(load) if world.rank == 0 else None
+        if world.size == 1:
+            return value
+        pickled = world.once(lambda: _pickled(name, value))
+        return value if world.rank == 0 else pickle.loads(pickled)
+
+    def _call(self, function: Function) -> Any:
+        try:
+            return self.bind(function)()
+        except (Exception, SystemExit) as error:
+            raise blame(error, f"{name_of(function)} failed") from error
+
+
+def _pickled(name: str, value: Any) -> bytes:
+    import cloudpickle  # for lambdas, and the classes of a notebook
+
+    try:
+        return cloudpickle.dumps(value)
+    except (TypeError, pickle.PicklingError) as error:
+        raise Error(
+            f"the side data {name!r} cannot be sent to other ranks: {error}. Make it in `setup`"
+        ) from error
+
+
+def positional(function: Function) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in
+        return []
+    return [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+
+
+def name_of(function: Any) -> str:
+    return getattr(getattr(function, "func", function), "__name__", "the function")

@@ -1,0 +1,158 @@
+"""The stage that runs a user's mappers and reducer."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from mpimr._base.errors import Error, blame
+from mpimr._base.types import Array, Column
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split, numbered, traced
+from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.store import Store
+from mpimr._ext.text import Text
+from mpimr._io.source import Source
+from mpimr._kinds.tables import folds, running
+from mpimr._kinds.tables.calls import FAULTS, Caller
+from mpimr._kinds.tables.combiners import Combiner
+from mpimr._kinds.tables.reducers import (
+    PythonReducer,
+    Reducer,
+    compiled_reducer,
+    is_join,
+    key_objects,
+)
+from mpimr._kinds.tables.rows import Rows
+from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker, as_list
+from mpimr._kinds.tables.spec import Arguments, TableSpec, name_of
+
+
+class TableStage(Stage):
+    """`sources` pairs each source with the number of the mapper that reads it."""
+
+    resumes = ("map", "reduce")
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        arguments: Arguments,
+        sources: Sequence[tuple[int, Source]],
+        rows: Rows,
+        context: Context,
+    ) -> None:
+        self._spec, self._arguments, self._sources = spec, arguments, sources
+        self._rows, self._context = rows, context
+        self.size = sum(source.size for _, source in sources)
+        self.partitions = spec.partitions or partitions_for(self.size, context)
+        # Only the sides of a join may differ in their values.
+        self._join = is_join(spec)
+        shared = (
+            SchemaTracker(name_of(spec.mappers[0].function), context.journal)
+            if spec.reduce
+            else rows.types
+        )
+        self._types = [
+            SchemaTracker(name_of(m.function), context.journal) if self._join else shared
+            for m in spec.mappers
+        ]
+        self._reducer: Reducer | None = None
+        self._combiner: Combiner | None = None
+
+    def splits(self) -> Iterator[Split]:
+        return numbered(source.splits(self._context) for _, source in self._sources)
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        context, self._store = self._context, store
+        callers = [
+            Caller(
+                self._arguments.bind(mapper.function),
+                types,
+                partial(self._emit, side),
+                context,
+                True,
+            )
+            for side, (mapper, types) in enumerate(
+                zip(self._spec.mappers, self._types, strict=True)
+            )
+        ]
+        for split in splits:
+            self._place = split.input, split.start
+            number, own = traced(split)
+            side, source = self._sources[number]
+            for batch in source.batches(own, context):
+                running.now.path = batch.path
+                if self._spec.mappers[side].batch:
+                    callers[side].batch(batch.columns, batch.describe)
+                else:
+                    callers[side].each([*map(as_list, batch.columns)], batch.describe)
+                context.counters["records"] += len(batch)
+            callers[side].flush()
+        running.now.path = None
+        if self._combiner:
+            self._combiner.flush()
+
+    def _emit(self, side: int, schema: Schema, columns: list[Column], calls: Array | None) -> None:
+        count, width = len(columns[0]), len(schema.key.fields)
+        self._context.counters["mapped_records"] += count
+        if self._spec.reduce is None:
+            self._rows.add(self._place, schema, columns, np.broadcast_to(self._place, (count, 2)))
+            return
+        if self._combiner is None:
+            send = partial(self._send, schema.key)
+            self._combiner = (
+                Combiner(send) if self._join else self._make_reducer(schema).combiner(send)
+            )
+        tag: list[Column] = [np.full(count, side)] if self._join else []
+        self._combiner.add_columns(columns[:width], tag + columns[width:])
+
+    def _send(self, part: Part, keys: Text, values: Text) -> None:
+        if self._spec.partition is None:
+            self._store.add(keys, values)
+            return
+        partition, chosen = self._arguments.bind(self._spec.partition), []
+        self._check_keys()
+        for key in key_objects(keys, part):
+            try:
+                chosen.append(operator.index(partition(key, self.partitions)))
+            except FAULTS as error:
+                raise blame(error, f"{name_of(partition)} failed on the key {key!r}") from error
+            if not 0 <= chosen[-1] < self.partitions:
+                fault = f"gave {chosen[-1]} for the key {key!r}"
+                raise Error(f"{name_of(partition)} {fault}, not one of 0 to {self.partitions - 1}")
+        self._store.add(keys, values, np.array(chosen, np.int32))
+
+    def _check_keys(self) -> None:
+        keys = {types.schema.key: types.function for types in self._types if types.schema}
+        if len(keys) > 1:
+            found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
+            raise Error(f"the inputs of a join must have keys of one type: {found}")
+
+    def settle(self, store: Store) -> None:
+        for _, source in self._sources:
+            source.verify(self._context)
+        schemas = [types.settle(self._context.world) for types in self._types]
+        self._check_keys()
+        if self._spec.reduce and (schema := next(filter(None, schemas), None)):
+            self._reducer = self._make_reducer(schema)
+
+    def _make_reducer(self, schema: Schema) -> Reducer:
+        reduce = self._spec.reduce
+        if not isinstance(reduce, folds.Fold):
+            sides = (
+                [t.schema.value if t.schema else None for t in self._types] if self._join else None
+            )
+            return PythonReducer(
+                self._spec, self._arguments.bind, schema, sides, self._rows, self._context
+            )
+        return compiled_reducer(reduce, schema, self._rows, self._context)
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        assert self._reducer
+        self._reducer.reduce(partition, groups)
+
+    def show_key(self, key: Text) -> str:
+        assert self._reducer
+        return repr(key_objects(key, self._reducer.schema.key)[0])

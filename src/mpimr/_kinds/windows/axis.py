@@ -1,0 +1,80 @@
+"""The arithmetic of windows along one side of a matrix."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from mpimr._base.types import Array
+
+Index = TypeVar("Index", int, Array)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def overlap(a: range, b: range) -> range:
+    start = max(a.start, b.start)
+    return range(start, max(min(a.stop, b.stop), start))
+
+
+def within(part: range, whole: range) -> slice:
+    """Where `part` lies in an array that holds `whole`."""
+    return slice(part.start - whole.start, part.stop - whole.start)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Window w holds the `window` cells from w * stride - before."""
+
+    window: int
+    stride: int
+    before: int = 0  # padding
+    after: int = 0
+    ceil: bool = False
+
+    def count(self, cells: int) -> int:
+        """How many windows there are, by PyTorch's rule."""
+        slack = cells + self.before + self.after - self.window
+        if not self.ceil:
+            return max(slack // self.stride + 1, 0)
+        count = ceil_div(slack, self.stride) + 1
+        partial = slack % self.stride != 0
+        return max(count - (partial and self.start(count - 1) >= cells), 0)
+
+    def start(self, window: Index) -> Index:
+        return window * self.stride - self.before
+
+    def span(self, windows: range) -> range:
+        """The cells from the first window's start to the last one's end, padding included."""
+        return range(self.start(windows.start), self.start(windows.stop - 1) + self.window)
+
+    def starting_in(self, cells: range) -> range:
+        first, stop = (ceil_div(i + self.before, self.stride) for i in (cells.start, cells.stop))
+        return range(first, max(stop, first))
+
+    def inside(self, cells: range) -> range:
+        """The windows that hold nothing but these cells."""
+        return self.starting_in(range(cells.start, cells.stop - self.window + 1))
+
+    def private(self, windows: range) -> range:
+        """The cells from these windows' start up to the next one's, that no other window holds."""
+        after_previous = self.start(windows.start - 1) + self.window if windows.start else 0
+        first = max(after_previous, self.start(windows.start))
+        return range(first, max(self.start(windows.stop), first))
+
+    def held(self, windows: Array, cells: int) -> Array:
+        """How many of a side's `cells` each of these windows holds."""
+        starts = self.start(windows)
+        return np.clip(starts + self.window, 0, cells) - np.clip(starts, 0, cells)
+
+    def then(self, later: "Axis") -> "Axis":
+        """The cells that a window of windows holds. Its `count` is not to be relied on."""
+        return Axis(
+            (later.window - 1) * self.stride + self.window,
+            self.stride * later.stride,
+            self.before + self.stride * later.before,
+            self.after + self.stride * later.after,
+            self.ceil and later.ceil,
+        )

@@ -1,0 +1,178 @@
+"""Cells that are shuffled by the place in the result that needs them."""
+
+import itertools
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array
+from mpimr._base.units import MIB, show_size
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.store import RECORD_COST, Store
+from mpimr._ext.order import sort
+from mpimr._ext.pairs import STRAY
+from mpimr._ext.parse import CELL
+from mpimr._ext.text import Text
+from mpimr._kinds.windows.axis import ceil_div
+from mpimr._kinds.windows.sums import group_sums
+
+PATIENCE = 900  # seconds; a job that will take longer says so first
+SECONDS_PER_RECORD = 150e-9  # to emit, shuffle, sort and reduce one
+
+
+class Values(NamedTuple):
+    """Some cells of a result, row by row."""
+
+    rows: Array
+    cols: Array
+    values: Array  # (channels, cells)
+
+
+# Takes all that there is to say of a band of the result's rows.
+Deliver = Callable[[range, Iterator[Values]], None]
+
+
+def make_keys(rows: Array | int, cols: Array | int) -> Array:
+    """Places as numbers whose bytes sort row by row."""
+    places = np.asarray(rows, np.uint64) << np.uint64(32) | np.asarray(cols, np.uint64)
+    return places.astype(">u8").view(np.uint64)
+
+
+def items(array: Array) -> Text:
+    return Text.packed(
+        np.ascontiguousarray(array).view(np.uint8), np.full(len(array), array.itemsize)
+    )
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Bucket g is the place (rows[g], cols[g]), and holds cells[bounds[g]:bounds[g + 1]]."""
+
+    rows: Array
+    cols: Array
+    bounds: Array
+    cells: Array
+
+    @classmethod
+    def of(cls, groups: Groups) -> "Buckets":
+        """A record's value is any number of cells."""
+        rows, cols = groups.keys.joined().view(">u4").astype(np.int64).reshape(-1, 2).T
+        ends = np.append(0, groups.values.sizes().cumsum() // CELL.itemsize)
+        return cls._filled(rows, cols, ends[groups.bounds], groups.values.joined().view(CELL))
+
+    @classmethod
+    def _filled(cls, rows: Array, cols: Array, bounds: Array, cells: Array) -> "Buckets":
+        if (used := bounds[:-1] < bounds[1:]).all():
+            return cls(rows, cols, bounds, cells)
+        return cls(rows[used], cols[used], np.append(bounds[:-1][used], len(cells)), cells)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def spread(self, each: Array) -> Array:
+        """A value for each bucket, as one for each cell."""
+        return np.repeat(each, np.diff(self.bounds))
+
+    def owners(self, cells: Array) -> Array:
+        """The buckets of the cells with these numbers."""
+        return self.bounds.searchsorted(cells, "right") - 1
+
+    def select(self, wanted: Array) -> "Buckets":
+        """Only these cells, and no empty bucket."""
+        if wanted.all():
+            return self
+        bounds = np.append(0, wanted.cumsum())[self.bounds]
+        return self._filled(self.rows, self.cols, bounds, self.cells[wanted])
+
+    def sorted(self) -> tuple["Buckets", Array]:
+        """With each bucket's cells row by row; and which are in the place of the one before."""
+        order, repeats = sort(items(make_keys(self.cells["row"], self.cells["col"])), self.bounds)
+        return replace(self, cells=self.cells[order]), repeats
+
+    def summed(self, repeats: Array, is_real: Array | bool) -> "Buckets":
+        """With each run of repeats added to its first cell."""
+        merged = self.select(~repeats)
+        bounds = np.append(np.flatnonzero(~repeats), len(repeats))
+        for kind, chosen in ((np.float64, is_real), (np.int64, np.logical_not(is_real))):
+            values = np.where(chosen, self.cells["value"], 0).view(kind)
+            where = np.broadcast_to(chosen, len(repeats))[~repeats]
+            np.copyto(merged.cells["value"], group_sums(bounds, values).view(np.int64), where=where)
+        return merged
+
+    def records(self) -> tuple[Array, Text]:
+        sizes = np.diff(self.bounds) * CELL.itemsize
+        return make_keys(self.rows, self.cols), Text.packed(self.cells.view(np.uint8), sizes)
+
+
+class BucketStage(Stage):
+    """Each partition is a band of the result's rows, so results come out in order.
+
+    If the result is dense, `every_band` is delivered even if no record falls in it.
+    """
+
+    def __init__(
+        self, height: int, records: int, deliver: Deliver, every_band: bool, context: Context
+    ) -> None:
+        bands = context.journal.remember(lambda: partitions_for(records * RECORD_COST, context))
+        self._band = ceil_div(height, bands)
+        self._height, self.partitions = height, ceil_div(height, self._band)
+        self._deliver, self._every_band, self._context = deliver, every_band, context
+
+    @abstractmethod
+    def compute(self, buckets: Buckets) -> Values | None:
+        """The results at these places."""
+
+    def send(self, keys: Array, values: Text, store: Store) -> None:
+        rows, cols = keys.view(">u4").reshape(-1, 2).T.astype(np.uint32)
+        bands = rows // np.uint32(self._band)
+        if (strays := rows >= STRAY).any():
+            bands[strays] = (rows[strays] ^ cols[strays]) % self.partitions
+        store.add(items(keys), values, bands.view(np.int32))
+        self._context.poll()
+
+    def settle(self, store: Store) -> None:
+        if self._every_band and self._context.world.rank == 0:
+            keys = make_keys(np.arange(0, self._height, self._band), 0)
+            self.send(keys, Text.of([b""] * len(keys)), store)
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        rows = range(partition * self._band, min((partition + 1) * self._band, self._height))
+        results = (
+            self.compute(buckets) for buckets in whole_buckets(groups, self._context) if buckets
+        )
+        self._deliver(rows, filter(None, results))
+
+
+def whole_buckets(groups: Iterator[Groups], context: Context) -> Iterator[Buckets]:
+    """Joins the parts in which a large bucket arrives."""
+    budget = max(context.budget.total, 4 * MIB)
+    for key, parts in itertools.groupby(groups, lambda part: None if part.whole else part.keys[0]):
+        if key is None:
+            yield from map(Buckets.of, parts)
+            continue
+        held, size = [], 0
+        for part in parts:
+            held.append(part.values.joined())
+            if (size := size + 8 * len(held[-1])) > budget:
+                raise Error(
+                    f"one value of the result depends on over {size // RECORD_COST:,} listed "
+                    f"cells, which need more than --memory-per-rank {show_size(budget)}"
+                )
+        data = np.concatenate(held)
+        yield Buckets.of(Groups(Text.of([key]), np.array([0, 1]), Text.packed(data, [len(data)])))
+
+
+def warn_if_slow(work: str, seconds: float, instead: str, context: Context) -> None:
+    """`seconds` is the time that one rank would need."""
+    seconds /= len(context.mappers)
+    if seconds > PATIENCE and context.world.rank == 0:
+        amount = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+        warning = f"mpimr: warning: {work}, which may take about {amount}; {instead}"
+        print(warning, file=sys.stderr, flush=True)

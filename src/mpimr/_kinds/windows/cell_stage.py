@@ -1,0 +1,244 @@
+"""Windows over listed cells: the mappers sort cells into tiles, and the reducers compute them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, Pair
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.store import Store
+from mpimr._ext.parse import MAX_SIDE
+from mpimr._ext.text import Text
+from mpimr._ext.tiles import Scatter, assemble
+from mpimr._io.matrix_sink import Form, MatrixSink, fit
+from mpimr._io.source import CellSource, listed_twice
+from mpimr._kinds.windows.axis import overlap, within
+from mpimr._kinds.windows.band import BandCombiner
+from mpimr._kinds.windows.block import Block, has_data
+from mpimr._kinds.windows.finished import MARK, TILE_KEY, Finished, Rectangle, remaining
+from mpimr._kinds.windows.layer import Layer
+from mpimr._kinds.windows.sums import Overflow
+from mpimr._kinds.windows.tiling import plan_tiling
+
+# From the input's form, once it is known, to the result's form and its sink.
+OpenSink = Callable[[Form], tuple[Form, MatrixSink]]
+
+
+class CellStage(Stage):
+    resumes = ("map", "reduce")
+
+    def __init__(
+        self, source: CellSource, layer: Layer, missing: str, open_sink: OpenSink, context: Context
+    ) -> None:
+        self.size, self.partitions = source.size, partitions_for(source.size, context)
+        self._source, self._layer, self._missing = source, layer, missing
+        self._open_sink, self._context = open_sink, context
+        self._nodata = source.nodata is not None or missing == "skip"
+        self._tiling = tiling = plan_tiling(
+            layer.axes, source.estimate, context, (1, MAX_SIDE), layer.depth
+        )
+        sides = tiling.down, tiling.across
+        self._scatter = Scatter(
+            (sides[0].bits, sides[1].bits),
+            (sides[0].halo, sides[1].halo),
+            tiling.shift,
+            source.dtype.kind == "f",
+            context.budget.tile // 4,
+        )
+        # The last row and column, the first ones negated, and whether a sum has overflowed.
+        self._facts = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
+        self._listed = f"_listed {next(context.serials)}"  # a counter; a job may have two of these
+        self._shelf = context.journal.shelf()
+        for facts, _ in self._shelf.restored:
+            self._facts = np.maximum(self._facts, facts)
+        self._memory = np.empty(0, np.int64), np.empty(0, np.uint8)  # a tile's, reused
+
+    # Map
+
+    def splits(self) -> Iterator[Split]:
+        return self._source.splits(self._context)
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        context = self._context
+
+        def scatter(cells: Array) -> None:
+            done = 0
+            while (done := self._scatter.add(cells, done)) < len(cells):
+                store.add(*self._scatter.drain())
+
+        def deliver(finished: Finished) -> None:
+            keys, values = zip(*finished.records(self._tiling), strict=True)
+            store.add(Text.of(keys), Text.of(values))
+            if all(claimed := finished.claimed):
+                self._include(claimed[0][0], claimed[1][0], claimed[0][-1], claimed[1][-1])
+
+        combiner = BandCombiner(
+            self._layer.axes,
+            self._finish,
+            scatter,
+            deliver,
+            context.budget.tile // self._layer.depth,
+        )
+        combining = not context.engine.no_combine and self._source.duplicates == "error"
+        for split in splits:
+            for cells in self._source.cells(split, context):
+                (combiner.add if combining else scatter)(cells)
+                context.counters["cells"] += len(cells)
+        combiner.close()
+        store.add(*self._scatter.drain())
+        sent = self._scatter
+        self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
+        self._shelf.put(self._facts.tolist())
+
+    def _include(self, top: int, left: int, bottom: int, right: int) -> None:
+        self._facts = np.maximum(self._facts, [bottom, right, -top, -left, False])
+
+    def _finish(self, values: Array, row: int, col: int, rows: range, cols: range) -> Array:
+        """Windows inside a solid block, which the matrix's edges do not concern."""
+        block = self._block(values, None, row, col, (MAX_SIDE, MAX_SIDE))
+        try:
+            return self._layer.apply(block, rows, cols)
+        except Overflow:  # an error only if no float turns up
+            self._facts[-1] = True
+            form = self._layer.result(Form((MAX_SIDE, MAX_SIDE), self._source.dtype))
+            return np.zeros((math.prod(form.shape[:-2]), len(rows), len(cols)), np.int64)
+
+    def _block(self, bits: Array, listed: Array | None, row: int, col: int, shape: Pair) -> Block:
+        values = bits.view(self._source.dtype)[None]
+        valid = has_data(values, self._source.nodata)
+        if self._missing == "skip":
+            present = np.ones(values.shape, bool) if listed is None else listed.view(bool)[None]
+            valid = present if valid is None else valid & present
+        return Block(values, row, col, shape, valid)
+
+    def settle(self, store: Store) -> None:
+        context, source = self._context, self._source
+        source.verify(context)
+        facts = context.world.allreduce(self._facts, "max")
+        bottom, right, top, left, overflow = facts.tolist()
+        if overflow:
+            raise Overflow
+        self._shape = source.shape_around((-top, -left), (bottom, right), context.notes)
+        self._result, self._sink = self._open_sink(Form(self._shape, source.dtype, self._nodata))
+
+        # Every tile that has windows must be visited, whether or not it has cells.
+        down, across = self._tiling.down, self._tiling.across
+        owners = down.owners(self._result.shape[-2]), across.owners(self._result.shape[-1])
+        share = itertools.islice(
+            itertools.product(*owners), context.world.rank, None, context.world.size
+        )
+        while keys := [TILE_KEY.pack(*tile) for tile in itertools.islice(share, 4096)]:
+            store.add(Text.of(keys), Text.of([b"\0"] * len(keys)))
+
+    def complete(self) -> None:
+        listed = self._context.totals()[self._listed]
+        unlisted = math.prod(self._shape) - listed
+        if unlisted and self._missing == "error":  # in a tile that nothing visited
+            raise Error(f"{unlisted:,} cells are not listed, and --missing is error")
+        if self._context.world.rank == 0:
+            self._context.counters["unlisted_cells"] += unlisted
+        self._sink.complete()
+
+    # Reduce
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        parts = itertools.chain.from_iterable(groups)
+        for key, records in itertools.groupby(parts, lambda part: part[0]):
+            down, across = TILE_KEY.unpack(key)
+            self._reduce_tile(down, across, (values for _, values in records))
+            self._context.poll()
+
+    def _reduce_tile(self, down: int, across: int, parts: Iterator[Text]) -> None:
+        sides = (self._tiling.down, down), (self._tiling.across, across)
+        rows, cols = (
+            side.cells(tile, n) for (side, tile), n in zip(sides, self._shape, strict=True)
+        )
+        tile = _Tile(rows, cols, *self._room(len(rows), len(cols)), self._source)
+        for records in parts:
+            tile.add(records, self._tiling.shift)
+        home = overlap(rows, sides[0][0].home(down)), overlap(cols, sides[1][0].home(across))
+        self._context.counters[self._listed] += tile.count_listed(home, self._missing == "error")
+
+        counts = self._result.shape[-2:]
+        owned = [
+            overlap(side.windows(t), range(n)) for (side, t), n in zip(sides, counts, strict=True)
+        ]
+        if not all(owned):
+            return
+        windows = owned[0], owned[1]
+        channels = math.prod(self._result.shape[:-2])
+        out = np.empty((channels, *map(len, windows)), self._result.dtype)
+        done = [(part.windows, part.values) for part in tile.finished if part.values.size]
+        for missing in remaining(windows, [rectangle for rectangle, _ in done]):
+            cells, bits, listed = tile.region(self._layer.spans(*missing))
+            block = self._block(bits, listed, cells[0].start, cells[1].start, self._shape)
+            done.append((missing, self._layer.apply(block, *missing)))
+        for (r, c), values in done:
+            np.copyto(out[:, within(r, windows[0]), within(c, windows[1])], fit(values, out.dtype))
+        self._sink.write(windows[0].start, windows[1].start, out)
+
+    def _room(self, rows: int, cols: int) -> tuple[Array, Array]:
+        if len(self._memory[0]) < rows * cols:
+            self._memory = np.empty(rows * cols, np.int64), np.empty(rows * cols, np.uint8)
+        bits, listed = (memory[: rows * cols].reshape(rows, cols) for memory in self._memory)
+        listed[:] = 0
+        return bits, listed
+
+
+class _Tile:
+    """A tile's cells, as its records arrive. Those that are not `listed` hold stale values."""
+
+    def __init__(
+        self, rows: range, cols: range, bits: Array, listed: Array, source: CellSource
+    ) -> None:
+        self._rows, self._cols, self._bits, self._listed = rows, cols, bits, listed
+        self._source = source
+        self.finished: list[Finished] = []
+
+    def add(self, records: Text, shift: int) -> None:
+        is_finished = records.data[records.spans[:, 0]] == MARK
+        summing = self._source.duplicates == "sum"
+        rule = ("float" if self._source.dtype.kind == "f" else "int") if summing else "refuse"
+        if place := assemble(records[~is_finished], shift, self._bits, self._listed, rule):
+            raise self._repeated(self._rows[place[0]], self._cols[place[1]])
+        for part in map(Finished.decode, records[is_finished]):
+            claimed = self._listed[self._slices(part.claimed)]
+            if claimed.any():
+                row, col = np.argwhere(claimed)[0]
+                raise self._repeated(part.claimed[0][row], part.claimed[1][col])
+            claimed[:] = 1
+            self.finished.append(part)
+
+    def count_listed(self, home: Rectangle, required: bool) -> int:
+        listed = self._listed[self._slices(home)]
+        count = int(np.count_nonzero(listed))
+        if required and count < listed.size:
+            row, col = np.unravel_index(listed.argmin(), listed.shape)
+            cell = self._name(home[0][row], home[1][col])
+            raise Error(f"the cell {cell} is not listed, and --missing is error")
+        return count
+
+    def region(self, spans: Rectangle) -> tuple[Rectangle, Array, Array]:
+        """The part of `spans` that is in the matrix, with 0 for each cell that is not listed."""
+        cells = overlap(spans[0], self._rows), overlap(spans[1], self._cols)
+        bits, listed = self._bits[self._slices(cells)], self._listed[self._slices(cells)]
+        if not listed.all():
+            bits *= listed
+        return cells, bits, listed
+
+    def _slices(self, cells: Rectangle) -> tuple[slice, slice]:
+        return within(cells[0], self._rows), within(cells[1], self._cols)
+
+    def _name(self, row: int, col: int) -> str:
+        return f"{row + self._source.index_base},{col + self._source.index_base}"
+
+    def _repeated(self, row: int, col: int) -> Error:
+        if self._source.duplicates == "sum":
+            return Error(f"the values of the cell {self._name(row, col)} overflow int64")
+        return listed_twice(row, col, self._source.index_base)

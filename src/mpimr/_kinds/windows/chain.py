@@ -1,0 +1,121 @@
+"""Layers that are fused on the tile: each tile goes through all of them while it is in cache."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import accumulate
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, DType
+from mpimr._engine.context import Budget
+from mpimr._io.matrix_sink import Form, fit
+from mpimr._kinds.windows.axis import Axis, overlap
+from mpimr._kinds.windows.block import Block, Listed
+from mpimr._kinds.windows.layer import Layer, float_type, make_axes
+from mpimr._kinds.windows.pool import Pool
+from mpimr._kinds.windows.tiling import BYTES_PER_CELL
+
+
+class Relu(Layer):
+    axes = make_axes(1, 1, 0, False)
+
+    def dtype(self, form: Form) -> DType:
+        return float_type(form.dtype) if form.nodata else form.dtype
+
+    def apply(self, block: Block, rows: range, cols: range) -> Array:
+        values = block.tile(rows, cols, block.values.dtype, 0)
+        return _rectify(values, None if block.valid is None else block.mask(rows, cols, True))
+
+    def fold(self, listed: Listed) -> Array:
+        return _rectify(listed.filled(listed.values.dtype, 0), listed.valid)[None]
+
+
+def _rectify(values: Array, valid: Array | None) -> Array:
+    out = np.maximum(values, values.dtype.type(0))
+    return out if valid is None else np.where(valid, fit(out, float_type(out.dtype)), np.nan)
+
+
+class Chain(Layer):
+    """One layer, whose window is all the cells that a result of the last layer depends on."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._layers = tuple(part for layer in layers for part in layer.parts)
+        down, across = (reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
+        self.axes, self.depth = (down, across), max(part.depth for part in self._layers)
+        self._steps = _rectifying_late(self._layers)
+        self._known: dict[Form, list[Form]] = {}
+
+    @property
+    def parts(self) -> tuple[Layer, ...]:
+        return self._layers
+
+    def result(self, form: Form) -> Form:
+        for number, layer in enumerate(self._layers, 1):
+            try:
+                form = layer.result(form)
+            except Error as error:
+                raise type(error)(f"layer {number}: {error}") from error
+        return form
+
+    def dtype(self, form: Form) -> DType:
+        return self.result(form).dtype
+
+    def apply(self, block: Block, rows: range, cols: range) -> Array:
+        nodata = block.valid is not None
+        given = Form((len(block.values), *block.shape), block.values.dtype, nodata)
+        if given not in self._known:
+            self._known[given] = [
+                *accumulate(self._steps, lambda f, step: step.result(f), initial=given)
+            ]
+        forms = self._known[given]
+
+        # Backwards, for what each layer must give the next; then forwards.
+        wanted = [(rows, cols)]
+        for layer, form in zip(self._steps[:0:-1], forms[-2:0:-1], strict=True):
+            (down, across), (height, width) = layer.spans(*wanted[-1]), form.shape[-2:]
+            inside = overlap(down, range(height)), overlap(across, range(width))
+            wanted.append(inside if all(wanted[-1]) and all(inside) else (range(0), range(0)))
+        for layer, form, (rows, cols) in zip(self._steps, forms[1:], wanted[::-1], strict=True):
+            if rows:
+                values = fit(layer.apply(block, rows, cols), form.dtype)
+            else:  # the next layer's windows hold only padding
+                values = np.empty((math.prod(form.shape[:-2]), 0, 0), form.dtype)
+            valid = ~np.isnan(values) if nodata else None
+            block = Block(values, rows.start, cols.start, (form.shape[-2], form.shape[-1]), valid)
+        return block.values
+
+    def fold(self, listed: Listed) -> Array:
+        raise NotImplementedError("listed cells go through one layer at a time")
+
+
+def _rectifying_late(layers: Sequence[Layer]) -> list[Layer]:
+    """relu keeps the order of values, so after a maximum or minimum it does the same to fewer."""
+    steps = [*layers]
+    for i in range(1, len(steps)):
+        step = steps[i]
+        if isinstance(steps[i - 1], Relu) and isinstance(step, Pool) and step.how in ("max", "min"):
+            steps[i - 1], steps[i] = step, steps[i - 1]
+    return steps
+
+
+def fuse(layers: Sequence[Layer], budget: Budget) -> Iterator[Layer]:
+    """Cuts the layers into chains. Tiles compute their halos twice, so those must stay small."""
+    group = None
+    for layer in layers:
+        if group is None:
+            group = layer
+            continue
+        longer = Chain([group, layer])
+        area = math.prod(longer.window)
+        small = 64 * area * longer.depth <= max(budget.tile, 1 << 16)
+        barely_grown = area <= 2 * max(math.prod(part.window) for part in longer.parts)
+        fits = 4 * BYTES_PER_CELL * area * longer.depth <= budget.total
+        if small or (barely_grown and fits):
+            group = longer
+        else:
+            yield group
+            group = layer
+    if group:
+        yield group

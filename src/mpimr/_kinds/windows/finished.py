@@ -1,0 +1,82 @@
+"""Windows that a mapper has already computed, as records for the tiles that own them."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpimr._base.types import Array
+from mpimr._kinds.windows.axis import overlap, within
+from mpimr._kinds.windows.tiling import Tiling
+
+TILE_KEY = struct.Struct(">II")
+MARK = 255  # the first byte of such a record, which no packet of cells has
+_HEADER = struct.Struct("<B3s9q")
+
+Rectangle = tuple[range, range]
+
+
+@dataclass(frozen=True)
+class Finished:
+    windows: Rectangle
+    values: Array
+    claimed: Rectangle  # cells that no other window holds, and that so were never sent
+
+    def records(self, tiling: Tiling) -> Iterator[tuple[bytes, bytes]]:
+        sides = [
+            [
+                (tile, overlap(windows, side.windows(tile)), overlap(claimed, side.home(tile)))
+                for tile in range(
+                    side.owner(windows.start), (side.axis.span(windows)[-1] >> side.bits) + 1
+                )
+            ]
+            for side, windows, claimed in zip(
+                (tiling.down, tiling.across), self.windows, self.claimed, strict=True
+            )
+        ]
+        for down, rows, cell_rows in sides[0]:
+            for across, cols, cell_cols in sides[1]:
+                values = self.values[
+                    :, within(rows, self.windows[0]), within(cols, self.windows[1])
+                ]
+                ends = [
+                    end for r in (rows, cols, cell_rows, cell_cols) for end in (r.start, r.stop)
+                ]
+                header = _HEADER.pack(MARK, values.dtype.str.encode(), len(values), *ends)
+                yield TILE_KEY.pack(down, across), header + values.tobytes()
+
+    @classmethod
+    def decode(cls, record: bytes) -> "Finished":
+        _, dtype, channels, *ends = _HEADER.unpack_from(record)
+        rows, cols, cell_rows, cell_cols = map(range, ends[::2], ends[1::2])
+        values = np.frombuffer(record, dtype.decode(), offset=_HEADER.size)
+        return cls(
+            (rows, cols), values.reshape(channels, len(rows), len(cols)), (cell_rows, cell_cols)
+        )
+
+
+def narrowest(values: Array) -> Array:
+    """Integers in as few bytes as hold them."""
+    if values.dtype.kind not in "iu":
+        return values
+    least, most = int(values.min()), int(values.max())
+    return values.astype(
+        np.min_scalar_type(min(least, -most - 1) if least < 0 else most), copy=False
+    )
+
+
+def remaining(windows: Rectangle, done: list[Rectangle]) -> Iterator[Rectangle]:
+    """Rectangles that cover what `done` leaves of `windows`."""
+    rows, cols = windows
+    edges = sorted({rows.start, rows.stop, *(end for r, _ in done for end in (r.start, r.stop))})
+    gaps: dict[range, int] = {}  # those of the strip above, and the row where each began
+    for top in edges:
+        left, here = cols.start, []
+        spans = sorted((c.start, c.stop) for r, c in done if top in r)
+        for start, stop in [*spans, (cols.stop, cols.stop)] if top < rows.stop else []:
+            if start > left:
+                here.append(range(left, start))
+            left = stop
+        yield from ((range(began, top), gap) for gap, began in gaps.items() if gap not in here)
+        gaps = {gap: gaps.get(gap, top) for gap in here}

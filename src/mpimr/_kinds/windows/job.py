@@ -1,0 +1,60 @@
+"""The decorators `mr.windows` and `mr.stencil`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mpimr._base.options import Option
+from mpimr._kinds.job import Function, Job, JobOfAKind
+from mpimr._kinds.windows.layer import Layer
+from mpimr._kinds.windows.stencil import Stencil
+from mpimr._kinds.windows.work import WindowOptions, WindowWork
+
+Size = int | str | tuple[int, int]  # 5, "5x3" or (5, 3)
+
+# For the options of these names that have no help of their own.
+_HELP = {
+    "window": "the window's size: 5, or ROWSxCOLS",
+    "stride": "the step between windows (for pooling, the window by default)",
+    "padding": "cells added on each side; for a filter, `same` keeps the shape",
+    "ceil": "keep the partial windows at the bottom and on the right",
+}
+
+
+class WindowJob(JobOfAKind):
+    _common = WindowOptions
+
+    def __init__(self, function: Function, make_layer: Callable[..., Layer]) -> None:
+        super().__init__(function)
+        self._make_layer = make_layer
+
+    def _options(self) -> tuple[Option, ...]:
+        return tuple(replace(o, help=o.help or _HELP.get(o.name, "")) for o in super()._options())
+
+    def _work(self, options: dict[str, Any]) -> WindowWork:
+        own, common = self._divide(options)
+        return WindowWork(partial(self._make_layer, **own), common)
+
+
+def windows(function: Callable[..., Layer]) -> Job:
+    """Makes a job of a function from options to a layer, such as `mr.Pool` or `mr.Conv2d`.
+
+    The job also has the options of every window job: --sparse, --shape, --dtype and the rest.
+    """
+    return WindowJob(function, function)
+
+
+def stencil(*, window: Any, stride: Any = 1, padding: Any = 0) -> Callable[[Function], Job]:
+    """Makes a job of a function from a tile of whole windows to a value for each window.
+
+    Padding is zeros, and may be "same". A cell with no data is NaN.
+    """
+
+    def make(function: Function) -> Job:
+        return WindowJob(
+            function,
+            lambda **options: Stencil(partial(function, **options), window, stride, padding),
+        )
+
+    return make

@@ -1,0 +1,153 @@
+"""Filter kernels: by name, from an array, or from a small file."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from io import BufferedReader
+from typing import Any
+
+import numpy as np
+
+from mpimr._base.errors import Error, Replan
+from mpimr._base.settings import Engine
+from mpimr._base.types import Array
+from mpimr._base.units import MIB
+from mpimr._engine.context import Context
+from mpimr._ext.parse import CELL
+from mpimr._io.access import is_file, open_input, original
+from mpimr._io.matrix import open_matrix
+from mpimr._io.matrix_options import MatrixOptions
+from mpimr._io.paths import binary_format, split_dataset
+from mpimr._io.source import ArraySource, CellSource
+from mpimr._io.text.layout import Ambiguous, judge
+from mpimr._io.text.streams import TextFile
+
+MAX_WEIGHTS = 1 << 22
+MAX_FILE = 64 * MIB
+
+_SOBEL, _PREWITT = np.outer([1, 2, 1], [-1, 0, 1]), np.outer([1, 1, 1], [-1, 0, 1])
+_FIXED = {
+    "sobel-x": _SOBEL,
+    "sobel-y": _SOBEL.T,
+    "prewitt-x": _PREWITT,
+    "prewitt-y": _PREWITT.T,
+    "laplacian": np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]]),
+    "sharpen": np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]]),
+}
+# One side of a separable kernel that sums to 1. The Gaussian is the binomial one.
+_SIZED: dict[str, Callable[[int], list[float]]] = {
+    "box": lambda n: [1 / n] * n,
+    "gaussian": lambda n: [math.comb(n - 1, i) / 2 ** (n - 1) for i in range(n)],
+}
+NAMES = ", ".join([*_FIXED, *(f"{name}:N" for name in _SIZED)])
+
+
+def load_kernel(kernel: Any) -> Array:
+    """The weights, from a name, a path or anything that NumPy makes an array of."""
+    named = isinstance(kernel, str | os.PathLike)
+    label = os.fspath(kernel) if named else "the kernel"
+    try:
+        weights = np.asarray(_load(label) if named else kernel)
+    except (ValueError, EOFError) as error:
+        raise Error(f"{label}: {error}") from error
+    if weights.dtype.kind not in "biuf" or weights.dtype.itemsize > 8:
+        raise Error(f"{label} holds {weights.dtype.name} values, not integers or floats")
+    if weights.ndim not in (2, 3, 4) or not 0 < weights.size <= MAX_WEIGHTS:
+        raise Error(
+            f"{label} has the shape {weights.shape}; a kernel has rows and columns, "
+            f"and 1 to {MAX_WEIGHTS:,} weights"
+        )
+    return weights.astype(weights.dtype.newbyteorder("="))
+
+
+def _load(name: str) -> Array:
+    if is_file(path := split_dataset(name)[0]):
+        if (found := original(path)) and found.size > MAX_FILE:
+            raise ValueError(f"a kernel file is at most {MAX_FILE // MIB} MiB")
+        return _read_file(name)
+    if name in _FIXED:
+        return _FIXED[name]
+    family, _, size = name.partition(":")
+    if family not in _SIZED:
+        raise ValueError(f"no such file, and no such kernel; the named ones are {NAMES}")
+    if not size.isdecimal() or not 0 < int(size) <= math.isqrt(MAX_WEIGHTS):
+        raise ValueError(f"give a size from 1 to {math.isqrt(MAX_WEIGHTS)}, as in {family}:5")
+    side = _SIZED[family](int(size))
+    return np.outer(side, side)
+
+
+def _read_file(path: str) -> Array:
+    kind = binary_format(path)
+    if kind == "npy":  # which alone may have four axes
+        with open_input(path) as file:
+            return np.load(BufferedReader(file))
+    if kind or _has_named_cells(path):
+        return _read_matrix(path, Engine())
+    dense = Engine(input_format="dense")
+    try:
+        table = _read_matrix(path, dense)
+    except Ambiguous:  # as 0,1,2 / -1,0,1 / -2,-1,0 is; a header would be a line too many
+        table = _read_matrix(path, dense, header=False)
+        headed = len(table) == table.shape[1] + 1 or _as_grid(table[1:]) is not None
+        if headed and _as_grid(table) is None:
+            table = table[1:]
+    grid = _as_grid(table)
+    return table if grid is None else grid
+
+
+def _has_named_cells(path: str) -> bool:
+    with suppress(Ambiguous):
+        layout = judge(TextFile.of_text(path, Engine()), MatrixOptions())
+        plain = layout.format == "dense" or layout.roles.lstrip("-") == "rcv"
+        return bool(layout.market or layout.shape or not plain or len({*layout.separators}) > 1)
+    return False
+
+
+def _as_grid(table: Array) -> Array | None:
+    """The matrix whose cells the rows are, if they list a full grid once each."""
+    if table.shape[1] != 3 or not np.isin(places := table[:, :2], range(len(table) + 1)).all():
+        return None
+    # From 1 only if they are too many to be a filter such as 1,1,1 / 1,2,1.
+    rows, cols = (places - (len(table) > 3 and places.min() == 1)).astype(np.int64).T
+    height, width = rows.max() + 1, cols.max() + 1
+    if not height * width == len(np.unique(rows * width + cols)) == len(table):
+        return None
+    return table[np.lexsort((cols, rows)), 2].reshape(height, width)
+
+
+def _read_matrix(path: str, engine: Engine, **options: Any) -> Array:
+    context = Context.alone(engine)
+    while True:
+        try:
+            return _gather(open_matrix([path], MatrixOptions(**options), context), context)
+        except Replan as replan:
+            context.corrections |= replan.corrections
+            context.counters.clear()
+
+
+def _gather(source: ArraySource | CellSource, context: Context) -> Array:
+    too_many = ValueError(f"a kernel has 1 to {MAX_WEIGHTS:,} weights")
+    if math.prod(source.shape or ()) > MAX_WEIGHTS:
+        raise too_many
+    if isinstance(source, ArraySource):
+        return source.read(*map(range, source.shape[-2:])).reshape(source.shape)
+    parts, count = [np.empty(0, CELL)], 0
+    for part in (part for split in source.splits(context) for part in source.cells(split, context)):
+        parts.append(part.copy())
+        if (count := count + len(part)) > MAX_WEIGHTS:
+            raise too_many
+    source.verify(context)
+    cells = np.concatenate(parts)
+    places = cells["row"], cells["col"]
+    shape = source.shape or tuple(int(side.max()) + 1 if count else 0 for side in places)
+    if not 0 < math.prod(shape) <= MAX_WEIGHTS:
+        raise too_many
+    weights = np.zeros(shape, source.dtype)
+    if not source.shape and not source.full:
+        grid = _as_grid(np.stack([*places, np.arange(count)], 1))
+        if grid is None:
+            raise ValueError("its cells do not list a full grid once each")
+        return cells["value"].view(source.dtype)[grid]
+    np.add.at(weights, places, cells["value"].view(source.dtype))
+    return weights

@@ -1,0 +1,205 @@
+"""Windows by the textbook: a record for each (cell, window) pair, shuffled by window.
+
+Its cost follows the listed cells and not the shape, so sparse matrices take this path too.
+
+The combiner gathers the cells that a mapper has for one window into one record. If they are the
+whole window it sends the result instead, which then must be the only record of that window.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from mpimr._base.errors import UsageError
+from mpimr._base.types import Array
+from mpimr._base.units import clamp
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split
+from mpimr._engine.store import RECORD_COST, Store
+from mpimr._ext import pairs
+from mpimr._ext.pairs import STRAY
+from mpimr._ext.parse import CELL, MAX_SIDE
+from mpimr._io.matrix_sink import fit
+from mpimr._kinds.windows.axis import ceil_div
+from mpimr._kinds.windows.block import Listed, has_data
+from mpimr._kinds.windows.buckets import (
+    SECONDS_PER_RECORD,
+    Buckets,
+    BucketStage,
+    Deliver,
+    Values,
+    items,
+    make_keys,
+    warn_if_slow,
+)
+from mpimr._kinds.windows.layer import Layer
+from mpimr._kinds.windows.listing import Held, Listing, make_cells, values_of
+
+SECONDS_PER_TEST = 1.5e-9
+MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
+
+# Rows that no cell has. Such a cell is one channel of a finished result, or one weight of a kernel.
+FINISHED, WEIGHT = MAX_SIDE + 1, MAX_SIDE + 2
+
+
+def windows_per_cell(layer: Layer) -> float:
+    return math.prod(max(axis.window / axis.stride, 1) for axis in layer.axes)
+
+
+class PairStage(BucketStage):
+    def __init__(
+        self,
+        listing: Listing,
+        layer: Layer,
+        deliver: Deliver,
+        context: Context,
+        *,
+        dense: bool,
+        scan: bool,
+        skip: bool,
+    ) -> None:
+        self._listing, self._layer, self._skip = listing, layer, skip
+        self._pairs = pairs.scan if scan else pairs.quotient
+        self._result = layer.result(listing.form)
+        self._counts = height, width = self._result.shape[-2], self._result.shape[-1]
+        self._overlap = min(layer.window[1] // layer.stride[1], width)
+        if self._overlap > MAX_OVERLAP or max(self._counts) > MAX_SIDE:
+            raise UsageError(
+                f"cell by cell, a result is at most {MAX_SIDE:,} a side, "
+                f"and a window at most {MAX_OVERLAP:,} strides wide"
+            )
+        records = int(listing.count * min(windows_per_cell(layer), height * width))
+        if layer.kernel_records is not None:
+            records += height * width * ceil_div(len(layer.kernel_records), 4)
+        super().__init__(height, records, deliver, dense, context)
+        self.size = listing.size
+        self.resumes = () if isinstance(listing.origin, Held) else ("map",)
+        self.merged = 0  # cells that were added to another in the same place
+
+        tests = listing.count * height * width * scan
+        warn_if_slow(
+            f"scan makes {tests:,} tests" if scan else f"about {records:,} records are shuffled",
+            tests * SECONDS_PER_TEST + records * SECONDS_PER_RECORD,
+            "--algorithm tiled with a broadcast kernel is the fast way for a dense matrix",
+            context,
+        )
+
+    # Map
+
+    def splits(self) -> Iterable[Split]:
+        return self._listing.splits()
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        context = self._context
+        combining = not context.engine.no_combine
+        room = clamp(context.budget.table // RECORD_COST, 64, 1 << (18 if combining else 14))
+        keys = np.empty(2 * room + self._overlap, np.uint64)
+        values, filled = np.empty(len(keys), CELL), 0
+
+        def flush(count: int) -> None:
+            context.counters["mapped_records"] += int((keys[:count].view(">u8") >> 63 == 0).sum())
+            records = keys[:count], items(values[:count])
+            if combining and count:
+                for buckets in self._combine(Buckets.of(Groups.of(items(records[0]), records[1]))):
+                    self.send(*buckets.records(), store)
+            else:
+                self.send(*records, store)
+
+        spare = np.empty(room + self._overlap, np.uint64), np.empty(room + self._overlap, CELL)
+        for cells in self._listing.batches(splits):
+            for count in self._pairs(cells, self._layer.axes, self._counts, *spare):
+                keys[filled:][:count], values[filled:][:count] = spare[0][:count], spare[1][:count]
+                if (filled := filled + count) >= room:
+                    flush(filled)
+                    filled = 0
+                context.poll()
+        flush(filled)
+
+    def _combine(self, buckets: Buckets) -> Iterator[Buckets]:
+        whole = (np.diff(buckets.bounds) == math.prod(self._layer.window)) & (buckets.rows < STRAY)
+        can_finish = self._listing.duplicates == "error" and self._layer.kernel_records is None
+        if not can_finish or not whole.any():
+            yield buckets
+            return
+        taken = buckets.spread(whole)
+        yield buckets.select(~taken)
+        rows, cols, values = self._fold(self._in_order(buckets.select(taken)), None)
+        channels = np.tile(np.arange(len(values)), len(rows))
+        cells = make_cells(FINISHED, channels, values.T.reshape(-1))
+        yield Buckets(rows, cols, len(values) * np.arange(len(rows) + 1), cells)
+
+    def settle(self, store: Store) -> None:
+        super().settle(store)
+        if (weights := self._layer.kernel_records) is not None:
+            self._send_kernel(make_cells(WEIGHT, np.arange(len(weights)), weights), store)
+
+    def _send_kernel(self, kernel: Array, store: Store) -> None:
+        """The second mapper: the whole kernel, under the key of every window."""
+        context, total = self._context, math.prod(self._counts)
+        if context.world.rank not in context.mappers:
+            return
+        step = context.budget.chunk // kernel.nbytes + 1
+        for first in range(0, total, step)[context.world.rank :: len(context.mappers)]:
+            windows = np.arange(first, min(first + step, total))
+            copies = items(np.frombuffer(kernel, f"V{kernel.nbytes}"))[np.zeros_like(windows)]
+            self.send(make_keys(*np.divmod(windows, self._counts[1])), copies, store)
+            context.counters["kernel_records"] += len(windows)
+
+    # Reduce
+
+    def compute(self, buckets: Buckets) -> Values | None:
+        buckets = self._in_order(buckets)
+        buckets = buckets.select(buckets.spread(buckets.rows < STRAY))
+        rows, kernels = buckets.cells["row"], None
+        if (weights := self._layer.kernel_records) is not None:
+            touched = rows[buckets.bounds[:-1]] != WEIGHT
+            sent = buckets.cells[(rows == WEIGHT) & buckets.spread(touched)]
+            kernels = values_of(sent, weights.dtype).reshape(-1, len(weights))
+        if (finished := rows == FINISHED).any():
+            return self._with_finished(buckets, finished)
+        buckets = buckets.select(rows < FINISHED)
+        return self._fold(buckets, kernels) if buckets else None
+
+    def _with_finished(self, buckets: Buckets, finished: Array) -> Values:
+        done = finished[buckets.bounds[1:] - 1]
+        if (again := buckets.spread(done) & ~finished).any():
+            raise self._listing.repeated(*buckets.cells[again.argmax()].tolist()[:2])
+        values = np.empty((len(buckets), self._layer.depth), self._result.dtype)
+        values[done] = values_of(buckets.cells[finished], values.dtype).reshape(-1, values.shape[1])
+        if not done.all():
+            values[~done] = self._fold(buckets.select(~finished), None).values.T
+        return Values(buckets.rows, buckets.cols, values.T)
+
+    def _in_order(self, buckets: Buckets) -> Buckets:
+        """With each cell once, row by row."""
+        buckets, repeats = buckets.sorted()
+        if not repeats.any():
+            return buckets
+        cells, owners = buckets.cells[repeats], buckets.owners(np.flatnonzero(repeats))
+        (down, across), rows, cols = self._layer.axes, buckets.rows[owners], buckets.cols[owners]
+        if cells["row"][0] == FINISHED:
+            raise self._listing.repeated(down.start(int(rows[0])), across.start(int(cols[0])))
+        if self._listing.duplicates != "sum":
+            raise self._listing.repeated(*cells[0].tolist()[:2])
+        # Each is counted once: in the first window that holds it.
+        first_row = (rows == 0) | (cells["row"] >= down.start(rows - 1) + down.window)
+        first_col = (cols == 0) | (cells["col"] >= across.start(cols - 1) + across.window)
+        self.merged += int(np.count_nonzero((first_row & first_col) | (rows >= STRAY)))
+        is_real = np.full(len(repeats), self._listing.form.dtype.kind == "f")
+        return buckets.summed(repeats, is_real & (buckets.cells["row"] != WEIGHT))
+
+    def _fold(self, buckets: Buckets, kernels: Array | None) -> Values:
+        listing, (down, across), cells = self._listing, self._layer.axes, buckets.cells
+        corners = down.start(buckets.rows) * across.window + across.start(buckets.cols)
+        places = (
+            cells["row"].astype(np.int64) * across.window + cells["col"] - buckets.spread(corners)
+        )
+        values = values_of(cells, listing.form.dtype)
+        valid = has_data(values, listing.nodata)
+        if self._skip and valid is None:
+            valid = np.ones(len(values), bool)
+        windows = buckets.rows, buckets.cols, buckets.bounds
+        listed = Listed(*windows, places, values, listing.shape, valid, self._skip, kernels)
+        return Values(buckets.rows, buckets.cols, fit(self._layer.fold(listed), self._result.dtype))

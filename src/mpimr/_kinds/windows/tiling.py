@@ -1,0 +1,116 @@
+"""Tiles: the unit in which cells are shuffled and windows computed. Their shape affects only speed.
+
+A tile is home to a rectangle of cells, a power of two on each side. It owns the windows that
+start there, and so also needs a halo: the cells below and to the right that those windows reach.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mpimr._base.errors import UsageError
+from mpimr._base.types import Pair
+from mpimr._base.units import MIB, clamp, show_shape, show_size
+from mpimr._engine.context import Context
+from mpimr._kinds.windows.axis import Axis, overlap
+
+BYTES_PER_CELL = 32  # a tile, its mask, a padded copy and its result
+
+
+@dataclass(frozen=True)
+class TileAxis:
+    axis: Axis
+    bits: int
+
+    @property
+    def halo(self) -> int:
+        axis = self.axis
+        gap = (axis.before - 1) % math.gcd(axis.stride, 1 << self.bits)  # after the last start
+        return max(axis.window - 1 - gap, 0)
+
+    @property
+    def reach(self) -> int:
+        return (1 << self.bits) + self.halo
+
+    def home(self, tile: int) -> range:
+        return range(tile << self.bits, (tile + 1) << self.bits)
+
+    def cells(self, tile: int, length: int) -> range:
+        """The tile's home and halo, within a side of `length` cells."""
+        return overlap(range(tile << self.bits, (tile << self.bits) + self.reach), range(length))
+
+    def windows(self, tile: int) -> range:
+        windows = self.axis.starting_in(self.home(tile))
+        return windows if tile else range(windows.stop)  # also those that start in the padding
+
+    def owner(self, window: int) -> int:
+        return max(self.axis.start(window), 0) >> self.bits
+
+    def owners(self, count: int) -> Iterator[int]:
+        """The tiles that own any of the first `count` windows."""
+        window = 0
+        while window < count:
+            yield (tile := self.owner(window))
+            window = self.windows(tile).stop
+
+
+@dataclass(frozen=True)
+class Tiling:
+    down: TileAxis
+    across: TileAxis
+
+    @property
+    def shift(self) -> int:
+        """A cell's place in its tile is row << shift | col."""
+        return (self.across.reach - 1).bit_length()
+
+
+def plan_tiling(
+    axes: tuple[Axis, Axis], shape: Pair, context: Context, grain: Pair, depth: int = 1
+) -> Tiling:
+    """Tiles that are many halos deep, and then as close to `grain` as the budget allows.
+
+    Collective. `shape` may be an estimate, and `depth` is the number of channels.
+    """
+    budget = max(context.budget.total, 4 * MIB)
+    most = min(budget // (BYTES_PER_CELL * depth), 1 << 28)
+    fair = shape[0] * shape[1] // (4 * context.world.size)
+    wanted = min(context.budget.tile // depth, max(fair, 4096))
+    whole = [(side - 1).bit_length() for side in shape]
+    least = [((axis.window - 1) // 8).bit_length() for axis in axes]
+
+    def sides(bits: list[int]) -> list[int]:
+        return [
+            min(TileAxis(a, b).reach, max(n, a.window))
+            for a, b, n in zip(axes, bits, shape, strict=True)
+        ]
+
+    bits = [
+        clamp((16 * TileAxis(axis, 16).halo - 1).bit_length(), fewest, max(most_bits, fewest))
+        for axis, fewest, most_bits in zip(axes, least, whole, strict=True)
+    ]
+    # Tiles shrink toward the size wanted while their halos stay small, and further if they must.
+    for limit, spare in ((wanted, 5 if wanted > 4096 else 0), (most, 0)):
+        while math.prod(sides(bits)) > limit:
+            side = max((0, 1), key=lambda i: bits[i] - least[i])
+            if bits[side] <= least[side] + spare:
+                break
+            bits[side] -= 1
+    if (cells := math.prod(sides(bits))) > most:
+        window = show_shape([axis.window for axis in axes])
+        needed = f"--memory-per-rank {show_size(cells * BYTES_PER_CELL * depth)} or more"
+        raise UsageError(
+            f"a window of {window} " + ("is too large" if cells >> 28 else f"needs {needed}")
+        )
+
+    first, second = (1, 0) if grain[1] >= grain[0] else (0, 1)
+    for side, target in (
+        (first, grain[first]),
+        (second, grain[second]),
+        (1, shape[1]),
+        (0, shape[0]),
+    ):
+        while 1 << bits[side] < min(target, shape[side]) and 2 << sum(bits) <= wanted:
+            bits[side] += 1
+    bits = context.journal.remember(lambda: bits)
+    return Tiling(TileAxis(axes[0], bits[0]), TileAxis(axes[1], bits[1]))

@@ -1,0 +1,139 @@
+"""A run's figures as plain data: what --stats writes, and what the report shows."""
+
+import math
+import os
+import time
+from collections import Counter, defaultdict
+from dataclasses import fields
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from mpimr._base.request import Request
+from mpimr._base.settings import Engine
+from mpimr._engine.rank_stats import PEERS, PHASES, RankStats, add_counters, group_size
+from mpimr._report.progress import Step
+from mpimr._report.summary import Summary
+from mpimr._version import __version__
+
+Figures = dict[str, Any]
+
+_AMOUNTS = ("shuffled_bytes", "received_bytes", "spilled_bytes")
+
+
+def describe(request: Request, engine: Engine, state: str, steps: list[Step]) -> Figures:
+    """What was asked for, and how far it has come."""
+    now, origin = time.monotonic(), steps[0].began
+    started = datetime.now().astimezone() - timedelta(seconds=now - request.started)
+    ends = [step.began for step in steps[1:]] + [now]
+    return {
+        "version": __version__,
+        "job": request.job,
+        "inputs": request.inputs,
+        "output": request.output,
+        "options": {name: _plain(value) for name, value in request.options.items()},
+        "engine": {
+            field.name: _plain(value)
+            for field in fields(engine)
+            if (value := getattr(engine, field.name)) != field.default
+        },
+        "state": state,
+        "error": None,
+        "started": started.isoformat(timespec="seconds"),
+        "seconds": now - request.started,
+        "steps": [
+            {
+                "name": s.name,
+                "abandoned": s.abandoned,
+                "start": s.began - origin,
+                "end": end - origin,
+            }
+            for s, end in [*zip(steps, ends, strict=True)][len(steps) > 1 :]
+        ],
+        "progress": 1.0 if state == "finished" else steps[-1].fraction,
+        "seconds_left": steps[-1].seconds_left if state == "running" else None,
+    }
+
+
+def measure(
+    accounts: list[RankStats], hosts: list[str], summary: Summary | None, seconds: float
+) -> Figures:
+    """What the ranks did. A summary, once there is one, has the last word on the counters."""
+    members: defaultdict[str, list[RankStats]] = defaultdict(list)
+    for host, account in zip(hosts, accounts, strict=True):
+        members[host].append(account)
+    whole = _tally(accounts)
+    if summary:
+        counters, own = summary.counters, summary.user_counters
+    else:
+        counters = add_counters([account.counters for account in accounts])
+        own = add_counters([account.user_counters for account in accounts])
+    heaviest = max(range(len(accounts)), key=lambda rank: accounts[rank].heaviest)
+    records, key, share = accounts[heaviest].heaviest
+    hot = {"key": key, "records": records, "share": share, "rank": heaviest}
+    return {
+        "ranks": len(accounts),
+        "phases": {p: max(account.phases.get(p, 0) for account in accounts) for p in PHASES},
+        "counters": {n: int(v) for n, v in counters.items() if not n.startswith("_")} | own,
+        "job_counters": sorted(own),
+        "notes": summary.notes if summary else [],
+        "total_phases": whole["phases"],
+        "input_bytes": whole["input_bytes"],
+        "bytes_per_second": whole["input_bytes"] / seconds,
+        "work_seconds": whole["work_seconds"],
+        "wait_seconds": whole["phases"]["wait"],
+        "efficiency": whole["efficiency"],
+        "by_rank": [
+            {"rank": rank, "host": host} | _tally([account])
+            for rank, (host, account) in enumerate(zip(hosts, accounts, strict=True))
+        ],
+        "by_host": [
+            {"host": host, "ranks": len(here), "cores": max(account.cores for account in here)}
+            | _tally(here)
+            for host, here in members.items()
+        ],
+        "traffic": _traffic(accounts),
+        "heaviest_key": hot if records else None,
+    }
+
+
+def _tally(accounts: list[RankStats]) -> Figures:
+    phases, amounts = dict.fromkeys(PHASES, 0.0), Counter[str]()
+    for account in accounts:
+        for name, seconds in account.phases.items():
+            phases[name] += max(seconds, 0)
+        for name in _AMOUNTS:  # some are left out of the summary, and so are marked
+            amounts[name] += int(account.counters.get(name) or account.counters.get(f"_{name}", 0))
+    total, splits = sum(phases.values()), sum(account.splits for account in accounts)
+    return {
+        "phases": phases,
+        "work_seconds": total - phases["wait"],
+        "efficiency": 1 - phases["wait"] / total if total else None,
+        "splits": splits,
+        "input_bytes": sum(account.mapped_bytes for account in accounts),
+        **amounts,
+        "mean_split_seconds": sum(a.split_seconds for a in accounts) / splits if splits else None,
+        "slowest_split_seconds": max(a.slowest_split for a in accounts) if splits else None,
+        "cpu_seconds": sum(account.cpu_seconds for account in accounts),
+        "peak_memory": sum(account.peak_memory for account in accounts),
+    }
+
+
+def _traffic(accounts: list[RankStats]) -> Figures:
+    size = group_size(len(accounts), PEERS)
+    sent = np.zeros((-(-len(accounts) // size),) * 2, np.int64)
+    for rank, account in enumerate(accounts):
+        sent[rank // size] += account.sent or 0
+    return {"ranks_per_group": size, "bytes": sent.tolist()}
+
+
+def _plain(value: Any) -> Any:
+    """An option as JSON can hold it. A large one, such as a table of weights, is cut short."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, list | tuple) and len(value) <= 64:
+        return [*map(_plain, value)]
+    if isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return (os.fsdecode(value) if isinstance(value, os.PathLike) else str(value))[:1024]

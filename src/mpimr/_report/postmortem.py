@@ -1,0 +1,39 @@
+"""Closes the report of a job whose ranks died before they could."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mpimr._base.errors import Error, Interrupted
+from mpimr._report.saving import save
+
+
+@contextmanager
+def closing_report(report: Path | None) -> Iterator[None]:
+    """For the process that starts the ranks, and so outlives them."""
+    try:
+        yield
+    except Error as error:
+        with suppress(OSError, UnicodeError):
+            if report and report.is_file():
+                _close(report, error)
+        raise
+
+
+def _close(report: Path, error: Error) -> None:
+    """The figures died with rank 0, so its last page is edited. Users' text holds no markup."""
+    import html
+
+    page = report.read_text("utf-8")
+    if '<body data-state="running">' not in page:
+        return
+    state = "stopped" if isinstance(error, Interrupted) else "failed"
+    alert = (
+        f'<section class="alert"><h2>{state.capitalize()}; the figures are the last that were '
+        f'heard</h2><pre id="error">{html.escape(str(error))}</pre></section>'
+    )
+    page = re.sub(r'<meta http-equiv="refresh".*|<div><dt>Time left.*', "", page)
+    page = re.sub(r'(<body data-state="|<span id="state">)running', rf"\g<1>{state}", page)
+    page = re.sub(r"<title>.*? · ", f"<title>{state} · ", page, count=1)
+    save(report, page.replace("</header>", f"</header>{alert}").encode())

@@ -1,0 +1,65 @@
+"""A look at the result, which costs little whatever its size."""
+
+import csv
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from mpimr._base.errors import Error
+from mpimr._base.settings import Engine
+from mpimr._base.units import KIB, MIB
+from mpimr._engine.context import Context
+from mpimr._io import inputs
+from mpimr._io.paths import binary_format, expand
+from mpimr._kinds.work import Written
+from mpimr._report.picture import Picture, draw
+
+ROWS, COLUMNS = 12, 12
+SIDE, BUDGET = 400, 8 * MIB  # of a picture, in pixels; and what may be read for it
+
+
+@dataclass(frozen=True)
+class Preview:
+    picture: Picture | None = None
+    names: list[str] = field(default_factory=list)
+    rows: list[list[Any]] = field(default_factory=list)
+    excuse: str | None = None  # for having neither
+
+
+def look_at(path: str, written: Written) -> Preview:
+    try:
+        if written.matrix:
+            rows, cols = written.matrix.shape[-2:]
+            return Preview(draw([path], SIDE, shape=(rows, cols), budget=BUDGET))
+        names = list(written.columns or ())
+        if names == ["row", "col", "value"] and os.path.getsize(path) <= BUDGET:
+            with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
+                return Preview(draw([path], SIDE))
+        found = (row for file in expand([path]) for row in _rows(file))
+        top = [list(row[:COLUMNS]) for row in islice(found, ROWS + 1)]
+        if names and path.lower().endswith(".csv") and top and top[0][0].startswith(names[0]):
+            names = top.pop(0)
+        return Preview(None, names[:COLUMNS], top[:ROWS])
+    except (Error, OSError) as error:  # the result is sound, and so the job has succeeded
+        return Preview(excuse=str(error))
+
+
+def _rows(path: str) -> Iterator[Any]:
+    if binary_format(path):
+        context = Context.alone(Engine(memory_per_rank=MIB))  # for small batches
+        for source in inputs.table().open([path], context):
+            for split in source.splits(context):
+                for batch in source.batches(split, context):
+                    columns = [column[: ROWS + 1].tolist() for column in batch.columns]
+                    yield from zip(*columns, strict=True)
+        return
+    with open(path, "rb") as file:
+        lines = [line.decode(errors="replace") for line in file.read(64 * KIB).splitlines()]
+    yield from (
+        filter(None, csv.reader(lines))
+        if path.lower().endswith(".csv")
+        else (line.split("\t") for line in lines)
+    )

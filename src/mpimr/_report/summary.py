@@ -1,0 +1,74 @@
+"""The closing summary."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from mpimr._base.request import Request
+from mpimr._base.units import show_count, show_size
+from mpimr._engine.rank_stats import add_counters
+
+if TYPE_CHECKING:
+    from mpimr._engine.context import Context
+
+
+@dataclass(frozen=True)
+class Summary:
+    job: str
+    output: str
+    ranks: int
+    seconds: float
+    counters: Counter[str]
+    user_counters: Counter[str]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        count = self.counters
+        amounts = [show_count(count[f"{n}s"], n) for n in ("cell", "record") if f"{n}s" in count]
+        moved = count["input_bytes"] or count["output_bytes"]
+        rate = (moved - count["resumed_bytes"]) / self.seconds
+        speed = f" ({show_size(rate)}/s)" if rate else ""
+        lines = [
+            f"{self.job}: wrote {self.output} ({show_size(count['output_bytes'])})",
+            *self.notes,
+            f"{', '.join([*amounts, show_size(moved)])} in {self.seconds:.2f} s "
+            f"on {show_count(self.ranks, 'rank')}{speed}",
+            f"shuffled {show_size(count['shuffled_bytes'])}, "
+            f"spilled {show_size(count['spilled_bytes'])}",
+            *(f"{name}: {value:,}" for name, value in sorted(self.user_counters.items())),
+        ]
+        return "\n  ".join(lines)
+
+    def after(self, earlier: "Summary | None", output: str) -> "Summary":
+        """Of a chain: all its steps are counted, and the one that wrote `output` is described."""
+        if earlier is None:
+            return self
+        shown = earlier if earlier.output == output != self.output else self
+        counters = add_counters([earlier.counters, self.counters])
+        for name in [name for name in counters if name.startswith("output_")]:
+            counters[name] = shown.counters[name]
+        own = add_counters([earlier.user_counters, self.user_counters])
+        return replace(shown, counters=counters, user_counters=own)
+
+    def all_counters(self) -> dict[str, int]:
+        return {**self.counters, **self.user_counters}
+
+
+def summarise(request: Request, context: "Context") -> Summary:
+    """Collective."""
+    mine = context.counters, context.user_counters, context.skipped
+
+    def combine(ranks: list[Any]) -> Summary:
+        counters, user_counters, skipped = zip(*ranks, strict=True)
+        total, notes = add_counters(counters), [*dict.fromkeys(context.notes)]
+        total.update(shuffled_bytes=0, spilled_bytes=0, input_bytes=0)
+        for name in [name for name in total if name.startswith("_")]:
+            del total[name]
+        if examples := [example for some in skipped for example in some][:3]:
+            context.check_rejects(total["bad_records"], examples[0])
+            notes.append(f"skipped {show_count(total['bad_records'], 'bad record')}, such as")
+            notes += [f"  {example}" for example in examples]
+        user = add_counters(user_counters)
+        return Summary(request.job, request.output, len(ranks), 0, total, user, notes)
+
+    return context.world.merge(mine, combine)

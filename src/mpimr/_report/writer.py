@@ -1,0 +1,83 @@
+"""What rank 0 has heard from all ranks, and the files that it keeps of that."""
+
+import json
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from mpimr._base.errors import Interrupted, Suspended, UsageError
+from mpimr._base.request import Request
+from mpimr._base.settings import Engine
+from mpimr._engine.rank_stats import RankStats
+from mpimr._report import figures
+from mpimr._report.bottlenecks import judge
+from mpimr._report.progress import Step
+from mpimr._report.saving import save
+from mpimr._report.summary import Summary
+from mpimr._report.timeline import Timeline
+
+if TYPE_CHECKING:
+    from mpimr._kinds.work import Written
+    from mpimr._report.preview import Preview
+
+SOONEST = 0.9  # seconds between pages
+COST = 0.01  # the part of rank 0's time that they may take
+
+
+class ReportWriter:
+    def __init__(self, request: Request, engine: Engine, hosts: list[str]) -> None:
+        self._request, self._engine, self._hosts = request, engine, hosts
+        self._accounts = [RankStats() for _ in hosts]  # the latest of each rank
+        self._timeline = Timeline(len(hosts))
+        self._due = 0.0
+
+    def open(self, steps: list[Step]) -> None:
+        """Replaces what an earlier run left, which would pass for this one's."""
+        for path in filter(None, (self._engine.report, self._engine.stats)):
+            if path.is_dir():
+                raise UsageError(f"{path} is a folder; name a file")
+        if self._engine.stats and self._engine.stats.is_file():
+            self._engine.stats.resolve().unlink()
+        self._draw(self._figures("running", steps))
+
+    def hear(self, rank: int, account: RankStats) -> None:
+        if len(account.marks) > 1:
+            self._timeline.add(rank, account.marks)
+        self._accounts[rank], account.marks = account, []
+
+    def refresh(self, steps: list[Step]) -> None:
+        if self._engine.report and (began := time.monotonic()) > self._due:
+            with suppress(OSError):  # the job matters more, and the next page may succeed
+                self._draw(self._figures("running", steps))
+            latest = max((began - steps[0].began) / 20, 2 * SOONEST)  # even on a busy host
+            self._due = began + min(max((time.monotonic() - began) / COST, SOONEST), latest)
+
+    def finish(self, steps: list[Step], summary: Summary | None, written: "Written | None") -> None:
+        run, preview = self._figures("finished", steps, summary), None
+        if self._engine.report and written:
+            from mpimr._report.preview import look_at
+
+            preview = look_at(self._request.output, written)
+        self._close(run, preview)
+
+    def fail(self, steps: list[Step], error: Exception) -> None:
+        state = "stopped" if isinstance(error, Interrupted | Suspended) else "failed"
+        self._close(self._figures(state, steps) | {"error": str(error)}, None)
+
+    def _figures(
+        self, state: str, steps: list[Step], summary: Summary | None = None
+    ) -> figures.Figures:
+        run = figures.describe(self._request, self._engine, state, steps)
+        run |= figures.measure(self._accounts, self._hosts, summary, run["seconds"])
+        return run | {"findings": judge(run)}
+
+    def _close(self, run: figures.Figures, preview: "Preview | None") -> None:
+        if self._engine.stats:
+            save(self._engine.stats, json.dumps(run, indent=2).encode() + b"\n")
+        self._draw(run, preview)
+
+    def _draw(self, run: figures.Figures, preview: "Preview | None" = None) -> None:
+        if self._engine.report:
+            from mpimr._report.page import render
+
+            save(self._engine.report, render(run, self._timeline, preview))

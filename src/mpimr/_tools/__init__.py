@@ -1,0 +1,1 @@
+"""Commands that are written as jobs and plans: check, diff and generate."""

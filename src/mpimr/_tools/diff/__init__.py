@@ -1,0 +1,1 @@
+"""`mpimr diff`: whether two results agree, whatever their format and order."""

@@ -1,0 +1,207 @@
+"""Compares tables as multisets of rows.
+
+A first stage cancels the lines that both sides spell alike, which is usually all of them. A second
+parses the rest, sorts them so that rows which may agree are neighbours, and pairs those off.
+"""
+
+import heapq
+import itertools
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpimr._base.types import Array, Field
+from mpimr._base.units import show_count
+from mpimr._engine.context import Context
+from mpimr._engine.groups import Groups
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage, execute, partitions_for
+from mpimr._engine.store import Store
+from mpimr._ext.codec import pack, unpack
+from mpimr._ext.records import hash_partitions
+from mpimr._ext.text import Text
+from mpimr._tools.diff.lines import as_lines, is_csv, line_sources, unguarded
+from mpimr._tools.diff.operand import Operand, Sources
+from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
+
+# A number stands alone between separators. One with a leading zero, such as 007, is a name.
+_NUMBER = re.compile(
+    rb"(?<![^\s,;:(\[])"
+    rb"([-+]?(?:(?:(?:0|[1-9]\d{0,299})(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan))"
+    rb"(?![^\s,;)\]])",
+    re.IGNORECASE,
+)
+_COUNT = [Field("int")]
+_WINDOW = 256  # how many rows of one key wait for a partner
+
+
+class _Cancel(Stage):
+    """Leaves in `rest` each line that A has more often than B, or less, with the difference."""
+
+    name = "compare"
+
+    def __init__(self, sides: Sequence[Operand], context: Context) -> None:
+        self._sides = sides
+        self._sources = Sources([line_sources(*sides), line_sources(*sides[::-1])], context)
+        self.size = self._sources.size
+        self.partitions = partitions_for(4 * self.size, context)
+        self.rest = Store(context, 1)
+        self.rows = np.zeros(2, np.int64)
+
+    def splits(self) -> Iterator[Split]:
+        return self._sources.splits()
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        for side, batch in self._sources.batches(splits):
+            lines = as_lines(batch.columns, self._sides[side].is_text)
+            store.add(lines, pack([np.full(len(lines), 1 - 2 * side)], len(lines)))
+            self.rows[side] += len(lines)
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        for key, parts in itertools.groupby(groups, lambda g: None if g.whole else g.keys[0]):
+            if key is None:
+                for part in parts:
+                    self._keep(part.keys, _net(part))
+            else:
+                self._keep(Text.of([key]), np.sum([*map(_net, parts)], axis=0))
+
+    def _keep(self, lines: Text, counts: Array) -> None:
+        left = np.flatnonzero(counts)
+        self.rest.add(lines[left], pack([counts[left]], len(left)), np.zeros(len(left), np.int32))
+
+
+def _net(groups: Groups) -> Array:
+    return np.add.reduceat(np.asarray(unpack(groups.values, _COUNT)[0]), groups.bounds[:-1])
+
+
+@dataclass(order=True, slots=True)
+class _Row:
+    label: bytes  # what must be equal: the key, and all that is not a number
+    side: int
+    line: bytes
+    numbers: list[float]
+    count: int
+
+
+class _Pair(Stage):
+    name = "pair"
+
+    def __init__(
+        self, rest: Store, sides: Sequence[Operand], tolerance: Tolerance, context: Context
+    ) -> None:
+        self._rest, self._tolerance, self._context = rest, tolerance, context
+        self._texts = {place for side in sides for place in _text_fields(side)}
+        self._guarded = any(map(is_csv, sides))
+        rest.seal()
+        self.size = int(context.world.allreduce(rest.sizes, "sum")[0])
+        self.partitions = partitions_for(4 * self.size, context)
+        self.unpaired = np.zeros(2, np.int64)
+        self.first: list[_Row] = []
+
+    def _parse(self, line: bytes) -> tuple[bytes, list[float]]:
+        """A line's label, and the numbers that it leaves out."""
+        line = line.rstrip(b"\t\r")  # Hadoop writes the tab even with no value
+        fields = (unguarded(line) if self._guarded else line).split(b"\t")
+        numbers: list[float] = []
+        for place, field in enumerate(fields):
+            if place not in self._texts and len(pieces := _NUMBER.split(field)) > 1:
+                found = [int(n) if n.lstrip(b"+-").isdigit() else float(n) for n in pieces[1::2]]
+                if place == 0 and len(fields) > 1:  # a key has no tolerance
+                    pieces[1::2] = [b"%r" % (int(n) if n % 1 == 0 else n) for n in found]
+                else:
+                    pieces[1::2] = [b"\n"] * len(found)
+                    numbers += found
+                fields[place] = b"".join(pieces)
+        return b"\t".join(fields), numbers
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        for lines, counts in self._rest.consume():
+            names, numbers = zip(*map(self._parse, lines), strict=True)
+            labels, order = Text.of(names), Text.of([*map(_sortable, numbers)])
+            store.add(
+                pack([labels, order], len(lines)),
+                pack([*unpack(counts, _COUNT), lines], len(lines)),
+                hash_partitions(labels, self.partitions),
+            )
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        for _, rows in itertools.groupby(self._rows(groups), lambda row: row.label):
+            waiting: list[_Row] = []
+            for row in rows:
+                if waiting:
+                    self._pair_off(row, waiting)
+                if row.count:
+                    waiting.append(row)
+                if len(waiting) > _WINDOW:
+                    self._give_up(waiting.pop(0))
+            for row in waiting:
+                self._give_up(row)
+
+    def _rows(self, groups: Iterator[Groups]) -> Iterator[_Row]:
+        for part in groups:
+            counts, lines = unpack(part.values, [*_COUNT, Field("bytes")])
+            for number, (count, line) in enumerate(zip(counts.tolist(), lines, strict=True)):
+                label, numbers = self._parse(line)
+                yield _Row(label, int(count < 0), line, numbers, abs(count))
+                if number % 1024 == 0:
+                    self._context.poll()
+
+    def _pair_off(self, row: _Row, waiting: list[_Row]) -> None:
+        admits = self._tolerance.admits
+        for other in waiting:
+            if other.side != row.side and all(map(admits, row.numbers, other.numbers)):
+                paired = min(row.count, other.count)
+                row.count, other.count = row.count - paired, other.count - paired
+        # The rows ascend, so one that this row has left behind is out of every later one's reach.
+        while waiting and row.numbers and not admits(waiting[0].numbers[0], row.numbers[0]):
+            self._give_up(waiting.pop(0))
+        waiting[:] = [other for other in waiting if other.count]
+
+    def _give_up(self, row: _Row) -> None:
+        if row.count:
+            self.unpaired[row.side] += row.count
+            if len(self.first) < 2 * SHOWN or row < self.first[-1]:
+                self.first = sorted([*self.first, row])[: 2 * SHOWN]
+
+
+def _text_fields(side: Operand) -> Iterator[int]:
+    """Which fields of its lines a stored table declares to be text."""
+    place = 0
+    for column in () if side.is_text else side.head:
+        # Raw bytes are whole lines, as `sort` writes them.
+        if isinstance(column, Text) and column.utf8:
+            yield place
+        place += 1 if isinstance(column, Text) else column[0].size
+
+
+def _sortable(numbers: list[float]) -> bytes:
+    bits = struct.unpack(
+        f"{len(numbers)}q", struct.pack(f"{len(numbers)}d", *(n + 0.0 for n in numbers))
+    )
+    return struct.pack(f">{len(bits)}Q", *(~b if b < 0 else b + (1 << 63) for b in bits))
+
+
+def compare_tables(sides: Sequence[Operand], tolerance: Tolerance, context: Context) -> Verdict:
+    """Collective."""
+    world = context.world
+    execute(cancel := _Cancel(sides, context), context)
+    execute(pair := _Pair(cancel.rest, sides, tolerance, context), context)
+    rows, unpaired = world.allreduce(np.stack([cancel.rows, pair.unpaired]), "sum").tolist()
+    first = world.merge(pair.first, lambda ranks: list(heapq.merge(*ranks))[: 2 * SHOWN])
+
+    differences = [f"  {'AB'[row.side]}: {_show(row)}" for row in first]
+    if differences:
+        heading = "{} of A and {} of B have no match in the other:"
+        differences.insert(0, heading.format(*(show_count(n, "row") for n in unpaired)))
+        differences += ["  ..."] * (sum(unpaired) > sum(row.count for row in first))
+    a, b = (f"a table of {show_count(count, 'row')}" for count in rows)
+    return Verdict((a, b), differences)
+
+
+def _show(row: _Row) -> str:
+    text = row.line[:160].decode(errors="backslashreplace") + "..." * (len(row.line) > 160)
+    text = "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in text)
+    return text + f"  ({row.count:,} times)" * (row.count > 1)

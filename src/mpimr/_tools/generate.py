@@ -1,0 +1,212 @@
+"""Seeded test data. Each piece is a function of its number alone, so any rank can make it."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+
+from mpimr._api.driver import run_work
+from mpimr._base.errors import UsageError
+from mpimr._base.options import at_least
+from mpimr._base.request import Request
+from mpimr._base.settings import Engine
+from mpimr._base.types import Array, DType, Pair
+from mpimr._base.units import MIB, parse_size
+from mpimr._comm.world import World
+from mpimr._engine.context import Context
+from mpimr._ext.render import render
+from mpimr._ext.text import Text
+from mpimr._io.matrix_options import parse_dtype, parse_shape
+from mpimr._io.matrix_sink import FORMATS, Form, open_matrix_sink
+from mpimr._io.output import Output, Pieces
+from mpimr._kinds.work import Inputs, Work, Written
+
+Seed = Annotated[int, at_least(0), "the random seed"]
+Size = Annotated[int, parse_size, "about how many bytes"]
+CELLS = 1 << 17  # in a piece
+
+
+def _scramble(numbers: Array, seed: int) -> Array:
+    """64 random bits for each number, by the SplitMix64 finaliser."""
+    bits = (numbers + np.uint64(seed * 0xD1342543DE82EF95 % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return bits ^ bits >> np.uint64(31)
+
+
+def _permute(numbers: Array, count: int, seed: int) -> Array:
+    """A random permutation of range(count): a Feistel network, walked until it lands in range."""
+    half = np.uint64(((count - 1).bit_length() + 1) // 2 or 1)
+    mask, outside = np.uint64((1 << int(half)) - 1), np.arange(len(numbers))
+    numbers = numbers.copy()
+    while len(outside):
+        left, right = numbers[outside] >> half, numbers[outside] & mask
+        for turn in range(4):
+            left, right = right, left ^ _scramble(right, 4 * seed + turn + 1) & mask
+        numbers[outside] = left << half | right
+        outside = outside[numbers[outside] >= count]
+    return numbers
+
+
+def _in_turns(
+    count: int, make: Callable[[int], None], flush: Callable[[], None], context: Context
+) -> None:
+    """The ranks make a few pieces each and write them, again and again, so that little is held."""
+    world = context.world
+    with context.trace.step("generate", count):
+        for first in range(0, count, turn := 4 * world.size):
+            for piece in range(first + world.rank, min(first + turn, count), world.size):
+                make(piece)
+                context.trace.advance(1)
+                context.poll()
+            flush()
+
+
+def _write_text(count: int, text: Callable[[int], Array], output: Output, context: Context) -> None:
+    pieces = Pieces(output, context)
+    _in_turns(count, lambda piece: pieces.add((piece,), text(piece)), pieces.flush, context)
+    pieces.complete()
+
+
+@dataclass(kw_only=True)
+class Matrix(Work):
+    """A matrix of uniform random values: cells in a .csv or .tsv, rows in a .txt, .npy or .h5."""
+
+    shape: Annotated[Pair, parse_shape, "ROWSxCOLS"]
+    dtype: Annotated[str | None, parse_dtype, "the values' type (default: int64)"] = None
+    low: Annotated[float, "the least value"] = 0
+    high: Annotated[float, "the greatest value"] = 255
+    decimals: Annotated[int | None, at_least(0), "make floats with this many decimals"] = None
+    order: Annotated[Literal["rows", "columns", "shuffled"], "of the cells"] = "rows"
+    density: Annotated[float, "the share of cells that are listed"] = 1.0
+    seed: Seed = 0
+    formats = FORMATS
+
+    @cached_property
+    def _type(self) -> DType:
+        return np.dtype(self.dtype or ("int64" if self.decimals is None else "float64"))
+
+    def _values(self, cells: Array) -> Array:
+        fractions = (_scramble(cells, 2**32 + self.seed) >> np.uint64(11)) * 2.0**-53
+        if self._type.kind != "f":
+            low, high = math.ceil(self.low), math.floor(self.high)
+            return (np.floor(fractions * (high - low + 1)) + low).astype(self._type)
+        values = self.low + fractions * (self.high - self.low)
+        return (values if self.decimals is None else values.round(self.decimals)).astype(self._type)
+
+    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+        limits = np.finfo(self._type) if self._type.kind == "f" else np.iinfo(self._type)
+        if not limits.min <= self.low <= self.high <= limits.max or not 0 < self.density <= 1:
+            raise UsageError(
+                f"--low to --high must be a range of {self._type}, and --density in (0, 1]"
+            )
+        listed = round(math.prod(self.shape) * self.density)
+        if output.format in ("csv", "tsv"):
+            self._write_cells(listed, output, context)
+        elif self.order != "rows" or self.density < 1:
+            raise UsageError("--order and --density are for cells, in a .csv or .tsv")
+        else:
+            self._write_rows(output, context)
+        context.counters["cells"] = listed * (context.world.rank == 0)
+        return Written()
+
+    def _write_cells(self, listed: int, output: Output, context: Context) -> None:
+        (height, width), separator = self.shape, b"," if output.format == "csv" else b"\t"
+        if self.density < 1 and self.order == "columns":
+            raise UsageError("--density goes with --order rows or shuffled")
+
+        def text(piece: int) -> Array:
+            cells = np.arange(piece * CELLS, min((piece + 1) * CELLS, listed), dtype=np.uint64)
+            if self.order == "shuffled":
+                cells = _permute(cells, listed, self.seed)
+            elif self.order == "columns":
+                cells = cells % height * width + cells // height
+            if self.density < 1:  # one from each of `listed` stretches of the matrix
+                gap, longer = divmod(height * width, listed)
+                cells = cells * gap + np.minimum(cells, longer) + _scramble(cells, self.seed) % gap
+            return render([*divmod(cells, width), self._values(cells)], separator)[0]
+
+        _write_text(-(-listed // CELLS), text, output, context)
+
+    def _write_rows(self, output: Output, context: Context) -> None:
+        height, width = self.shape
+        sink = open_matrix_sink(output, Form(self.shape, self._type), context)
+        step, across = max(CELLS // width, 1), -(-width // CELLS)
+
+        def make(piece: int) -> None:
+            top, left = piece // across * step, piece % across * CELLS
+            rows = np.arange(top, min(top + step, height), dtype=np.uint64)[:, None]
+            cols = np.arange(left, min(left + CELLS, width), dtype=np.uint64)
+            sink.write(top, left, self._values(rows * width + cols)[None])
+
+        _in_turns(-(-height // step) * across, make, sink.flush, context)
+        sink.complete()
+
+
+@dataclass(kw_only=True)
+class Words(Work):
+    """Lines of words whose frequencies follow Zipf's law."""
+
+    size: Size
+    vocabulary: Annotated[int, at_least(1), "how many different words"] = 500_000
+    seed: Seed = 0
+    formats = ("txt",)
+
+    def _spell(self) -> Text:
+        """Distinct words, each with a space after it. As in a language, common ones are short."""
+        ranks = np.arange(self.vocabulary)
+        needed = 1 + np.searchsorted(26 ** np.arange(1, 7), ranks, "right")
+        lengths = needed + 1 + np.random.default_rng(self.seed).binomial(2 * needed, 0.3)
+        # The rank in base 26, random letters, and last how many letters the rank took.
+        letters = np.random.default_rng(self.seed).integers(0, 26, (len(ranks), 24), np.uint8)
+        for place in range(needed.max()):
+            letters[:, place] = np.where(place < needed, ranks // 26**place % 26, letters[:, place])
+        letters[ranks, lengths - 1] = needed
+        letters += ord("a")
+        letters[ranks, lengths] = ord(" ")
+        return Text(letters, np.stack([24 * ranks, 24 * ranks + lengths + 1], 1))
+
+    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+        words, shares = self._spell(), 1 / np.arange(1, self.vocabulary + 1)
+        bounds, mean = shares.cumsum(), np.average(words.sizes(), weights=shares)
+
+        def text(piece: int) -> Array:
+            count = max(int(min(MIB, self.size - piece * MIB) / mean), 1)
+            draws = np.random.default_rng([self.seed, piece]).random(count) * bounds[-1]
+            chosen = words[bounds.searchsorted(draws)]
+            data, ends = chosen.joined(), chosen.sizes().cumsum() - 1
+            data[ends[11::12]] = data[-1] = ord("\n")
+            return data
+
+        _write_text(-(-self.size // MIB), text, output, context)
+        return Written()
+
+
+@dataclass(kw_only=True)
+class Lines(Work):
+    """Lines of random printable characters, for sorting."""
+
+    size: Size
+    width: Annotated[int, at_least(2), "the bytes of a line, with its newline"] = 100
+    seed: Seed = 0
+    formats = ("txt",)
+
+    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+        total, step = max(self.size // self.width, 1), max(MIB // self.width, 1)
+
+        def text(piece: int) -> Array:
+            shape = min(step, total - piece * step), self.width
+            lines = np.random.default_rng([self.seed, piece]).integers(33, 127, shape, np.uint8)
+            lines[:, -1] = ord("\n")
+            return lines.reshape(-1)
+
+        _write_text(-(-total // step), text, output, context)
+        return Written()
+
+
+def generate(data: Matrix | Words | Lines, path: str, engine: Engine, world: World) -> None:
+    run_work(data, [], Request("generate", [], asdict(data), path, time.monotonic()), engine, world)

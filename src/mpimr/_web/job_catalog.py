@@ -1,0 +1,166 @@
+"""The jobs on offer, and which of their options a request may set.
+
+An option is offered only if its kind is known, since free text might be a path or a command.
+"""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import mpimr as mr
+from mpimr._api.catalog import built_in_names, find_job
+from mpimr._base.errors import UsageError
+from mpimr._base.options import REQUIRED, Option, options_of
+from mpimr._base.settings import Engine
+from mpimr._base.types import Pair
+from mpimr._io import table_sink
+from mpimr._io.matrix_options import MatrixOptions
+from mpimr._io.output import SUFFIXES
+from mpimr._kinds.job import Job
+from mpimr._kinds.tables.job import TableJob
+from mpimr._web.config import Config
+
+Kind = Literal[
+    "switch", "choice", "number", "size", "word", "text", "file", "kernel", "bias", "layer"
+]
+
+# Text options by name. A word comes from a fixed list, which its converter or the engine checks.
+_BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "bias", "layer": "layer"}
+_ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
+# These are known by all of their declaration, as a listed job may have an option of the same name.
+_MATRIX_OPTIONS = options_of(MatrixOptions)
+_ENGINE = (
+    "input_format encoding encoding_errors max_bad_records keep_formulas "
+    "map_ranks reduce_ranks split_size no_combine no_locality"
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    key: str  # in the form
+    option: Option
+    kind: Kind
+
+    @property
+    def label(self) -> str:
+        return self.option.name.replace("_", " ").capitalize()
+
+    @property
+    def required(self) -> bool:
+        return self.option.default is REQUIRED
+
+    @property
+    def takes_file(self) -> bool:
+        return self.kind in ("file", "kernel", "bias")
+
+    @property
+    def default(self) -> str:
+        """As text; empty if it has none to show."""
+        value = self.option.default
+        return str(value) if isinstance(value, int | float | str) else ""
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    spec: str  # as `mpimr run` takes it
+    job: Job
+    fields: tuple[Field, ...]
+
+    @property
+    def summary(self) -> str:
+        return (self.job.__doc__ or "").partition("\n\n")[0]
+
+    @property
+    def details(self) -> str:
+        return (self.job.__doc__ or "").partition("\n\n")[2]
+
+    @property
+    def own_fields(self) -> list[Field]:
+        """Without those that the job shares with all of its kind."""
+        names = {o.name for function in self.job._functions() for o in options_of(function)}
+        return [field for field in self.fields if field.option.name in names]
+
+    @property
+    def suffixes(self) -> list[str]:
+        """The job's own comes first."""
+        kinds = table_sink.FORMATS if isinstance(self.job, TableJob) else SUFFIXES.values()
+        return [*dict.fromkeys([self.job.suffix, *(f".{kind}" for kind in kinds)])]
+
+
+def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:
+    if option.type is bool:
+        return "switch"
+    if option.choices:
+        return "choice"
+    if option.type in (int, float):
+        return "number"
+    if option.type in (Pair, mr.Size, mr.Size | None):
+        return "size"
+    if option.type is Path:
+        return "file"
+    if option in _MATRIX_OPTIONS:
+        return "word" if option.name == "dtype" else "text"
+    return known.get(option.name)
+
+
+def _fields(prefix: str, options: tuple[Option, ...], known: dict[str, Kind]) -> tuple[Field, ...]:
+    kinds = ((option, _kind(option, known)) for option in options)
+    return tuple(Field(f"{prefix}.{option.name}", option, kind) for option, kind in kinds if kind)
+
+
+ENGINE_FIELDS = _fields(
+    "engine",
+    tuple(o for name in _ENGINE.split() for o in options_of(Engine) if o.name == name),
+    _ENGINE_KINDS,
+)
+
+
+def load_offers(config: Config) -> dict[str, Offer]:
+    offers = {}
+    for name in built_in_names():
+        if not isinstance(job := find_job(name), mr.StreamingJob):
+            offers[name] = _offer(name, name, job, _BUILT_IN_KINDS)
+
+    texts = set(config.allow_text or ())
+    for spec in config.job or ():
+        job = find_job(spec)
+        if isinstance(job, mr.StreamingJob):
+            raise UsageError(f"{spec} runs commands, so it cannot be offered")
+        if job.name in offers:
+            raise UsageError(f"{spec}: a job named {job.name} is on offer already")
+        mine = {o.name for o in job._options() if f"{job.name}.{o.name}" in texts}
+        texts -= {f"{job.name}.{name}" for name in mine}
+        known: dict[str, Kind] = dict.fromkeys(mine, "text")
+        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, known)
+    if texts:
+        raise UsageError(f"--allow-text {min(texts)} is not JOB.OPTION of a job listed by --job")
+    return offers
+
+
+def _offer(name: str, spec: str, job: Job, known: dict[str, Kind]) -> Offer:
+    fields = _fields("job", job._options(), known)
+    for option in job._options():
+        if option.default is REQUIRED and not _kind(option, known):
+            raise UsageError(
+                f"{name} needs {option.flag}, which takes free text. Declare it as a Path if it "
+                f"names a file to read; if it is harmless, pass --allow-text {name}.{option.name}"
+            )
+    return Offer(name, spec, job, fields)
+
+
+def _from_anywhere(spec: str) -> str:
+    """Runs start in folders of their own, and must find the job from there."""
+    if spec.endswith(".py") or ".py:" in spec:
+        return os.path.abspath(spec)
+    package = spec.partition(":")[0].partition(".")[0]
+    search = f"import importlib.util; raise SystemExit(not importlib.util.find_spec({package!r}))"
+    if subprocess.run([sys.executable, "-P", "-c", search], cwd=os.sep).returncode:
+        raise UsageError(
+            f"{spec} is found only from this folder; name it as FILE.py:NAME, install it, or "
+            "put its full path in PYTHONPATH"
+        )
+    return spec

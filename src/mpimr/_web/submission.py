@@ -1,0 +1,174 @@
+"""From the fields of a form to the arguments of `mpimr run`.
+
+Every argument is rebuilt from a checked value. It is done when a job is submitted, and again when
+it starts, since files and the operator's settings may have changed while it waited.
+"""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpimr._base.errors import UsageError
+from mpimr._base.options import Option, at_least
+from mpimr._kinds.windows import kernel
+from mpimr._web.folder import DATA
+from mpimr._web.job_catalog import ENGINE_FIELDS, Field, Offer
+from mpimr._web.root import Inspection, Root
+from mpimr._web.runs import Run
+
+MAX_VALUES = 200  # the inputs of a job, or the values of one option
+KERNELS = [name.replace(":N", ":5") for name in kernel.NAMES.split(", ")]
+
+_RANKS = Option("ranks", int, converter=at_least(1))
+_DECIMAL = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+_SPELLINGS = {
+    "number": (rf"(?i){_DECIMAL} ?([KMGT]i?)?B?|nan|[-+]?inf", "a number"),
+    "size": (r"\d+([xX\u00d7,]\d+)?|same", "a whole number, or ROWSxCOLS such as 5x3"),
+    "word": (r"[A-Za-z0-9][\w-]*", "a name of letters and digits"),
+}
+
+
+class Refused(UsageError):
+    def __init__(self, faults: dict[str, str]) -> None:
+        super().__init__("\n".join(faults.values()))
+        self.faults = faults  # by the field's key
+
+
+@dataclass
+class Order:
+    ranks: int = 1
+    output: str = ""
+    arguments: list[str] = field(default_factory=list)  # engine options, JOB, and what follows
+    links: dict[str, Path] = field(default_factory=dict)  # that the run's folder needs
+
+
+@dataclass(frozen=True)
+class Desk:
+    """Takes orders."""
+
+    root: Root
+    offers: dict[str, Offer]
+    budget: int
+    find_run: Callable[[str, int], Run | None]
+
+    def take(self, user: str, job: str, form: Mapping[str, str]) -> Order:
+        if job not in self.offers:
+            raise Refused({"job": f"{job} is not on offer"})
+        return _Reading(self, user).read(self.offers[job], form)
+
+
+class _Reading:
+    def __init__(self, desk: Desk, user: str) -> None:
+        self._desk, self._user = desk, user
+        self._inspection = Inspection(desk.root)
+        self._order = Order(links={DATA: desk.root.path})
+        self._faults: dict[str, str] = {}
+
+    def read(self, offer: Offer, form: Mapping[str, str]) -> Order:
+        order = self._order
+        offered = {"inputs", "ranks", "format", *(f.key for f in offer.fields + ENGINE_FIELDS)}
+        for key in sorted(form.keys() - offered):
+            self._faults[key] = f"{offer.name} has no field {key!r} here"
+        with self._checking("ranks"):
+            order.ranks = _RANKS.convert(form.get("ranks") or 1)
+            if order.ranks > self._desk.budget:
+                raise UsageError(f"a job has at most {self._desk.budget} ranks here")
+        with self._checking("format"):
+            formats = Option("format", str, choices=tuple(offer.suffixes))
+            order.output = "result" + formats.convert(form.get("format") or offer.suffixes[0])
+
+        order.arguments += [*self._flags(ENGINE_FIELDS, form), offer.spec]
+        with self._checking("inputs"):
+            if not (names := _lines(form.get("inputs", ""))):
+                raise UsageError(f"{offer.name} needs an input")
+            order.arguments += [self._path(name, self._inspection.input) for name in names]
+        order.arguments += self._flags(offer.fields, form)
+        if self._faults:
+            raise Refused(self._faults)
+        return order
+
+    @contextmanager
+    def _checking(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            self._faults[key] = str(error)
+
+    def _flags(self, fields: tuple[Field, ...], form: Mapping[str, str]) -> list[str]:
+        flags = []
+        for each in fields:
+            with self._checking(each.key):
+                text = form.get(each.key, "")
+                values = _lines(text) if each.option.repeats else [text] * bool(text.strip())
+                if each.required and not values:
+                    raise UsageError(f"{each.option.flag} is needed")
+                flags += [flag for value in values if (flag := self._flag(each, value))]
+        return flags
+
+    def _flag(self, field: Field, typed: str) -> str | None:
+        option, value = field.option, typed if field.kind == "text" else typed.strip()
+        if not value.isprintable():
+            raise UsageError(f"{option.flag} holds a character that cannot be printed")
+        match field.kind:
+            case "switch":
+                if (on := option.convert(value)) is option.default:
+                    return None
+                return option.flag if on else "--no-" + option.flag[2:]
+            case "kernel" if re.sub(r":[0-9]+$", ":5", value) in KERNELS:
+                pass
+            case "bias" if all(re.fullmatch(_DECIMAL, n) for n in re.split(r"[,; ]+", value)):
+                pass
+            case "file" | "kernel" | "bias":
+                value = self._path(value, self._inspection.file)
+            case "layer":
+                value = self._layer(value)
+            case kind:
+                # The spelling first, so that no converter is ever handed a path.
+                pattern, expected = _SPELLINGS.get(kind, (".*", ""))
+                if not re.fullmatch(pattern, value):
+                    raise UsageError(f"{option.flag} takes {expected}, not {value!r}")
+                option.convert(value)
+        return f"{option.flag}={value}"
+
+    def _path(self, name: str, check: Callable[[str], str]) -> str:
+        if not re.fullmatch(r"@[0-9]{1,18}", name):
+            return f"{DATA}/{check(name)}"
+        run = self._desk.find_run(self._user, int(name[1:]))
+        if run is None or run.state != "finished":
+            raise UsageError(f"{name} is not a finished job of yours")
+        self._order.links[f"run-{run.id}"] = run.folder.path
+        return f"run-{run.id}/{run.output}"
+
+    def _layer(self, text: str) -> str:
+        """A layer is a command line of its own, and is held to the same rules."""
+        try:
+            name, *words = shlex.split(text)
+        except ValueError as error:
+            raise UsageError(f"the layer {text!r} cannot be read: {error}") from None
+        if not re.fullmatch(r"[a-z][a-z0-9]*", name):
+            raise UsageError(f"{name!r} is not a layer")
+        offer = self._desk.offers.get(name)
+        fields = {f.option.flag: f for f in offer.fields if f.kind != "layer"} if offer else {}
+        rebuilt: list[str | None] = [name]
+        while words:
+            flag, equals, value = words.pop(0).partition("=")
+            if flag not in fields:
+                raise UsageError(f"the layer {name} has no option {flag} here")
+            if not equals and fields[flag].kind == "switch":
+                value = "true"
+            elif not equals and words:
+                value = words.pop(0)
+            if not value:
+                raise UsageError(f"in the layer {name}, {flag} needs a value")
+            rebuilt.append(self._flag(fields[flag], value))
+        return shlex.join(filter(None, rebuilt))
+
+
+def _lines(text: str) -> list[str]:
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if len(lines) > MAX_VALUES:
+        raise UsageError(f"give at most {MAX_VALUES} lines; a folder or a glob names many files")
+    return lines
