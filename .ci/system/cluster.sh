@@ -7,7 +7,7 @@ apt-get update --quiet --quiet
 apt-get install --quiet --quiet --yes iproute2 libpmix-dev munge slurm-wlm
 .venv/bin/pip install --quiet matplotlib # for the sweep's plots
 
-.venv/bin/python -m pytest -m system tests/test_in_ranks.py tests/test_hosts.py tests/test_slurm.py
+.venv/bin/python -m pytest -m system tests/test_in_ranks.py tests/comm/test_hosts.py tests/launch/test_slurm.py
 
 # Two MPI wheels cannot share an environment. This one borrows all else from the first.
 other=$(mktemp --directory)
@@ -18,6 +18,6 @@ packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("pur
 echo "import site; site.addsitedir('$(packages .venv)')" > "$(packages "$other")/borrowed.pth"
 "$other/bin/python" -m mpimr doctor | grep '^MPI: *Open MPI'
 
-"$other/bin/python" -m pytest tests/test_in_ranks.py tests/test_failures.py tests/test_launch.py
-"$other/bin/python" -m pytest -m system tests/test_hosts.py tests/test_slurm.py \
+"$other/bin/python" -m pytest tests/test_in_ranks.py tests/comm/test_failures.py tests/launch/test_launch.py
+"$other/bin/python" -m pytest -m system tests/comm/test_hosts.py tests/launch/test_slurm.py \
   -k 'test_one_job or test_a_config_file or test_a_job_travels'

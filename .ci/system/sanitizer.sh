@@ -11,7 +11,7 @@ work=$(mktemp --directory)
 trap 'rm -rf "$work"' EXIT
 mkdir --parents "$work/mpimr/_ext"
 touch "$work/mpimr/__init__.py" "$work/mpimr/_ext/__init__.py"
-cp tests/test_fuzz_parsers.py "$work"
+cp tests/ext/test_fuzz_parsers.py "$work"
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 build() {
   local name=$1

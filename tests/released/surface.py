@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import web
 
 import mpimr as mr
-import web
 from harness import ROOT, write_cells
 from released.commands import outputs
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from web import Stepped, form_key, make_root, submit
+from web_harness import Stepped, form_key, make_root, submit
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 

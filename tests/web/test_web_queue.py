@@ -16,7 +16,7 @@ import pytest
 import mpimr as mr
 from harness import assert_same, refusal
 from mpimr._web.launchers import Local, Slurm
-from web import POOLED, Stepped, add_user, ask, make_root, serving, submit, until
+from web_harness import POOLED, Stepped, add_user, ask, make_root, serving, submit, until
 
 
 @pytest.fixture(autouse=True)

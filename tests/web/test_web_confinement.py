@@ -13,7 +13,7 @@ import mpimr as mr
 from mpimr._io.paths import expand
 from mpimr._web import root as root_module
 from mpimr._web.root import Inspection, Root
-from web import MATRIX, Stepped, make_root, submit
+from web_harness import MATRIX, Stepped, make_root, submit
 
 OUTSIDE = "outside the data folder"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import assert_same, read_matrix
-from web import POOLED, add_user, make_root, serving, until
+from web_harness import POOLED, add_user, make_root, serving, until
 
 pytestmark = pytest.mark.system
 
