@@ -1,16 +1,17 @@
-"""What a user is told when a job cannot go on."""
+"""The errors that end a job, and how other exceptions become them."""
 
 import os
+import sys
 import traceback
 from typing import Any
 
-_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<frozen ")
+_INTERNAL = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<frozen ")
 
 
 class Error(Exception):
     """A job failed, or its input is bad. The message names the cause and the way out."""
 
-    status = 1  # of the process
+    status = 1  # the exit status
 
 
 class UsageError(Error):
@@ -32,7 +33,7 @@ class Suspended(Error):
 
 
 class Replan(Exception):
-    """A guess about the input was wrong. The job starts again on every rank, knowing better."""
+    """A guess about the input was wrong. All ranks restart the job with these corrections."""
 
     def __init__(self, corrections: dict[str, Any]) -> None:
         super().__init__(corrections)
@@ -40,7 +41,7 @@ class Replan(Exception):
 
 
 def explain(error: BaseException) -> Error | Replan:
-    """Any exception as one that can travel to other ranks and be shown."""
+    """Converts any exception to one that can be sent to other ranks and shown to the user."""
     if isinstance(error, Error | Replan):
         return error
     if isinstance(error, KeyboardInterrupt):
@@ -56,15 +57,19 @@ def explain(error: BaseException) -> Error | Replan:
 def is_users(error: BaseException) -> bool:
     """Whether a user's own code raised `mr.Error`, to refuse its input without a traceback."""
     frames = traceback.extract_tb(error.__traceback__) if type(error) is Error else []
-    return bool(frames) and not frames[-1].filename.startswith(_OURS)
+    return bool(frames) and not frames[-1].filename.startswith(_INTERNAL)
 
 
 def blame(error: BaseException, doing: str) -> Error | Replan:
-    """An exception from a user's function, with the frames of their code and none of ours."""
+    """Converts an exception from a user's function, keeping only their frames in the traceback."""
     if is_users(error):
         return Error(f"{doing}: {error}")
     if isinstance(error, Error | Replan | MemoryError):
         return explain(error)
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OURS)]
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_INTERNAL)]
     return Error(f"{doing}:\n{''.join(report.format()).rstrip()}")
+
+
+def print_error(error: BaseException) -> None:
+    print(f"mpimr: error: {error}", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""Options are keyword-only parameters. Declared once, they serve Python, flags and forms alike.
+"""Options are keyword-only parameters. One declaration serves Python, flags and the web form.
 
 `Annotated[int, "help text"]` gives an option its help, and `Annotated[T, convert]` its own
 conversion, which takes text or a Python value and raises ValueError with what it expected.
@@ -21,7 +21,7 @@ REQUIRED: Any = inspect.Parameter.empty
 @dataclass(frozen=True)
 class Option:
     name: str
-    type: Any  # of one value
+    type: Any  # for a list, the type of one item
     default: Any = REQUIRED
     help: str = ""
     choices: tuple[Any, ...] = ()
@@ -33,7 +33,7 @@ class Option:
         return "--" + self.name.replace("_", "-")
 
     def convert(self, value: Any) -> Any:
-        """The option's value, from text or from Python."""
+        """Converts text or a Python value to the option's type, or raises UsageError."""
         if value is None and self.default is None:
             return None
         if self.repeats:
@@ -76,7 +76,7 @@ def _cast(value: Any, kind: Any) -> Any:
 
 
 def at_least(least: int) -> Callable[[Any], int]:
-    """A conversion to a whole number that is no smaller than `least`."""
+    """Makes a converter to a whole number that is no smaller than `least`."""
 
     def convert(value: Any) -> int:
         if (number := _cast(value, int)) < least:
@@ -122,7 +122,7 @@ def _option(parameter: inspect.Parameter) -> Option:
 
 
 def resolve(options: Iterable[Option], given: Mapping[str, Any], owner: str) -> dict[str, Any]:
-    """A value for every option: converted if it was given, and else its default."""
+    """Converts the `given` values and fills in defaults. Errors name `owner`."""
     known = {option.name: option for option in options}
     for name in given.keys() - known:
         raise UsageError(f"{owner} has no option {name!r}; it has {', '.join(known) or 'none'}")

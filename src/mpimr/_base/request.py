@@ -19,7 +19,7 @@ class Request:
 
 
 def files_in(value: Any) -> Iterator[str]:
-    """Those that an option names, such as a kernel, or the script in a command."""
+    """Yields the files that an option's value names, such as a kernel or a command's script."""
     for item in value if isinstance(value, list | tuple) else [value]:
         if isinstance(item, str | os.PathLike):
             name = os.fspath(item)

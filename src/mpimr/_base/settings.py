@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from mpimr._base.options import at_least, convert_fields
+from mpimr._base.options import Option, at_least, convert_fields, options_of
 from mpimr._base.units import KIB, parse_size
 
 Count = Annotated[int | None, at_least(1)]
@@ -80,3 +80,8 @@ class Engine:
 
     def __post_init__(self) -> None:
         convert_fields(self)
+
+
+def engine_options(*names: str) -> list[Option]:
+    known = {option.name: option for option in options_of(Engine)}
+    return [known[name] for name in names]

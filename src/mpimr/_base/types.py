@@ -1,4 +1,4 @@
-"""The vocabulary that every layer shares."""
+"""The types of arrays and columns."""
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 

@@ -1,4 +1,4 @@
-"""What a built-in job does with no input: it makes a small one."""
+"""Demos: a built-in job that is given no input generates a small one."""
 
 import os
 import shlex
@@ -40,21 +40,9 @@ def prepare(call: Invocation, world: World) -> Invocation:
     demo = DEMOS[call.name]
     world.once(lambda: os.makedirs(FOLDER, exist_ok=True))
     inputs = [os.path.join(FOLDER, name) for name in demo.inputs]
+    engine = replace(call.engine, stats=None, report=None, checkpoint=None, time_limit=None)
     for path, data in zip(inputs, demo.inputs.values(), strict=True):
-        generate(
-            data,
-            path,
-            replace(
-                call.engine,
-                overwrite=True,
-                quiet=True,
-                stats=None,
-                report=None,
-                checkpoint=None,
-                time_limit=None,
-            ),
-            world,
-        )
+        generate(data, path, replace(engine, overwrite=True, quiet=True), world)
     return replace(
         call,
         inputs=inputs,
@@ -65,7 +53,7 @@ def prepare(call: Invocation, world: World) -> Invocation:
 
 
 def command(call: Invocation, world: World) -> str:
-    """The command that does the same on a user's own file."""
+    """The demo's full command line, for the user to adapt."""
     words = ["mpirun", "-n", str(world.size)] * (world.size > 1) + ["python", "-m", "mpimr", "run"]
     words += [call.name, *call.inputs, "-o", call.output or "", "--overwrite"]
     for name, value in call.options.items():

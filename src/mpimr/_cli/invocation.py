@@ -22,16 +22,16 @@ class Invocation:
     job: Job
     inputs: list[str]
     output: str | None
-    options: dict[str, Any]  # the job's, as they were typed
+    options: dict[str, Any]  # the job's options, not yet converted
     engine: Engine
-    extras: dict[str, Any] = field(default_factory=dict)  # the command's own, as they were typed
-    words: list[str] = field(default_factory=list)  # the arguments without those
+    extras: dict[str, Any] = field(default_factory=dict)  # the command's options, not yet converted
+    words: list[str] = field(default_factory=list)  # the arguments for `mpimr run`, without extras
 
 
 def parse_invocation(
     command: str, description: str | None, arguments: list[str], extras: Sequence[Option] = ()
 ) -> Invocation:
-    """`extras` are the command's own options. Like the engine's, they yield to the job's."""
+    """`extras` are the command's own options. After JOB, a job's option wins a clash of names."""
     groups = {"engine": [*options_of(Engine), CONFIG], command: list(extras)}
     before = _parser(command, description, "JOB [INPUT ...]")
     before.add_argument("job", metavar="JOB", help="a built-in, file.py[:name] or module:name")

@@ -6,7 +6,7 @@ import pkgutil
 import sys
 from types import ModuleType
 
-from mpimr._base.errors import Error, UsageError, explain
+from mpimr._base.errors import Error, UsageError, explain, print_error
 from mpimr._cli import commands
 from mpimr._cli.parser import Help
 from mpimr._comm.signals import release
@@ -15,9 +15,9 @@ from mpimr._version import __version__
 
 
 def dispatch(arguments: list[str]) -> int:
-    speaks = launched_rank() == 0
+    is_root = launched_rank() == 0
     try:
-        status = _run_or_help(arguments, speaks)
+        status = _run_or_help(arguments, is_root)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # as in `mpimr cat | head`
@@ -25,21 +25,21 @@ def dispatch(arguments: list[str]) -> int:
         return 0
     except (Exception, KeyboardInterrupt) as cause:
         error = explain(cause)
-        if speaks:
-            print(f"mpimr: error: {error}", file=sys.stderr, flush=True)
+        if is_root:
+            print_error(error)
         return error.status if isinstance(error, Error) else 1
 
 
-def _run_or_help(arguments: list[str], speaks: bool) -> int:
+def _run_or_help(arguments: list[str], is_root: bool) -> int:
     try:
-        return _run(arguments, speaks)
+        return _run(arguments, is_root)
     except Help as text:
-        if speaks:
+        if is_root:
             print(text)
         return 0
 
 
-def _run(arguments: list[str], speaks: bool) -> int:
+def _run(arguments: list[str], is_root: bool) -> int:
     names = sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
     name = arguments[0] if arguments else "--help"
     if name == "--version":
@@ -54,9 +54,9 @@ def _run(arguments: list[str], speaks: bool) -> int:
             "A job is started by `mpimr run JOB`"
         )
     command = _load(name)
-    if not hasattr(command, "COLLECTIVE"):  # one that is releases them as it joins its world
+    if not hasattr(command, "COLLECTIVE"):  # a collective command unblocks signals in `join`
         release()
-        if not speaks:
+        if not is_root:
             return 0
     return command.main(arguments[1:]) or 0
 

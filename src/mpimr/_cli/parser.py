@@ -1,4 +1,4 @@
-"""Flags from declared options."""
+"""Builds command-line flags from declared options."""
 
 import argparse
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _METAVARS = {
 
 
 class Help(Error):
-    """Ends a command with a text to print. Like any error, it is shown once however many ranks."""
+    """Ends a command with a text to print. It is an Error so that only one rank prints it."""
 
     status = 0
 
@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **settings,
         )
-        self._valued: set[str] = set()
+        self._takes_value: set[str] = set()
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
@@ -42,7 +42,7 @@ class Parser(argparse.ArgumentParser):
         raise Help(self.format_help().rstrip())
 
     def add_options(self, title: str, options: Iterable[Option]) -> None:
-        """Adds flags whose values, as typed, `given` returns under `title`. Later flags win."""
+        """Adds a group of flags, read back by `given(parsed, title)`. A later flag wins a clash."""
         group = self.add_argument_group(f"{title} options")
         for option in options:
             flags = [*(_SHORT.get(option.name, []) if title == "engine" else []), option.flag]
@@ -51,18 +51,18 @@ class Parser(argparse.ArgumentParser):
                 settings["action"] = (
                     "store_true" if option.default is False else argparse.BooleanOptionalAction
                 )
-                self._valued.discard(option.flag)
+                self._takes_value.discard(option.flag)
             else:
                 settings["metavar"] = _metavar(option)
                 settings["action"] = "append" if option.repeats else "store"
-                self._valued.add(option.flag)
+                self._takes_value.add(option.flag)
             group.add_argument(*flags, dest=f"{title}.{option.name}", **settings)
 
     def parse(self, arguments: list[str]) -> argparse.Namespace:
         """Flags may stand between inputs, and a value may start with a dash, as -1e30 does."""
         joined: list[str] = []
         for argument in arguments:
-            if joined and joined[-1] in self._valued and argument[:1] == "-" != argument[1:2]:
+            if joined and joined[-1] in self._takes_value and argument[:1] == "-" != argument[1:2]:
                 joined[-1] += f"={argument}"
             else:
                 joined.append(argument)

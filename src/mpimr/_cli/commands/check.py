@@ -27,11 +27,11 @@ _OPTIONS = [
     Option("sample", int, 20_000, "how many records of each input to use", converter=at_least(1)),
     *(replace(option, default=1e-9) for option in options_of(Tolerance)),
 ]
-_KEPT = ("input_format", "encoding", "encoding_errors", "max_bad_records", "scratch")
+_KEPT_SETTINGS = ("input_format", "encoding", "encoding_errors", "max_bad_records", "scratch")
 
 
 def main(arguments: list[str]) -> int:
-    sys.dont_write_bytecode = True  # for the job's neighbours
+    sys.dont_write_bytecode = True  # leave no __pycache__ beside the job
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     call = parse_invocation("check", __doc__, arguments, _OPTIONS)
     if launched_size() is not None:
@@ -45,8 +45,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _plain_trial(call: Invocation, records: int, folder: str) -> Trial:
-    """One process, one split of each file, one partition and no combiner."""
-    kept = {name: getattr(call.engine, name) for name in _KEPT}
+    """The baseline: one process, one split of each file, one partition and no combiner."""
+    kept = {name: getattr(call.engine, name) for name in _KEPT_SETTINGS}
     engine = Engine(**kept, split_size=GIB, no_combine=True, quiet=True)
     inputs = call.inputs
     if not isinstance(call.job, TableJob):

@@ -5,7 +5,7 @@ value, so 123 agrees with 123.0. The exit status is 0 if they agree, and 1 if no
 """
 
 from mpimr._base.options import options_of
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, engine_options
 from mpimr._cli.parser import Parser, given
 from mpimr._launch.join import join
 from mpimr._tools.diff.compare import compare
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("a", metavar="A")
     parser.add_argument("b", metavar="B")
     parser.add_options("comparison", options_of(Tolerance))
-    parser.add_options("engine", [o for o in options_of(Engine) if o.name in _ENGINE])
+    parser.add_options("engine", engine_options(*_ENGINE))
     world = join()
     with world.together():
         parsed = parser.parse(arguments)

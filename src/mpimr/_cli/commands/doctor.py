@@ -13,8 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mpimr._base.errors import UsageError
-from mpimr._base.options import options_of
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, engine_options
 from mpimr._base.units import show_count, show_size
 from mpimr._cli.parser import Parser, given
 from mpimr._comm.world import World
@@ -30,7 +29,7 @@ COLLECTIVE = True
 
 class Host(NamedTuple):
     name: str
-    software: str  # which must be the same everywhere
+    software: str  # versions, which must be the same on every host
     facts: dict[str, str]
 
 
@@ -39,43 +38,41 @@ def main(arguments: list[str]) -> int:
     with world.together():
         parser = Parser("doctor", __doc__)
         parser.add_argument("files", nargs="*", metavar="FILE")
-        parser.add_options(
-            "engine", [o for o in options_of(Engine) if o.name in ("ranks", "hosts")]
-        )
+        parser.add_options("engine", engine_options("ranks", "hosts"))
         parsed = parser.parse(arguments)
         engine = Engine(**given(parsed, "engine"))
         if not must_launch(engine, world) and launched_size() is not None:
-            hosts = world.gather(_examine(world, [os.curdir, *parsed.files]))
+            hosts = world.gather(_inspect_host(world, [os.curdir, *parsed.files]))
             world.once(lambda: _report(hosts))
             return 0
 
     launcher = mpirun.find_mpirun()
     _show("Launcher", f"{launcher} ({mpirun.describe(launcher)})")
     if not engine.ranks and not engine.hosts:
-        engine = replace(engine, ranks=2)  # one would prove nothing
+        engine = replace(engine, ranks=2)  # a single rank would not test MPI
     return mpirun.run(engine, ["doctor", *arguments])
 
 
-def _examine(world: World, paths: list[str]) -> Host:
+def _inspect_host(world: World, paths: list[str]) -> Host:
     name, scratch = world.hosts[world.rank], default_scratch()
     facts = {
         "processor": f"{show_count(os.cpu_count() or 1, 'core')}, {VECTOR} vector code",
         "memory": f"{show_size(default_budget(world.hosts.count(name)))} for each rank's data",
         "scratch": f"{scratch}, {show_size(shutil.disk_usage(scratch).free)} free",
     }
-    facts |= {"folder" if path == os.curdir else f"file {path}": _view(path) for path in paths}
+    facts |= {"folder" if p == os.curdir else f"file {p}": _visibility(p) for p in paths}
     return Host(name, f"mpimr {__version__}, Python {platform.python_version()}", facts)
 
 
-def _view(path: str) -> str:
-    theirs, mine = original(path), stamp(path)
-    if not theirs:
+def _visibility(path: str) -> str:
+    on_root, local = original(path), stamp(path)
+    if not on_root:
         return "missing on rank 0's host"
     if is_here(path):
         return "seen directly" if os.access(path, os.R_OK) else "not readable"
-    if mine and mine.size == theirs.size and os.path.isfile(path):
+    if local and local.size == on_root.size and os.path.isfile(path):
         return "a copy, which is read wherever it is the same as rank 0's"
-    return f"{'differs from' if mine else 'not seen, unlike'} rank 0's; it goes through rank 0"
+    return f"{'differs from' if local else 'not seen, unlike'} rank 0's; it goes through rank 0"
 
 
 def _report(ranks: list[Host]) -> None:

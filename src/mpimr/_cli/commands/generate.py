@@ -5,7 +5,7 @@ The same seed gives the same file on any number of ranks, and the same cells in 
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import options_of, resolve
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, engine_options
 from mpimr._cli.parser import Help, Parser, given
 from mpimr._launch import mpirun
 from mpimr._launch.join import join, must_launch
@@ -13,7 +13,6 @@ from mpimr._tools.generate import Lines, Matrix, Words, generate
 
 COLLECTIVE = True
 KINDS: dict[str, type[Matrix | Words | Lines]] = {"matrix": Matrix, "words": Words, "lines": Lines}
-_ENGINE_OPTIONS = ("ranks", "overwrite", "quiet")
 
 
 def main(arguments: list[str]) -> int:
@@ -23,7 +22,7 @@ def main(arguments: list[str]) -> int:
         parser = Parser(f"generate {arguments[0]}", kind.__doc__)
         parser.add_argument("output", metavar="OUTPUT")
         parser.add_options("data", options_of(kind))
-        parser.add_options("engine", [o for o in options_of(Engine) if o.name in _ENGINE_OPTIONS])
+        parser.add_options("engine", engine_options("ranks", "overwrite", "quiet"))
         parsed = parser.parse(arguments[1:])
         data = kind(**resolve(options_of(kind), given(parsed, "data"), "generate"))
         engine = Engine(**given(parsed, "engine"))

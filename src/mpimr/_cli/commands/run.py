@@ -17,11 +17,11 @@ COLLECTIVE = True
 
 
 def main(arguments: list[str]) -> int:
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # it asks for a save, and there is none to make
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # only a job with a checkpoint handles it
     try:
         return _run(arguments)
     except Interrupted:
-        for number in STOPS:  # this rank's own copy of the signal may be yet to come
+        for number in STOPS:  # this rank's own copy of the signal may still arrive
             signal.signal(number, signal.SIG_IGN)
         raise
 

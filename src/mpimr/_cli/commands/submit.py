@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> None:
     if batch.dry_run:
         sys.stdout.buffer.write(os.fsencode(script))
         return
-    # A job that waits for another may find its files made by then.
+    # With a dependency, the inputs may not exist until the other job has run.
     if call.inputs and not any(
         word.startswith(("--dependency", "-d")) for word in batch.sbatch or ()
     ):
@@ -32,6 +32,6 @@ def main(arguments: list[str]) -> None:
 
 
 def _check_files(call: Invocation) -> None:
-    """Now, and not after hours in the queue."""
+    """Reports a bad input or output now, and not after hours in the queue."""
     output = call.job.name + call.job.suffix if call.output is None else call.output
     check_output(output, None, expand(call.inputs), call.engine.overwrite)
