@@ -1,9 +1,9 @@
 """How the ranks of an MPI job wait for each other, and fail together.
 
-Every collective begins with a vote on whether all is well. A rank that fails joins the next vote
-to say no, so no collective is ever left half-entered, and the world stays fit for the next job.
-The error also travels point to point, through rank 0, to cut short the ranks that are at work.
-If one does not come to the vote within seconds, the others clean up and abort.
+Every collective begins with a vote: an allreduce of whether any rank has failed. A failed rank
+joins the next vote, so no collective is left half-entered and the next job can reuse the world.
+The error is also sent point to point, through rank 0, to interrupt ranks that are still working.
+If a rank does not reach the vote within seconds, the others clean up and abort.
 """
 
 import atexit
@@ -21,48 +21,48 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from mpimr._base.errors import Error, Replan, explain
+from mpimr._base.errors import Error, Replan, explain, print_error
 from mpimr._comm.mpi import Transport
 from mpimr._comm.signals import catching, interruption
 from mpimr._comm.world import World
 
-SHORTEST_NAP, LONGEST_NAP = 20e-6, 2e-3
-PATIENCE = 3.0  # seconds that a failed job waits for a rank to answer
+MIN_SLEEP, MAX_SLEEP = 20e-6, 2e-3
+VOTE_TIMEOUT = 3.0  # seconds that a failed job waits for a rank to answer
 
 
 class _Stopped(BaseException):
     """Unwinds a rank because another has failed. User code does not catch it by accident."""
 
 
-class _Tally(NamedTuple):
-    """The first rank of each kind, or `size` for none; and the fewest blocks that any is in."""
+class _VoteResult(NamedTuple):
+    """The lowest rank in each state (`size` if there is none), and the least `together` depth."""
 
     failed: int
-    leaving: int
-    staying: int
+    exiting: int
+    running: int
     depth: int
 
 
 class FailureProtocol(World):
-    """A message is the name of a method, which is called with its sender and its content."""
+    """A message names a `_handle_*` method, which the receiver calls with sender and content."""
 
     def __init__(self) -> None:
         super().__init__()
         self._mpi = Transport(self._sleep_until)
         self.rank, self.size = self._mpi.rank, self._mpi.size
-        self._failure: Error | Replan | None = None  # the first that this rank knows of
+        self._failure: Error | Replan | None = None  # the first one that this rank learned of
         self._announced = False
-        self._outvoted: _Tally | None = None  # the vote that was lost, until its error is agreed on
+        self._failed_vote: _VoteResult | None = None  # kept until its error is agreed on
         self._agreed: BaseException | None = None
         self._deadline = math.inf
-        self._doom: tuple[int, float] | None = None  # the status to abort with, and the delay
-        self._depth = 0  # of `together` blocks
+        self._pending_abort: tuple[int, float] | None = None  # exit status and delay
+        self._depth = 0  # how many `together` blocks this rank is inside
         self._closing = False  # a block has ended, and nothing more may be sent in it
-        self._busy = 0  # above 0, a signal must not raise
+        self._critical_depth = 0  # while above 0, a signal is recorded but not raised
         self._lock = threading.RLock()  # a library may read an input from a thread of its own
         if self.size > 1:
             sys.excepthook = self._report_uncaught
-            atexit.register(self._leave, os.getpid())
+            atexit.register(self._at_exit, os.getpid())
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -71,137 +71,137 @@ class FailureProtocol(World):
             with catching(self._interrupt):
                 try:
                     yield
-                    with self._calm():
+                    with self._critical_section():
                         self._vote()
                         self._close_block()
                 except BaseException as cause:
-                    with self._calm():
+                    with self._critical_section():
                         self._agreed = self._agree_on(cause)
                     if self._agreed is cause:
                         raise
                     raise self._agreed from (None if isinstance(cause, _Stopped) else cause)
         finally:
             self._depth -= 1
-            if self._doom and not self._depth:
-                self._abort(*self._doom)
+            if self._pending_abort and not self._depth:
+                self._abort(*self._pending_abort)
             late, self._signal = self._signal, None
-            if late and not self._is_failing():  # too late for this block, so it is the next one's
+            if late and not self._is_failing():  # it came after the last vote, so deliver it again
                 signal.raise_signal(late)
 
     def poll(self) -> None:
-        with self._calm():
-            self._listen()
+        with self._critical_section():
+            self._progress()
         if self._is_failing():
             raise _Stopped
 
     def _is_failing(self) -> bool:
-        return self._failure is not None or self._outvoted is not None
+        return self._failure is not None or self._failed_vote is not None
 
     # Messages and waits
 
     def _send(self, rank: int, method: Callable[[int, Any], None], content: Any = None) -> None:
-        with self._calm():
+        with self._critical_section():
             self._mpi.send((method.__name__, content), rank)
 
-    def _listen(self) -> None:
+    def _progress(self) -> None:
         for sender, (method, content) in self._mpi.receive():
-            self._attempt(getattr(self, method), sender, content)
-        if self._doom:
+            self._run_callback(getattr(self, method), sender, content)
+        if self._pending_abort:
             raise _Stopped
         if self._failure and not self._announced and not self._closing:
             self._announced = True
             for rank in [0] if self.rank else range(1, self.size):
-                self._send(rank, self._hear_failure, self._failure)
+                self._send(rank, self._handle_failure, self._failure)
 
-    def _attempt(self, call: Callable[..., None], *arguments: Any) -> None:
-        """Calls back from within a wait, which an exception must not cut short."""
+    def _run_callback(self, call: Callable[..., None], *arguments: Any) -> None:
+        """Records a callback's exception as the failure, so that it cannot break off a wait."""
         try:
             call(*arguments)
         except Exception as error:
             self._failure = self._failure or explain(error)
 
     def _wait_for(self, condition: Callable[[], bool]) -> None:
-        """Waits for what a message will bring about, unless a rank fails first."""
-        with self._calm():
-            self._listen()
+        """Handles messages until `condition()` is true. Raises if a rank fails first."""
+        with self._critical_section():
+            self._progress()
             self._sleep_until(lambda: condition() or self._is_failing())
         if self._is_failing():
             raise _Stopped
 
-    def _sleep_until(self, done: Callable[[], bool], *, moving: bool = False) -> None:
+    def _sleep_until(self, done: Callable[[], bool], *, transferring: bool = False) -> None:
         start = now = time.monotonic()
         while not done():
             if isinstance(self._failure, Error):
-                turn = min(self.rank, 8) / 4 + self.rank / self.size  # so that one rank speaks
-                self._deadline = min(self._deadline, now + PATIENCE + turn)
+                stagger = min(self.rank, 8) / 4 + self.rank / self.size  # one rank times out first
+                self._deadline = min(self._deadline, now + VOTE_TIMEOUT + stagger)
                 if now > self._deadline:
                     self._give_up(self._failure)
-            time.sleep(min(SHORTEST_NAP + (0 if moving else (now - start) / 16), LONGEST_NAP))
-            self._listen()
+            time.sleep(min(MIN_SLEEP + (0 if transferring else (now - start) / 16), MAX_SLEEP))
+            self._progress()
             before, now = now, time.monotonic()
-            self.waited += 0 if moving else now - before
+            self.waited += 0 if transferring else now - before
             if not self._closing:
-                self._attempt(self.on_idle)
+                self._run_callback(self.on_idle)
 
     @contextmanager
-    def _calm(self) -> Iterator[None]:
-        self._busy += 1
+    def _critical_section(self) -> Iterator[None]:
+        self._critical_depth += 1
         try:
             with self._lock:
                 yield
         finally:
-            self._busy -= 1
+            self._critical_depth -= 1
 
-    # SchemaTracker
+    # Votes
 
     @contextmanager
     def _collective(self) -> Iterator[None]:
-        with self._calm():
+        with self._critical_section():
             self._vote()
             yield
 
     def _vote(self) -> None:
-        if self._doom or self._outvoted:
+        if self._pending_abort or self._failed_vote:
             raise _Stopped
-        tally = self._ballot(leaving=False)
-        if tally.leaving < self.size:
-            message = f"rank {tally.leaving} has ended, but every rank must make the same calls"
-            self._give_up(Error(message), speak=self.rank == tally.staying)
-        if tally.failed < self.size:
-            self._outvoted = tally
+        result = self._reduce_votes(exiting=False)
+        if result.exiting < self.size:
+            message = f"rank {result.exiting} has ended, but every rank must make the same calls"
+            self._give_up(Error(message), report=self.rank == result.running)
+        if result.failed < self.size:
+            self._failed_vote = result
             raise _Stopped
 
-    def _ballot(self, leaving: bool) -> _Tally:
-        marks = [bool(self._failure), leaving, not leaving]
+    def _reduce_votes(self, exiting: bool) -> _VoteResult:
+        marks = [bool(self._failure), exiting, not exiting]
         mine = np.array([*(self.rank if mark else self.size for mark in marks), self._depth])
-        return _Tally(*self._mpi.allreduce(mine, "min").tolist())
+        return _VoteResult(*self._mpi.allreduce(mine, "min").tolist())
 
     def _agree_on(self, cause: BaseException) -> Error | Replan:
-        """The one error that every rank will raise, from the innermost block that all are in."""
+        """Picks the error that all ranks raise, in the innermost block that they all are in."""
         if not isinstance(cause, _Stopped):
             self._failure = self._failure or explain(cause)
         with suppress(_Stopped):
-            self._listen()
+            self._progress()
             self._vote()
-        if self._doom or not self._outvoted or self._depth > self._outvoted.depth:
+        if self._pending_abort or not self._failed_vote or self._depth > self._failed_vote.depth:
             raise _Stopped
-        mine, speaker = self._failure, self._outvoted.failed
-        agreed = pickle.loads(self._mpi.broadcast(pickle.dumps(mine), speaker))
+        mine, reporter = self._failure, self._failed_vote.failed
+        agreed = pickle.loads(self._mpi.broadcast(pickle.dumps(mine), reporter))
         self._close_block()
         if isinstance(agreed, Error):
             self._signal = None
-        return mine if mine and speaker == self.rank else agreed
+        return mine if mine and reporter == self.rank else agreed
 
     def _close_block(self) -> None:
-        """Receives every message in flight, and forgets the block that has ended."""
+        """Receives every message in flight, and resets the failure state for the next block."""
         self._closing = True
-        self._listen()
+        self._progress()
         self._mpi.flush()
-        self._failure = self._outvoted = None
+        self._failure = self._failed_vote = None
         self._announced = self._closing = False
         self._deadline = math.inf
 
-    def _hear_failure(self, sender: int, failure: Error | Replan) -> None:
+    def _handle_failure(self, sender: int, failure: Error | Replan) -> None:
         self._failure = self._failure or failure
         self._announced |= self.rank > 0
 
@@ -209,49 +209,46 @@ class FailureProtocol(World):
         self._signal = number
         if not self._failure:
             self._failure = interruption(number)
-            if not self._busy:
+            if not self._critical_depth:
                 raise self._failure
 
     # When agreement is impossible
 
-    def _give_up(self, error: Error, speak: bool = True) -> NoReturn:
-        """Unwinds this rank, so that it cleans up, to the outermost block, which aborts."""
-        if speak:
+    def _give_up(self, error: Error, report: bool = True) -> NoReturn:
+        """Unwinds this rank so that it cleans up. The outermost block then calls MPI_Abort."""
+        if report:
             for rank in set(range(self.size)) - {self.rank}:
-                self._send(rank, self._hear_doom, error)
+                self._send(rank, self._handle_abort, error)
             self._mpi.receive()
-            _print_error(error)
-        self._hear_doom(self.rank if speak else -1, error)
+            print_error(error)
+        self._handle_abort(self.rank if report else -1, error)
         raise _Stopped
 
-    def _hear_doom(self, speaker: int, error: Error) -> None:
-        self._failure, self._doom = error, (error.status, 0.3 if speaker == self.rank else 2.0)
-        if self.rank in (0, speaker):
-            self._attempt(self.on_abort, error)
+    def _handle_abort(self, reporter: int, error: Error) -> None:
+        self._failure = error
+        self._pending_abort = error.status, 0.3 if reporter == self.rank else 2.0
+        if self.rank in (0, reporter):
+            self._run_callback(self.on_abort, error)
 
     def _abort(self, status: int, delay: float) -> None:
-        time.sleep(delay)  # for others to clean up, and the launcher to pass on what was printed
+        time.sleep(delay)  # lets other ranks clean up, and the launcher forward what was printed
         self._mpi.abort(status)
 
-    def _leave(self, pid: int) -> None:
-        """At exit. MPI_Finalize would wait for ever for ranks that have gone on to another job."""
+    def _at_exit(self, pid: int) -> None:
+        """Aborts if other ranks have begun another job, as MPI_Finalize would wait for ever."""
         if os.getpid() == pid and self._mpi.is_open:
             with suppress(_Stopped):
-                if self._ballot(leaving=True).staying == self.size:
+                if self._reduce_votes(exiting=True).running == self.size:
                     return
-            self._abort(1, PATIENCE)
+            self._abort(1, VOTE_TIMEOUT)
 
     def _report_uncaught(
         self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
-        """Ends a script: one message for an error that all ranks share, and no hang for another."""
+        """Rank 0 prints an error that all ranks share. Any other aborts, so that no rank hangs."""
         if error is not self._agreed:
             sys.__excepthook__(kind, error, frames)
             sys.stderr.flush()
             self._abort(1, 0.1)
         elif self.rank == 0:
-            _print_error(error)
-
-
-def _print_error(error: BaseException) -> None:
-    print(f"mpimr: error: {error}", file=sys.stderr, flush=True)
+            print_error(error)

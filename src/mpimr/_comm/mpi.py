@@ -1,7 +1,7 @@
 """Every MPI call. No other module imports mpi4py, and only a Transport starts MPI.
 
 MPI's own waits spin, which starves the ranks at work when cores are shared. So no call here
-blocks: each starts a request, and hands a test of it to the caller's way of waiting.
+blocks: each starts a request, which the caller's `wait` function polls between sleeps.
 """
 
 import os
@@ -18,23 +18,23 @@ from mpimr._base.types import Array
 from mpimr._base.units import GIB
 from mpimr._comm.world import MessageBuffer
 
-mpi4py.rc(initialize=False, finalize=True)  # so that the library can be questioned first
-with warnings.catch_warnings(action="ignore"):  # of a foreign launcher, which `join` explains
+mpi4py.rc(initialize=False, finalize=True)  # `join` checks the library before MPI_Init
+with warnings.catch_warnings(action="ignore"):  # `join` explains a mismatched launcher better
     from mpi4py import MPI
 
-BURST = 50  # tests between sleeps: MPI moves data only while it is being called
-BULKY = 1 << 12  # bytes; a longer message may need many calls at both ends
+TESTS_PER_POLL = 50  # MPI moves data only while it is being called
+LARGE_MESSAGE = 1 << 12  # bytes; a longer message may need many calls at both ends
 
 _OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
 
 
 class Wait(Protocol):
-    def __call__(self, done: Callable[[], bool], *, moving: bool = False) -> None:
-        """Returns when `done()`. If `moving`, every rank has arrived and data is on its way."""
+    def __call__(self, done: Callable[[], bool], *, transferring: bool = False) -> None:
+        """Returns once `done()`. While `transferring`, it polls fast and counts no idle time."""
 
 
 def _test(request: MPI.Request) -> bool:
-    return any(request.Test() for _ in range(BURST))
+    return any(request.Test() for _ in range(TESTS_PER_POLL))
 
 
 class Transport:
@@ -45,10 +45,10 @@ class Transport:
             MPI.Init_thread()
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self._wait = wait
-        self._epoch = 0  # the tag, so that a rank still in `flush` hears nothing that came after
+        self._epoch = 0  # the tag, so that a rank still in `flush` receives no later message
         self._sends: list[tuple[MPI.Request, bool]] = []
-        self._arrivals: list[tuple[MPI.Request, int, bytearray]] = []
-        self._comm = MPI.COMM_WORLD.Dup()  # all ranks have just left MPI_Init
+        self._receives: list[tuple[MPI.Request, int, bytearray]] = []
+        self._comm = MPI.COMM_WORLD.Dup()  # it blocks, but all ranks have just left MPI_Init
         self._comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # a peer is dead: only a restart helps
 
     @property
@@ -58,34 +58,34 @@ class Transport:
     def send(self, message: Any, rank: int) -> None:
         # Synchronous, so that `flush` can tell when none is left in flight.
         data = pickle.dumps(message, 5)
-        self._sends.append((self._comm.Issend(data, rank, self._epoch), len(data) > BULKY))
+        self._sends.append((self._comm.Issend(data, rank, self._epoch), len(data) > LARGE_MESSAGE))
 
     def receive(self) -> list[tuple[int, Any]]:
-        """The messages that have come, with their senders, in the order that each sent them."""
+        """Returns (sender, message) for each complete message, keeping each sender's order."""
         status = MPI.Status()
         while match := self._comm.Improbe(tag=self._epoch, status=status):
             data = bytearray(status.Get_count())
-            self._arrivals.append((match.Irecv(data), status.source, data))
+            self._receives.append((match.Irecv(data), status.source, data))
         self._sends = [
-            (request, bulky)
-            for request, bulky in self._sends
-            if not (_test(request) if bulky else request.Test())
+            (request, large)
+            for request, large in self._sends
+            if not (_test(request) if large else request.Test())
         ]
-        whole, partial, behind = [], [], set()
-        for request, source, data in self._arrivals:
-            if source not in behind and _test(request):
-                whole.append((source, pickle.loads(data)))
+        complete, pending, blocked = [], [], set()
+        for request, source, data in self._receives:
+            if source not in blocked and _test(request):
+                complete.append((source, pickle.loads(data)))
             else:
-                behind.add(source)
-                partial.append((request, source, data))
-        self._arrivals = partial
-        return whole
+                blocked.add(source)
+                pending.append((request, source, data))
+        self._receives = pending
+        return complete
 
     def flush(self) -> None:
         """Waits until every rank has received all that was sent to it. Collective."""
         self._wait(lambda: not self._sends)
         self._complete(self._comm.Ibarrier())
-        self._wait(lambda: not self._arrivals)
+        self._wait(lambda: not self._receives)
         self._epoch ^= 1
 
     def broadcast(self, data: bytes, root: int) -> memoryview:
@@ -99,10 +99,10 @@ class Transport:
     def gather(self, data: bytes) -> list[memoryview]:
         sizes = np.zeros(self.size, np.int64)
         self._complete(self._comm.Igather(np.array([len(data)], np.int64), sizes))
-        whole = memoryview(bytearray(int(sizes.sum())))
-        self._complete(self._comm.Igatherv(data, (whole, sizes.tolist())))
+        joined = memoryview(bytearray(int(sizes.sum())))
+        self._complete(self._comm.Igatherv(data, (joined, sizes.tolist())))
         ends = sizes.cumsum() if self.rank == 0 else ()
-        return [whole[end - size : end] for size, end in zip(sizes, ends, strict=False)]
+        return [joined[end - size : end] for size, end in zip(sizes, ends, strict=False)]
 
     def allreduce(self, values: Array, how: Literal["sum", "max", "min"]) -> Array:
         result = np.empty_like(values)
@@ -110,19 +110,19 @@ class Transport:
         return result
 
     def alltoallv(self, send: MessageBuffer, receive: MessageBuffer) -> None:
-        sides: list[Any] = [
-            (side.data, (side.sizes.tolist(), side.starts.tolist()), MPI.BYTE)
-            for side in (send, receive)
+        buffers: list[Any] = [
+            (buffer.data, (buffer.sizes.tolist(), buffer.starts.tolist()), MPI.BYTE)
+            for buffer in (send, receive)
         ]
-        self._complete(self._comm.Ialltoallv(*sides), moving=True)
+        self._complete(self._comm.Ialltoallv(*buffers), transferring=True)
 
     def abort(self, status: int) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own message would add nothing
         MPI.COMM_WORLD.Abort(status)
         os._exit(status)  # MPICH may return before its launcher has acted
 
-    def _complete(self, request: MPI.Request, moving: bool = False) -> None:
-        self._wait(lambda: _test(request), moving=moving)
+    def _complete(self, request: MPI.Request, transferring: bool = False) -> None:
+        self._wait(lambda: _test(request), transferring=transferring)
 
 
 def describe_library() -> str:

@@ -1,4 +1,4 @@
-"""The world of an MPI job: rank 0 deals out splits and answers questions, and all exchange data."""
+"""The world of an MPI job: collectives, and rank 0's service of splits and remote calls."""
 
 import itertools
 import os
@@ -23,65 +23,65 @@ class MpiWorld(FailureProtocol):
         super().__init__()
         self._grants: deque[Any] = deque()
         self._serve: Callable[[int], None] | None = None
-        self._tickets = itertools.count()
-        self._questions: dict[int, list[Any]] = {}  # unanswered, each with a place for its outcome
-        self._elsewhere = False  # than on rank 0's host
+        self._call_ids = itertools.count()
+        self._pending_calls: dict[int, list[Any]] = {}  # each list receives its call's outcome
+        self._on_other_host = False  # whether this rank's host is not rank 0's
         with self.together():
             for number in missed_signals:
                 signal.raise_signal(number)
             self.hosts = self.merge(self.hosts[0], list)
-        self._elsewhere = self.hosts[self.rank] != self.hosts[0]
+        self._on_other_host = self.hosts[self.rank] != self.hosts[0]
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        outer, World.remote = World.remote, self if self._elsewhere else None
+        outer, World.remote = World.remote, self if self._on_other_host else None
         try:
             with super().together():
                 yield
-                if self._questions:
-                    self._wait_for(lambda: not self._questions)
+                if self._pending_calls:
+                    self._wait_for(lambda: not self._pending_calls)
         finally:
             World.remote, self._serve = outer, None
             self._grants.clear()
-            self._questions.clear()
+            self._pending_calls.clear()
 
     def notify(self, message: Any) -> None:
         if self.rank == 0:
             super().notify(message)
         else:
-            self._send(0, self._hear_message, message)
+            self._send(0, self._handle_notify, message)
 
-    def _hear_message(self, sender: int, message: Any) -> None:
+    def _handle_notify(self, sender: int, message: Any) -> None:
         self.on_message(sender, message)
 
     def ask(self, call: Callable[[], T]) -> Callable[[], T]:
         if self.rank == 0:
             return call
-        ticket = next(self._tickets)
-        outcome = self._questions[ticket] = []
-        self._send(0, self._hear_question, (ticket, call))
+        call_id = next(self._call_ids)
+        outcome = self._pending_calls[call_id] = []
+        self._send(0, self._handle_call, (call_id, call))
 
-        def answer() -> T:
-            self._wait_for(lambda: ticket not in self._questions)
+        def reply() -> T:
+            self._wait_for(lambda: call_id not in self._pending_calls)
             value = outcome[0] if outcome else OSError("the job has failed")
             if isinstance(value, OSError):
                 raise value
             return value
 
-        return answer
+        return reply
 
-    def _hear_question(self, sender: int, question: tuple[int, Callable[[], Any]]) -> None:
+    def _handle_call(self, sender: int, content: tuple[int, Callable[[], Any]]) -> None:
         if self._failure or self._closing:
             return
-        ticket, call = question
+        call_id, call = content
         try:
             value = call()
         except OSError as error:
             value = error
-        self._send(sender, self._hear_answer, (ticket, value))
+        self._send(sender, self._handle_reply, (call_id, value))
 
-    def _hear_answer(self, sender: int, answer: tuple[int, Any]) -> None:
-        self._questions.pop(answer[0]).append(answer[1])
+    def _handle_reply(self, sender: int, reply: tuple[int, Any]) -> None:
+        self._pending_calls.pop(reply[0]).append(reply[1])
 
     def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
         if self.rank == 0:
@@ -92,10 +92,10 @@ class MpiWorld(FailureProtocol):
         def serve(rank: int) -> None:
             if (split := next(splits, None)) is None:
                 takers.remove(rank)
-            self._send(rank, self._hear_grant, split)
+            self._send(rank, self._handle_grant, split)
 
         split = next(splits, None)
-        for rank in sorted(takers):  # unasked, so that none gets two before each has one
+        for rank in sorted(takers):  # every rank gets one split before any gets a second
             serve(rank)
         self._serve = serve
         while split is not None:
@@ -109,14 +109,14 @@ class MpiWorld(FailureProtocol):
             self._wait_for(lambda: bool(self._grants))
             if (split := self._grants.popleft()) is None:
                 return
-            self._send(0, self._hear_request)  # one ahead, so that the answer is here in time
+            self._send(0, self._handle_split_request)  # prefetch the next split
             yield split
 
-    def _hear_request(self, sender: int, nothing: None) -> None:
+    def _handle_split_request(self, sender: int, nothing: None) -> None:
         if self._serve and not self._failure and not self._closing:
             self._serve(sender)
 
-    def _hear_grant(self, sender: int, split: Any) -> None:
+    def _handle_grant(self, sender: int, split: Any) -> None:
         self._grants.append(split)
 
     def broadcast(self, value: T) -> T:
@@ -142,6 +142,6 @@ class MpiWorld(FailureProtocol):
     def open(self, path: str) -> SharedFile:
         if len(set(self.hosts)) == 1:
             return super().open(path)
-        if self._elsewhere and not os.path.exists(path):
+        if self._on_other_host and not os.path.exists(path):
             return RelayedFile(path, self)
         return NetworkFile(path)

@@ -12,7 +12,7 @@ STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextmanager
 def catching(handle: Callable[[int], None], numbers: tuple[int, ...] = STOPS) -> Iterator[None]:
-    """Passes these signals to `handle`, but for a hang-up that is ignored, as under nohup."""
+    """Passes these signals to `handle`. An ignored SIGHUP, as under nohup, stays ignored."""
     before = {}
     if threading.current_thread() is threading.main_thread():
         for number in numbers:
@@ -26,7 +26,7 @@ def catching(handle: Callable[[int], None], numbers: tuple[int, ...] = STOPS) ->
 
 
 def release() -> None:
-    """Lets in the signals that the command holds back while it starts."""
+    """Unblocks the signals that `__main__` blocks during start-up."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (*STOPS, signal.SIGUSR1))
 
 

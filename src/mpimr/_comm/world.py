@@ -1,4 +1,4 @@
-"""The ranks of a job, as the engine sees them. This class is the world of one process."""
+"""The ranks of a job, as the engine sees them. The base class is a single process, with no MPI."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -49,19 +49,19 @@ def write_at(descriptor: int, offset: int, data: memoryview) -> None:
 
 
 class World:
-    """The methods are used inside `together`. All but poll, notify, ask and open are collective."""
+    """Call the methods inside `together`. All but poll, notify, ask and open are collective."""
 
     rank = 0
     size = 1
     remote: ClassVar["World | None"] = None  # set inside `together`, on hosts other than rank 0's
 
     def __init__(self) -> None:
-        self.hosts = [os.uname().nodename]  # of each rank
+        self.hosts = [os.uname().nodename]  # indexed by rank
         self.on_message: Callable[[int, Any], None] = lambda rank, message: None
         self.on_idle: Callable[[], None] = lambda: None
         self.on_abort: Callable[[Error], None] = lambda error: None
-        self.waited = 0.0  # seconds spent on other ranks
-        self._signal: int | None = None  # that has come, and has not yet stopped a job
+        self.waited = 0.0  # seconds spent waiting for other ranks
+        self._signal: int | None = None  # a signal that has arrived but not yet stopped a job
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -77,28 +77,28 @@ class World:
                 raise error from cause
 
     def poll(self) -> None:
-        """Attends to other ranks, and raises if one has failed. Long loops call it often."""
-        if self._signal:  # and a user's `except` has swallowed the error
+        """Handles messages, and raises if a rank has failed. Long loops call it often."""
+        if self._signal:  # a user's `except` swallowed the first interruption
             raise interruption(self._signal)
 
     def notify(self, message: Any) -> None:
-        """Passes something to `on_message` on rank 0, without waiting."""
+        """Passes a message to `on_message` on rank 0, without waiting."""
         self.on_message(self.rank, message)
 
     def ask(self, call: Callable[[], T]) -> Callable[[], T]:
-        """Has rank 0 make a short call when it next polls. Returns a wait for the outcome."""
+        """Has rank 0 make a short call at its next poll. Returns a function that awaits it."""
         return call
 
     def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
-        """This rank's share of rank 0's splits, which the first `takers` ranks take on demand."""
+        """Yields this rank's splits. Rank 0 grants them on demand to the first `takers` ranks."""
         return iter(splits)
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's value."""
+        """Returns rank 0's value on every rank."""
         return value
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value on rank 0, and an empty list elsewhere."""
+        """Returns every rank's value on rank 0, and an empty list elsewhere."""
         return [value]
 
     def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
@@ -109,15 +109,15 @@ class World:
         receive.data[target : target + size] = send.data[source : source + size]
 
     def open(self, path: str) -> SharedFile:
-        """A file that rank 0 has made, by rank 0's name for it."""
+        """Opens for writing a file that rank 0 has created. `path` is its path on rank 0's host."""
         return LocalFile(path)
 
     def once(self, compute: Callable[[], T]) -> T:
-        """What rank 0 computes, on every rank."""
+        """Calls `compute` on rank 0 only, and broadcasts the result."""
         return self.broadcast(compute() if self.rank == 0 else None)  # type: ignore[return-value]
 
     def merge(self, value: T, combine: Callable[[list[T]], Any]) -> Any:
-        """What rank 0 makes of every rank's value, on every rank."""
+        """Gathers the values, calls `combine` on them on rank 0, and broadcasts the result."""
         values = self.gather(value)
         return self.once(lambda: combine(values))
 

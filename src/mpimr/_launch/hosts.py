@@ -4,11 +4,11 @@ import re
 
 from mpimr._base.errors import UsageError
 
-_HOST = re.compile(r"(\w[\w.@-]*)(?::([1-9]\d*))?", re.ASCII)  # never an option of ssh
+_HOST = re.compile(r"(\w[\w.@-]*)(?::([1-9]\d*))?", re.ASCII)  # cannot be an option of ssh
 
 
 def parse_hosts(text: str) -> dict[str, int]:
-    """The ranks of each host in `a:4,b:4`. A host with no number has one."""
+    """Parses `a:4,b:4` into the number of ranks on each host. A host with no number has one."""
     slots: dict[str, int] = {}
     for item in text.split(","):
         if not (match := _HOST.fullmatch(item.strip())):

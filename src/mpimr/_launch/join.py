@@ -35,13 +35,13 @@ def launched_rank() -> int:
 
 
 def child_environment() -> dict[str, str]:
-    """The environment less what would make a child process take itself for a rank."""
+    """The environment without the variables that would make a child process act as a rank."""
     hidden = (*_PREFIXES, "SLURM_STEP_NUM_TASKS")
     return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
 
 
 def must_launch(engine: Engine, world: World) -> bool:
-    """Whether the ranks that `engine` asks for are yet to be started."""
+    """Whether mpimr must still start the ranks that `engine` asks for."""
     if launched_size() is None and world.size == 1:
         return bool(engine.hosts or engine.retries) or engine.ranks not in (None, 1)
     if engine.ranks not in (None, world.size):
@@ -60,7 +60,7 @@ def _srun_tasks() -> int:
 
 @functools.cache
 def join() -> World:
-    """The MPI world under a launcher, and otherwise one process, with no MPI at all."""
+    """Returns the MPI world if a launcher started this process, and else a world without MPI."""
     expected = launched_size()
     if ORIGIN in os.environ:
         with suppress(OSError):  # on a host that has no such folder, rank 0 serves the files
@@ -79,12 +79,12 @@ def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
         from mpimr._comm import mpi
         from mpimr._comm.ranks import MpiWorld
     except (ImportError, RuntimeError) as error:
-        raise _refusal(
+        raise _startup_error(
             f"started as several ranks, but MPI cannot be loaded ({str(error).splitlines()[0]}). "
             "Install the extra mpimr[mpich], or load the site's MPI module"
         ) from error
 
-    # These pairs are known to fail within MPI_Init, and obscurely.
+    # These pairs of launcher and library fail inside MPI_Init with an obscure message.
     if "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ and mpi.lacks_pmix():
         raise _mismatch(mpi.describe_library())
     if "MPI_LOCALNRANKS" in os.environ and mpi.describe_library().startswith("Open MPI"):
@@ -99,18 +99,18 @@ def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
 
 def _mismatch(library: str) -> UsageError:
     under_srun = _srun_tasks() > 1 and not {"MPI_LOCALNRANKS", SIZES[1]} & os.environ.keys()
-    way_out = (
+    advice = (
         f"srun --mpi={'pmix' if library.startswith('Open MPI') else 'pmi2'}"
         if under_srun
         else "the mpirun that belongs to the library"
     )
-    return _refusal(
+    return _startup_error(
         f"the launcher and the library ({library}) come from different MPIs, so each rank would "
-        f"be alone. Use {way_out}, or let `mpimr run -n N` start the ranks"
+        f"be alone. Use {advice}, or let `mpimr run -n N` start the ranks"
     )
 
 
-def _refusal(message: str) -> UsageError:
+def _startup_error(message: str) -> UsageError:
     if launched_rank():
-        time.sleep(2)  # or the launcher may kill the first copy before it has spoken
+        time.sleep(2)  # or the launcher may kill rank 0 before it prints the error
     return UsageError(message)

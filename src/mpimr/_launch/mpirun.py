@@ -17,22 +17,22 @@ from mpimr._launch.hosts import parse_hosts
 from mpimr._launch.join import ORIGIN, child_environment
 from mpimr._report.postmortem import closing_report
 
-# Open MPI needs leave to run as root and to share cores. Other MPIs ignore these.
+# Open MPI needs permission to run as root and to share cores. Other MPIs ignore these.
 PERMISSIONS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
-# How ranks end when they have said all that there is to say. Any other status is a death.
-ORDERLY = (0, Error.status, UsageError.status, Suspended.status, Interrupted.status)
+# The statuses of ranks that exited by themselves. Any other status means that a rank died.
+CLEAN_EXITS = (0, Error.status, UsageError.status, Suspended.status, Interrupted.status)
 # Open MPI passes no variable to another host unless told to.
-_PASSED_ON = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "MPIMR_")
-GRACE = 10.0  # seconds from asking the ranks to stop to making them
+_EXPORTED = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "MPIMR_")
+GRACE = 10.0  # seconds between SIGTERM and SIGKILL
 
 
 def find_mpirun() -> str:
-    """An MPI wheel's launcher wins over the site's, as its library does."""
+    """Prefers an MPI wheel's launcher to the site's, because mpi4py prefers its library."""
     folders = [] if "MPI4PY_LIBMPI" in os.environ else [sysconfig.get_path("scripts")]
     for path in (*folders, None):
         if found := shutil.which("mpirun", path=path) or shutil.which("mpiexec", path=path):
@@ -44,15 +44,15 @@ def find_mpirun() -> str:
 
 
 def describe(mpirun: str) -> str:
-    """The MPI that a launcher belongs to, as it says itself."""
-    said = subprocess.run([mpirun, "--version"], capture_output=True, text=True).stdout
+    """The name and version of a launcher's MPI, from its `--version`."""
+    printed = subprocess.run([mpirun, "--version"], capture_output=True, text=True).stdout
     names = {"Open MPI": "Open MPI", "OpenRTE": "Open MPI", "HYDRA": "MPICH", "Intel": "Intel MPI"}
-    name = next((name for mark, name in names.items() if mark in said), "an unknown MPI")
-    return " ".join([name, *re.findall(r"\d+(?:\.\d+)+", said)[:1]])
+    name = next((name for mark, name in names.items() if mark in printed), "an unknown MPI")
+    return " ".join([name, *re.findall(r"\d+(?:\.\d+)+", printed)[:1]])
 
 
 def command_for(engine: Engine) -> list[str]:
-    """The launcher and its options."""
+    """The mpirun command line, up to the program."""
     mpirun = find_mpirun()
     if not engine.hosts:
         return [mpirun, "-n", str(engine.ranks or 1)]
@@ -62,7 +62,7 @@ def command_for(engine: Engine) -> list[str]:
     command = [mpirun, "-n", str(engine.ranks or sum(slots.values())), "-wdir", "/"]
     if not describe(mpirun).startswith("Open MPI"):
         return [*command, "-hosts", hosts]
-    passed = [ORIGIN, *(name for name in os.environ if name.startswith(_PASSED_ON))]
+    passed = [ORIGIN, *(name for name in os.environ if name.startswith(_EXPORTED))]
     exports = [word for name in passed for word in ("-x", name)]
     return [*command, "--host", hosts, "--bind-to", "none", *exports]
 
@@ -70,7 +70,7 @@ def command_for(engine: Engine) -> list[str]:
 def start(
     engine: Engine, python_arguments: Sequence[str], variables: dict[str, str] | None = None
 ) -> "subprocess.Popen[bytes]":
-    """Starts this Python on several ranks. They hear of Ctrl-C from the caller alone, so once."""
+    """Starts this Python on several ranks, in a new process group so that Ctrl-C arrives once."""
     command = [*command_for(engine), sys.executable, *python_arguments]
     environment = PERMISSIONS | child_environment() | {ORIGIN: os.getcwd()} | (variables or {})
     if "PYTHONPATH" in environment:
@@ -80,30 +80,27 @@ def start(
 
 
 def supervise(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
-    """Launches until no rank dies, or the retries run out. Returns an orderly exit status."""
+    """Launches until no rank dies, or the retries run out. Returns the ranks' exit status."""
     with closing_report(engine.report):
-        return _persist(engine, launch)
-
-
-def _persist(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
-    for retries_left in range(engine.retries, -1, -1):
-        status, signals = _attend(launch())
-        stop = next((number for number in signals if number in STOPS), None)
-        # A launcher that was told to stop may end with 0 or 1, and drop what the ranks said.
-        if status in ORDERLY and (status > 1 or not stop):
-            return status
-        if stop:
-            raise interruption(stop)
-        if signals or not retries_left:
-            break
-        print(f"mpimr: a rank died (status {status}); starting again", file=sys.stderr, flush=True)
-    advice = (
-        "The same command resumes it" if engine.checkpoint else "See --checkpoint and --retries"
-    )
-    raise Error(
-        f"a rank died or could not be started (the launcher's status is {status}), "
-        f"so the job is unfinished. {advice}"
-    )
+        for retries_left in range(engine.retries, -1, -1):
+            status, signals = _wait_for_launcher(launch())
+            stop = next((number for number in signals if number in STOPS), None)
+            # A launcher that was told to stop may end with 0 or 1, and drop the ranks' output.
+            if status in CLEAN_EXITS and (status > 1 or not stop):
+                return status
+            if stop:
+                raise interruption(stop)
+            if signals or not retries_left:
+                break
+            message = f"mpimr: a rank died (status {status}); starting again"
+            print(message, file=sys.stderr, flush=True)
+        advice = (
+            "The same command resumes it" if engine.checkpoint else "See --checkpoint and --retries"
+        )
+        raise Error(
+            f"a rank died or could not be started (the launcher's status is {status}), "
+            f"so the job is unfinished. {advice}"
+        )
 
 
 def run(engine: Engine, arguments: Sequence[str]) -> int:
@@ -111,8 +108,8 @@ def run(engine: Engine, arguments: Sequence[str]) -> int:
     return supervise(engine, lambda: start(engine, ["-m", "mpimr", *arguments]))
 
 
-def _attend(launcher: "subprocess.Popen[bytes]") -> tuple[int, list[int]]:
-    """Passes signals on until the launcher ends. Returns its status, and those signals."""
+def _wait_for_launcher(launcher: "subprocess.Popen[bytes]") -> tuple[int, list[int]]:
+    """Forwards signals until the launcher ends. Returns its status, and those signals."""
     signals: list[int] = []
     force = threading.Timer(GRACE, launcher.kill)  # ranks end when they lose their launcher
 
@@ -120,7 +117,7 @@ def _attend(launcher: "subprocess.Popen[bytes]") -> tuple[int, list[int]]:
         if number in STOPS and not set(signals) & set(STOPS):
             force.start()
         signals.append(number)
-        # MPICH's launcher answers INT with chatter of its own.
+        # SIGTERM, because MPICH's launcher prints messages of its own on SIGINT.
         launcher.send_signal(signal.SIGTERM if number in STOPS else number)
 
     with catching(forward, (*STOPS, signal.SIGUSR1)):

@@ -37,24 +37,24 @@ def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
         ) from error
     key, outcomes = secrets.token_hex(), []
 
-    def converse(listener: Listener) -> None:
+    def send_call(listener: Listener) -> None:
         for _ in range(engine.retries + 1):
             with suppress(EOFError, OSError), listener.accept() as rank_zero:
                 rank_zero.send((sys.path, payload))
                 outcomes.append(rank_zero.recv())
                 return
 
-    # Not TMPDIR, whose name may be too long for a socket's.
+    # TMPDIR is not used, because its path may be too long for a Unix socket.
     with (
         tempfile.TemporaryDirectory(prefix="mpimr-", dir="/tmp") as folder,
         Listener(address := f"{folder}/call", authkey=key.encode()) as listener,
     ):
-        conversation = threading.Thread(target=converse, args=(listener,), daemon=True)
-        conversation.start()
+        sender = threading.Thread(target=send_call, args=(listener,), daemon=True)
+        sender.start()
         variables = {_KEY: key} | blas_defaults()
         launch = partial(mpirun.start, engine, ["-m", __name__, address], variables)
         status = mpirun.supervise(engine, launch)
-        conversation.join(1 if status else 5)
+        sender.join(1 if status else 5)
     if not outcomes:
         raise Error(f"the ranks ended with status {status}; their message is on standard error")
     if isinstance(outcomes[0], Error):

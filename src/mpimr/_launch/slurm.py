@@ -48,7 +48,7 @@ class Batch:
         convert_fields(self)
 
     def script(self, name: str, engine: Engine, arguments: Sequence[str]) -> str:
-        """Runs `mpimr run` with these arguments. With a checkpoint, it requeues itself."""
+        """A script that calls `mpimr run` with `arguments`, and requeues a suspended job."""
         if engine.hosts:
             raise UsageError("Slurm chooses the hosts; use --nodes, and not --hosts")
         if engine.retries and self.launcher:
@@ -104,7 +104,7 @@ def _directive(option: str) -> str:
 
 
 def submit(script: str) -> str:
-    """Returns the job's id."""
+    """Passes the script to sbatch, and returns the job's id."""
     if not shutil.which("sbatch"):
         raise UsageError("there is no sbatch here; submit from a login node, or see --dry-run")
     done = subprocess.run(
@@ -113,8 +113,8 @@ def submit(script: str) -> str:
         capture_output=True,
         env=child_environment(),
     )
-    said = done.stderr.decode(errors="replace")
+    printed = done.stderr.decode(errors="replace")
     if done.returncode:
-        raise Error(f"Slurm refused the job: {said.strip()}")
-    sys.stderr.write(said)
+        raise Error(f"Slurm refused the job: {printed.strip()}")
+    sys.stderr.write(printed)
     return done.stdout.decode().strip().partition(";")[0]
