@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import mpimr as mr
 from mpimr._io.paths import expand
 from mpimr._web import root as root_module
-from mpimr._web.root import Inspection, Root
+from mpimr._web.root import PathChecker, Root
 from web_harness import MATRIX, Stepped, make_root, submit
 
 OUTSIDE = "outside the data folder"
@@ -42,7 +42,7 @@ def refusal(client, job, inputs, **fields):
 
 def arguments(server, job, **fields):
     form = {"inputs": "cells.csv"} | {f"job.{key}": value for key, value in fields.items()}
-    return server.site.desk.take("ann", job, form).arguments[2:]
+    return server.site.validator.validate("ann", job, form).arguments[2:]
 
 
 def test_names_that_leave_the_root(root, ann):
@@ -127,7 +127,7 @@ def test_whatever_the_engine_would_read_is_inside(root):
     @given(st.lists(parts, min_size=1, max_size=4).map("/".join).filter(bool))
     def check(name):
         try:
-            relative = Inspection(Root(root, root / ".state")).input(name)
+            relative = PathChecker(Root(root, root / ".state")).input(name)
             files = expand([f"root/{relative}"])
         except mr.Error:
             return
@@ -269,5 +269,5 @@ def test_the_picker_shows_only_the_root(root, ann):
 def test_a_slash_after_a_files_name_does_not_make_a_pattern_of_it(root):
     (root / "run[1]").write_text("inside\n")
     (root / "run1").symlink_to("../outside")
-    name = Inspection(Root(root, root / ".state")).input("run[1]/")
+    name = PathChecker(Root(root, root / ".state")).input("run[1]/")
     assert expand([f"{root}/{name}"]) == [f"{root}/run[1]"]

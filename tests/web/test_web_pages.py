@@ -79,9 +79,9 @@ def test_each_user_has_only_their_own_jobs(server):
 
 def test_every_form_has_its_jobs_options(server):
     ann = server.browser(server.site.users.add("ann"))
-    for name, offer in server.site.offers.items():
+    for name, entry in server.site.catalog.items():
         page = ann.get(f"/new/{name}").text
-        for option in offer.job._options():
+        for option in entry.job._options():
             assert f'name="job.{option.name}"' in page, f"{name} lacks {option.flag}"
 
 

@@ -1,4 +1,4 @@
-"""Who is asking. Browsers sign in once and get a cookie; scripts send their token each time."""
+"""Authentication. Browsers sign in once and get a cookie; scripts send their token each time."""
 
 import hmac
 import secrets
@@ -10,17 +10,17 @@ from mpimr._web.current import site, wants_json
 from mpimr._web.users import digest
 
 pages = Blueprint("access", __name__)
-FORM_KEY = "csrf"
+CSRF_FIELD = "csrf"
 
 
 @pages.app_template_global()
-def form_key() -> str:
-    """What a form must send back, and another site cannot know."""
-    return session.setdefault(FORM_KEY, secrets.token_urlsafe())
+def csrf_token() -> str:
+    """The session's secret that every form must send back, and another site cannot know."""
+    return session.setdefault(CSRF_FIELD, secrets.token_urlsafe())
 
 
 @pages.before_app_request
-def admit() -> ResponseReturnValue | None:
+def authenticate() -> ResponseReturnValue | None:
     g.user = None
     if request.endpoint == "static":
         return None
@@ -40,10 +40,10 @@ def admit() -> ResponseReturnValue | None:
 
 
 def _check_origin() -> None:
-    # Another port of the same host shares our cookies, so the key alone would not do.
+    # Another port of the same host shares our cookies, so the token alone is not enough.
     foreign = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
-    sent = request.form.get(FORM_KEY, "").encode(errors="replace")
-    if foreign or not hmac.compare_digest(sent, form_key().encode()):
+    sent = request.form.get(CSRF_FIELD, "").encode(errors="replace")
+    if foreign or not hmac.compare_digest(sent, csrf_token().encode()):
         abort(403, "That form is stale, or came from another site. Reload it, and try again.")
 
 

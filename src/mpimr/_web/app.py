@@ -43,18 +43,18 @@ def create_app(site: Site) -> Flask:
     app.jinja_env.filters.update(size=show_size, counted=show_count, span=_span, instant=_instant)
     for module in (access, jobs, starting):
         app.register_blueprint(module.pages)
-    app.after_request(_guard)
-    app.register_error_handler(HTTPException, _refusal)
+    app.after_request(_add_security_headers)
+    app.register_error_handler(HTTPException, _error_response)
     return app
 
 
-def _guard(response: Response) -> Response:
+def _add_security_headers(response: Response) -> Response:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
     return response
 
 
-def _refusal(error: HTTPException) -> ResponseReturnValue:
+def _error_response(error: HTTPException) -> ResponseReturnValue:
     if wants_json():
         return {"error": error.description}, error.code or 500
     return render_template("error.html", error=error), error.code or 500

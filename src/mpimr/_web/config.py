@@ -1,4 +1,4 @@
-"""What the operator decides."""
+"""The server's settings."""
 
 import os
 from dataclasses import dataclass
@@ -57,9 +57,9 @@ class Config:
         object.__setattr__(self, "state", self.state and self.state.resolve())
 
     @property
-    def home(self) -> Path:
+    def state_dir(self) -> Path:
         return self.state or (self.root / ".mpimr-serve").resolve()
 
     @property
-    def budget(self) -> int:
+    def max_ranks(self) -> int:
         return self.ranks or os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""What a view needs to know of the request in hand."""
+"""The current request's site, and the format that it asks for."""
 
 from typing import cast
 
@@ -11,6 +11,6 @@ site = cast(Site, LocalProxy(lambda: current_app.extensions["mpimr"]))
 
 
 def wants_json() -> bool:
-    """Scripts get JSON from the addresses that give browsers pages."""
+    """Whether the client is a script. Each route gives JSON to scripts and HTML to browsers."""
     by_token = request.authorization is not None and request.authorization.type == "bearer"
     return by_token or request.accept_mimetypes.best == "application/json"

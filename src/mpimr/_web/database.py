@@ -36,9 +36,9 @@ _SCHEMA = (
 
 
 class Database:
-    def __init__(self, home: Path) -> None:
-        home.mkdir(mode=0o700, exist_ok=True)
-        self._path = home / "queue.sqlite"
+    def __init__(self, state_dir: Path) -> None:
+        state_dir.mkdir(mode=0o700, exist_ok=True)
+        self._path = state_dir / "queue.sqlite"
         self._path.touch(mode=0o600)
         try:
             with self.transaction() as db:
@@ -70,7 +70,7 @@ class Database:
             return db.execute(statement, values).fetchall()
 
     def change(self, statement: str, *values: Any) -> bool:
-        """Whether any row changed."""
+        """Runs a statement, and returns whether any row changed."""
         with self._connect() as db:
             return db.execute(statement, values).rowcount > 0
 

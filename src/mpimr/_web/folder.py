@@ -22,8 +22,8 @@ class Folder:
         for name, target in links.items():
             (self.path / name).symlink_to(target)
 
-    def holds(self, name: str) -> bool:
-        # NFS may remember that a name was missing, but it lists a folder afresh.
+    def contains(self, name: str) -> bool:
+        # NFS may cache that a name is missing, so list the folder instead of calling stat.
         return self.path.is_dir() and name in os.listdir(self.path)
 
     def size(self, name: str) -> int | None:
@@ -45,7 +45,7 @@ class Folder:
         return self.read(LOG, -LOG_SHOWN)
 
     def error(self) -> str:
-        """Why the run failed: its one message, or else the last that was said."""
+        """Why the run failed: its error message, or else the last lines of its log."""
         before, found, message = self.log().partition("mpimr: error: ")
         lines = message.splitlines() if found else before.strip().splitlines()[-8:]
         return "\n".join(lines).strip() or "it ended with no result and no message"

@@ -1,4 +1,4 @@
-"""The jobs on offer, and which of their options a request may set.
+"""The jobs that the server offers, and which of their options a request may set.
 
 An option is offered only if its kind is known, since free text might be a path or a command.
 """
@@ -6,6 +6,7 @@ An option is offered only if its kind is known, since free text might be a path 
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,7 +15,7 @@ import mpimr as mr
 from mpimr._api.catalog import built_in_names, find_job
 from mpimr._base.errors import UsageError
 from mpimr._base.options import REQUIRED, Option, options_of
-from mpimr._base.settings import Engine
+from mpimr._base.settings import engine_options
 from mpimr._base.types import Pair
 from mpimr._io import table_sink
 from mpimr._io.matrix_options import MatrixOptions
@@ -27,10 +28,10 @@ Kind = Literal[
     "switch", "choice", "number", "size", "word", "text", "file", "kernel", "bias", "layer"
 ]
 
-# Text options by name. A word comes from a fixed list, which its converter or the engine checks.
+# The kinds of text options. A "word" is from a fixed list, which a converter or the engine checks.
 _BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "bias", "layer": "layer"}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
-# These are known by all of their declaration, as a listed job may have an option of the same name.
+# These are matched whole and not by name, as a user's job may have an option of the same name.
 _MATRIX_OPTIONS = options_of(MatrixOptions)
 _ENGINE = (
     "input_format encoding encoding_errors max_bad_records keep_formulas "
@@ -40,7 +41,7 @@ _ENGINE = (
 
 @dataclass(frozen=True)
 class Field:
-    key: str  # in the form
+    key: str  # the name of the form's input
     option: Option
     kind: Kind
 
@@ -58,13 +59,13 @@ class Field:
 
     @property
     def default(self) -> str:
-        """As text; empty if it has none to show."""
+        """The default as text, or "" if there is none to show."""
         value = self.option.default
         return str(value) if isinstance(value, int | float | str) else ""
 
 
 @dataclass(frozen=True)
-class Offer:
+class CatalogEntry:
     name: str
     spec: str  # as `mpimr run` takes it
     job: Job
@@ -80,13 +81,13 @@ class Offer:
 
     @property
     def own_fields(self) -> list[Field]:
-        """Without those that the job shares with all of its kind."""
+        """The fields that the job declares itself, without those common to its kind."""
         names = {o.name for function in self.job._functions() for o in options_of(function)}
         return [field for field in self.fields if field.option.name in names]
 
     @property
     def suffixes(self) -> list[str]:
-        """The job's own comes first."""
+        """The suffixes that the result may have, with the job's default first."""
         kinds = table_sink.FORMATS if isinstance(self.job, TableJob) else SUFFIXES.values()
         return [*dict.fromkeys([self.job.suffix, *(f".{kind}" for kind in kinds)])]
 
@@ -107,41 +108,37 @@ def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:
     return known.get(option.name)
 
 
-def _fields(prefix: str, options: tuple[Option, ...], known: dict[str, Kind]) -> tuple[Field, ...]:
+def _fields(prefix: str, options: Iterable[Option], known: dict[str, Kind]) -> tuple[Field, ...]:
     kinds = ((option, _kind(option, known)) for option in options)
     return tuple(Field(f"{prefix}.{option.name}", option, kind) for option, kind in kinds if kind)
 
 
-ENGINE_FIELDS = _fields(
-    "engine",
-    tuple(o for name in _ENGINE.split() for o in options_of(Engine) if o.name == name),
-    _ENGINE_KINDS,
-)
+ENGINE_FIELDS = _fields("engine", engine_options(*_ENGINE.split()), _ENGINE_KINDS)
 
 
-def load_offers(config: Config) -> dict[str, Offer]:
-    offers = {}
+def load_catalog(config: Config) -> dict[str, CatalogEntry]:
+    catalog = {}
     for name in built_in_names():
         if not isinstance(job := find_job(name), mr.StreamingJob):
-            offers[name] = _offer(name, name, job, _BUILT_IN_KINDS)
+            catalog[name] = _entry(name, name, job, _BUILT_IN_KINDS)
 
     texts = set(config.allow_text or ())
     for spec in config.job or ():
         job = find_job(spec)
         if isinstance(job, mr.StreamingJob):
             raise UsageError(f"{spec} runs commands, so it cannot be offered")
-        if job.name in offers:
+        if job.name in catalog:
             raise UsageError(f"{spec}: a job named {job.name} is on offer already")
         mine = {o.name for o in job._options() if f"{job.name}.{o.name}" in texts}
         texts -= {f"{job.name}.{name}" for name in mine}
         known: dict[str, Kind] = dict.fromkeys(mine, "text")
-        offers[job.name] = _offer(job.name, _from_anywhere(spec), job, known)
+        catalog[job.name] = _entry(job.name, _absolute_spec(spec), job, known)
     if texts:
         raise UsageError(f"--allow-text {min(texts)} is not JOB.OPTION of a job listed by --job")
-    return offers
+    return catalog
 
 
-def _offer(name: str, spec: str, job: Job, known: dict[str, Kind]) -> Offer:
+def _entry(name: str, spec: str, job: Job, known: dict[str, Kind]) -> CatalogEntry:
     fields = _fields("job", job._options(), known)
     for option in job._options():
         if option.default is REQUIRED and not _kind(option, known):
@@ -149,11 +146,11 @@ def _offer(name: str, spec: str, job: Job, known: dict[str, Kind]) -> Offer:
                 f"{name} needs {option.flag}, which takes free text. Declare it as a Path if it "
                 f"names a file to read; if it is harmless, pass --allow-text {name}.{option.name}"
             )
-    return Offer(name, spec, job, fields)
+    return CatalogEntry(name, spec, job, fields)
 
 
-def _from_anywhere(spec: str) -> str:
-    """Runs start in folders of their own, and must find the job from there."""
+def _absolute_spec(spec: str) -> str:
+    """Names the job independently of the working folder, since each run has its own."""
     if spec.endswith(".py") or ".py:" in spec:
         return os.path.abspath(spec)
     package = spec.partition(":")[0].partition(".")[0]

@@ -23,7 +23,7 @@ from flask.typing import ResponseReturnValue
 from mpimr._web.current import site, wants_json
 from mpimr._web.folder import LOG, REPORT, STATS
 from mpimr._web.runs import Run
-from mpimr._web.scheduler import turns
+from mpimr._web.scheduler import start_order
 
 pages = Blueprint("jobs", __name__)
 PAGE = 50
@@ -34,13 +34,13 @@ _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
     "base-uri 'none'; frame-ancestors 'self'"
 )
-# In its frame, the job's page gives a report its heading, and reloads it.
+# A framed report hides its heading, because the job's page shows one.
 _FRAMED = b"body > header { display: none } body { padding-block: 0 }"
 
 
 @dataclass(frozen=True)
 class Status:
-    """A run as it stands now."""
+    """A run, with its current progress and place in the queue."""
 
     run: Run
     place: int | None = None  # in the queue, from 1
@@ -72,7 +72,7 @@ class Status:
 
     @property
     def report_version(self) -> int | None:
-        """None if there is no report, or only one that a killed run left as if still going."""
+        """None if there is no report, or if a killed run left one that says "running"."""
         report = self.run.folder.path / REPORT
         if not report.exists() or (not self.run.active and '"refresh"' in self._head()):
             return None
@@ -92,12 +92,12 @@ class Status:
 
 
 def _places(active: list[Run]) -> dict[int, int]:
-    order = turns(active, site.config.policy, site.runs.last_starts())
+    order = start_order(active, site.config.policy, site.runs.last_starts())
     return {run.id: place for place, run in enumerate(order, 1)}
 
 
-def _own(number: int) -> Run:
-    """Another user's job is not told apart from none."""
+def _own_run(number: int) -> Run:
+    """Finds the user's run. Another user's gives the same 404 as one that does not exist."""
     return site.runs.find(g.user, number) or abort(404, f"You have no job {number}.")
 
 
@@ -119,7 +119,7 @@ def listing() -> ResponseReturnValue:
         past=past,
         page=page,
         more=len(ended) > PAGE,
-        offers=site.offers,
+        catalog=site.catalog,
         config=site.config,
         busy=sum(run.ranks for run in running),
         held=sum(run.ranks for run in running if run.user == g.user),
@@ -129,17 +129,17 @@ def listing() -> ResponseReturnValue:
 
 @pages.get(_JOB)
 def page(number: int) -> ResponseReturnValue:
-    run = _own(number)
+    run = _own_run(number)
     status = Status(run, _places(site.runs.active()).get(number) if run.state == "queued" else None)
     if wants_json():
         return status.as_json()
-    return render_template("job.html", status=status, run=run, offers=site.offers)
+    return render_template("job.html", status=status, run=run, catalog=site.catalog)
 
 
 @pages.get(f"{_JOB}/report")
 def report(number: int) -> Response:
-    # In one read, since it may be replaced between finding its size and opening it.
-    text = _path(_own(number), REPORT).read_bytes()
+    # Not send_file: the report may be replaced between finding its size and opening it.
+    text = _path(_own_run(number), REPORT).read_bytes()
     if "frame" in request.args:
         text = re.sub(rb'<meta http-equiv="refresh"[^>]*>', b"", text, count=1)
         text = text.replace(b"</style>", _FRAMED + b"</style>", 1)
@@ -148,17 +148,17 @@ def report(number: int) -> Response:
 
 @pages.get(f"{_JOB}/stats")
 def stats(number: int) -> Response:
-    return _send(_own(number), STATS, "application/json")
+    return _send(_own_run(number), STATS, "application/json")
 
 
 @pages.get(f"{_JOB}/log")
 def log(number: int) -> Response:
-    return _send(_own(number), LOG, "text/plain")
+    return _send(_own_run(number), LOG, "text/plain")
 
 
 @pages.get(f"{_JOB}/result")
 def result(number: int) -> Response:
-    run = _own(number)
+    run = _own_run(number)
     name = f"{run.job}-{run.id}{run.result.suffix}"
     return _send(
         run, run.output, "application/octet-stream", as_attachment=True, download_name=name
@@ -167,22 +167,22 @@ def result(number: int) -> Response:
 
 @pages.post(f"{_JOB}/cancel")
 def cancel(number: int) -> ResponseReturnValue:
-    site.runs.cancel(_own(number))
+    site.runs.cancel(_own_run(number))
     if wants_json():
-        return Status(_own(number)).as_json()
+        return Status(_own_run(number)).as_json()
     back = url_for(".listing") if "list" in request.args else url_for(".page", number=number)
     return redirect(back, 303)
 
 
 @pages.post(f"{_JOB}/delete")
 def delete(number: int) -> ResponseReturnValue:
-    if not site.runs.delete(_own(number)):
+    if not site.runs.delete(_own_run(number)):
         abort(409, f"Job {number} has not ended. Cancel it first.")
     return {} if wants_json() else redirect(url_for(".listing"), 303)
 
 
 def _path(run: Run, name: str) -> Path:
-    if not run.folder.holds(name):
+    if not run.folder.contains(name):
         abort(404, f"Job {run.id} is {run.state}, and has no {name}.")
     return run.folder.path / name
 

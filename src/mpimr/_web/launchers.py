@@ -1,4 +1,4 @@
-"""Where runs go: to this machine, or to Slurm. Neither needs the server to stay up."""
+"""Starts runs on this machine or through Slurm. Neither needs the server to stay up."""
 
 import fcntl
 import os
@@ -14,36 +14,36 @@ from mpimr._web import supervisor
 from mpimr._web.config import Config
 from mpimr._web.folder import LOG, REPORT, STATS
 from mpimr._web.runs import Run
-from mpimr._web.submission import Order
+from mpimr._web.submission import Submission
 
 _PYTHON = (sys.executable, "-m")
 
 
 class Launcher(Protocol):
-    def start(self, run: Run, order: Order) -> str | None:
+    def start(self, run: Run, submission: Submission) -> str | None:
         """Starts the run in its folder, and returns a handle if it needs one to find it again."""
 
     def ended(self, runs: list[Run]) -> dict[int, float]:
-        """When each of those that are over ended, by its id."""
+        """Returns the end time of each run that has ended, by id."""
 
     def stop(self, run: Run) -> None:
-        """Asks the run to end. It is called until the run has."""
+        """Asks the run to end. It is called on every tick until the run ends."""
 
 
-def _arguments(order: Order, memory: int | None) -> list[str]:
-    files = ["--output", order.output, "--report", REPORT, "--stats", STATS]
-    return files + [f"--memory-per-rank={memory}"] * bool(memory) + order.arguments
+def _arguments(submission: Submission, memory: int | None) -> list[str]:
+    files = ["--output", submission.output, "--report", REPORT, "--stats", STATS]
+    return files + [f"--memory-per-rank={memory}"] * bool(memory) + submission.arguments
 
 
 class Local:
     def __init__(self, config: Config) -> None:
         # Jobs run side by side, so none may take the whole machine's memory for its share.
-        self._memory = config.memory_per_rank or default_budget(config.budget)
+        self._memory = config.memory_per_rank or default_budget(config.max_ranks)
         self._supervisors: list[subprocess.Popen[bytes]] = []
 
-    def start(self, run: Run, order: Order) -> None:
-        folder = run.folder.path
-        command = ["mpimr", "run", "-n", str(order.ranks), *_arguments(order, self._memory)]
+    def start(self, run: Run, submission: Submission) -> None:
+        folder, arguments = run.folder.path, _arguments(submission, self._memory)
+        command = ["mpimr", "run", "-n", str(submission.ranks), *arguments]
         with open(folder / supervisor.ALIVE, "wb") as lock, open(folder / LOG, "ab") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
             process = subprocess.Popen(
@@ -77,27 +77,27 @@ class Local:
 
 
 class Slurm:
-    POLL = 2.0  # seconds between questions to the controller
+    POLL = 2.0  # seconds between calls of squeue
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._asked = -self.POLL
+        self._last_poll = -self.POLL
         self._stopped: set[int] = set()
 
-    def start(self, run: Run, order: Order) -> str:
-        placement = [*(self._config.submit_option or ()), "-n", str(order.ranks)]
-        arguments = _arguments(order, self._config.memory_per_rank)
+    def start(self, run: Run, submission: Submission) -> str:
+        placement = [*(self._config.submit_option or ()), "-n", str(submission.ranks)]
+        arguments = _arguments(submission, self._config.memory_per_rank)
         command = [*_PYTHON, "mpimr", "submit", *placement, f"--log={LOG}", *arguments]
         return _call(command, run).strip()
 
     def ended(self, runs: list[Run]) -> dict[int, float]:
-        if not runs or time.monotonic() < self._asked + self.POLL:
+        if not runs or time.monotonic() < self._last_poll + self.POLL:
             return {}
-        self._asked = time.monotonic()
-        # Not --jobs, which fails alike for a forgotten job and for a controller that is down.
+        self._last_poll = time.monotonic()
+        # With --jobs, a job that Slurm has forgotten would look like a controller that is down.
         listed = _call(["squeue", "--me", "--all", "--noheader", "--format=%i"]).split()
         self._stopped &= {run.id for run in runs}
-        return {run.id: _last_word(run) for run in runs if run.handle not in listed}
+        return {run.id: _end_time(run) for run in runs if run.handle not in listed}
 
     def stop(self, run: Run) -> None:
         if run.handle and run.id not in self._stopped:
@@ -105,7 +105,7 @@ class Slurm:
             self._stopped.add(run.id)
 
 
-def _last_word(run: Run) -> float:
+def _end_time(run: Run) -> float:
     log = run.folder.path / LOG
     return log.stat().st_mtime if log.exists() else time.time()
 

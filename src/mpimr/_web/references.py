@@ -1,4 +1,4 @@
-"""The other files that an HDF5 file would have the library open."""
+"""Finds the other files that the HDF5 library would open when it reads a file."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -30,8 +30,8 @@ def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
         if not allowed(target):
             raise ValueError(f"has {kind} that leads outside the data folder")
         # Raw storage is sought from the working directory, and % makes a name a pattern.
-        vague = "%" in name or (not os.path.isabs(name) and (stored or path.is_symlink()))
-        if vague or not os.path.isfile(target) or not (stored or h5py.is_hdf5(target)):
+        ambiguous = "%" in name or (not os.path.isabs(name) and (stored or path.is_symlink()))
+        if ambiguous or not os.path.isfile(target) or not (stored or h5py.is_hdf5(target)):
             raise ValueError(
                 f"has {kind} whose file cannot be told for certain; "
                 "give it the full path of a file in the data folder"
@@ -41,7 +41,7 @@ def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
 
 
 def _references(file: Any) -> Iterator[tuple[str, str]]:
-    """Through the low-level interface, which follows no reference by itself."""
+    """Yields (kind, file name). It uses h5py's low-level API, which follows no reference."""
     links: list[tuple[bytes, int]] = []
     file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
     for name, kind in links:

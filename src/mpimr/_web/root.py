@@ -10,7 +10,7 @@ from mpimr._base.errors import UsageError
 from mpimr._io.paths import split_dataset
 from mpimr._web.references import referenced_files
 
-MAX_ENTRIES = 100_000  # that the inputs of one job may make the server look at
+MAX_ENTRIES = 100_000  # the most files that the server examines for one job
 MAX_DEPTH = 64
 
 
@@ -19,13 +19,13 @@ class Root:
     path: Path
     private: Path  # the server's own folder, which may lie inside
 
-    def holds(self, path: Path) -> bool:
+    def contains(self, path: Path) -> bool:
         """Whether the path ends in the root, once every link is followed."""
         real = Path(os.path.realpath(path))
         return real.is_relative_to(self.path) and not real.is_relative_to(self.private)
 
     def relative(self, name: str) -> str:
-        """A name as typed, checked by its spelling alone."""
+        """Makes a typed name relative to the root. It checks the text, and not the file system."""
         typed = name.removeprefix(f"{self.path}/").removeprefix("./")
         if not typed.isprintable():
             raise UsageError(f"{name!r} holds a character that cannot be printed")
@@ -36,20 +36,20 @@ class Root:
         return typed
 
     def entries(self, folder: str) -> list[Path]:
-        """What a user may see of a folder: folders first."""
+        """Lists the entries of a folder that a user may see, subfolders first."""
         path = self.path / self.relative(folder)
-        if not self.holds(path) or not os.path.isdir(path):
+        if not self.contains(path) or not os.path.isdir(path):
             raise UsageError(f"{folder}: no such folder")
         shown = [
             entry
             for entry in path.iterdir()
-            if entry.name.isprintable() and entry.name[0] != "." and self.holds(entry)
+            if entry.name.isprintable() and entry.name[0] != "." and self.contains(entry)
             if os.path.isdir(entry) or os.path.isfile(entry)
         ]
         return sorted(shown, key=lambda entry: (not entry.is_dir(), entry.name.casefold()))
 
 
-class Inspection:
+class PathChecker:
     """Visits everything that one job's names lead to, and refuses at the first step outside.
 
     It never lists a folder outside the root, so its errors tell nothing of what is there.
@@ -57,19 +57,19 @@ class Inspection:
 
     def __init__(self, root: Root) -> None:
         self._root, self._entries = root, 0
-        self._sound: set[Path] = set()
+        self._visited: set[Path] = set()
 
     def input(self, name: str) -> str:
         """Checks a file, a folder, a glob or `file.h5:/path`, and returns it as a relative name."""
         relative = self._root.relative(name)
-        # With `:/` in it, a name has two readings.
-        readings = filter(None, (relative or ".", relative.rpartition(":/")[0]))
-        matches = [match for reading in readings for match in self._matches(reading)]
+        # A name with `:/` in it may be a path, or a file and a dataset, so both are checked.
+        meanings = filter(None, (relative or ".", relative.rpartition(":/")[0]))
+        matches = [match for meaning in meanings for match in self._matches(meaning)]
         if not matches:
             raise UsageError(f"{name}: no such file or folder")
         for match in matches:
             self._visit(match)
-        return relative.rstrip("/")  # as it was checked: with a slash, a file's name is a pattern
+        return relative.rstrip("/")  # with the slash, the engine would take a file's name as a glob
 
     def file(self, name: str) -> str:
         """Checks one file, or a dataset in it."""
@@ -87,7 +87,7 @@ class Inspection:
         return [path] if os.path.exists(path) else [*self._glob(self._root.path, parts)]
 
     def _glob(self, path: Path, parts: tuple[str, ...]) -> Iterator[Path]:
-        """As `glob.glob(recursive=True)`, but it looks before it follows a link."""
+        """As `glob.glob(recursive=True)`, but it checks each link before following it."""
         if not parts:
             yield path
             return
@@ -102,9 +102,9 @@ class Inspection:
                     yield from self._glob(self._enter(child), parts[1:])
 
     def _visit(self, path: Path) -> None:
-        if path in self._sound:
+        if path in self._visited:
             return
-        self._sound.add(self._enter(path))
+        self._visited.add(self._enter(path))
         if os.path.isdir(path):
             for child in self._children(path):
                 if not child.name.startswith("_"):  # as the engine skips them
@@ -116,9 +116,9 @@ class Inspection:
 
     def _follow_references(self, path: Path) -> None:
         try:
-            targets = referenced_files(path, self._root.holds)
-        except ValueError as fault:
-            raise UsageError(f"{self._show(path)} {fault}") from None
+            targets = referenced_files(path, self._root.contains)
+        except ValueError as error:
+            raise UsageError(f"{self._show(path)} {error}") from None
         except OSError as error:
             raise UsageError(f"{self._show(path)}: {error.strerror}") from None
         for target in targets:
@@ -135,7 +135,7 @@ class Inspection:
         return [path / name for name in sorted(names) if not name.startswith(".")]
 
     def _enter(self, path: Path) -> Path:
-        if not self._root.holds(path):
+        if not self._root.contains(path):
             raise UsageError(f"{self._show(path)} leads outside the data folder")
         if len(path.parts) - len(self._root.path.parts) > MAX_DEPTH:
             raise UsageError(f"folders are followed to a depth of {MAX_DEPTH}")

@@ -48,7 +48,7 @@ class Run:
 
     @property
     def result_name(self) -> str:
-        """What its owner calls the result, as the input of another job."""
+        """The name by which its owner gives the result as the input of another job."""
         return f"@{self.id}"
 
 
@@ -74,11 +74,11 @@ class Runs:
         return next(iter(self._select("user = ? AND id = ?", user, number)), None)
 
     def active(self) -> list[Run]:
-        """Everyone's, oldest first."""
+        """All users' queued and running runs, oldest first."""
         return self._select(f"{_ACTIVE} ORDER BY id")
 
     def past(self, user: str, count: int, skip: int = 0) -> list[Run]:
-        """Newest first."""
+        """The user's ended runs, newest first."""
         latest = "ORDER BY id DESC LIMIT ? OFFSET ?"
         return self._select(f"user = ? AND NOT {_ACTIVE} {latest}", user, count, skip)
 
@@ -87,28 +87,28 @@ class Runs:
         return {user: started or 0.0 for user, started in rows}
 
     def begin(self, run: Run, launcher: str) -> bool:
-        """False if the run was cancelled meanwhile."""
-        return self._move(run, "queued", state="running", launcher=launcher, started=time.time())
+        """Marks the run as running. Returns False if it was cancelled meanwhile."""
+        return self._update(run, "queued", state="running", launcher=launcher, started=time.time())
 
-    def note_handle(self, run: Run, handle: str | None) -> None:
-        self._move(run, "running", handle=handle)
+    def set_handle(self, run: Run, handle: str | None) -> None:
+        self._update(run, "running", handle=handle)
 
     def end(self, run: Run, state: State, error: str = "", ended: float | None = None) -> None:
         error = error.encode(errors="replace").decode()  # a file's name need not be Unicode
-        self._move(run, "running", state=state, error=error, ended=ended or time.time())
+        self._update(run, "running", state=state, error=error, ended=ended or time.time())
 
     def cancel(self, run: Run) -> None:
-        if not self._move(run, "queued", state="cancelled", ended=time.time()):
-            self._move(run, "running", cancelling=True)
+        if not self._update(run, "queued", state="cancelled", ended=time.time()):
+            self._update(run, "running", cancelling=True)
 
     def delete(self, run: Run) -> bool:
-        """False if the run has not ended."""
+        """Removes the run and its folder. Returns False if the run has not ended."""
         if not self._database.change(f"DELETE FROM runs WHERE id = ? AND NOT {_ACTIVE}", run.id):
             return False
         shutil.rmtree(run.folder.path, ignore_errors=True)  # it removes links, not their targets
         return True
 
-    def _move(self, run: Run, expected: State, **columns: Any) -> bool:
+    def _update(self, run: Run, expected: State, **columns: Any) -> bool:
         changes = ", ".join(f"{name} = ?" for name in columns)
         statement = f"UPDATE runs SET {changes} WHERE id = ? AND state = ?"
         return self._database.change(statement, *columns.values(), run.id, expected)
@@ -116,6 +116,6 @@ class Runs:
     def _select(self, condition: str, *values: Any) -> list[Run]:
         runs = []
         for row in self._database.query(f"SELECT * FROM runs WHERE {condition}", *values):
-            folder = Folder(self._config.home / "runs" / str(row["id"]))
+            folder = Folder(self._config.state_dir / "runs" / str(row["id"]))
             runs.append(Run(**{**row, "form": json.loads(row["form"]), "folder": folder}))
         return runs

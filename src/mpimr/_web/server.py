@@ -17,14 +17,14 @@ from mpimr._web.site import Site
 
 
 def serve(site: Site) -> None:
-    config = site.config
+    config, folder = site.config, site.config.state_dir
     logging.basicConfig(format="%(asctime)s mpimr serve: %(message)s")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with open(config.home / "server.lock", "wb") as lock:
+    with open(folder / "server.lock", "wb") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UsageError(f"another server uses {config.home}; name another --state") from None
+            raise UsageError(f"another server uses {folder}; name another --state") from None
         listener = _listen(config.host, config.port)
         server = waitress.create_server(
             create_app(site),
@@ -55,7 +55,7 @@ def _announce(site: Site, host: str, port: int) -> None:
     config = site.config
     url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
     where = "through Slurm" if config.slurm else "on this machine"
-    lines = [f"Serving {config.root} at {url}", f"  {show_count(config.budget, 'rank')} {where}"]
+    lines = [f"Serving {config.root} at {url}", f"  {show_count(config.max_ranks, 'rank')} {where}"]
     if not ipaddress.ip_address(host).is_loopback and not config.https:
         lines.append("  Tokens cross the network in the clear. Prefer an SSH tunnel, or --https.")
     if names := site.users.names():

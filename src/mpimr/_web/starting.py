@@ -8,11 +8,11 @@ from flask.typing import ResponseReturnValue
 
 from mpimr._base.errors import UsageError
 from mpimr._base.units import show_size
-from mpimr._web.access import FORM_KEY
+from mpimr._web.access import CSRF_FIELD
 from mpimr._web.current import site, wants_json
-from mpimr._web.job_catalog import ENGINE_FIELDS, Offer
+from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry
 from mpimr._web.runs import QueueFull
-from mpimr._web.submission import KERNELS, Refused
+from mpimr._web.submission import KERNELS, InvalidForm
 
 pages = Blueprint("starting", __name__)
 MAX_LISTED = 500  # of a folder's entries at a time
@@ -22,31 +22,31 @@ MAX_LISTED = 500  # of a folder's entries at a time
 def choose() -> ResponseReturnValue:
     if wants_json():
         return {
-            name: {field.key: field.option.help for field in offer.fields + ENGINE_FIELDS}
-            for name, offer in site.offers.items()
+            name: {field.key: field.option.help for field in entry.fields + ENGINE_FIELDS}
+            for name, entry in site.catalog.items()
         }
-    return render_template("choose.html", offers=site.offers, inputs=request.args.get("inputs"))
+    return render_template("choose.html", catalog=site.catalog, inputs=request.args.get("inputs"))
 
 
 @pages.get("/new/<job>")
 def form(job: str) -> str:
-    return _show(_offer(job), request.args, {})
+    return _show(_entry(job), request.args, {})
 
 
 @pages.post("/new/<job>")
 def submit(job: str) -> ResponseReturnValue:
-    offer = _offer(job)
+    entry = _entry(job)
     # A repeated key is the same as several lines.
-    sent = {key: "\n".join(values) for key, values in request.form.lists() if key != FORM_KEY}
+    sent = {key: "\n".join(values) for key, values in request.form.lists() if key != CSRF_FIELD}
     try:
-        order = site.desk.take(g.user, job, sent)
+        submission = site.validator.validate(g.user, job, sent)
         filled = {key: value for key, value in sent.items() if value}
-        number = site.runs.add(g.user, job, filled, order.ranks, order.output)
-    except (Refused, QueueFull) as error:
-        faults, status = (error.faults, 400) if isinstance(error, Refused) else ({}, 429)
+        number = site.runs.add(g.user, job, filled, submission.ranks, submission.output)
+    except (InvalidForm, QueueFull) as error:
+        errors, status = (error.errors, 400) if isinstance(error, InvalidForm) else ({}, 429)
         if wants_json():
-            return {"error": str(error), "fields": faults}, status
-        return _show(offer, sent, faults or {"queue": str(error)}), status
+            return {"error": str(error), "fields": errors}, status
+        return _show(entry, sent, errors or {"queue": str(error)}), status
     page = url_for("jobs.page", number=number)
     return ({"id": number}, 201, {"Location": page}) if wants_json() else redirect(page, 303)
 
@@ -78,20 +78,20 @@ def files() -> dict[str, Any]:
     return {"entries": entries, "more": max(len(paths) - MAX_LISTED, 0), "results": results}
 
 
-def _offer(job: str) -> Offer:
-    return site.offers.get(job) or abort(404, f"There is no job {job!r} here.")
+def _entry(job: str) -> CatalogEntry:
+    return site.catalog.get(job) or abort(404, f"There is no job {job!r} here.")
 
 
-def _show(offer: Offer, values: Mapping[str, str], faults: dict[str, str]) -> str:
+def _show(entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str]) -> str:
     return render_template(
         "form.html",
-        offer=offer,
-        offers=site.offers,
-        own=offer.own_fields,
-        common=[field for field in offer.fields if field not in offer.own_fields],
+        entry=entry,
+        catalog=site.catalog,
+        own=entry.own_fields,
+        common=[field for field in entry.fields if field not in entry.own_fields],
         engine=ENGINE_FIELDS,
         kernels=KERNELS,
-        budget=site.config.budget,
+        max_ranks=site.config.max_ranks,
         values=values,
-        faults=faults,
+        errors=errors,
     )

@@ -1,6 +1,6 @@
 """From the fields of a form to the arguments of `mpimr run`.
 
-Every argument is rebuilt from a checked value. It is done when a job is submitted, and again when
+Every argument is rebuilt from a checked value. This is done when a job is submitted, and again when
 it starts, since files and the operator's settings may have changed while it waited.
 """
 
@@ -15,8 +15,8 @@ from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least
 from mpimr._kinds.windows import kernel
 from mpimr._web.folder import DATA
-from mpimr._web.job_catalog import ENGINE_FIELDS, Field, Offer
-from mpimr._web.root import Inspection, Root
+from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry, Field
+from mpimr._web.root import PathChecker, Root
 from mpimr._web.runs import Run
 
 MAX_VALUES = 200  # the inputs of a job, or the values of one option
@@ -24,78 +24,78 @@ KERNELS = [name.replace(":N", ":5") for name in kernel.NAMES.split(", ")]
 
 _RANKS = Option("ranks", int, converter=at_least(1))
 _DECIMAL = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
-_SPELLINGS = {
+_PATTERNS = {
     "number": (rf"(?i){_DECIMAL} ?([KMGT]i?)?B?|nan|[-+]?inf", "a number"),
     "size": (r"\d+([xX\u00d7,]\d+)?|same", "a whole number, or ROWSxCOLS such as 5x3"),
     "word": (r"[A-Za-z0-9][\w-]*", "a name of letters and digits"),
 }
 
 
-class Refused(UsageError):
-    def __init__(self, faults: dict[str, str]) -> None:
-        super().__init__("\n".join(faults.values()))
-        self.faults = faults  # by the field's key
+class InvalidForm(UsageError):
+    def __init__(self, errors: dict[str, str]) -> None:
+        super().__init__("\n".join(errors.values()))
+        self.errors = errors  # by the field's key
 
 
 @dataclass
-class Order:
+class Submission:
     ranks: int = 1
     output: str = ""
     arguments: list[str] = field(default_factory=list)  # engine options, JOB, and what follows
-    links: dict[str, Path] = field(default_factory=dict)  # that the run's folder needs
+    links: dict[str, Path] = field(default_factory=dict)  # the symlinks to make in the run's folder
 
 
 @dataclass(frozen=True)
-class Desk:
-    """Takes orders."""
+class Validator:
+    """Turns a form into a Submission, or raises InvalidForm with an error for each bad field."""
 
     root: Root
-    offers: dict[str, Offer]
-    budget: int
+    catalog: dict[str, CatalogEntry]
+    max_ranks: int
     find_run: Callable[[str, int], Run | None]
 
-    def take(self, user: str, job: str, form: Mapping[str, str]) -> Order:
-        if job not in self.offers:
-            raise Refused({"job": f"{job} is not on offer"})
-        return _Reading(self, user).read(self.offers[job], form)
+    def validate(self, user: str, job: str, form: Mapping[str, str]) -> Submission:
+        if job not in self.catalog:
+            raise InvalidForm({"job": f"{job} is not on offer"})
+        return _FormReader(self, user).read(self.catalog[job], form)
 
 
-class _Reading:
-    def __init__(self, desk: Desk, user: str) -> None:
-        self._desk, self._user = desk, user
-        self._inspection = Inspection(desk.root)
-        self._order = Order(links={DATA: desk.root.path})
-        self._faults: dict[str, str] = {}
+class _FormReader:
+    def __init__(self, validator: Validator, user: str) -> None:
+        self._validator, self._user = validator, user
+        self._paths = PathChecker(validator.root)
+        self._submission = Submission(links={DATA: validator.root.path})
+        self._errors: dict[str, str] = {}
 
-    def read(self, offer: Offer, form: Mapping[str, str]) -> Order:
-        order = self._order
-        offered = {"inputs", "ranks", "format", *(f.key for f in offer.fields + ENGINE_FIELDS)}
+    def read(self, entry: CatalogEntry, form: Mapping[str, str]) -> Submission:
+        submission = self._submission
+        offered = {"inputs", "ranks", "format", *(f.key for f in entry.fields + ENGINE_FIELDS)}
         for key in sorted(form.keys() - offered):
-            self._faults[key] = f"{offer.name} has no field {key!r} here"
+            self._errors[key] = f"{entry.name} has no field {key!r} here"
         with self._checking("ranks"):
-            order.ranks = _RANKS.convert(form.get("ranks") or 1)
-            if order.ranks > self._desk.budget:
-                raise UsageError(f"a job has at most {self._desk.budget} ranks here")
+            submission.ranks = _RANKS.convert(form.get("ranks") or 1)
+            if submission.ranks > self._validator.max_ranks:
+                raise UsageError(f"a job has at most {self._validator.max_ranks} ranks here")
         with self._checking("format"):
-            formats = Option("format", str, choices=tuple(offer.suffixes))
-            order.output = "result" + formats.convert(form.get("format") or offer.suffixes[0])
+            formats = Option("format", str, choices=tuple(entry.suffixes))
+            submission.output = "result" + formats.convert(form.get("format") or entry.suffixes[0])
 
-        order.arguments += [*self._flags(ENGINE_FIELDS, form), offer.spec]
+        submission.arguments += [*self._flags(ENGINE_FIELDS, form), entry.spec]
         with self._checking("inputs"):
             if not (names := _lines(form.get("inputs", ""))):
-                raise UsageError(f"{offer.name} needs an input")
-            order.arguments += [self._path(name, self._inspection.input) for name in names]
-        order.arguments += self._flags(offer.fields, form)
-        if self._faults:
-            raise Refused(self._faults)
-        return order
+                raise UsageError(f"{entry.name} needs an input")
+            submission.arguments += [self._path(name, self._paths.input) for name in names]
+        submission.arguments += self._flags(entry.fields, form)
+        if self._errors:
+            raise InvalidForm(self._errors)
+        return submission
 
     @contextmanager
     def _checking(self, key: str) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
-            self._faults[key] = str(error)
+            self._errors[key] = str(error)
 
     def _flags(self, fields: tuple[Field, ...], form: Mapping[str, str]) -> list[str]:
         flags = []
@@ -122,12 +122,12 @@ class _Reading:
             case "bias" if all(re.fullmatch(_DECIMAL, n) for n in re.split(r"[,; ]+", value)):
                 pass
             case "file" | "kernel" | "bias":
-                value = self._path(value, self._inspection.file)
+                value = self._path(value, self._paths.file)
             case "layer":
                 value = self._layer(value)
             case kind:
-                # The spelling first, so that no converter is ever handed a path.
-                pattern, expected = _SPELLINGS.get(kind, (".*", ""))
+                # The pattern is checked first, so that no converter is ever handed a path.
+                pattern, expected = _PATTERNS.get(kind, (".*", ""))
                 if not re.fullmatch(pattern, value):
                     raise UsageError(f"{option.flag} takes {expected}, not {value!r}")
                 option.convert(value)
@@ -136,10 +136,10 @@ class _Reading:
     def _path(self, name: str, check: Callable[[str], str]) -> str:
         if not re.fullmatch(r"@[0-9]{1,18}", name):
             return f"{DATA}/{check(name)}"
-        run = self._desk.find_run(self._user, int(name[1:]))
+        run = self._validator.find_run(self._user, int(name[1:]))
         if run is None or run.state != "finished":
             raise UsageError(f"{name} is not a finished job of yours")
-        self._order.links[f"run-{run.id}"] = run.folder.path
+        self._submission.links[f"run-{run.id}"] = run.folder.path
         return f"run-{run.id}/{run.output}"
 
     def _layer(self, text: str) -> str:
@@ -150,8 +150,8 @@ class _Reading:
             raise UsageError(f"the layer {text!r} cannot be read: {error}") from None
         if not re.fullmatch(r"[a-z][a-z0-9]*", name):
             raise UsageError(f"{name!r} is not a layer")
-        offer = self._desk.offers.get(name)
-        fields = {f.option.flag: f for f in offer.fields if f.kind != "layer"} if offer else {}
+        entry = self._validator.catalog.get(name)
+        fields = {f.option.flag: f for f in entry.fields if f.kind != "layer"} if entry else {}
         rebuilt: list[str | None] = [name]
         while words:
             flag, equals, value = words.pop(0).partition("=")

@@ -12,10 +12,10 @@ import time
 from contextlib import suppress
 
 ALIVE, CANCEL = ".alive", ".cancel"
-GRACE = 15.0  # for the ranks to clean up
+GRACE = 15.0  # seconds between SIGTERM and SIGKILL, for the ranks to clean up
 
 
-def keep(lock: int, command: list[str]) -> None:
+def supervise(lock: int, command: list[str]) -> None:
     child = subprocess.Popen(command, pass_fds=[lock], process_group=0)
     deadline = None
     while child.returncode is None:
@@ -32,4 +32,4 @@ def keep(lock: int, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    keep(int(sys.argv[1]), sys.argv[2:])
+    supervise(int(sys.argv[1]), sys.argv[2:])

@@ -48,7 +48,7 @@ async function load() {
   })
     .then((response) => response.json())
     .catch(() => ({ error: "The server does not answer." }));
-  if (mine !== asked) return; // a later question overtook this one
+  if (mine !== asked) return; // a later request has replaced this one
   if (found.error) return list.replaceChildren(remark(found.error));
   list.replaceChildren(...found.entries.map(row));
   if (found.more) list.append(remark(`${found.more} more; filter to find them`));
