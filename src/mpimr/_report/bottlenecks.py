@@ -1,6 +1,6 @@
 """Says what limited a run, and what to try.
 
-Each suspect estimates the seconds by which the run would be shorter without it.
+Each detector estimates how many seconds shorter the run would be without its bottleneck.
 """
 
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from mpimr._base.units import show_count, show_size
 from mpimr._report.figures import Figures
 from mpimr._report.progress import show_seconds
 
-BRIEF = 0.3  # seconds: the fixed costs of a shorter run hide all else
-BRIEF_LIVE = 10  # a running job's accounts lag, and a shorter one's by too much
-NOTABLE, LEAST = 0.1, 0.25  # what a fault must cost: a part of the run, and seconds
-SLOW = 0.7  # of the usual speed
+MIN_RUN_SECONDS = 0.3  # in a shorter run, fixed costs hide everything else
+MIN_LIVE_SECONDS = 10  # a running job's statistics lag too much to diagnose it sooner
+MIN_LOSS_FRACTION, MIN_LOSS_SECONDS = 0.1, 0.25  # a smaller loss is not reported
+SLOW_HOST = 0.7  # a host is slow below this fraction of the others' median rate
 
 
 @dataclass(frozen=True)
@@ -26,30 +26,31 @@ class Finding:
 
 
 def judge(run: Figures) -> list[Figures]:
-    """The findings, the costliest first."""
-    length, ended = run["steps"][-1]["end"], run["state"] == "finished"
-    if run["state"] == "failed" or not run["work_seconds"] or (not ended and length < BRIEF_LIVE):
+    """Returns up to three bottlenecks, the costliest first."""
+    length = run["steps"][-1]["end"]
+    too_soon = run["state"] != "finished" and length < MIN_LIVE_SECONDS
+    if run["state"] == "failed" or not run["work_seconds"] or too_soon:
         return []
-    if length < BRIEF:
+    if length < MIN_RUN_SECONDS:
         text = "The run was too short to show what would limit a longer one."
         return [asdict(Finding("brief", length, text, "Judge the speed on a larger input."))]
 
-    suspects = (_crowding, _slow_host, _restart, _spilling, _uneven_map, _uneven_reduce, _serial)
-    least = max(NOTABLE * length, LEAST)
-    faults = [fault for suspect in suspects for fault in suspect(run) if fault.seconds > least]
-    if any(fault.cause == "slow host" for fault in faults):  # it makes even shares look uneven
-        faults = [fault for fault in faults if not fault.cause.startswith("uneven")]
-    main = _main_work(run, length)
-    if not faults or (main.cause in ("disk", "network") and main.seconds > 0.3 * length):
-        faults.append(main)
-    return [asdict(fault) for fault in sorted(faults, key=lambda fault: -fault.seconds)[:3]]
+    detectors = (_few_cores, _slow_host, _restart, _spilling, _uneven_map, _uneven_reduce, _serial)
+    least = max(MIN_LOSS_FRACTION * length, MIN_LOSS_SECONDS)
+    found = [each for detect in detectors for each in detect(run) if each.seconds > least]
+    if any(each.cause == "slow host" for each in found):  # it makes even shares look uneven
+        found = [each for each in found if not each.cause.startswith("uneven")]
+    main = _longest_phase(run, length)
+    if not found or (main.cause in ("disk", "network") and main.seconds > 0.3 * length):
+        found.append(main)
+    return [asdict(each) for each in sorted(found, key=lambda each: -each.seconds)[:3]]
 
 
 def _spent(rows: list[Figures], *phases: str) -> list[float]:
     return [sum(row["phases"][phase] for phase in phases) for row in rows]
 
 
-def _crowding(run: Figures) -> Iterator[Finding]:
+def _few_cores(run: Figures) -> Iterator[Finding]:
     def excess(host: Figures) -> float:
         return host["work_seconds"] / host["ranks"] * (1 - host["cores"] / host["ranks"])
 
@@ -73,8 +74,8 @@ def _slow_host(run: Figures) -> Iterator[Finding]:
     rates = [host["input_bytes"] / spent for host, spent in zip(hosts, seconds, strict=True)]
     slowest = rates.index(rate := min(rates))
     host, others = hosts.pop(slowest), rates[:slowest] + rates[slowest + 1 :]
-    if rate < SLOW * (usual := median(others)):
-        # Splits go to whoever asks, so the others make up for it, but they wait for its last.
+    if rate < SLOW_HOST * (usual := median(others)):
+        # Other ranks take over the splits that it cannot, but they still wait for its last one.
         made_up = seconds[slowest] * (1 - rate / usual) / run["ranks"]
         late = host["work_seconds"] / host["ranks"]
         late -= median(other["work_seconds"] / other["ranks"] for other in hosts)
@@ -159,8 +160,8 @@ def _serial(run: Figures) -> Iterator[Finding]:
     )
 
 
-def _main_work(run: Figures, length: float) -> Finding:
-    """The phase that took longest."""
+def _longest_phase(run: Figures, length: float) -> Finding:
+    """Describes the phase that took longest."""
     means = {p: total / run["ranks"] for p, total in run["total_phases"].items() if p != "wait"}
     phase = max(means, key=means.__getitem__)
     seconds, count = means[phase], run["counters"] | {"input_bytes": run["input_bytes"]}

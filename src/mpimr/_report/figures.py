@@ -23,7 +23,7 @@ _AMOUNTS = ("shuffled_bytes", "received_bytes", "spilled_bytes")
 
 
 def describe(request: Request, engine: Engine, state: str, steps: list[Step]) -> Figures:
-    """What was asked for, and how far it has come."""
+    """The figures of the request and of its progress."""
     now, origin = time.monotonic(), steps[0].began
     started = datetime.now().astimezone() - timedelta(seconds=now - request.started)
     ends = [step.began for step in steps[1:]] + [now]
@@ -57,24 +57,24 @@ def describe(request: Request, engine: Engine, state: str, steps: list[Step]) ->
 
 
 def measure(
-    accounts: list[RankStats], hosts: list[str], summary: Summary | None, seconds: float
+    ranks: list[RankStats], hosts: list[str], summary: Summary | None, seconds: float
 ) -> Figures:
-    """What the ranks did. A summary, once there is one, has the last word on the counters."""
+    """The figures of the ranks' work. The counters come from the summary once there is one."""
     members: defaultdict[str, list[RankStats]] = defaultdict(list)
-    for host, account in zip(hosts, accounts, strict=True):
-        members[host].append(account)
-    whole = _tally(accounts)
+    for host, stats in zip(hosts, ranks, strict=True):
+        members[host].append(stats)
+    whole = _totals(ranks)
     if summary:
         counters, own = summary.counters, summary.user_counters
     else:
-        counters = add_counters([account.counters for account in accounts])
-        own = add_counters([account.user_counters for account in accounts])
-    heaviest = max(range(len(accounts)), key=lambda rank: accounts[rank].heaviest)
-    records, key, share = accounts[heaviest].heaviest
+        counters = add_counters([stats.counters for stats in ranks])
+        own = add_counters([stats.user_counters for stats in ranks])
+    heaviest = max(range(len(ranks)), key=lambda rank: ranks[rank].heaviest)
+    records, key, share = ranks[heaviest].heaviest
     hot = {"key": key, "records": records, "share": share, "rank": heaviest}
     return {
-        "ranks": len(accounts),
-        "phases": {p: max(account.phases.get(p, 0) for account in accounts) for p in PHASES},
+        "ranks": len(ranks),
+        "phases": {p: max(stats.phases.get(p, 0) for stats in ranks) for p in PHASES},
         "counters": {n: int(v) for n, v in counters.items() if not n.startswith("_")} | own,
         "job_counters": sorted(own),
         "notes": summary.notes if summary else [],
@@ -85,51 +85,51 @@ def measure(
         "wait_seconds": whole["phases"]["wait"],
         "efficiency": whole["efficiency"],
         "by_rank": [
-            {"rank": rank, "host": host} | _tally([account])
-            for rank, (host, account) in enumerate(zip(hosts, accounts, strict=True))
+            {"rank": rank, "host": host} | _totals([stats])
+            for rank, (host, stats) in enumerate(zip(hosts, ranks, strict=True))
         ],
         "by_host": [
-            {"host": host, "ranks": len(here), "cores": max(account.cores for account in here)}
-            | _tally(here)
+            {"host": host, "ranks": len(here), "cores": max(stats.cores for stats in here)}
+            | _totals(here)
             for host, here in members.items()
         ],
-        "traffic": _traffic(accounts),
+        "traffic": _traffic(ranks),
         "heaviest_key": hot if records else None,
     }
 
 
-def _tally(accounts: list[RankStats]) -> Figures:
+def _totals(ranks: list[RankStats]) -> Figures:
     phases, amounts = dict.fromkeys(PHASES, 0.0), Counter[str]()
-    for account in accounts:
-        for name, seconds in account.phases.items():
+    for stats in ranks:
+        for name, seconds in stats.phases.items():
             phases[name] += max(seconds, 0)
-        for name in _AMOUNTS:  # some are left out of the summary, and so are marked
-            amounts[name] += int(account.counters.get(name) or account.counters.get(f"_{name}", 0))
-    total, splits = sum(phases.values()), sum(account.splits for account in accounts)
+        for name in _AMOUNTS:  # a leading underscore hides a counter from the summary
+            amounts[name] += int(stats.counters.get(name) or stats.counters.get(f"_{name}", 0))
+    total, splits = sum(phases.values()), sum(stats.splits for stats in ranks)
     return {
         "phases": phases,
         "work_seconds": total - phases["wait"],
         "efficiency": 1 - phases["wait"] / total if total else None,
         "splits": splits,
-        "input_bytes": sum(account.mapped_bytes for account in accounts),
+        "input_bytes": sum(stats.mapped_bytes for stats in ranks),
         **amounts,
-        "mean_split_seconds": sum(a.split_seconds for a in accounts) / splits if splits else None,
-        "slowest_split_seconds": max(a.slowest_split for a in accounts) if splits else None,
-        "cpu_seconds": sum(account.cpu_seconds for account in accounts),
-        "peak_memory": sum(account.peak_memory for account in accounts),
+        "mean_split_seconds": sum(a.split_seconds for a in ranks) / splits if splits else None,
+        "slowest_split_seconds": max(a.slowest_split for a in ranks) if splits else None,
+        "cpu_seconds": sum(stats.cpu_seconds for stats in ranks),
+        "peak_memory": sum(stats.peak_memory for stats in ranks),
     }
 
 
-def _traffic(accounts: list[RankStats]) -> Figures:
-    size = group_size(len(accounts), PEERS)
-    sent = np.zeros((-(-len(accounts) // size),) * 2, np.int64)
-    for rank, account in enumerate(accounts):
-        sent[rank // size] += account.sent or 0
+def _traffic(ranks: list[RankStats]) -> Figures:
+    size = group_size(len(ranks), PEERS)
+    sent = np.zeros((-(-len(ranks) // size),) * 2, np.int64)
+    for rank, stats in enumerate(ranks):
+        sent[rank // size] += stats.sent or 0
     return {"ranks_per_group": size, "bytes": sent.tolist()}
 
 
 def _plain(value: Any) -> Any:
-    """An option as JSON can hold it. A large one, such as a table of weights, is cut short."""
+    """Converts an option for JSON. A large one, such as a table of weights, is cut short."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, list | tuple) and len(value) <= 64:

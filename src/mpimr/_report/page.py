@@ -33,7 +33,7 @@ COLOURS = {
     "plan": "#7f8b9e",
     "wait": "#8b97a833",
 }
-SHORT, LONG = 16, 1024  # rows of ranks or hosts: that are in view, and that can be unfolded
+SHORT, LONG = 16, 1024  # the most rows of ranks or hosts in a table: folded, and unfolded
 
 
 def render(run: Figures, timeline: Timeline, preview: "Preview | None" = None) -> bytes:
@@ -55,7 +55,7 @@ def _lanes(timeline: Timeline, length: float, ranks: int) -> dict[str, Any]:
     shares = timeline.shares(length)
     height = min(max(400 // len(shares), 8), 40)
     gap = height // 8
-    every = 1 if height >= 14 else 4  # lanes to a label
+    every = 1 if height >= 14 else 4  # lanes for each label
     return {
         "image": _stack(shares, height - gap, gap),
         "height": height * len(shares),
@@ -80,7 +80,7 @@ def _stack(shares: Array, height: int, gap: int) -> bytes:
 
 
 def _ticks(length: float) -> list[tuple[float, str]]:
-    """Round times along the axis."""
+    """The time axis's ticks and their labels, at round intervals."""
     steps = [m * 10.0**e for e in range(-4, 1) for m in (1, 2, 5)] + [10, 15, 30]
     steps += [m * unit for unit in (60, 3600) for m in (1, 2, 5, 10, 15, 30)]
     step = next((step for step in steps if length / step < 9), length / 8)

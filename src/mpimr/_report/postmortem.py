@@ -1,4 +1,4 @@
-"""Closes the report of a job whose ranks died before they could."""
+"""Marks the report as failed or stopped when the ranks died before they could finish it."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from mpimr._report.saving import save
 
 @contextmanager
 def closing_report(report: Path | None) -> Iterator[None]:
-    """For the process that starts the ranks, and so outlives them."""
+    """Closes the report if the block raises. It runs in the process that started the ranks."""
     try:
         yield
     except Error as error:
@@ -22,7 +22,7 @@ def closing_report(report: Path | None) -> Iterator[None]:
 
 
 def _close(report: Path, error: Error) -> None:
-    """The figures died with rank 0, so its last page is edited. Users' text holds no markup."""
+    """Edits the last page, as the figures died with rank 0. Escaped user text cannot match."""
     import html
 
     page = report.read_text("utf-8")

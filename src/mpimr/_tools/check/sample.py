@@ -1,4 +1,4 @@
-"""A sample of a job's input: records that a trial deals out as it likes, or else smaller files."""
+"""Samples a job's input: as records in memory for a table job, and as smaller files otherwise."""
 
 import copy
 import itertools
@@ -28,12 +28,12 @@ from mpimr._io.source import ArraySource, Batch, Source
 from mpimr._kinds.tables.combiners import concatenate
 
 T = TypeVar("T")
-PLACES = 16  # in a large input, that records are taken from
-PIECES = 48  # that a sample is cut into, when it is cut small
+PLACES = 16  # how many places in a large input records are taken from
+PIECES = 48  # about how many splits a sample has when its splits are small
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Excerpt:
     """The first records of a split."""
 
     source: Source
@@ -54,42 +54,42 @@ class _Stretch:
 
 
 class Sample(Source):
-    """Up to `most` records, in memory. `small` deals them in uneven pieces."""
+    """Up to `most` records, in memory. With `small`, they form many uneven splits."""
 
     def __init__(
         self, sources: Sequence[Source], most: int, small: bool, backwards: bool, context: Context
     ) -> None:
         # A source that has been read may hold a parser, and then cannot be sent to other ranks.
         unread = {id(source): copy.deepcopy(source) for source in sources}
-        self._stretches = [
-            replace(stretch, source=unread[id(stretch.source)])
-            for stretch in _draw(sources, most, context)
+        self._excerpts = [
+            replace(excerpt, source=unread[id(excerpt.source)])
+            for excerpt in _take_sample(sources, most, context)
         ]
         self._small, self._backwards = small, backwards
 
     @property
     def size(self) -> int:
-        return sum(map(len, self._stretches))
+        return sum(map(len, self._excerpts))
 
     def splits(self, context: Context) -> Iterator[Split]:
         unit = self.size // (2 * PIECES) + 1 if self._small else self.size
         sizes, splits = itertools.cycle([unit, 2 * unit, 3 * unit]), []
-        for number, stretch in enumerate(self._stretches):
+        for number, excerpt in enumerate(self._excerpts):
             stop = 0
-            while (start := stop) < len(stretch):
-                stop = min(start + next(sizes), len(stretch))
+            while (start := stop) < len(excerpt):
+                stop = min(start + next(sizes), len(excerpt))
                 splits.append(Split(number, start, stop, stop - start))
         return reversed(splits) if self._backwards else iter(splits)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        stretch = self._stretches[split.input]
+        excerpt = self._excerpts[split.input]
         rows = range(split.start, split.stop)[:: -1 if self._backwards else 1]
-        columns = [column[np.array(rows)] for column in stretch.columns]
-        yield Batch(columns, stretch.path, partial(stretch.describe, rows, context))
+        columns = [column[np.array(rows)] for column in excerpt.columns]
+        yield Batch(columns, excerpt.path, partial(excerpt.describe, rows, context))
 
 
 def _reader(context: Context, split_size: int | None) -> Context:
-    """Reads alike in every trial, whatever its budget."""
+    """A context that reads the same batches in every trial, whatever the trial's memory budget."""
     reader = Context.alone(
         replace(context.engine, split_size=split_size, memory_per_rank=256 * MIB)
     )
@@ -97,7 +97,7 @@ def _reader(context: Context, split_size: int | None) -> Context:
     return reader
 
 
-def _draw(sources: Sequence[Source], most: int, context: Context) -> list[_Stretch]:
+def _take_sample(sources: Sequence[Source], most: int, context: Context) -> list[_Excerpt]:
     def splits(size: int) -> Iterator[tuple[Source, Split]]:
         reader = _reader(context, size)
         return ((source, split) for source in sources for split in source.splits(reader))
@@ -108,18 +108,18 @@ def _draw(sources: Sequence[Source], most: int, context: Context) -> list[_Stret
         head += (found := _take(source, split, left, reader))
         if not (left := left - sum(map(len, found))):
             break
-    if left or not seekable:  # all that there is; or the rest can be reached only by reading it
+    if left or not seekable:  # the input is small, or it cannot be read from the middle
         return head
     every = list(splits(sum(source.size for source in sources) // PLACES + 1))
-    chosen, reader = _spread(every, PLACES), _reader(context, None)
+    chosen, reader = _evenly_spaced(every, PLACES), _reader(context, None)
     return [s for place in chosen for s in _take(*place, -(-most // len(chosen)), reader)]
 
 
-def _spread(items: list[T], count: int) -> list[T]:
+def _evenly_spaced(items: list[T], count: int) -> list[T]:
     return items[:: -(-len(items) // count)] if items else []
 
 
-def _take(source: Source, split: Split, most: int, context: Context) -> list[_Stretch]:
+def _take(source: Source, split: Split, most: int, context: Context) -> list[_Excerpt]:
     parts = []
     for batch in source.batches(split, context):
         parts.append([column[:most].copy() for column in batch.columns])
@@ -129,11 +129,11 @@ def _take(source: Source, split: Split, most: int, context: Context) -> list[_St
         concatenate(some) if isinstance(some[0], Text) else np.concatenate(some)
         for some in zip(*parts, strict=True)
     ]
-    return [_Stretch(source, split, batch.path, columns)] if parts else []
+    return [_Excerpt(source, split, batch.path, columns)] if parts else []
 
 
 def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
-    """A name for the first lines of a large text, or the corner of a large array, in `folder`."""
+    """Copies a large text's first lines or a large array's corner. Returns the name to read."""
     paths, context = expand([name]), Context.alone(engine)
     if not any(map(binary_format, paths)):
         return _first_lines(paths, most, folder, context) or name
@@ -147,8 +147,8 @@ def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
 
 
 def _first_lines(paths: list[str], most: int, folder: str, context: Context) -> str | None:
-    """None if they are all the lines."""
-    chosen = _spread(paths, PLACES)
+    """Copies the files' first lines to `folder` and returns it, or None if that was every line."""
+    chosen = _evenly_spaced(paths, PLACES)
     is_all, share = chosen == paths, most // max(len(chosen), 1) + 1
     os.mkdir(folder)
     for number, path in enumerate(chosen):

@@ -28,15 +28,15 @@ class Trial:
     options: dict[str, Any]
     engine: Engine
     records: int
-    fresh: bool = False  # a new interpreter, with another seed for hash(); a fork is quicker
-    # The rest apply to a job of keys and values.
+    fresh: bool = False  # spawn a new interpreter, with another hash() seed, instead of forking
+    # The other fields apply only to table jobs.
     small: bool = False
     backwards: bool = False
     partitions: int = 1  # unless the job states its own
-    only_mapper: int | None = None  # whose records are then the result
+    only_mapper: int | None = None  # run only this mapper, and make its records the result
 
     def run(self, output: str) -> dict[str, int]:
-        """Returns the counters."""
+        """Runs the job into `output`, and returns its counters."""
         if self.engine.ranks:
             return call_on_ranks(self.engine, partial(self._run_here, output))
         starter = multiprocessing.get_context("spawn" if self.fresh else "fork")
@@ -48,7 +48,7 @@ class Trial:
 
     def _run_here(self, output: str) -> dict[str, int]:
         gc.freeze()  # this process is new, and collecting need not visit what it has inherited
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the job's own prints
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # hide what the job prints
         job, inputs, options = find_job(self.job), self.inputs, self.options
         if isinstance(job, TableJob):
             spec = replace(job._spec, mappers=[*map(self._sampled, job._spec.mappers)])

@@ -1,4 +1,4 @@
-"""Runs a job in ways that must not matter, one at a time, and blames the first that does."""
+"""Reruns a job with changes that must not affect its result, and reports the first that does."""
 
 import itertools
 import os
@@ -22,7 +22,7 @@ from mpimr._tools.diff.verdict import Tolerance
 
 RANKS, PARTITIONS = 3, 7
 
-_CHANCE = (
+_RANDOMNESS = (
     "depends on chance: random numbers, the time, hash() or the order of a set. "
     "Seed from the record or the key, and sort what comes from a set"
 )
@@ -51,7 +51,7 @@ _COMBINER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Rounding(Tolerance):
-    """Only floats may differ."""
+    """A tolerance for floats only: integers must be equal."""
 
     def admits(self, a: float, b: float) -> bool:
         return a == b if isinstance(a, int) and isinstance(b, int) else super().admits(a, b)
@@ -61,8 +61,8 @@ class Rounding(Tolerance):
 class Variation:
     name: str
     trial: Trial
-    cause: str  # if the mappers are not at fault
-    mapper_fault: str | None = _STATE  # None if it cannot change what they yield
+    cause: str  # the explanation if the mappers are not at fault
+    mapper_fault: str | None = _STATE  # None if the variation cannot affect the mappers
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Check:
         self._expected, self.counters = self._run(plain)
 
     def variations(self) -> Iterator[Variation]:
-        """Each differs in one way from a run that has already agreed."""
+        """Yields variations that each differ in one way from a run that has already agreed."""
         spec, plain = self._spec, self._plain
         if spec:
             reducer = f"The reducer {name_of(spec.reduce)}"
@@ -99,14 +99,14 @@ class Check:
         tight = max(self.counters["shuffled_bytes"] // 4, KIB)
 
         yield Variation(
-            "nothing changed", replace(plain, fresh=True), f"{reducer} {_CHANCE}", _CHANCE
+            "nothing changed", replace(plain, fresh=True), f"{reducer} {_RANDOMNESS}", _RANDOMNESS
         )
         if spec:
             yield Variation("records in reverse", replace(plain, backwards=True), order)
         yield Variation("small splits", small, order)
         if spec and spec.reduce and not spec.partitions:
             small = replace(small, partitions=PARTITIONS)
-            yield Variation(f"{PARTITIONS} partitions", small, self._scattered(state), None)
+            yield Variation(f"{PARTITIONS} partitions", small, self._partitioner_or(state), None)
         spilling = _vary(small, memory_per_rank=tight)
         yield Variation("forced spills", spilling, state)
 
@@ -117,12 +117,12 @@ class Check:
             yield Variation("the combiner on", _vary(spilling, no_combine=False), combiner, None)
         if has_mpirun():
             spread = _vary(small, ranks=RANKS)
-            yield Variation(f"{RANKS} ranks", spread, self._scattered(state))
-            if spec and callable(spec.combine):  # each rank's is sure to see only a part
+            yield Variation(f"{RANKS} ranks", spread, self._partitioner_or(state))
+            if spec and callable(spec.combine):  # on several ranks, it sees only some values
                 both = _vary(spread, no_combine=False)
                 yield Variation(f"the combiner on {RANKS} ranks", both, combiner, None)
 
-    def _scattered(self, otherwise: str) -> str:
+    def _partitioner_or(self, otherwise: str) -> str:
         if self._spec and self._spec.partition:
             partitioner = f"The partitioner {name_of(self._spec.partition)} {_PARTITIONER}"
             return f"{partitioner}. Or else: {otherwise}"
@@ -133,11 +133,11 @@ class Check:
             return None
         cause = variation.cause
         if self._spec and variation.mapper_fault:
-            name = next(self._unsteady_mappers(self._spec, variation.trial), None)
+            name = next(self._differing_mappers(self._spec, variation.trial), None)
             cause = f"The mapper {name} {variation.mapper_fault}" if name else cause
         return Finding(cause, details)
 
-    def _unsteady_mappers(self, spec: TableSpec, trial: Trial) -> Iterator[str]:
+    def _differing_mappers(self, spec: TableSpec, trial: Trial) -> Iterator[str]:
         for number, mapper in enumerate(spec.mappers):
             expected, _ = self._run(replace(self._plain, only_mapper=number))
             if self._differences(expected, replace(trial, only_mapper=number)):
