@@ -43,7 +43,7 @@ INLINE uint64_t mix(uint64_t a, uint64_t b)
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-/* The same on every rank and in every run, unlike Python's hash. */
+/* A hash that is the same on every rank and in every run, unlike Python's. */
 INLINE uint64_t hash_bytes(const uint8_t *p, int64_t n, const uint8_t *limit)
 {
     uint64_t hash = n;

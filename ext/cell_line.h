@@ -10,7 +10,7 @@ typedef struct {
     uint8_t roles[MAX_FIELDS];      /* r, c, v, t for a tag, or - to pass over */
     uint8_t separators[MAX_FIELDS]; /* what follows each field; a space means any run of blanks */
     uint8_t point;
-    uint32_t base, rows, cols;      /* indices run from base, and there are so many */
+    uint32_t base, rows, cols;      /* the first index, and how many rows and columns there are */
     bool real;                      /* values are float64, not int64 */
     const char *tag, *other_tag;    /* lines with the other tag, or any if it is *, are passed over */
 } Dialect;
@@ -21,7 +21,7 @@ typedef enum {
     SHORT_LINE, LONG_LINE, BAD_INDEX, LOW_INDEX, HUGE_INDEX, BAD_VALUE, BAD_TAG,
 } Verdict;
 
-/* Where a line's digits were. If it is `regular`, any other digits there would parse alike. */
+/* Where a line's digits are. If `regular`, other digits in those places parse the same way. */
 typedef struct {
     Digits row, col;
     Number value;
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     Dialect dialect;
     bool saw_float;
-    struct Shapes *shapes; /* the vector parser's memory */
+    struct Shapes *shapes; /* the line shapes that the vector parser has learned */
 } Parser;
 
 INLINE const uint8_t *skip_blanks(const uint8_t *p, uint8_t separator)
@@ -114,7 +114,7 @@ INLINE bool end_field(const uint8_t **cursor, uint8_t separator, bool quoted, bo
     return *last || (separator == ' ' ? p > end : *p == separator);
 }
 
-/* The tag comes first wherever it stands, as the rest of another's line is not ours to judge. */
+/* Reads the tag before any other field, because a line with another tag must not be checked. */
 static Verdict read_tag(const uint8_t *p, const Dialect *d, bool *regular)
 {
     const uint8_t *role = memchr(d->roles, 't', d->fields), *start = p, *stop = p;
@@ -184,7 +184,7 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
         if (verdict >= SHORT_LINE)
             return verdict;
         if (verdict != CELL)
-            outcome = verdict; /* it holds only if the rest of the line is sound */
+            outcome = verdict; /* returned only if the rest of the line is valid */
 
         bool last;
         if (!end_field(&p, separator, quoted, &last))
@@ -202,7 +202,7 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
     return outcome;
 }
 
-/* A parser's place in its text and in its output. It stops at a line that it cannot take. */
+/* A parser's position in its text and in its output. After an error, it is at the bad line. */
 typedef struct {
     const uint8_t *text, *text_end;
     Cell *cell, *cells_end;

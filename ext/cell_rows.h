@@ -39,9 +39,9 @@ INLINE uint64_t places_of(uint8_t mark, const uint8_t *p)
     return places;
 }
 
-/* Takes fields from `col` on while each is a minus or none, up to 8 digits or 7 and a point, and a
- * separator. Their ends are found first, so that no field waits for the one before it, and no
- * branch depends on a length or a sign. Returns the next column. */
+/* The fast path: parses fields from `col` on while each has at most 8 characters after its sign.
+ * Their ends are found first, so that no field waits for the one before it, and no branch depends
+ * on a length or a sign. Returns the next column. */
 INLINE int64_t take_short_values(const uint8_t **cursor, const Dialect *d, bool real, uint32_t row,
                                  int64_t col, Cell *cells, bool *integers)
 {
@@ -116,7 +116,7 @@ INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *c
     return CELL;
 }
 
-/* Parses lines while their cells fit, up to a bad one. `row` is the number of the next. */
+/* Parses lines while their cells fit, up to a bad one. `row` is the next row's index. */
 static Verdict parse_rows(Parser *parser, Cursor *at, uint32_t *row)
 {
     const Dialect *d = &parser->dialect;

@@ -3,10 +3,10 @@
  * A line's *shape* is the line with every digit replaced by 0, and a file of any size has few
  * of them. The portable parser reads the first line of each shape and says where its digits
  * were. Each later line is compared with that shape, and its fields are converted together by
- * one byte shuffle and three multiply-adds. The loops so know nothing of separators, quotes,
+ * one byte shuffle and three multiply-adds. So the loops know nothing of separators, quotes,
  * signs or line ends, and cannot accept a line that the grammar would refuse.
  *
- * A stretch of text takes a few short passes, not one long one, because a processor overlaps
+ * Each block of text takes a few short passes, not one long one, because a processor overlaps
  * many lines only if the chain of dependent steps for each is short.
  */
 #pragma once
@@ -29,10 +29,10 @@ enum {
 typedef struct {
     uint8_t text[16 * MAX_PIECES];
     uint8_t slack[16 * MAX_PIECES];   /* how far a byte may exceed the text: 9, 0, or 255 past it */
-    uint8_t fields[MAX_PIECES][32];   /* shuffles to 8 digits each: row, col, mantissa (two) */
-    uint8_t overflow[MAX_PIECES][16]; /* and to the mantissa's top 8, and the exponent */
-    int16_t hundreds[16];             /* 100 and 1 for each two pairs; negative for such an int */
-    uint64_t sign;                    /* of a float, as its bit */
+    uint8_t fields[MAX_PIECES][32];   /* shuffle masks, 8 digits each: row, col, mantissa (two) */
+    uint8_t overflow[MAX_PIECES][16]; /* the same for the mantissa's top 8 and the exponent */
+    int16_t hundreds[16];             /* weights 100, 1 of digit pairs; negated for an int < 0 */
+    uint64_t sign;                    /* a float's sign bit */
     double divisor;                   /* signed, if one division is exact; else 0 */
     int32_t decimals, exponent_sign;
 } __attribute__((aligned(64))) Shape;
@@ -117,7 +117,7 @@ AVX2 static int find_line_ends(const uint8_t *text, int size, uint32_t *ends)
         uint64_t found = high << 32 | low;
         if (unlikely(size - at < 64))
             found = _bzhi_u64(found, size - at);
-        /* Six at a time, there or not: a branch for each line would be mispredicted. */
+        /* Always write six entries, since a branch for each line would be mispredicted. */
         uint32_t *next = end + _mm_popcnt_u64(found);
         do {
 #pragma GCC unroll 6
@@ -172,7 +172,7 @@ AVX2 static void learn(Parser *parser, const uint8_t *line, int length, const An
         slots[slot] = slots[home], slots[home] = found;
 }
 
-/* Pairs of digits, and then pairs of pairs. */
+/* Combines digits into 2-digit numbers, and those into 4-digit numbers. */
 AVX2 INLINE __m256i sum_fours(__m256i digits, __m256i hundreds)
 {
     return _mm256_madd_epi16(_mm256_maddubs_epi16(digits, _mm256_set1_epi16(1 << 8 | 10)), hundreds);
@@ -184,7 +184,7 @@ AVX2 INLINE __m256i sum_eights(__m256i a, __m256i b)
     return _mm256_madd_epi16(_mm256_packs_epi32(a, b), _mm256_set1_epi32(1 << 16 | 10000));
 }
 
-/* Some lines of a stretch: line i is text[starts[i]:starts[i + 1]], and may have shapes[i]. */
+/* Some lines of a block: line i is text[starts[i]:starts[i + 1]], and may have shapes[i]. */
 typedef struct {
     const uint8_t *text;
     const uint32_t *starts;
@@ -192,7 +192,7 @@ typedef struct {
     int count;
 } Lines;
 
-/* Converts lines by fours, up to a four with one that lacks its shape or has a bad index.
+/* Converts lines four at a time, until one does not match its shape or has a bad index.
  * A float is left as the low 16 digits of its mantissa. Returns how many were converted. */
 AVX2 INLINE int convert(Lines lines, const Dialect *d, int pieces, Cell *cells)
 {
@@ -259,7 +259,7 @@ AVX2 INLINE void scale(Parser *parser, Lines lines, int pieces, Cell *cells)
     }
 }
 
-/* Parses a stretch, up to a bad line. `longest` rises to any line that deserves more pieces. */
+/* Parses a block, up to a bad line. `longest` tracks the longest line whose shape is learned. */
 AVX2 INLINE Verdict parse_lines(Parser *parser, Lines lines, Cursor *at, uint32_t *longest,
                                 int pieces, bool real)
 {
@@ -272,7 +272,7 @@ AVX2 INLINE Verdict parse_lines(Parser *parser, Lines lines, Cursor *at, uint32_
     }
     while (lines.count) {
         int done = convert(lines, &parser->dialect, pieces, at->cell);
-        if (!valued) /* a pattern */
+        if (!valued) /* with no value field, every listed cell is 1 */
             for (int i = 0; i < done; i++)
                 at->cell[i].value = 1;
         if (real)
@@ -311,7 +311,7 @@ AVX2 static Verdict parse_by_shape(Parser *parser, Cursor *at)
         count = count < room ? count : room;
         Lines lines = {at->text, starts, shapes, count < 4 ? count : count / 4 * 4};
 
-        /* Constant arguments give each case loops of its own. */
+        /* Constant arguments make the compiler specialise the loops for each case. */
 #define PARSE(pieces) (parser->dialect.real ? parse_lines(parser, lines, at, &longest, pieces, true) \
                                             : parse_lines(parser, lines, at, &longest, pieces, false))
         Verdict verdict = longest <= 16 ? PARSE(1) : longest <= 32 ? PARSE(2)

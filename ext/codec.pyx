@@ -1,6 +1,6 @@
 """Rows of typed columns as byte strings that sort as the rows do.
 
-A number is 8 big-endian bytes, with its sign turned so that negatives come first. Text has each
+A number is 8 big-endian bytes, with bits flipped so that negatives come first. Text has each
 NUL followed by 0xff and ends in two NULs, unless it is the last column, where it stands as it is.
 """
 

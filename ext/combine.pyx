@@ -12,11 +12,11 @@ import numpy as np
 cdef enum:
     SHORT = 11  # a key of up to this many bytes lies in its slot, so a probe is one cache miss
     LONG = 255
-    AHEAD = 128  # slots that are fetched before the first is needed
+    AHEAD = 128  # how many slots are prefetched before the first is read
 
 cdef struct Slot:
     uint64_t head  # the key's first 8 bytes, or its hash if it is long
-    uint32_t tail  # its next 3, and its length plus 1; 0 in a free slot
+    uint32_t tail  # the key's next 3 bytes, and its length plus 1; 0 in a free slot
     int32_t number
 
 # Masks for the bytes of a short key of each length.
@@ -116,7 +116,7 @@ cdef class KeyTable:
             wanted[i] = describe(base + spans[i].start, spans[i].stop - spans[i].start, limit)
             homes[i] = slots + (home(wanted[i]) & mask)
             prefetch(homes[i])
-        for i in range(n):  # with no branch that waits on memory
+        for i in range(n):  # branch-free, so that the cache misses overlap
             out[i], misses[missed] = homes[i].number, i
             missed += (homes[i].head != wanted[i].head) | (homes[i].tail != wanted[i].tail) | (wanted[i].tail == LONG)
         for i in misses[:missed]:

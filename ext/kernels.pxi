@@ -123,7 +123,7 @@ cdef inline void dot_row(
 cdef inline void deal(
     const summand* row, Py_ssize_t n, Py_ssize_t step, Py_ssize_t hands, summand* out, Py_ssize_t pitch
 ) noexcept nogil:
-    """Deals a row into phases, so that a tap reads consecutive values at any stride."""
+    """De-interleaves a row by x % step, so that a tap reads consecutive values at any stride."""
     cdef Py_ssize_t x, phase, whole = n // step
     for x in range(whole):
         for phase in range(hands):
@@ -140,7 +140,7 @@ def correlate(
     cdef Py_ssize_t down = stride[0], across = stride[1], cols = out.shape[2]
     cdef Py_ssize_t used = (cols - 1) * across + width, hands = min(across, width)
     cdef Py_ssize_t pitch = used // across + 1, count = channels * height * width
-    # The dealt rows of the windows in hand: tile row r is kept at r % height.
+    # A ring of the current windows' de-interleaved rows: tile row r is kept at r % height.
     cdef summand[:, :, :, ::1] ring = np.empty(
         (channels, height, hands, pitch if across > 1 else 1), np.asarray(out).dtype
     )

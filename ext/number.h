@@ -31,7 +31,7 @@ static const double exact_powers[23] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,
 
 INLINE bool is_digit(uint8_t c) { return (uint8_t)(c - '0') < 10; }
 
-/* Eight characters at once, in which each digit has become its value. */
+/* Loads eight characters, and turns each digit into its value. */
 INLINE uint64_t load_digits(const uint8_t *p) { return load64(p) ^ 0x3030303030303030; }
 
 /* The top bit of each byte that is no digit. */
@@ -40,7 +40,7 @@ INLINE uint64_t non_digits(uint64_t x)
     return (((x & 0x7f7f7f7f7f7f7f7f) + 0x7676767676767676) | x) & 0x8080808080808080;
 }
 
-/* The number that eight digits spell: pairs, then fours, then all. */
+/* Combines eight digits into one number: first in pairs, then in fours, then all. */
 INLINE uint64_t join_digits(uint64_t x)
 {
     x = (x * (10 << 8 | 1) >> 8) & 0x00ff00ff00ff00ff;
@@ -115,8 +115,8 @@ static const uint8_t *scan_special(const uint8_t *p, double *value)
     return (const uint8_t *)word + (strncasecmp(word, "infinity", 8) ? 3 : 8);
 }
 
-/* Rounds mantissa * 10^power with one wide multiply, after Eisel and Lemire. The product is
- * short of the truth by less than 2 in its 64th bit, so this gives up only beside a tie
+/* Rounds mantissa * 10^power with one wide multiply, after Eisel and Lemire. The product's
+ * top 64 bits are too low by less than 2, so this returns false only very near a tie
  * (1 case in 700) and outside the normal range. */
 INLINE bool round_decimal(uint64_t mantissa, int64_t power, double *value)
 {

@@ -9,8 +9,8 @@ from mpimr._ext.text cimport Text
 import numpy as np
 
 cdef enum:
-    GOES_ON = 8  # the low byte of a digit whose key is longer
-    FEW = 24     # so few items that insertion beats counting
+    GOES_ON = 8  # a digit's low byte when its key has more than seven bytes left
+    FEW = 24     # up to this many items, insertion sort beats counting sort
     MOST_BITS = 11
 
 cdef struct Item:
@@ -64,7 +64,7 @@ cdef inline Task* sort_few(Item* items, Task task, uint8_t* repeats, Task* top) 
 
 
 cdef void radix_sort(Text keys, Item* items, Item* spare, uint8_t* repeats, Task* stack, Task* top) noexcept nogil:
-    """A stable MSD radix sort on the highest bits that differ. Tasks are disjoint, so few."""
+    """A stable MSD radix sort on the highest bits that differ. Disjoint tasks bound the stack."""
     cdef int64_t cursors[(1 << MOST_BITS) + 1]
     cdef int64_t i, n, start
     cdef uint64_t differ, mask
@@ -103,7 +103,7 @@ cdef void radix_sort(Text keys, Item* items, Item* spare, uint8_t* repeats, Task
 
 
 def sort(Text keys, const int64_t[::1] bounds):
-    """Sorts each stretch keys[bounds[i]:bounds[i + 1]], stably.
+    """Sorts each segment keys[bounds[i]:bounds[i + 1]], stably.
 
     Returns the order, and for each place in it whether the key repeats the one before.
     """
@@ -125,9 +125,9 @@ def sort(Text keys, const int64_t[::1] bounds):
 
 
 def range_partitions(Text keys, Text splitters):
-    """2i for a key just below splitter i, and 2i + 1 for one equal to it.
+    """Each key's partition: 2i if it is just below splitter i, and 2i + 1 if it equals it.
 
-    The splitters are sorted and distinct. A key that is common enough to be one so gets a
+    The splitters are sorted and distinct. So a key that is common enough to be a splitter gets a
     partition of its own, which needs no sorting.
     """
     result = np.zeros(keys.count, np.int32)

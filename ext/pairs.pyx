@@ -1,7 +1,7 @@
 """One record for each (cell, window) pair, and sums over the cells that a window was sent.
 
 A record's key is the window's row and column, as two big-endian uint32, and its value is the cell.
-A cell that no window holds goes under its own place plus STRAY, where its duplicates meet.
+A cell in no window is keyed by its own position plus STRAY, so that duplicates are still found.
 """
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
@@ -82,7 +82,7 @@ cdef void test_windows(
 
 
 def quotient(const Cell[::1] cells, axes, counts, uint64_t[::1] keys, Cell[::1] values):
-    """Fills `keys` and `values`, and yields how many there are each time that they must be taken.
+    """Fills `keys` and `values` with records, and yields their count whenever they must be emptied.
 
     The quotient of an index and the stride is the last window that can hold it, and the walk goes
     back from there.
@@ -112,7 +112,7 @@ def scan(const Cell[::1] cells, axes, counts, uint64_t[::1] keys, Cell[::1] valu
     cdef Records out = Records(&keys[0], &values[0], 0)
     cdef Py_ssize_t i, room = room_in(keys.shape[0], across)
     cdef int64_t first, count, tests = 0, windows = down.count * across.count
-    # So many windows in a row cannot make more records than half of the room, and a row of them.
+    # `step` consecutive windows make at most half of `room` in records, plus one row of windows.
     cdef int64_t rows = (room + 1) // 2 // (keys.shape[0] - room) + 1
     cdef int64_t step = min(rows * across.count, TESTS_PER_PAUSE)
     for i in range(cells.shape[0]):

@@ -134,7 +134,7 @@ cdef class RowParser:
     """Parses dense text, whose lines hold `labels` fields to pass over and then a row."""
 
     cdef Parser parser
-    cdef public uint32_t row  # the number of the next
+    cdef public uint32_t row  # the index of the next row
 
     def __cinit__(
         self, bytes separator, shape, *, int labels=0, bytes point=b".", bint real=False

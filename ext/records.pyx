@@ -58,7 +58,7 @@ cdef class RunBuilder:
         self.stops = np.empty(capacity // 16 + 1, np.int64)
 
     def add(self, Text keys, Text values, const int32_t[::1] parts, Py_ssize_t first):
-        """Takes records from `first` on while there is room, and returns the next one."""
+        """Adds records from `first` on while there is room. Returns the index of the next."""
         cdef Py_ssize_t i, key, value, size
         cdef uint8_t* out
         for i in range(first, keys.count):

@@ -87,7 +87,7 @@ cdef uint8_t* put_csv(uint8_t* out, const uint8_t* item, Py_ssize_t size, bint g
 
 cdef inline bint is_formula(const uint8_t* item, Py_ssize_t size) noexcept:
     cdef Py_ssize_t i = 0
-    while i < size and item[i] == b"'":  # so that a reader can always take one off again
+    while i < size and item[i] == b"'":  # guard these too, so that guarding is reversible
         i += 1
     while i < size and item[i] == b" ":
         i += 1
@@ -98,7 +98,7 @@ def render(list columns, bytes separator, *, bint csv=False, bint guard=False, b
     """Lines of fields between separators; a column of arrays gives a field for each element.
 
     With `csv`, text is quoted where it must be, and with `guard` a formula gets an apostrophe.
-    Text that holds a byte of `refuse` raises ValueError. Returns the lines and the guards.
+    Text that holds a byte of `refuse` raises ValueError. Returns the lines and the guard count.
     """
     cdef Py_ssize_t count = len(columns[0]), room = 0, i, c, lane, guarded = 0
     if count == 0:

@@ -28,7 +28,7 @@ cdef enum Packing:
 cdef enum:
     SLOTS = 1 << 16
     MOST_TILES = SLOTS // 2
-    AHEAD = 24  # cells whose places are fetched before they are written
+    AHEAD = 24  # the prefetch distance, in cells
 
 cdef struct Slot:
     uint64_t tile  # its row and column among the tiles, plus 1; 0 in a free slot
@@ -98,7 +98,7 @@ cdef class Scatter:
         self.min_row = self.min_col = UINT32_MAX
 
     cdef inline uint16_t slot_of(self, Slot* slots, uint64_t down, uint64_t across) noexcept nogil:
-        # Tiles above each other get neighbouring slots, so a dense matrix's stay in cache.
+        # Vertically adjacent tiles get adjacent slots, so a dense matrix's slots stay in cache.
         cdef uint64_t tile = (down << 32 | across) + 1
         cdef uint16_t at = down + across * 40503
         while unlikely(slots[at].tile != tile):
@@ -112,7 +112,7 @@ cdef class Scatter:
         return at
 
     def add(self, const Cell[::1] cells, Py_ssize_t first):
-        """Takes cells from `first` on while there is room, and returns the next one."""
+        """Adds cells from `first` on while there is room. Returns the index of the next."""
         cdef Py_ssize_t stop, start = first
         with nogil:
             while first < cells.shape[0]:
@@ -135,7 +135,7 @@ cdef class Scatter:
         cdef int64_t* values = &self.values[self.count]
         cdef Py_ssize_t i
         self.count += count
-        for i in range(count):  # the quotient is a cell's home
+        for i in range(count):  # a cell's home tile is its index divided by the tile's side
             row, col = cells[i].row & row_mask, cells[i].col & col_mask
             owners[i] = self.slot_of(slots, cells[i].row >> row_bits, cells[i].col >> col_bits)
             places[i], values[i] = <uint64_t>row << shift | col, cells[i].value
@@ -143,7 +143,7 @@ cdef class Scatter:
                 self.assign_halos(cells[i])
 
     cdef void assign_halos(self, Cell cell) noexcept nogil:
-        """Walks back from a cell's home over the tiles whose halo holds it."""
+        """Adds a cell to each tile above or left of its home tile whose halo holds it."""
         cdef int64_t down, across, home_down = cell.row >> self.row_bits, home_across = cell.col >> self.col_bits
         cdef int64_t top = max(<int64_t>cell.row - self.row_halo, 0) >> self.row_bits
         cdef int64_t left = max(<int64_t>cell.col - self.col_halo, 0) >> self.col_bits
@@ -207,7 +207,7 @@ cdef class Scatter:
                 self.packets[at] = packing
                 slot[0] = Slot(0, at + 1)
                 at += sizes[i]
-            if packing == UINT8:  # a constant gives each type a loop of its own
+            if packing == UINT8:  # a constant argument specialises the loop for each type
                 self.deal(UINT8)
             elif packing == INT16:
                 self.deal(INT16)
@@ -260,7 +260,7 @@ def assemble(Text packets, int shift, int64_t[:, ::1] tile, uint8_t[:, ::1] list
 
 
 def find_wrap(const Cell[::1] cells, bint by_column):
-    """Where cells that run along a row first go back to start the next row; else 0.
+    """The index at which consecutive cells of a row wrap to the next row, or 0 if they do not.
 
     With `by_column`, the same for columns.
     """

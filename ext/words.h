@@ -1,4 +1,4 @@
-/* Finds words with no branch for each, as their lengths are unpredictable. */
+/* Finds words without a branch for each word, because their lengths are unpredictable. */
 #pragma once
 #include "bits.h"
 
@@ -27,7 +27,7 @@ INLINE uint64_t spaces_in(const uint8_t *p)
     return spaces;
 }
 
-INLINE int count_bits(uint64_t x) /* the instruction is not in every x86-64 */
+INLINE int count_bits(uint64_t x) /* not every x86-64 has POPCNT */
 {
     x -= x >> 1 & 0x5555555555555555;
     x = (x & 0x3333333333333333) + (x >> 2 & 0x3333333333333333);
