@@ -17,7 +17,12 @@ cdef class Text:
     """A column of text or bytes, as a batch job sees it.
 
     It has a length, and iterates as `str` (or `bytes`). A slice, a mask or an array of positions
-    selects from it without copying, and `numpy.asarray` converts it.
+    selects from it without copying, and `numpy.asarray` converts it. Item i is the bytes
+    `data[spans[i, 0]:spans[i, 1]]`, decoded if `utf8`.
+
+    >>> words = mr.Text.of(["To", "be", "NOT"], utf8=True)
+    >>> words[words.sizes() > 2].lower().tolist()
+    ['not']
     """
 
     def __init__(self, data, spans, bint utf8=False):
@@ -33,14 +38,14 @@ cdef class Text:
 
     @staticmethod
     def of(items, bint utf8=False):
-        """A column from a sequence of `bytes`, or of `str` if `utf8`."""
+        """Makes a column of `items`, which are `bytes`, or `str` if `utf8`."""
         items = [item.encode() for item in items] if utf8 else items
         sizes = np.fromiter(map(len, items), np.int64, len(items))
         return Text.packed(b"".join(items), sizes, utf8)
 
     @staticmethod
     def packed(data, sizes, bint utf8=False):
-        """A column whose items lie end to end in `data`."""
+        """Makes a column of items of these `sizes`, end to end in `data`; text if `utf8`."""
         spans = np.empty((len(sizes), 2), np.int64)
         np.cumsum(sizes, out=spans[:, 1])
         np.subtract(spans[:, 1], sizes, out=spans[:, 0])
@@ -80,6 +85,7 @@ cdef class Text:
         return f"Text({self[:5].tolist()}{', ...' if self.count > 5 else ''})"
 
     def tolist(self):
+        """The items, as a list of `str` or `bytes`."""
         return [self.item(i) for i in range(self.count)]
 
     def sizes(self):

@@ -15,10 +15,12 @@ MAX_LAYERS = 256
 
 
 class Pipeline(Chain):
-    """Layers, one after the other.
+    """A layer that applies several `layers`, one after the other, in one job.
 
     Each is a layer such as `mr.Pool`, a window job such as a stencil, "relu", or the command line
     of a built-in window job such as "maxpool --window 2".
+
+    >>> layer = mr.Pipeline(mr.Conv2d("sobel-x"), "relu", "maxpool --window 2")
     """
 
     def __init__(self, *layers: Layer | WindowJob | str) -> None:

@@ -23,7 +23,14 @@ _FORMULA_GUARD = re.compile(rb"\A'(?='* *[-=+@\t\r])")
 
 @dataclass(frozen=True)
 class Result:
-    """A finished job's output. It is a path too, and so an input to the next job."""
+    """What `mr.run` returns. It is path-like, so it can be the input of the next job.
+
+    path: the output's path.
+    counters: the engine's totals, such as "records", and those of `mr.increment`, by name.
+
+    >>> mr.run("wordcount", "book.txt", top=2).read()["key"].tolist()
+    ['be', 'to']
+    """
 
     path: Path
     counters: dict[str, int]

@@ -42,9 +42,14 @@ def run(
 ) -> Result:
     """Runs a job, and returns its result. Under mpirun, every rank makes the same call.
 
-    `job` is a decorated function, or a name as `mpimr run` takes it. `options` are the job's;
-    one that the job does not have may be a field of `Engine`, such as `overwrite=True`.
-    A failure raises `mr.Error` on every rank.
+    job: a decorated function, or a name as `mpimr run` takes it.
+    inputs: files, folders, globs or earlier results.
+    output: the file to write. Its extension picks the format; the default is JOB.h5 for most jobs.
+    engine: an `mr.Engine`, which says how to run the job.
+    options: the job's own, or else fields of the engine, such as `overwrite=True`.
+
+    >>> mr.run("maxpool", "matrix.npy", output="pooled.npy", window=2, ranks=2)
+    <mpimr result pooled.npy>
     """
     world, chain = join(), current.get()
     with world.together():

@@ -9,13 +9,27 @@ _INTERNAL = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<froz
 
 
 class Error(Exception):
-    """A job failed, or its input is bad. The message names the cause and the way out."""
+    """A job failed, or its input is bad. The message names the cause and the way out.
+
+    `mr.run` raises it on every rank. A job's own code may raise it, to stop with no traceback.
+
+    >>> @mr.job()
+    ... def short_lines(line):
+    ...     if len(line) > 80:
+    ...         raise mr.Error("the line is too long")
+    ...     yield line, None
+    """
 
     status = 1  # the exit status
 
 
 class UsageError(Error):
-    """The command, an option, the launcher or the output is wrong. No work was done."""
+    """The command, an option, the launcher or the output is wrong. No work was done.
+
+    >>> mr.Engine(ranks=0)
+    Traceback (most recent call last):
+    mpimr._base.errors.UsageError: --ranks takes a whole number from 1 up, not 0
+    """
 
     status = 2
 

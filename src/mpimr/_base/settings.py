@@ -2,9 +2,9 @@
 
 import codecs
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from mpimr._base.options import Option, at_least, convert_fields, options_of
 from mpimr._base.units import KIB, parse_size
@@ -37,7 +37,10 @@ def _encoding(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Engine:
-    """How a job is run. Each field is also a flag of `mpimr run`; sizes may be given as "512M"."""
+    """How a job is run. Each field is also a flag of `mpimr run`; sizes may be given as "512M".
+
+    >>> result = mr.run("wordcount", "book.txt", engine=mr.Engine(memory_per_rank="512M"))
+    """
 
     ranks: Annotated[Count, "start this many ranks with the matching mpirun"] = None
     map_ranks: Annotated[Count, "only the first N ranks map"] = None
@@ -80,6 +83,12 @@ class Engine:
 
     def __post_init__(self) -> None:
         convert_fields(self)
+
+
+# Lists each field's help text in `help(mr.Engine)`.
+Engine.__doc__ = f"{Engine.__doc__}\n" + "".join(
+    f"    {field.name}: {get_args(field.type)[-1]}\n" for field in fields(Engine)
+)
 
 
 def engine_options(*names: str) -> list[Option]:

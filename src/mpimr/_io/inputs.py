@@ -32,12 +32,22 @@ class Input:
 
 
 def lines(kind: type = str) -> Input:
-    """Each line without its end. As `bytes`, only the newline is taken off, and nothing checked."""
+    """Reads each line as a `kind`: str without its line end, or bytes less only the newline.
+
+    >>> @mr.job(input=mr.lines(bytes), reduce=mr.count)
+    ... def lengths(line):
+    ...     yield len(line), None
+    """
     return _plain(kind, words=False)
 
 
 def words(kind: type = str) -> Input:
-    """Each word, as `bytes.split` finds them."""
+    """Reads each word, as `bytes.split` finds them, as a `kind`: str or bytes.
+
+    >>> @mr.job(input=mr.words(), reduce=mr.count)
+    ... def initials(word):
+    ...     yield word[0], None
+    """
     return _plain(kind, words=True)
 
 
@@ -57,9 +67,14 @@ def _plain(kind: type, words: bool) -> Input:
 
 
 def cells(**layout: Any) -> Input:
-    """The listed cells of a matrix in any format: row, col and value, with indices from 0.
+    """Reads the listed cells of a matrix in any format: row, col and value, with indices from 0.
 
-    The keywords are the options that say how to read it, such as `index_base=1` or `header=True`.
+    layout: any of index_base, shape, symmetric, separator, decimal, skip_lines, header, row_labels,
+        columns and tag. They mean what the flags in `mpimr run convert --help` do.
+
+    >>> @mr.job(input=mr.cells(index_base=1), reduce=mr.sum)
+    ... def row_sums(row, col, value):
+    ...     yield row, value
     """
     if unknown := layout.keys() - {*_LAYOUT}:
         raise UsageError(f"mr.cells takes {', '.join(_LAYOUT)}, not {min(unknown)}")
@@ -73,9 +88,13 @@ def cells(**layout: Any) -> Input:
 
 
 def csv(**columns: type) -> Input:
-    """These columns of a CSV or TSV table, each as str, bytes, int or float.
+    """Reads these `columns` of a CSV or TSV table, each as str, bytes, int or float.
 
     They are found by the names in the header, or else taken in order from the first.
+
+    >>> @mr.job(input=mr.csv(city=str, amount=float), reduce=mr.sum)
+    ... def totals(city, amount):
+    ...     yield city, amount
     """
     if not columns or not {*columns.values()} <= {str, bytes, int, float}:
         raise UsageError("mr.csv takes columns such as city=str, each str, bytes, int or float")
@@ -88,9 +107,13 @@ def csv(**columns: type) -> Input:
 
 
 def table(*names: str) -> Input:
-    """Every column of an earlier result or a Parquet file. A matrix gives row, col and value.
+    """Reads every column of an earlier result or a Parquet file. A matrix gives row, col and value.
 
     With `names`, only those columns of an HDF5 or Parquet table are read, in that order.
+
+    >>> @mr.job(input=mr.table("value"), reduce=mr.count)
+    ... def histogram(value):
+    ...     yield value, None
     """
 
     def open_named(path: str) -> Source:

@@ -12,7 +12,17 @@ Function = Callable[..., Any]
 
 
 class Job:
-    """What `mr.run` and `mpimr run` take. Calling it calls the function that it was made from."""
+    """What `mr.run` and `mpimr run` take. `mr.job` and the other decorators make one of `function`.
+
+    Its `name` is the function's, and `name + suffix` is its default output. Calling a job calls the
+    function, which suits a unit test:
+
+    >>> @mr.job(reduce=mr.sum)
+    ... def words(line):
+    ...     yield from ((word, 1) for word in line.split())
+    >>> list(words("to be"))
+    [('to', 1), ('be', 1)]
+    """
 
     suffix = ".h5"  # of the default output
 
@@ -69,6 +79,11 @@ def steps(function: Function) -> Job:
 
     It runs on every rank. Its last `mr.run` writes `output`; those that name no output write
     temporary results, and all use the engine that the whole was given.
+
+    >>> @mr.steps
+    ... def shrink_twice(*inputs, output, window=2):
+    ...     half = mr.run("maxpool", *inputs, window=window)
+    ...     mr.run("maxpool", half, output=output, window=window)
     """
     if "output" not in inspect.signature(function).parameters:
         raise UsageError(f"{function.__name__} must take the keyword `output`, and write to it")

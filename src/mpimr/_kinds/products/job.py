@@ -16,8 +16,12 @@ class ProductJob(JobOfAKind):
 
 
 def product(function: Callable[..., str | None]) -> Job:
-    """Makes a job that multiplies two matrices, of a function from options to an algorithm.
+    """Makes a job that multiplies two matrices. `function` maps the job's options to an algorithm.
 
     That is "blocked", "broadcast", "one-pass", "two-pass", or None for the one that suits.
+
+    >>> @mr.product
+    ... def multiply(*, sparse=False):
+    ...     return "two-pass" if sparse else None
     """
     return ProductJob(function)

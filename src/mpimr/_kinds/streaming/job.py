@@ -19,6 +19,10 @@ class StreamingJob(Job):
     suffix = ""
 
     def __init__(self) -> None:
+        """Makes the job. Its options are those of `mpimr run streaming --help`.
+
+        >>> parts = mr.run(mr.StreamingJob(), "book.txt", mapper="cat", reducer="uniq -c")
+        """
         super().__init__(StreamingOptions)
         self.name, self.__doc__ = "streaming", inspect.getdoc(StreamingJob)
 

@@ -15,6 +15,17 @@ _COUNT = Field("int", (1,))
 
 @dataclass(frozen=True)
 class Fold:
+    """A compiled reducer: `mr.sum`, `mr.min`, `mr.max`, `mr.count` or `mr.mean`, as `name` says.
+
+    It gives one row for each key, and is its own combiner. Arrays are reduced element by element,
+    and so are tuples in a sum or a mean. `mr.min` and `mr.max` order strings and tuples as Python
+    does. `mr.count` takes any values, or None.
+
+    >>> @mr.job(reduce=mr.max)
+    ... def longest(line):
+    ...     yield from ((word[0], len(word)) for word in line.split())
+    """
+
     name: str
 
     def __repr__(self) -> str:

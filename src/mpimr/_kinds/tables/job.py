@@ -27,7 +27,17 @@ class TableJob(Job):
     def also(
         self, *, input: Input | None = None, batch: bool = False
     ) -> Callable[[Function], Function]:
-        """Decorates the mapper of the job's next input."""
+        """Decorates the mapper of the job's next input. `input` and `batch` are as in `mr.job`.
+
+        A reducer with one parameter of values for each input, as here, makes the job a join.
+
+        >>> @mr.job(reduce=lambda line, first, second: [(line, len(first) - len(second))])
+        ... def surplus(line):
+        ...     yield line, 1
+        >>> @surplus.also()
+        ... def other(line):
+        ...     yield line.lower(), 1
+        """
 
         def add(function: Function) -> Function:
             self._spec.mappers.append(_mapper(function, input, batch))
@@ -85,6 +95,12 @@ def job(
     side: keyword arguments to provide, each by a function that runs once, and is broadcast.
     setup: the same, by functions that run once on each rank.
     suffix: that of the default output.
+
+    >>> @mr.job(reduce=mr.sum, columns=["word", "count"])
+    ... def words(line, *, shortest=1):
+    ...     yield from ((word, 1) for word in line.split() if len(word) >= shortest)
+    >>> mr.run(words, "book.txt", shortest=3).read()["word"].tolist()
+    ['not']
     """
     if uncalled:
         raise UsageError("mr.job takes keywords only; with none, write @mr.job()")

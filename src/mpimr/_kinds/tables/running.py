@@ -34,7 +34,13 @@ def counting_in(counters: Counter[str]) -> Iterator[None]:
 
 
 def increment(name: str, amount: int = 1) -> None:
-    """Adds to a counter of your own. Its total is in the summary and in the result's counters."""
+    """Adds `amount` to your own counter `name`. Its total is in the summary and `Result.counters`.
+
+    >>> @mr.job()
+    ... def count_blanks(line):
+    ...     mr.increment("blank lines", not line)
+    ...     yield line, None
+    """
     if name in _THE_ENGINES:
         raise UsageError(f"the counter {name!r} is the engine's own; choose another name")
     if now.counters is not None:  # a mapper may be called by itself, in a test
@@ -42,7 +48,12 @@ def increment(name: str, amount: int = 1) -> None:
 
 
 def input_file() -> str:
-    """The file that the mapper's record is from."""
+    """Returns the path of the file that the mapper's current record is from.
+
+    >>> @mr.job(reduce=mr.count)
+    ... def lines_per_file(line):
+    ...     yield mr.input_file(), None
+    """
     if now.path is None:
         raise UsageError("mr.input_file() is for use in a mapper, while its job runs")
     return now.path

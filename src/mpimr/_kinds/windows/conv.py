@@ -19,9 +19,16 @@ from mpimr._kinds.windows.sums import add_exactly, as_signed, group_sums, narrow
 
 
 class Conv2d(Layer):
-    """The dot product of each window with a kernel: a name, a file or an array.
+    """A layer for `mr.windows`: the dot product of each window with a kernel, as in PyTorch.
 
-    A bank, shaped (filters, height, width) or (filters, channels, height, width), gives a stack.
+    kernel: a name such as "sobel-x", a file or an array. A bank, shaped (filters, height, width)
+        or (filters, channels, height, width), gives a stack.
+    stride, padding, ceil: as in `mr.Pool`. Padding is zeros, and "same" keeps the shape.
+    flip: turn the kernel round, for a true convolution.
+    bias: added to the results: a number, one for each filter, or a file.
+    via: "broadcast" sends each rank the kernel once; "mapper" shuffles a copy for every window.
+
+    >>> layer = mr.Conv2d([[0, 1, 0], [1, -4, 1], [0, 1, 0]], padding="same")
     """
 
     def __init__(

@@ -38,9 +38,13 @@ class WindowJob(JobOfAKind):
 
 
 def windows(function: Callable[..., Layer]) -> Job:
-    """Makes a job of a function from options to a layer, such as `mr.Pool` or `mr.Conv2d`.
+    """Makes a job of a `function` from options to a layer, such as `mr.Pool` or `mr.Conv2d`.
 
     The job also has the options of every window job: --sparse, --shape, --dtype and the rest.
+
+    >>> @mr.windows
+    ... def shrink(*, by: mr.Size = 2):
+    ...     return mr.Pool("mean", by)
     """
     return WindowJob(function, function)
 
@@ -48,7 +52,12 @@ def windows(function: Callable[..., Layer]) -> Job:
 def stencil(*, window: Any, stride: Any = 1, padding: Any = 0) -> Callable[[Function], Job]:
     """Makes a job of a function from a tile of whole windows to a value for each window.
 
-    Padding is zeros, and may be "same". A cell with no data is NaN.
+    `window`, `stride` and `padding` are each 5, "5x3" or (5, 3). Padding is zeros, and may be
+    "same". A cell with no data is NaN.
+
+    >>> @mr.stencil(window=(1, 2))
+    ... def slope(tile):
+    ...     return tile[:, 1:] - tile[:, :-1]
     """
 
     def make(function: Function) -> Job:

@@ -45,14 +45,17 @@ class Layer(ABC):
         return np.zeros(1, dtype)
 
     def keeps_zeros(self, dtype: DType) -> bool:
+        """Whether a window of zeros of this `dtype` gives zero in every channel."""
         background = self.background(dtype)
         return background is not None and not background.any()
 
     @property
     def parts(self) -> tuple["Layer", ...]:
+        """The single layers that this one consists of, in order."""
         return (self,)
 
     def result(self, form: Form) -> Form:
+        """The shape, type and placement of the result for an input of this `form`."""
         *channels, height, width = form.shape
         counts = self.axes[0].count(height), self.axes[1].count(width)
         if not all(counts):
@@ -66,13 +69,16 @@ class Layer(ABC):
 
     @property
     def window(self) -> Pair:
+        """The window's height and width."""
         return self.axes[0].window, self.axes[1].window
 
     @property
     def stride(self) -> Pair:
+        """The step between windows, down and across."""
         return self.axes[0].stride, self.axes[1].stride
 
     def spans(self, rows: range, cols: range) -> tuple[range, range]:
+        """The input rows and columns that the windows in `rows` and `cols` cover."""
         return self.axes[0].span(rows), self.axes[1].span(cols)
 
 

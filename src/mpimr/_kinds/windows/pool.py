@@ -15,7 +15,15 @@ from mpimr._kinds.windows.sums import as_signed, group_sums, narrowed, wide_sums
 
 
 class Pool(Layer):
-    """The max, min, mean or sum of each window. The stride is the window unless it is given."""
+    """A layer for `mr.windows`: the max, min, mean or sum of each window, as `how` says.
+
+    window: its size. Like the next two, it is an `mr.Size`: 5, "5x3" or (5, 3).
+    stride: the step between windows; by default, the window.
+    padding: the cells added on each side; at most half of the window.
+    ceil: keep the partial windows at the bottom and on the right.
+
+    >>> layer = mr.Pool("mean", window=3, stride=2, padding=1)
+    """
 
     def __init__(
         self,
