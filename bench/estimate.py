@@ -17,7 +17,7 @@ import numpy as np
 
 from mpimr import Engine
 from mpimr._base.units import parse_size, show_size
-from mpimr._engine import assign, splits, stage, store
+from mpimr._engine import assign, source, splits, stage, store
 from mpimr._engine.context import Budget
 from mpimr._launch.join import join
 
@@ -56,7 +56,7 @@ def estimate(counters: dict[str, int], ranks: int, size: int, memory: int) -> di
     planning = time.process_time() - started
     loads = sum(np.bincount(w.owners, weights[w.partitions], ranks) for w in waves)
     return {
-        "splits": sum(1 for _ in splits.cut([size], context)),
+        "splits": sum(1 for _ in source.cut([size], context)),
         "partitions": partitions,
         "seconds to assign them": round(planning, 2),
         "heaviest reducer over the mean": round(loads.max() / loads.mean(), 2),

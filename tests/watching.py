@@ -14,7 +14,7 @@ import numpy as np
 import mpimr as mr
 from mpimr._base.request import Request
 from mpimr._engine.rank_stats import PHASES, RankStats
-from mpimr._report.progress import Step
+from mpimr._engine.trace import Step
 from mpimr._report.writer import ReportWriter
 
 
@@ -62,14 +62,14 @@ def read_stats(path="stats.json"):
     return json.loads(Path(path).read_text(), parse_constant=refuse)
 
 
-def account(spans, sent=None, cores=64, splits=0, input_bytes=0, **counters):
+def account(spans, sent=None, cores=64, splits=0, input_bytes=0, received_bytes=0, **counters):
     """Of a rank that went through these (phase, seconds)."""
     phases, marks = Counter(), [(0,) * (1 + len(PHASES))]
     for phase, seconds in spans:
         phases[phase] += seconds
         marks.append((phases.total(), *(phases[name] for name in PHASES)))
     made = RankStats(dict(phases), counters, split_seconds=phases["map"], marks=marks)
-    made.splits, made.mapped_bytes = splits, input_bytes
+    made.splits, made.mapped_bytes, made.received_bytes = splits, input_bytes, received_bytes
     made.cores, made.peak_memory, made.cpu_seconds = cores, 700 << 20, phases["map"] / 2
     if sent is not None:
         made.sent = made.plus({}, {}, sent).sent
@@ -85,7 +85,7 @@ def replay(accounts, hosts=None, steps=(("map", 0),), **engine):
         hosts or ["host"] * len(accounts),
     )
     for rank, made in enumerate(accounts):
-        board.hear(rank, made)
+        board.update(rank, made)
     steps = [Step((1, 0), name, 0, began + start) for name, start in [("plan", 0), *steps]]
     board.finish(steps, None, None)
     return read_stats()

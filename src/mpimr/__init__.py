@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mpimr._api.pipeline import Pipeline as Pipeline
     from mpimr._api.result import Result as Result
     from mpimr._api.run import run as run
+    from mpimr._api.steps import steps as steps
     from mpimr._base.errors import Error as Error
     from mpimr._base.errors import UsageError as UsageError
     from mpimr._base.settings import Engine as Engine
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from mpimr._io.inputs import table as table
     from mpimr._io.inputs import words as words
     from mpimr._kinds.job import Job as Job
-    from mpimr._kinds.job import steps as steps
     from mpimr._kinds.products.job import product as product
     from mpimr._kinds.streaming.job import StreamingJob as StreamingJob
     from mpimr._kinds.tables.folds import count as count
@@ -57,7 +57,8 @@ _HOMES = {
     "_kinds.windows.job": "Size stencil windows",
     "_api.pipeline": "Pipeline",
     "_kinds.windows.pool": "Pool",
-    "_kinds.job": "Job steps",
+    "_kinds.job": "Job",
+    "_api.steps": "steps",
     "_kinds.products.job": "product",
     "_api.result": "Result",
     "_api.run": "run",

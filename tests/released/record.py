@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import web
 
+import web_harness as web
 from released import results
 from released.archives import DATA, inside, pack, unpack
 from released.checkpoints import CASES, INPUTS, logged_calls

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import web
 
 import mpimr as mr
+import web_harness as web
 from harness import ROOT, write_cells
 from released.commands import outputs
 
@@ -109,7 +109,7 @@ def _flags(text):
         yield from (f"{flag}{' VALUE' if value else ''}" for flag in flags)
         if "|" in value:
             yield from (f"{flags[-1]} may be {choice}" for choice in value.split("|"))
-        if default := re.search(r"\(default: (?!inferred)(\S+)\)$", about):
+        if default := re.search(r"\(default: (?!inferred|JOB)(\S+)\)$", about):
             yield f"{flags[-1]} defaults to {default[1]}"
         required += flags[-1:] * about.endswith("(required)")
     yield f"requires ({', '.join(sorted(required))})"

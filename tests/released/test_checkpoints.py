@@ -78,7 +78,8 @@ def test_at_once(name, stop):
 @pytest.mark.parametrize(("name", "stop"), BY_STEPS)
 def test_by_steps(name, stop):
     with stopped(name, stop) as (case, left):
-        result = next(filter(None, (case.step() for _ in range(left["runs"]))), None)
+        runs = left["runs"] + ("top" in name)  # picking the top rows is now a stage, and may stop
+        result = next(filter(None, (case.step() for _ in range(runs))), None)
         assert result, f"the release needed only {left['runs']} more runs"
         check(name, left, case.read(result), result.counters)
 

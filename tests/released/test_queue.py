@@ -7,9 +7,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import web
 
 import reference
+import web_harness as web
 from harness import assert_same
 from released.archives import inside, unpack
 

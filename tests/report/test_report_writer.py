@@ -12,8 +12,8 @@ import mpimr as mr
 from mpimr._base.request import Request
 from mpimr._comm.world import World
 from mpimr._engine.rank_stats import PHASES
-from mpimr._engine.trace import Trace
-from mpimr._report.progress import Progress, Step
+from mpimr._engine.trace import Step, Trace
+from mpimr._report.monitor import Monitor
 from mpimr._report.timeline import Timeline
 from watching import Page, account, replay
 
@@ -26,7 +26,7 @@ def large_run(ranks, hosts):
     for _ in range(ranks):
         phases = random.choice(PHASES, 100).tolist()
         spans = zip(phases, random.exponential(5, 100).tolist(), strict=True)
-        names = ("input_bytes", "shuffled_bytes", "_received_bytes", "spilled_bytes")
+        names = ("input_bytes", "shuffled_bytes", "received_bytes", "spilled_bytes")
         amounts = dict(zip(names, random.integers(100 * GIB, 1000 * GIB, 4).tolist(), strict=True))
         accounts.append(account(spans, random.integers(GIB, size=ranks), splits=100, **amounts))
     names = [f"node{rank * hosts // ranks:04}.rack12.cluster.example.org" for rank in range(ranks)]
@@ -48,7 +48,7 @@ def test_a_rank_tells_little_however_many_splits_it_maps(monkeypatch):
     world, sizes = World(), []
     world.rank, world.size = 7, 1000
     world.notify = lambda news: sizes.append(len(pickle.dumps(news)))
-    trace = Trace(world, Request("job", [], {}, "out.h5", 0), mr.Engine(report="report.html"))
+    trace = Trace(world, detailed=True, timeline=True)
     for _ in range(100_000):
         with trace.split(1), trace.phase("read"):
             trace.tick()
@@ -126,17 +126,17 @@ def test_the_verdict_names_the_cause(accounts, settings, cause, words):
 
 
 def test_the_progress_line_adds_up_the_ranks_of_the_present_step(monkeypatch, capsys):
-    progress = Progress("job", shown=True)
-    progress.show()
-    progress.begin(step := Step((2, 1), "map", 1000))
+    monitor = Monitor(World(), Request("job", [], {}, "out.h5", 0), mr.Engine())
+    monitor.trace.on_update()
+    monitor.trace.steps.append(step := Step((2, 1), "map", 1000))
     for rank, step_id, done in [
         (0, (2, 1), 50),
         (0, (2, 1), 100),
         (1, (2, 1), 150),
         (2, (1, 1), 9),
     ]:
-        progress.hear(rank, step_id, done)
+        monitor.receive(rank, (step_id, done, None))
     monkeypatch.setattr(time, "monotonic", lambda: step.began + 1500)
-    progress.show()
-    progress.show()
+    monitor.trace.on_update()
+    monitor.trace.on_update()
     assert capsys.readouterr().err == "job: 25:00 map 25%, about 1:15:00 left\n"

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
+from mpimr._api.steps import Steps
 from mpimr._base.errors import UsageError, blame
 from mpimr._io.access import is_file, is_here, local_path, open_input, original
 from mpimr._kinds.job import Job
@@ -24,7 +25,10 @@ def built_in_names() -> list[str]:
 def find_job(name: str) -> Job:
     """A built-in's name, `file.py`, `file.py:name` or `package.module:name`."""
     if name in built_in_names():
-        return getattr(importlib.import_module(f"{_BUILT_IN}.{name}"), name)
+        job = getattr(importlib.import_module(f"{_BUILT_IN}.{name}"), name)
+        if isinstance(job, Steps):
+            job.content = "table"  # as every built-in chain does
+        return job
     where, colon, wanted = (name, "", "") if name.endswith(".py") else name.rpartition(":")
     if not where:
         raise UsageError(

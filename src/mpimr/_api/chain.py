@@ -16,9 +16,8 @@ from mpimr._base.request import Request
 from mpimr._base.settings import Engine
 from mpimr._base.types import Field
 from mpimr._comm.world import World
-from mpimr._engine.trace import Trace
-from mpimr._io.matrix_sink import Form
-from mpimr._kinds.work import Written
+from mpimr._io.form import Form, Written
+from mpimr._report.monitor import Monitor
 
 if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint
@@ -32,7 +31,7 @@ class Chain:
     engine: Engine
     checkpoint: "Checkpoint | None"
     world: World
-    trace: Trace  # of all the steps
+    monitor: Monitor  # of all the steps
     step: int = 0
     result: Result | None = None  # of the step that wrote the output
 
@@ -40,7 +39,7 @@ class Chain:
     def running(self) -> Iterator[None]:
         # Beside the output, which is a place that every rank can reach.
         beside = os.path.dirname(os.path.realpath(self.request.output))
-        name = self.checkpoint.plan.generation if self.checkpoint else os.urandom(6).hex()
+        name = self.checkpoint.manifest.generation if self.checkpoint else os.urandom(6).hex()
         self._folder = self.world.broadcast(os.path.join(beside, f".mpimr-{name}.steps"))
         token, finished = current.set(self), False
         try:
@@ -49,7 +48,7 @@ class Chain:
             finished = True
         finally:
             current.reset(token)
-            if finished or not (self.checkpoint and self.checkpoint.plan.steps):
+            if finished or not (self.checkpoint and self.checkpoint.manifest.steps):
                 self._remove_temporaries(finished)
 
     def _remove_temporaries(self, finished: bool) -> None:
@@ -68,9 +67,9 @@ class Chain:
 
     def recall(self, output: str) -> Result | None:
         """This step's result, if an earlier run finished it and the file is as it was left."""
-        if not self.checkpoint or self.step not in self.checkpoint.plan.steps:
+        if not self.checkpoint or self.step not in self.checkpoint.manifest.steps:
             return None
-        stamp, counters, matrix, columns = self.checkpoint.plan.steps[self.step]
+        stamp, counters, matrix, columns = self.checkpoint.manifest.steps[self.step]
         if stamp != self.world.once(lambda: _stamp(output)):
             return None
         form = matrix and Form(matrix[0], np.dtype(matrix[1]))
@@ -81,13 +80,13 @@ class Chain:
         if self.checkpoint:
             form, fields = result._written.matrix, result._written.columns
             described = {name: tuple(field) for name, field in (fields or {}).items()}
-            self.checkpoint.plan.steps[self.step] = (
+            self.checkpoint.manifest.steps[self.step] = (
                 self.world.once(lambda: _stamp(os.fspath(result))),
                 {name: int(count) for name, count in result.counters.items()},
                 form and (tuple(map(int, form.shape)), form.dtype.name),
                 described,
             )
-            self.world.once(self.checkpoint.write_plan)
+            self.world.once(self.checkpoint.write_manifest)
 
 
 def _stamp(path: str) -> Any:

@@ -1,75 +1,109 @@
-"""Takes one piece of work from its inputs to a published output."""
+"""Takes one job from its inputs to a published output: find, plan, run, publish."""
 
 import gc
 import os
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from mpimr._api.result import Result
-from mpimr._base.errors import Replan, UsageError
+from mpimr._base.errors import Help, UsageError
 from mpimr._base.request import Request, files_in
 from mpimr._base.settings import Engine
 from mpimr._comm.world import World
-from mpimr._engine.context import Context
-from mpimr._engine.trace import Trace
+from mpimr._engine.context import Context, replanning
+from mpimr._engine.plan import run_plan
 from mpimr._io.access import sharing
-from mpimr._io.output import check_output
+from mpimr._io.form import Content, Written
+from mpimr._io.output import Output
 from mpimr._io.paths import expand
+from mpimr._io.registry import check_output, open_output
+from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
-from mpimr._kinds.work import Inputs, Work, Written
+from mpimr._report.monitor import Monitor
 from mpimr._report.summary import Summary, summarise
 from mpimr._version import __version__
 
 if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint
 
+_explaining = ContextVar("explaining", default=False)
 
-def run_work(
-    work: Work,
+
+@contextmanager
+def explaining(engine: Engine) -> Iterator[Engine]:
+    """In this block a job raises its plan as `Help`. The engine that it gives touches no file."""
+    token = _explaining.set(True)
+    try:
+        yield replace(
+            engine, checkpoint=None, time_limit=None, report=None, stats=None, overwrite=True
+        )
+    finally:
+        _explaining.reset(token)
+
+
+def drive(
+    planner: Planner,
+    writes: Content | None,
     names: list[str],
     request: Request,
     engine: Engine,
     world: World,
+    monitor: Monitor,
     checkpoint: "Checkpoint | None" = None,
-    trace: Trace | None = None,
 ) -> Result:
-    """Runs to the end, starting again whenever a guess about the input is disproved."""
+    """Runs to the end, and starts again whenever a guess about the input is disproved."""
+    inputs = world.once(lambda: [expand([name]) for name in names])
+    paths = [path for files in inputs for path in files]
+    world.once(lambda: check_files(request, writes, paths, engine))
 
-    def find_inputs() -> Inputs:
-        inputs = [expand([name]) for name in names]
-        check_files(request, work.formats, [path for paths in inputs for path in paths], engine)
-        return inputs
+    def attempt(context: Context) -> tuple[Summary, Written]:
+        counters = context.counters, context.user_counters
+        with world.together(), context.trace.attempt(counters), context.cleanup:
+            if checkpoint:
+                from mpimr._recovery.journal import SavingJournal
 
-    inputs = world.once(find_inputs)
-    corrections: dict[str, Any] = dict(checkpoint.plan.corrections) if checkpoint else {}
-    with trace or Trace(world, request, engine) as trace:
-        while True:
-            try:
-                with world.together():
-                    summary, written = _attempt(
-                        work,
-                        inputs,
-                        request,
-                        Context(world, engine, trace, corrections),
-                        checkpoint,
-                    )
-                break
-            except Replan as replan:
-                corrections |= replan.corrections
-            finally:
-                gc.collect()  # a stage refers to itself, and so would keep its memory and scratch
-        trace.finish(summary, written)
+                context.journal = SavingJournal(checkpoint, context)
+            context.cleanup.enter_context(sharing(paths, context))
+            context.cleanup.enter_context(counting_in(context.user_counters))
+            output = open_output(request.output, writes, context)
+            plan = planner(inputs, output, context)
+            if _explaining.get():
+                from mpimr._report.explain import explain_plan
+
+                raise Help(world.once(lambda: explain_plan(plan, request, context)))
+            run_plan(plan, context)
+            return _publish(output, request, context), output.written
+
+    with monitor:
+        corrections = dict(checkpoint.manifest.corrections) if checkpoint else {}
+        try:
+            summary, written = replanning(
+                attempt, Context(world, engine, monitor.trace, corrections)
+            )
+        finally:
+            gc.collect()  # stages refer to themselves, and so would keep their memory and scratch
+        monitor.record(summary, written)
     return Result(Path(request.output), summary.all_counters(), written)
 
 
+def _publish(output: Output, request: Request, context: Context) -> Summary:
+    summary = summarise(request, context)
+    provenance = {"job": request.job, "options": request.options, "inputs": request.inputs}
+    provenance |= {"version": __version__, "counters": summary.all_counters()}
+    summary.counters["output_bytes"] = context.world.once(lambda: output.publish(provenance))
+    return summary
+
+
 def check_files(
-    request: Request, formats: Sequence[str] | None, inputs: list[str], engine: Engine
+    request: Request, writes: Content | None, inputs: list[str], engine: Engine
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
     inputs = inputs + [path for value in request.options.values() for path in files_in(value)]
-    check_output(request.output, formats, inputs, engine.overwrite)
+    check_output(request.output, writes, inputs, engine.overwrite)
     for flag, path, suffix in (
         ("stats", engine.stats, ".json"),
         ("report", engine.report, ".html"),
@@ -81,24 +115,3 @@ def check_files(
                 raise UsageError(f"--{flag} takes the name of a {suffix} file to write, not {path}")
             if os.path.realpath(path) == os.path.realpath(request.output):
                 raise UsageError(f"the output and --{flag} each need a file of their own")
-
-
-def _attempt(
-    work: Work, inputs: Inputs, request: Request, context: Context, checkpoint: "Checkpoint | None"
-) -> tuple[Summary, Written]:
-    if checkpoint:
-        from mpimr._recovery.journal import SavingJournal
-
-        context.journal = SavingJournal(checkpoint, context)
-    with (
-        context.trace.attempt(context),
-        sharing([path for paths in inputs for path in paths], context),
-        counting_in(context.user_counters),
-        work.open_output(request.output, context) as output,
-    ):
-        written = work.run(inputs, output, context)
-        summary = summarise(request, context)
-        provenance = {"job": request.job, "options": request.options, "inputs": request.inputs}
-        provenance |= {"version": __version__, "counters": summary.all_counters()}
-        summary.counters["output_bytes"] = context.world.once(partial(output.publish, provenance))
-    return summary, written

@@ -13,10 +13,11 @@ import numpy as np
 
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array, Field
-from mpimr._io.formats import hdf5, tiff
-from mpimr._io.output import format_of
-from mpimr._io.table_reader import read_column
-from mpimr._kinds.work import Written
+from mpimr._engine.context import Context
+from mpimr._engine.source import Source
+from mpimr._io.form import Written
+from mpimr._io.registry import output_format
+from mpimr._io.source import ArraySource
 
 _FORMULA_GUARD = re.compile(rb"\A'(?='* *[-=+@\t\r])")
 
@@ -50,33 +51,26 @@ class Result:
             return self._read_table(self._written.columns)
         raise UsageError(f"{self.path} is neither a matrix nor a table; open its files instead")
 
+    def _open_binary(self) -> Source | None:
+        path = os.fspath(self)
+        format = output_format(path)
+        return format.read(path, Context.alone()) if format and format.read else None
+
     def _read_matrix(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        kind = format_of(os.fspath(self))
-        if kind == "h5":
-            with hdf5.open_file(os.fspath(self)) as file:
-                return file["result"][...]
-        if kind == "npy":
-            return np.load(self.path)
-        if kind == "tif":
-            return tiff.library().imread(self.path).astype(dtype, copy=False).reshape(shape)
-        delimiter = {"csv": ",", "tsv": "\t"}.get(kind or "")
+        if isinstance(array := self._open_binary(), ArraySource):
+            return array.read_whole().astype(dtype, copy=False).reshape(shape)
+        delimiter = {".csv": ",", ".tsv": "\t"}.get(self.path.suffix.lower())
         values = np.loadtxt(self.path, dtype, delimiter=delimiter, usecols=2 if delimiter else None)
         return values.reshape(shape)
 
     def _read_table(self, fields: dict[str, Field]) -> dict[str, Array]:
-        kind = format_of(os.fspath(self))
-        if kind == "h5":
-            with hdf5.open_file(os.fspath(self)) as file:
-                table = file["result"]
-                return {
-                    n: np.asarray(read_column(table[n], 0, table.attrs["rows"])) for n in fields
-                }
-        if kind == "parquet":
-            import pyarrow.parquet
-
-            lists = pyarrow.parquet.read_table(self.path).to_pydict()
-            return {name: _typed(lists[name], field) for name, field in fields.items()}
-        rows, columns, first = self._read_fields(kind == "csv", fields), {}, 0
+        if table := self._open_binary():
+            parts = [[_typed([], field)] for field in fields.values()]
+            for batch in table.read_all(Context.alone()):
+                for column, part in zip(batch.columns, parts, strict=True):
+                    part.append(np.array(column))
+            return dict(zip(fields, map(np.concatenate, parts), strict=True))
+        rows, columns, first = self._read_fields(self.path.suffix.lower() == ".csv", fields), {}, 0
         for name, field in fields.items():
             last = first + math.prod(field.shape)
             convert: Any = {"int": int, "float": float, "text": bytes.decode}.get(field.kind, bytes)

@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 from mpimr._api.catalog import find_job
 from mpimr._api.chain import Chain, current
-from mpimr._api.driver import check_files, run_work
+from mpimr._api.driver import check_files, drive
 from mpimr._api.result import Result
+from mpimr._api.steps import Steps
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import resolve
 from mpimr._base.request import Request
 from mpimr._base.settings import Engine
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
-from mpimr._engine.trace import Trace
 from mpimr._io.access import with_local_paths
 from mpimr._io.paths import expand
-from mpimr._kinds.job import Job, Steps
+from mpimr._kinds.job import Job
 from mpimr._launch.join import join, must_launch
+from mpimr._report.monitor import Monitor
 
 if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint
@@ -105,14 +106,14 @@ def _run_here(
 
     if not (result := chain.recall(output) if chain else None):
         with _recovery(job, request, engine, world, chain) as checkpoint:
-            if checkpoint and checkpoint.plan.publishing:
+            if checkpoint and checkpoint.manifest.publishing:
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
-            trace = chain.trace if chain else Trace(world, request, engine)
+            monitor = chain.monitor if chain else Monitor(world, request, engine)
             if isinstance(job, Steps):
-                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world, trace))
+                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world, monitor))
             else:
-                work = job._work(with_local_paths(options))
-                result = run_work(work, inputs, shown, engine, world, checkpoint, trace)
+                planner, writes = job._planner(with_local_paths(options)), job._writes(options)
+                result = drive(planner, writes, inputs, shown, engine, world, monitor, checkpoint)
             if chain:
                 chain.record(result)
     if chain and shown is not request:
@@ -131,18 +132,18 @@ def _recovery(
         return
 
     from mpimr._api.fingerprint import fingerprint
-    from mpimr._recovery.checkpoint import Alarm, Checkpoint
+    from mpimr._recovery.checkpoint import Checkpoint, Deadline
 
     outer = chain.checkpoint if chain else None
     limit = math.inf if engine.time_limit is None else engine.time_limit
-    alarm = outer.alarm if outer else Alarm(request.started + limit)
+    deadline = outer.deadline if outer else Deadline(request.started + limit)
     checkpoint = Checkpoint(
         world.once(partial(os.path.abspath, engine.checkpoint)),
         engine.checkpoint_every,
-        alarm,
+        deadline,
         world,
     )
-    with catching(alarm.ring, (signal.SIGUSR1,)):
+    with catching(deadline.expire, (signal.SIGUSR1,)):
         prints = world.once(partial(fingerprint, job, request, engine))
         with checkpoint.opened(prints, strict=not outer):
             yield checkpoint
@@ -152,8 +153,8 @@ def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
     # After a resume, only the step that writes the output knows whether it is its own.
     resumed = bool(chain.checkpoint and chain.checkpoint.resumed)
     engine = replace(chain.engine, overwrite=chain.engine.overwrite or resumed)
-    chain.world.once(lambda: check_files(request, None, expand(request.inputs), engine))
-    with chain.trace, chain.running():
+    chain.world.once(lambda: check_files(request, job.content, expand(request.inputs), engine))
+    with chain.monitor, chain.running():
         try:
             job(*request.inputs, output=request.output, **request.options)
         except Error:

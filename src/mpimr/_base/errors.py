@@ -46,6 +46,12 @@ class Suspended(Error):
     status = 75
 
 
+class Help(Error):
+    """Ends a command with a text to print. It is an Error so that only one rank prints it."""
+
+    status = 0
+
+
 class Replan(Exception):
     """A guess about the input was wrong. All ranks restart the job with these corrections."""
 

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mpimr._api.catalog import find_job
@@ -11,6 +11,7 @@ from mpimr._base.options import Option, options_of
 from mpimr._base.settings import Engine
 from mpimr._cli.parser import Parser, given
 from mpimr._io.access import open_input
+from mpimr._io.registry import INPUT_FORMATS, output_suffixes
 from mpimr._kinds.job import Job
 
 CONFIG = Option("config", str, None, "a TOML file of options; those on the command line win")
@@ -32,8 +33,8 @@ def parse_invocation(
     command: str, description: str | None, arguments: list[str], extras: Sequence[Option] = ()
 ) -> Invocation:
     """`extras` are the command's own options. After JOB, a job's option wins a clash of names."""
-    groups = {"engine": [*options_of(Engine), CONFIG], command: list(extras)}
-    before = _parser(command, description, "JOB [INPUT ...]")
+    groups = {"engine": [*with_formats(options_of(Engine)), CONFIG], command: list(extras)}
+    before = _parser(command, description, "JOB [INPUT ...]", None)
     before.add_argument("job", metavar="JOB", help="a built-in, file.py[:name] or module:name")
     before.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS).required = False
     for title in (command, "engine"):
@@ -41,7 +42,7 @@ def parse_invocation(
     first = before.parse_args(arguments)
     job = find_job(first.job)
 
-    after = _parser(f"{command} {first.job}", job.__doc__, "[INPUT ...]")
+    after = _parser(f"{command} {first.job}", job.__doc__, "[INPUT ...]", job)
     after.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders or globs")
     after.add_options("job", job._options())
     own = {option.name for option in job._options()}
@@ -69,10 +70,30 @@ def parse_invocation(
     return Invocation(first.job, job, inputs, output, options, Engine(**settings), mine, words)
 
 
-def _parser(command: str, description: str | None, operands: str) -> Parser:
+def _parser(command: str, description: str | None, operands: str, job: Job | None) -> Parser:
     parser = Parser(command, description, usage=f"%(prog)s {operands} [-o OUTPUT] [options]")
-    parser.add_argument("-o", "--output", help="its extension picks the format (default: JOB.h5)")
+    parser.add_argument("-o", "--output", help=_output_help(job))
     return parser
+
+
+def _output_help(job: Job | None) -> str:
+    if not job or not (content := job._writes({})):
+        matrix, table = (", ".join(output_suffixes(kind)) for kind in ("matrix", "table"))
+        formats = f"for a matrix {matrix}; for a table {table}"
+    elif content == "folder":
+        return f"the folder to write (default: {job.name})"
+    else:
+        formats = ", ".join(output_suffixes(content))
+        if (sparse := job._writes({"sparse": True})) and sparse != content:
+            formats += f"; with --sparse {', '.join(output_suffixes(sparse))}"
+    default = job.name + job.suffix if job else "JOB.h5"
+    return f"its suffix picks the format: {formats} (default: {default})".replace("%", "%%")
+
+
+def with_formats(options: Iterable[Option]) -> list[Option]:
+    """The engine's options, with the formats that can be read in the help of --input-format."""
+    help = f"one of {', '.join(INPUT_FORMATS)} (default: judged from the file)"
+    return [replace(o, help=help) if o.name == "input_format" else o for o in options]
 
 
 def _flags(values: Mapping[str, Any]) -> Iterator[str]:

@@ -6,9 +6,8 @@ import pkgutil
 import sys
 from types import ModuleType
 
-from mpimr._base.errors import Error, UsageError, explain, print_error
+from mpimr._base.errors import Error, Help, UsageError, explain, print_error
 from mpimr._cli import commands
-from mpimr._cli.parser import Help
 from mpimr._comm.signals import release
 from mpimr._launch.join import launched_rank
 from mpimr._version import __version__

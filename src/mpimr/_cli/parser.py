@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import Help, UsageError
 from mpimr._base.options import REQUIRED, Option
 
 _SHORT = {"ranks": ["-n", "-np"], "quiet": ["-q"]}
@@ -15,12 +15,6 @@ _METAVARS = {
     "DIR": ("scratch", "checkpoint", "root", "state"),
     "JOB.OPTION": ("allow_text",),
 }
-
-
-class Help(Error):
-    """Ends a command with a text to print. It is an Error so that only one rank prints it."""
-
-    status = 0
 
 
 class Parser(argparse.ArgumentParser):

@@ -48,6 +48,15 @@ def write_at(descriptor: int, offset: int, data: memoryview) -> None:
         data, offset = data[written:], offset + written
 
 
+def sync(path: str) -> None:
+    """Returns once a file, or the list of a folder's files, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class World:
     """Call the methods inside `together`. All but poll, notify, ask and open are collective."""
 

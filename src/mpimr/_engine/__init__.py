@@ -1,1 +1,1 @@
-"""Split, map, shuffle, reduce. The engine knows no job by name; start at stage.py."""
+"""Split, map, shuffle, reduce. The engine knows no job by name; start at plan.py."""

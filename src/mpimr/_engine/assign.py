@@ -26,7 +26,7 @@ class Wave:
 
 
 def plan_waves(store: Store, context: Context) -> list[Wave]:
-    """Collective."""
+    """Assigns the partitions, and groups them into waves that fit in memory. Collective."""
     world = context.world
     sizes, counts = world.allreduce(np.stack([store.sizes, store.counts]), "sum")
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
@@ -74,9 +74,9 @@ def schedule(
 
 def _find_holders(sizes: Array, world: World) -> Array:
     """For each partition, the rank that holds most of it on the host that holds most of it."""
-    claims = sizes * world.size + world.rank
+    bids = sizes * world.size + world.rank
     if 1 < len(set(world.hosts)) < world.size:
-        # The first rank of each host claims for all of them.
+        # The first rank of each host bids for all of them.
         peers = np.flatnonzero(np.array(world.hosts) == world.hosts[world.rank])
         held = np.zeros((len(peers) if world.rank == peers[0] else 1, len(sizes)), np.int64)
         out, back = np.zeros((2, world.size), np.int64)
@@ -86,8 +86,8 @@ def _find_holders(sizes: Array, world: World) -> Array:
             MessageBuffer(sizes.view(np.uint8), out, 0 * out),
             MessageBuffer(held.reshape(-1).view(np.uint8), back, back.cumsum() - back),
         )
-        claims = held.sum(axis=0) * world.size + peers[held.argmax(axis=0)]
-    return world.allreduce(claims, "max") % world.size
+        bids = held.sum(axis=0) * world.size + peers[held.argmax(axis=0)]
+    return world.allreduce(bids, "max") % world.size
 
 
 def assign(

@@ -1,21 +1,23 @@
 """What one rank knows while it runs one job."""
 
-import itertools
+import gc
 import os
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, TypeVar
 
-from mpimr._base.errors import Error, UsageError
-from mpimr._base.request import Request
+import numpy as np
+
+from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.units import GIB, KIB, MIB, clamp
 from mpimr._comm.world import World
 from mpimr._engine.journal import Journal
-from mpimr._engine.rank_stats import add_counters
 from mpimr._engine.resources import default_budget, default_scratch
 from mpimr._engine.trace import Trace
+
+T = TypeVar("T")
 
 
 class Budget:
@@ -34,21 +36,24 @@ class Budget:
 
 
 class Context:
+    """One attempt at a job. A `Replan` ends it, and the next attempt gets a new one."""
+
     def __init__(
         self, world: World, engine: Engine, trace: Trace, corrections: dict[str, Any]
     ) -> None:
         self.world, self.engine, self.trace = world, engine, trace
         self.journal = Journal()
-        self.serials = itertools.count()  # numbers that every rank, and every rerun, draws alike
-        self.deferred: list[Callable[[], object]] = []  # done once the other ranks have splits
-        self.corrections = corrections  # from attempts that ended in a Replan
-        self.counters: Counter[str] = Counter()  # a name that starts with _ is not shown
+        self.corrections = corrections  # what earlier attempts have learned about the input
+        self.cleanup = ExitStack()  # closed when the attempt ends
+        self.deferred: list[Callable[[], object]] = []  # slow calls, put off until mapping starts
+        self.counters: Counter[str] = Counter()  # for people to read
         self.user_counters: Counter[str] = Counter()
+        self.tallies: Counter[str] = Counter()  # for the code's own checks: saved, never shown
         self.notes: list[str] = []  # rank 0's go into the summary
         self.skipped: list[str] = []  # the first few bad records
 
         ranks_here = world.hosts.count(world.hosts[world.rank])
-        # The least of any rank's, so that all make the same plan from it.
+        # All ranks take the smallest budget, so that they make the same plan.
         total = engine.memory_per_rank or world.merge(default_budget(ranks_here), min)
         self.budget = Budget(total)
         self.scratch = os.fspath(engine.scratch or default_scratch())
@@ -64,18 +69,17 @@ class Context:
     @classmethod
     def alone(cls, engine: Engine | None = None) -> "Context":
         """For reading outside any job."""
-        world, engine = World(), replace(engine or Engine(), quiet=True)
-        return cls(world, engine, Trace(world, Request("", [], {}, "", 0), engine), {})
+        return cls(world := World(), engine or Engine(), Trace(world), {})
 
     def poll(self) -> None:
-        """Called between batches: grants splits, hears of failures, and reports progress."""
+        """Called between batches: grants splits, learns of failures, and reports progress."""
         self.world.poll()
         self.trace.tick()
         self.journal.check()
 
-    def totals(self) -> Counter[str]:
-        """The counters, summed over all ranks. Collective."""
-        return self.world.merge(self.counters, add_counters)
+    def total(self, count: int) -> int:
+        """The sum of every rank's count. Collective."""
+        return int(self.world.allreduce(np.array([count], np.int64), "sum")[0])
 
     def reject(self, describe: Callable[[], str]) -> None:
         """Skips a bad record if --max-bad-records allows, and raises if not."""
@@ -89,3 +93,14 @@ class Context:
         if count > allowed:
             more = f"more bad records than --max-bad-records {allowed} allows, such as "
             raise Error((more if allowed else "") + example)
+
+
+def replanning(attempt: Callable[[Context], T], context: Context) -> T:
+    """Calls `attempt` until it ends without disproving a guess about the input."""
+    while True:
+        try:
+            return attempt(context)
+        except Replan as replan:
+            corrections = context.corrections | replan.corrections
+        context = Context(context.world, context.engine, context.trace, corrections)
+        gc.collect()  # stages refer to themselves, and so would keep their memory and scratch

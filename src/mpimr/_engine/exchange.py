@@ -5,7 +5,6 @@ runs in order. Every round carries an equal part of every stream.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,20 +12,10 @@ from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB
 from mpimr._comm.world import MessageBuffer, World
 from mpimr._engine.assign import Wave
+from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import Context
-from mpimr._engine.spool import Blob, Spool
+from mpimr._engine.spool import Spool
 from mpimr._engine.store import Store
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """A partition at its reducer: `count` records, in extents of a blob."""
-
-    partition: int
-    count: int
-    blob: Blob
-    starts: Array
-    stops: Array
 
 
 class Exchange:
@@ -55,7 +44,7 @@ class Exchange:
         np.add.at(outgoing, wave.owners, sizes)
         extents = _Extents(self._store, wave, outgoing)
         context.counters["shuffled_bytes"] += int(outgoing.sum())
-        context.counters["_received_bytes"] += int(incoming.sum())
+        context.trace.stats.received_bytes += int(incoming.sum())
         context.trace.sent += outgoing
 
         # Small rounds stay in cache, but each visits every run and every rank.
@@ -87,14 +76,14 @@ class Exchange:
     def _pack(self, extents: "_Extents", begin: Array, end: Array) -> MessageBuffer:
         """Bytes begin[r]:end[r] of the stream to each rank r."""
         self._outbox = _at_least(self._outbox, int((end - begin).sum()))
-        parcels = _end_to_end(self._outbox, end - begin)
+        packed = _end_to_end(self._outbox, end - begin)
         owners, places = extents.owners, extents.places
         low = np.maximum(places, begin[owners])
         taken = np.maximum(np.minimum(places + extents.sizes, end[owners]) - low, 0)
-        sources, targets = extents.starts + low - places, low + (parcels.starts - begin)[owners]
+        sources, targets = extents.starts + low - places, low + (packed.starts - begin)[owners]
         for i in np.flatnonzero(taken.any(axis=1)).tolist():
             self._store.runs[i].blob.gather(sources[i], taken[i], self._outbox, targets[i])
-        return parcels
+        return packed
 
 
 class _Extents:

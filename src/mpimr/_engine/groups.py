@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
 from mpimr._base.types import Array
+from mpimr._engine.blob import Delivery
 from mpimr._engine.context import Context
-from mpimr._engine.exchange import Delivery
 from mpimr._engine.ranges import Sampler, splitters
 from mpimr._engine.store import RECORD_COST, Store, read_records
 from mpimr._ext.order import range_partitions, sort
@@ -96,3 +97,8 @@ def _group_range(store: Store, partition: int, context: Context) -> Iterator[Gro
             yield Groups(keys[:1], np.array([0, len(values)]), values, whole=False)
     else:
         yield from _split_again(read, context)
+
+
+def by_key(groups: Iterator[Groups]) -> Iterator[tuple[bytes | None, Iterator[Groups]]]:
+    """Each oversized key with its parts, and between them None with the groups that are whole."""
+    return groupby(groups, lambda part: None if part.whole else bytes(part.keys[0]))

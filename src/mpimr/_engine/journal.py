@@ -1,65 +1,64 @@
-"""Where the engine meets checkpoints. These classes are the journal of a job that saves nothing."""
+"""Where the engine meets checkpoints. These classes are the journal of a job that saves nothing.
+
+All that a checkpoint keeps has a name, such as "map/partitions": a stage's name and a role in it.
+The names are part of the checkpoint format, so a released one must never change its meaning.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from mpimr._engine.exchange import Delivery
-    from mpimr._engine.splits import Split
-    from mpimr._engine.spool import Blob
-    from mpimr._engine.stage import Stage
-    from mpimr._engine.store import Store
+from mpimr._engine.blob import Blob, Delivery
+from mpimr._engine.splits import Split
 
 T = TypeVar("T")
-Item = tuple[Any, Sequence["Blob"]]  # a label that JSON can hold, and bytes
-
-
-def written_to(path: str) -> str:
-    """The name of the counter of the bytes written to an output."""
-    return f"_written to {path}"
+Item = tuple[Any, Sequence[Blob]]  # a label that JSON can hold, and any bytes that go with it
 
 
 class SavedState:
-    """Holds what finished work has produced, so that the two are saved together."""
+    """Takes what work produces, so that it is saved in the same file that marks the work done."""
 
-    saving = False  # whether the work in hand will be saved
     restored: Sequence[Item] = ()  # this rank's share of what earlier runs put here
 
-    def put(self, label: Any, blobs: Sequence["Blob"] = ()) -> None:
+    def put(self, label: Any, blobs: Sequence[Blob] = ()) -> None:
         pass
 
 
 class Journal:
-    """Every rank makes the same calls in the same order, and so does a run that resumes."""
+    def restore(self, stages: Sequence[str]) -> None:
+        """Takes up the saved work of a plan whose stages have these names. Collective."""
 
-    def remember(self, compute: Callable[[], T]) -> T:
-        """A choice that saved work depends on: a literal, the same on every rank."""
+    def remember(self, name: str, compute: Callable[[], T]) -> T:
+        """Makes a choice that saved work depends on, or repeats an earlier run's. Collective."""
         return compute()
 
-    def shelf(self, flush: Callable[[], object] | None = None) -> SavedState:
-        """`flush` is called at the end of each stretch of work, to `put` what is still in hand."""
+    def state(self, name: str) -> SavedState:
         return SavedState()
 
-    def unmapped(self, stage: "Stage") -> Iterable["Split"]:
-        """Begins a stage. The parts of its splits that are yet to be mapped."""
-        return stage.splits()
+    def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
+        """Starts a stage. `flush` puts all that the stage still buffers into saved state."""
 
-    def stretches(self, splits: Iterator["Split"]) -> Iterator[Iterator["Split"]]:
-        """The splits, in stretches between which a save may be made."""
+    def unmapped(self, splits: Iterable[Split]) -> Iterable[Split]:
+        """The parts of these splits that no earlier run has mapped."""
+        return splits
+
+    def intervals(self, splits: Iterator[Split]) -> Iterator[Iterator[Split]]:
+        """Groups the splits into intervals of work, between which a save may be made."""
         yield splits
 
-    def drop_reduced(self, store: "Store") -> None:
-        pass
+    def reduced(self) -> Iterable[tuple[int, int]]:
+        """The ranges of partitions that earlier runs have reduced."""
+        return ()
 
-    def reducing(self, deliveries: Iterator["Delivery"]) -> Iterator["Delivery"]:
+    def reducing(self, deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
+        """Passes partitions on to be reduced. A save may be made after each."""
         return deliveries
 
     def check(self) -> None:
         """Raises if the job must stop now, in work that cannot be saved."""
 
-    def name_for(self, output: str) -> str:
-        """A token for the name of an output in the making. On rank 0."""
+    def output_id(self, path: str) -> str:
+        """Part of the hidden name of an unfinished output. A resumed run gets the same one."""
         return os.urandom(6).hex()
 
     def lay_out(self, path: str, make: Callable[[str], T]) -> T:
@@ -71,4 +70,4 @@ class Journal:
         return False
 
     def release(self, path: str, publishing: bool = False) -> None:
-        """The file is about to change in a way that cannot be resumed. On rank 0."""
+        """Says that the file is about to change in a way that cannot be resumed. On rank 0."""

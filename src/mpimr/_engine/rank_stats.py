@@ -17,7 +17,7 @@ from mpimr._base.types import Array
 Phase = Literal["read", "map", "shuffle", "reduce", "spill", "write", "checkpoint", "plan", "wait"]
 PHASES: tuple[str, ...] = get_args(Phase)
 PEERS = 32  # traffic is counted between at most so many groups of ranks
-LIVE_COUNTERS = 64  # of a job's own, that are followed while it runs
+LIVE_COUNTERS = 64  # the most of a user's counters that are reported while the job runs
 
 
 class Key(NamedTuple):
@@ -35,14 +35,15 @@ class RankStats:
     user_counters: dict[str, int] = field(default_factory=dict)
     splits: int = 0  # unlike the counters, these leave out what a checkpoint restored
     mapped_bytes: int = 0
+    received_bytes: int = 0
     split_seconds: float = 0
     slowest_split: float = 0
     sent: list[int] = field(default_factory=list)  # bytes, to each group of ranks
-    heaviest: Key = Key(0, "", 0)  # noqa: RUF009  # of those that it reduced
+    heaviest: Key = Key(0, "", 0)  # noqa: RUF009  # the key with the most records
     peak_memory: int = 0
     cpu_seconds: float = 0
     cores: int = 0  # of its host
-    # The time, and the seconds in each of PHASES by then: from the last account's end to now.
+    # The time, and the seconds in each of PHASES by then: since the last update.
     marks: list[tuple[float, ...]] = field(default_factory=list)
 
     def plus(self, counters: Mapping[str, int], own: Mapping[str, int], sent: Array) -> "RankStats":

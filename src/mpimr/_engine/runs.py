@@ -7,8 +7,9 @@ import numpy as np
 
 from mpimr._base.types import Array
 from mpimr._base.units import KIB
+from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
-from mpimr._engine.spool import Blob, Spool
+from mpimr._engine.spool import Spool
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Run:
     blob: Blob
     partitions: Array
     offsets: Array
-    merges: int = 0  # that its oldest records have been through
+    merges: int = 0  # how many times its oldest records have been merged
 
     @property
     def index_size(self) -> int:
@@ -60,5 +61,5 @@ def _fill(out: Array, run: Run, begins: Array) -> None:
     if len(begins):
         low, high = (np.clip(edge - begins, 0, np.diff(offsets)) for edge in (0, len(out)))
         starts = offsets[:-1] + low
-        stretch = Blob(run.blob.read(int(starts[0]), int(offsets[-2] + high[-1])))
-        stretch.gather(starts - starts[0], high - low, out, np.maximum(begins, 0))
+        span = Blob(run.blob.read(int(starts[0]), int(offsets[-2] + high[-1])))
+        span.gather(starts - starts[0], high - low, out, np.maximum(begins, 0))

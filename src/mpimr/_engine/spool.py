@@ -11,30 +11,9 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._comm.world import write_at
+from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
-from mpimr._ext.records import copy_extents, read_extents
-
-
-class Blob:
-    """Bytes in memory; or in a file, for the subclasses, which have no `memory`."""
-
-    def __init__(self, memory: Array) -> None:
-        self.memory: Array | None = memory
-        self.size = len(memory)
-
-    def write(self, start: int, data: Array) -> None:
-        self.read(start, start + len(data))[:] = data
-
-    def read(self, start: int, stop: int) -> Array:
-        if self.memory is not None:
-            return self.memory[start:stop]
-        out = np.empty(stop - start, np.uint8)
-        self.gather(np.array([start]), np.array([len(out)]), out, np.array([0]))
-        return out
-
-    def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
-        """Copies the extent at each of `starts` to its place in `out`."""
-        copy_extents(self.read(0, self.size), starts, sizes, out, places)
+from mpimr._ext.records import read_extents
 
 
 class _SpilledBlob(Blob):

@@ -1,36 +1,57 @@
-"""The one path that every job takes."""
+"""A stage: one map, shuffle and reduce. Each kind of job subclasses it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, TypeVar
 
 from mpimr._base.units import MIB, clamp
-from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
-from mpimr._engine.exchange import Exchange
-from mpimr._engine.groups import Groups, group
-from mpimr._engine.splits import Split
+from mpimr._engine.groups import Groups
+from mpimr._engine.journal import SavedState
+from mpimr._engine.source import Batch, Source
+from mpimr._engine.splits import Split, tag, untag
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 
+T = TypeVar("T")
+
 
 class Stage(ABC):
-    """A map, a shuffle and a reduce. Each rank has its own instance, made from the same plan."""
+    """`execute` calls `start`, `map`, `settle`, `reduce` and `finish`, in that order.
 
-    name = "map"
-    size = 0  # of the input, in bytes
-    partitions = 1
+    Every rank has its own instance. Making one must change nothing, so that a plan can be shown
+    without being run: work on files and saved state begins in `start`.
+    """
+
+    activity = "map"  # what the progress line calls the map
+    partitions = 1  # `start` may set it
+    splits_are_known = True  # False if they depend on what `start` decides
+    counts_input = True  # False if it reads what the job has counted already, or made itself
     # The phases that a checkpoint can save. All that such a phase produces must be in the store,
-    # in the counters, in a sink or on a shelf of the journal; and `map` may be called many times.
+    # the counters, the output or a saved state; and `map` may then be called many times.
     resumes: Sequence[Literal["map", "reduce"]] = ()
 
+    def __init__(
+        self, name: str, inputs: Sequence[Source], output: object, context: Context
+    ) -> None:
+        """`name` is unique in the plan. `output` is a dataset, a file being written, or None."""
+        self.name, self.inputs, self.output, self.context = name, inputs, output, context
+
+    @property
+    def size(self) -> int:
+        """The total of the splits' sizes."""
+        return sum(source.size for source in self.inputs)
+
     def splits(self) -> Iterable[Split]:
-        """The map's tasks. Only rank 0 draws on them."""
-        return ()
+        """The map's tasks, which rank 0 hands out."""
+        return tag(source.splits(self.context) for source in self.inputs)
+
+    def start(self) -> None:  # noqa: B027
+        """Prepares to map, once the earlier stages have finished. Collective."""
 
     @abstractmethod
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        """Adds this rank's records to the store. It uses no collectives."""
+        """Adds this rank's records to the store. It must use no collectives."""
 
     def settle(self, store: Store) -> None:  # noqa: B027
         """Agrees on what mapping has shown, such as a shape or the types. Collective."""
@@ -39,50 +60,33 @@ class Stage(ABC):
         """Takes one partition's records, in key order."""
         raise NotImplementedError(f"the stage {self.name} shuffled records that it cannot reduce")
 
+    def finish(self) -> None:  # noqa: B027
+        """Completes the output. Collective."""
+
+    def flush(self) -> None:  # noqa: B027
+        """Puts what the stage still buffers into saved state. It is called before each save."""
+
     def show_key(self, key: Text) -> str | None:
         """The one key in `key` as the user knows it, or None if it is the engine's own."""
         return None
 
+    # For use in those methods
 
-def execute(stage: Stage, context: Context) -> None:
-    """Runs a stage. Collective."""
-    world, trace, journal = context.world, context.trace, context.journal
-    store = Store(context, journal.remember(lambda: stage.partitions), saved=True)
-    stage.partitions = store.partitions
+    def batches(self, splits: Iterable[Split]) -> Iterator[tuple[int, Batch]]:
+        """The records of these splits, each batch with the number of its input."""
+        for number, split in map(untag, splits):
+            for batch in self.inputs[number].batches(split, self.context):
+                yield number, batch
 
-    with trace.step(stage.name, stage.size), trace.phase("map"):
-        splits = world.deal(journal.unmapped(stage), len(context.mappers))
-        for stretch in journal.stretches(splits):
-            stage.map(_counted(stretch, context), store)
-        stage.settle(store)
-        store.seal()
-    context.counters["shuffled_records"] += int(store.counts.sum())
+    def state(self, role: str) -> SavedState:
+        return self.context.journal.state(f"{self.name}/{role}")
 
-    journal.drop_reduced(store)
-    waves = plan_waves(store, context)
-    exchange = Exchange(store, context)
-    with trace.step("reduce", sum(int(wave.counts.sum()) for wave in waves)):
-        for wave in waves:
-            for delivery in journal.reducing(exchange.deliver(wave)):
-                with trace.phase("reduce"):
-                    groups = trace.weigh(group(delivery, context), stage.show_key)
-                    stage.reduce(delivery.partition, groups)
-                context.counters["_reduced_records"] += delivery.count
-                trace.advance(delivery.count)
-                context.poll()
+    def remember(self, role: str, compute: Callable[[], T]) -> T:
+        """Makes a choice that saved work depends on, or repeats an earlier run's. Collective."""
+        return self.context.journal.remember(f"{self.name}/{role}", compute)
 
 
 def partitions_for(size: int, context: Context) -> int:
     """Many more than the reducers, for balance; and about a cache's worth of input in each."""
     weight = min(4 * MIB, context.budget.partition)
     return clamp(min(size // weight, size // 4096), 8 * len(context.reducers), 1 << 14)
-
-
-def _counted(splits: Iterator[Split], context: Context) -> Iterator[Split]:
-    for split in splits:
-        while context.deferred:
-            context.deferred.pop()()
-        with context.trace.split(split.size):
-            yield split
-        context.counters.update(splits=1, input_bytes=split.size)
-        context.poll()

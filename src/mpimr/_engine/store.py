@@ -1,26 +1,26 @@
 """The store: immutable runs of records, each grouped by partition."""
 
-import weakref
 from collections.abc import Iterator
 
 import numpy as np
 
 from mpimr._base.types import Array
 from mpimr._base.units import MIB
+from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.journal import SavedState
 from mpimr._engine.runs import Run, merge
-from mpimr._engine.spool import Blob, Spool
+from mpimr._engine.spool import Spool
 from mpimr._ext.records import RunBuilder, hash_partitions, scan
 from mpimr._ext.text import Text
 
 RECORD_COST = 128  # bytes that a reducer needs to index and sort one record
-FEWEST_MERGED = 16  # runs, however large their index, or every record would be copied too often
+FEWEST_MERGED = 16  # merging fewer runs than this would copy every record too often
 
 
 class Store:
-    def __init__(self, context: Context, partitions: int, saved: bool = False) -> None:
-        """If `saved`, its runs are part of any checkpoint, and every rank makes one."""
+    def __init__(self, context: Context, partitions: int, state: SavedState | None = None) -> None:
+        """With a `state`, its runs are part of any checkpoint."""
         self.partitions = partitions
         self.runs: list[Run] = []
         self.sizes = np.zeros(partitions, np.int64)
@@ -29,12 +29,8 @@ class Store:
         self._builder: RunBuilder | None = None
         self._made = self._index_size = 0
         self._capacity = min(context.budget.run, 4 * MIB)
-        # Weakly, or the journal would keep the runs after their stage has ended.
-        seal = weakref.WeakMethod(self.seal)
-        self._shelf = (
-            context.journal.shelf(lambda: (m := seal()) and m()) if saved else SavedState()
-        )
-        for _, (blob, index) in self._shelf.restored:
+        self._state = state or SavedState()
+        for _, (blob, index) in self._state.restored:
             self._append(blob, index.read(0, index.size).view(np.int64).reshape(3, -1))
 
     def add(self, keys: Text, values: Text, partitions: Array | None = None) -> None:
@@ -62,7 +58,7 @@ class Store:
             blob.write(0, out)
         present = np.flatnonzero(sizes)
         self._append(blob, index := np.stack([present, sizes[present], counts[present]]))
-        self._shelf.put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
+        self._state.put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
         # Small runs stay in cache; larger ones keep their number, and so the index, small.
         self._made += 1
         if self._made % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
@@ -78,7 +74,7 @@ class Store:
             self._merge_newest()
 
     def _merge_newest(self) -> None:
-        """Those that have been merged least, so that a record is seldom copied twice."""
+        """Merges the runs that have been merged least, so that a record is seldom copied twice."""
         first = next(i for i, run in enumerate(self.runs) if run.merges <= self.runs[-2].merges)
         self.runs[first:] = [merge(self.runs[first:], self.partitions, self._context)]
         self._index_size = sum(run.index_size for run in self.runs)
@@ -90,14 +86,6 @@ class Store:
             (start,), (size,) = run.extents(np.array([partition]))
             if size:
                 yield run.blob, int(start), int(start + size)
-
-    def consume(self) -> Iterator[tuple[Text, Text]]:
-        """Every record, a batch at a time. Each run is freed once it has been read."""
-        self.seal()
-        self.runs.reverse()
-        while self.runs:
-            blob = self.runs.pop().blob
-            yield from read_records(blob, 0, blob.size, self._context)
 
 
 def read_records(

@@ -16,13 +16,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from mpimr._base.units import KIB, MIB
 from mpimr._comm.world import World
-
-if TYPE_CHECKING:
-    from mpimr._engine.context import Context
+from mpimr._engine.context import Context
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 16 * KIB, MIB
 
@@ -54,7 +52,7 @@ class _Job:
 
 
 @contextmanager
-def sharing(paths: Sequence[str], context: "Context") -> Iterator[None]:
+def sharing(paths: Sequence[str], context: Context) -> Iterator[None]:
     """Spares each rank asking about each input, and counts what is fetched. Collective."""
     outer = _Job.stamps, _Job.counters
     if len(set(context.world.hosts)) > 1:

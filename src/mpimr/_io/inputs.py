@@ -8,12 +8,11 @@ from typing import Any
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._engine.context import Context
-from mpimr._io.arrays import ArrayRecords
+from mpimr._engine.source import Source
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import binary_format
-from mpimr._io.source import ArraySource, Source
-from mpimr._io.table_reader import open_table
+from mpimr._io.registry import binary_format, open_binary
+from mpimr._io.source import Table
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 
@@ -81,8 +80,7 @@ def cells(**layout: Any) -> Input:
     options = MatrixOptions(**layout)
 
     def open_cells(paths: Sequence[str], context: Context) -> list[Source]:
-        source = open_matrix(paths, options, context)
-        return [ArrayRecords(source) if isinstance(source, ArraySource) else source]
+        return [open_matrix(paths, options, context)]
 
     return Input(open_cells)
 
@@ -116,8 +114,9 @@ def table(*names: str) -> Input:
     ...     yield value, None
     """
 
-    def open_named(path: str) -> Source:
-        if not (found := open_table(path)):
+    def open_named(path: str, context: Context) -> Source:
+        found = binary_format(path) and open_binary(path, context)
+        if not isinstance(found, Table):
             raise Error(f"{path} is no HDF5 or Parquet table; name a text's columns with mr.csv")
         if absent := [name for name in names if name not in found.names]:
             raise Error(f"{path} has no column {absent[0]!r}; it has {', '.join(found.names)}")
@@ -126,13 +125,11 @@ def table(*names: str) -> Input:
 
     def open_tables(paths: Sequence[str], context: Context) -> list[Source]:
         if names:
-            return [*map(open_named, paths)]
+            return [open_named(path, context) for path in paths]
         sources: list[Source] = []
         for binary, group in groupby(paths, lambda path: bool(binary_format(path))):
             if binary:
-                for path in group:
-                    found = open_table(path)
-                    sources += [found] if found else cells().open([path], context)
+                sources += [open_binary(path, context) for path in group]
             elif _is_matrix_text((texts := [*group])[0], context):
                 sources += cells().open(texts, context)
             else:

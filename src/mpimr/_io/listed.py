@@ -8,10 +8,11 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.source import Batch, CellSource, Table
+from mpimr._io.source import CellSource, Table
 from mpimr._io.text.layout import ROLES, roles_of
 
 
@@ -20,6 +21,7 @@ class TableCells(CellSource):
 
     def __init__(self, table: Table, options: MatrixOptions, context: Context) -> None:
         self._table, self.path, self.shape = table, table.path, options.shape or table.shape
+        self.format = table.format
         self.index_base = 0 if table.shape else options.index_base
         given = options.columns and "".join(ROLES[name] for name in options.columns.split(","))
         roles = given or roles_of(table.names) or "rcv"
@@ -78,7 +80,7 @@ class Mirrored(CellSource):
     def __init__(self, half: CellSource, factor: int) -> None:
         if half.shape and half.shape[0] != half.shape[1]:
             raise Error(f"{half.path} is {show_shape(half.shape)}, so it cannot be symmetric")
-        self.half, self._factor = half, factor
+        self.half, self._factor, self.format = half, factor, f"{half.format}, one triangle"
         self.path, self.dtype, self.shape = half.path, half.dtype, half.shape
         self.index_base, self.duplicates = half.index_base, half.duplicates
         self.estimate = max(half.estimate), max(half.estimate)

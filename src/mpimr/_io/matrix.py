@@ -7,23 +7,14 @@ from dataclasses import replace
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
-from mpimr._io.arrays import open_hdf5, open_npy
-from mpimr._io.formats.tiff import open_tiff
 from mpimr._io.listed import Mirrored, TableCells
-from mpimr._io.matrix_options import MatrixOptions as MatrixOptions
-from mpimr._io.matrix_options import parse_dtype as parse_dtype
-from mpimr._io.matrix_options import parse_shape as parse_shape
-from mpimr._io.paths import binary_format, split_dataset
-from mpimr._io.source import ArraySource, CellSource
-from mpimr._io.table_reader import open_table
+from mpimr._io.matrix_options import MatrixOptions
+from mpimr._io.registry import INPUT_FORMATS, TEXT_LAYOUTS, binary_format, open_binary
+from mpimr._io.source import CellSource, Matrix, Table
 from mpimr._io.text.cells import CellText
 from mpimr._io.text.dense import DenseText, MarketArray
 from mpimr._io.text.layout import Layout, judge, roles_of
 from mpimr._io.text.streams import TextFile
-
-Matrix = CellSource | ArraySource
-TEXT_FORMATS = ("cells", "dense", "mtx")
-FORMATS = (*TEXT_FORMATS, "npy", "hdf5", "tiff", "parquet")
 
 
 def open_matrix(
@@ -76,11 +67,11 @@ def _judge_text(
 ) -> list[Layout] | None:
     """None if the matrix is a binary file."""
     stated = context.engine.input_format
-    if stated not in (None, *FORMATS):
-        raise UsageError(f"--input-format takes one of {', '.join(FORMATS)}, not {stated!r}")
+    if stated not in (None, *INPUT_FORMATS):
+        raise UsageError(f"--input-format takes one of {', '.join(INPUT_FORMATS)}, not {stated!r}")
     if not paths:
         raise Error("the input holds no files")
-    if stated in (None, *TEXT_FORMATS) and not any(map(binary_format, paths)):
+    if stated in (None, *TEXT_LAYOUTS) and not any(map(binary_format, paths)):
         layouts = [judge(TextFile.of_text(p, context.engine), options, stated) for p in paths]
         context.notes += [f"{each.file.path}: {each.doubt}" for each in layouts if each.doubt][:1]
         return layouts
@@ -137,18 +128,8 @@ def _check_alike(one: Layout, other: Layout) -> None:
 
 
 def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
-    kind = binary_format(path) or context.engine.input_format
-    if table := open_table(path):
-        return TableCells(table, options, context)
-    if kind == "npy":
-        return open_npy(path)
-    if kind == "hdf5":
-        return open_hdf5(*split_dataset(path), context.notes)
-    if kind == "tiff":
-        return open_tiff(path, context.budget.total)
-    if kind == "netCDF-3":
-        raise Error(f"{path} is netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read")
-    raise Error(f"{path} is not {kind}; see --input-format")
+    source = open_binary(path, context)
+    return TableCells(source, options, context) if isinstance(source, Table) else source
 
 
 def _override(source: Matrix, options: MatrixOptions) -> Matrix:

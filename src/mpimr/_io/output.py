@@ -1,10 +1,9 @@
 """The one file that all ranks write. It has a hidden name until it is whole."""
 
-import importlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -13,67 +12,35 @@ import numpy as np
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import show_size
-from mpimr._comm.world import SharedFile
+from mpimr._comm.world import SharedFile, sync
 from mpimr._engine.context import Context
-from mpimr._engine.journal import written_to
 from mpimr._engine.spool import Spool
-from mpimr._io.formats import hdf5
-from mpimr._io.paths import split_dataset
-from mpimr._recovery.files import sync
+from mpimr._io.form import Written
 
 T = TypeVar("T")
 Order = tuple[int, ...]
 
-SUFFIXES = {".hdf5": "h5", ".tiff": "tif"} | {
-    f".{kind}": kind for kind in ("h5", "npy", "csv", "tsv", "txt", "parquet", "tif")
-}
-
-
-def format_of(path: str) -> str | None:
-    return SUFFIXES.get(os.path.splitext(path)[1].lower())
-
-
-def check_output(
-    path: str, formats: Sequence[str] | None, inputs: Sequence[str], overwrite: bool
-) -> None:
-    """Refuses an output before any work is done. `formats` is empty for a folder, None for any."""
-    if formats and format_of(path) not in formats:
-        raise UsageError(f"{path}: this job writes .{', .'.join(formats)}; name one of those")
-    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
-        raise UsageError(f"{path}: the folder {folder} does not exist")
-    if not os.access(folder, os.W_OK):
-        raise UsageError(f"{path}: the folder {folder} is not writable")
-    if not os.path.exists(path):
-        return
-    for file in (split_dataset(name)[0] for name in inputs):
-        inside = os.path.realpath(file).startswith(os.path.realpath(path) + os.sep)
-        if inside or os.path.samefile(file, path):
-            raise UsageError(f"{path} is an input too; name another output")
-    if formats is not None and not (os.path.isfile if formats else os.path.isdir)(path):
-        raise UsageError(f"{path} exists, and is not a {'regular file' if formats else 'folder'}")
-    if not overwrite:
-        raise UsageError(f"{path} exists; pass --overwrite (overwrite=True) to replace it")
-
 
 class Output:
     def __init__(self, path: str, context: Context) -> None:
-        self.path, self.format, self._context = path, format_of(path), context
-        # Through a link, not over it; and as rank 0 sees it, as other hosts may differ.
+        self.path, self.suffix, self._context = path, os.path.splitext(path)[1].lower(), context
+        # A link is followed, not replaced. Rank 0 follows it, as other hosts may differ.
         self._target = context.world.once(lambda: os.path.realpath(path))
         name = context.world.once(
-            lambda: f".mpimr-{context.journal.name_for(self._target)}.partial"
+            lambda: f".mpimr-{context.journal.output_id(self._target)}.partial"
         )
         self.partial = os.path.join(os.path.dirname(self._target), name)
+        self.written = Written()  # what it holds, once it is complete
         self._file: SharedFile | None = None
         self._outlasts_failure = False
-        if self.format == "h5" and context.world.rank == 0:
-            # Left until it is needed, this import would keep every rank waiting.
-            context.deferred.append(lambda: importlib.import_module("h5py"))
+        # The sink sets this, if its format can record how the result was made.
+        self.write_provenance: Callable[[str, dict[str, Any]], None] = lambda path, facts: None
+        context.cleanup.push(self._discard)
 
-    def __enter__(self) -> "Output":
-        return self
+    def __str__(self) -> str:
+        return self.path
 
-    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+    def _discard(self, failure: type[BaseException] | None, *details: object) -> None:
         # Every rank tries, since the first to fail may be the only one that still can.
         for path in [] if failure and self._outlasts_failure else [self.partial, self.draft]:
             with suppress(OSError):
@@ -83,7 +50,7 @@ class Output:
 
     @property
     def draft(self) -> str:
-        """A name for the parallel form of a result that rank 0 must convert."""
+        """The name of what the ranks wrote, while rank 0 converts it to the final format."""
         return self.partial + ".draft"
 
     def room(self) -> int:
@@ -124,28 +91,28 @@ class Output:
         assert self._file
         with self._writing():
             self._file.write(offset, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
-        self._context.counters[written_to(self.partial)] += data.nbytes
+        self._context.tallies[self.partial] += data.nbytes
 
-    def complete(self, size: int, finish: Callable[[], object] = lambda: None) -> None:
-        """Checks that `size` bytes were written, and lets rank 0 finish the file. Collective."""
+    def complete(self, size: int, convert: Callable[[str, str], object] | None = None) -> None:
+        """Checks that `size` bytes were written. Collective.
+
+        Rank 0 then replaces the file by what any `convert(source, target)` makes of it.
+        """
 
         def check(written: list[int]) -> None:
             if sum(written) != size:  # a gap would read as zeros
                 raise Error(
                     f"cannot write {self.path}: {sum(written)} of {size} bytes were written"
                 )
-            with self._writing():
-                finish()
+            if convert:
+                with self._writing():
+                    self._context.journal.release(self.partial)
+                    os.rename(self.partial, self.draft)
+                    convert(self.draft, self.partial)
 
         with self._writing():
             self._close()
-        self._context.world.merge(self._context.counters[written_to(self.partial)], check)
-
-    def convert(self, translate: Callable[[str, str], object]) -> None:
-        """Replaces the file by what `translate(source, target)` makes of it."""
-        self._context.journal.release(self.partial)
-        os.rename(self.partial, self.draft)
-        translate(self.draft, self.partial)
+        self._context.world.merge(self._context.tallies[self.partial], check)
 
     def publish(self, provenance: dict[str, Any]) -> int:
         """Gives the file its name, on rank 0, and returns its size."""
@@ -153,8 +120,7 @@ class Output:
             if os.path.exists(self._target) and not self._context.engine.overwrite:
                 raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
             self._context.journal.release(self.partial, publishing=True)
-            if self.format == "h5":
-                hdf5.write_provenance(self.partial, provenance)
+            self.write_provenance(self.partial, provenance)
             if os.path.exists(self._target):  # or a crash could lose both results
                 sync(self.partial)
             os.replace(self.partial, self._target)
@@ -178,18 +144,18 @@ class Output:
 
 
 class Pieces:
-    """Stretches of text whose places in the file are known only when all their sizes are."""
+    """Holds pieces of text until all their sizes, and so their places in the file, are known."""
 
     def __init__(self, output: Output, context: Context) -> None:
         self._output, self._context = output, context
         self._spool = Spool(context)
-        self._shelf = context.journal.shelf()
-        self._held = [(tuple(order), blob) for order, (blob,) in self._shelf.restored]
+        self._state = context.journal.state("output")
+        self._held = [(tuple(order), blob) for order, (blob,) in self._state.restored]
         self._size = 0
 
     def add(self, order: Order, text: Array) -> None:
         self._held.append((order, blob := self._spool.keep(text)))
-        self._shelf.put(order, [blob])
+        self._state.put(order, [blob])
 
     def flush(self) -> None:
         """Writes every rank's pieces in order, after those of the last flush. Collective."""

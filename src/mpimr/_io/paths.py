@@ -2,20 +2,11 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from mpimr._base.errors import Error
-from mpimr._io.access import open_input, original
-
-_MAGIC = {
-    "npy": rb"\x93NUMPY",
-    "hdf5": rb"(.{512})?\x89HDF\r\n\x1a\n",
-    "parquet": rb"PAR1\x15",
-    "tiff": rb"II[*+]\0|MM\0[*+]",
-    "netCDF-3": rb"CDF[\1\2\5]",
-}
+from mpimr._io.access import original
 
 
 def expand(names: Sequence[str]) -> list[str]:
@@ -58,10 +49,3 @@ def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         yield name
     else:
         raise Error(f"{name} is not a regular file, so ranks cannot share it out; save it to one")
-
-
-def binary_format(name: str) -> str | None:
-    """The format that a file's first bytes announce, if any."""
-    with open_input(split_dataset(name)[0]) as file:
-        head = file.read(520) or b""
-    return next((kind for kind, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)

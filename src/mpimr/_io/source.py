@@ -1,8 +1,8 @@
-"""What the engine asks of an input. A source is made on rank 0, and broadcast."""
+"""The kinds of source that a file can be: a table, a list of a matrix's cells, or an array."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,46 +10,16 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, DType, Pair
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
+from mpimr._ext.parse import CELL
+from mpimr._io.form import Form
 from mpimr._io.placement import Placement
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Some records of one file, as columns in reused buffers."""
-
-    columns: list[Column]
-    path: str
-    describe: Callable[[int], str]  # where a record is, and what it says, for an error
-
-    def __len__(self) -> int:
-        return len(self.columns[0])
-
-
-class Source(ABC):
-    """Records, for a user's mapper."""
-
-    names: Sequence[str] = ()  # of the columns, if they are known
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """In bytes."""
-
-    @abstractmethod
-    def splits(self, context: Context) -> Iterator[Split]: ...
-
-    @abstractmethod
-    def batches(self, split: Split, context: Context) -> Iterator[Batch]: ...
-
-    def verify(self, context: Context) -> None:  # noqa: B027
-        """Checks what only the whole input can show, after it has been read. Collective."""
 
 
 class Table(Source):
     """Named columns in one binary file."""
 
-    path: str
     names: list[str]
     rows: int
     shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
@@ -58,22 +28,43 @@ class Table(Source):
         return f"{self.path}, row {first + record}"
 
 
-class CellSource(Source):
-    """A matrix whose cells are listed in any order."""
+class MatrixSource(Source):
+    """A matrix. A stage that reads listed cells sets `form` and `count` once it has seen all."""
 
-    names = ("row", "col", "value")
-    dtype: DType  # int64 or float64
-    shape: Pair | None  # if it is declared
-    estimate: Pair  # of the shape
-    index_base: int = 0
-    nodata: float | None = None  # the file's own marker
-    duplicates: str = "error"  # the format's own rule
-    full: bool = False  # its format lists every cell
-    path: str  # of its first file
+    dtype: DType  # in this machine's byte order
+    nodata: float | None = None  # the value that marks a cell with no data
+    index_base = 0
+    duplicates = "error"  # what a cell that is listed twice means
+    form: Form
+    count: int  # of the cells that are listed
 
     @abstractmethod
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         """Batches of `parse.CELL`, indexed from 0."""
+
+    @property
+    def unlisted(self) -> int:
+        return max(math.prod(self.form.shape) - self.count, 0)
+
+    def check_listed(self, missing: str) -> None:
+        if self.unlisted and missing == "error":
+            raise Error(f"{self.unlisted:,} cells are not listed, and --missing is error")
+
+    def show_cell(self, row: int, col: int) -> str:
+        return f"{row + self.index_base},{col + self.index_base}"
+
+    def listed_twice(self, row: int, col: int) -> Error:
+        cell = self.show_cell(row, col)
+        return Error(f"the cell {cell} is listed twice; --duplicates sum adds its values")
+
+
+class CellSource(MatrixSource):
+    """A matrix of int64 or float64, whose cells are listed in any order."""
+
+    names = ("row", "col", "value")
+    shape: Pair | None  # if it is declared
+    estimate: Pair  # of the shape
+    full: bool = False  # whether its format lists every cell
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         path = self.path_of(split)
@@ -83,8 +74,8 @@ class CellSource(Source):
     def path_of(self, split: Split) -> str:
         return self.path
 
-    def shape_around(self, first: Pair, last: Pair, notes: list[str]) -> Pair:
-        """The shape, given the least and the greatest row and column that are listed."""
+    def set_extent(self, first: Pair, last: Pair, missing: str, notes: list[str]) -> None:
+        """Sets `form`, given the least and the greatest row and column that are listed."""
         if first[0] > last[0]:
             if not self.shape:
                 raise Error("the input lists no cells, so it has no shape; give one with --shape")
@@ -93,31 +84,35 @@ class CellSource(Source):
                 f"no cell of {self.path} is in row 0 or column 0; if indices start at 1, pass "
                 "--index-base 1, and if each line is a row, --input-format dense"
             )
-        return self.shape or (last[0] + 1, last[1] + 1)
+        self.estimate = self.shape or (last[0] + 1, last[1] + 1)
+        self.form = Form(self.estimate, self.dtype, self.nodata is not None or missing == "skip")
 
     def _columns(self, cells: Array) -> list[Column]:
         indices = [cells[name].astype(np.int64) for name in ("row", "col")]
         return [*indices, cells["value"].view(self.dtype)]
 
     def _name(self, path: str, cells: Array, record: int) -> str:
-        row, col, _ = cells[record].tolist()
-        return f"{path}, cell {row + self.index_base},{col + self.index_base}"
+        return f"{path}, cell {self.show_cell(*cells[record].tolist()[:2])}"
 
 
-def listed_twice(row: int, col: int, index_base: int) -> Error:
-    cell = f"{row + index_base},{col + index_base}"
-    return Error(f"the cell {cell} is listed twice; --duplicates sum adds its values")
+class ArraySource(MatrixSource):
+    """A matrix, or a stack of them, of which any rectangle can be read.
 
+    A format sets `path`, `shape` and `dtype`, and defines `read`. The rest follows from those.
+    """
 
-class ArraySource(ABC):
-    """A matrix, or a stack of them, of which any rectangle can be read."""
-
-    path: str
-    dtype: DType  # in this machine's byte order
     shape: tuple[int, ...]
-    nodata: float | None = None
     grain: Pair = (1, 1 << 62)  # the rectangle that is best read whole
     place: Placement | None = None  # on a map
+
+    def __init__(self, path: str, shape: tuple[int, ...], dtype: DType) -> None:
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            raise Error(f"{path} holds {dtype.name} values; a matrix holds integers or floats")
+        if len(shape) not in (2, 3) or 0 in shape:
+            raise Error(f"{path} has the shape {shape}; a matrix has rows and columns")
+        self.path, self.shape, self.dtype = path, shape, dtype.newbyteorder("=")
+        self.names = ("channel", "row", "col", "value")[-1 - len(shape) :]
+        self.count = math.prod(shape)
 
     @abstractmethod
     def read(self, rows: range, cols: range) -> Array:
@@ -128,6 +123,70 @@ class ArraySource(ABC):
         values = self.read(rows, cols)
         return values if self.nodata is None else np.where(values == self.nodata, np.nan, values)
 
+    def read_whole(self) -> Array:
+        return self.read(*map(range, self.shape[-2:])).reshape(self.shape)
+
     def mark(self, nodata: float) -> None:
         """Takes this stored value for no data, in place of the file's own marker."""
         self.nodata = nodata
+
+    @property
+    def form(self) -> Form:  # type: ignore[override]
+        return Form(self.shape, self.dtype, self.nodata is not None, self.place)
+
+    @property
+    def size(self) -> int:
+        return self.form.size
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return cut([self.shape[-2]], context, self.size // self.shape[-2])
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        for indices, values in self._list(split, self.read_with_nan, context):
+            columns = [*indices[-len(self.shape) :], values]
+            yield Batch(columns, self.path, partial(self._name, indices))
+
+    def cells(self, split: Split, context: Context) -> Iterator[Array]:
+        for (_, rows, cols), values in self._list(split, self.read, context):
+            yield make_cells(rows, cols, values)
+
+    def _list(
+        self, split: Split, read: Callable[[range, range], Array], context: Context
+    ) -> Iterator[tuple[Array, Array]]:
+        """The channel, row and column of each cell of a split, and its value."""
+        rows, cols = range(split.start, split.stop), range(self.shape[-1])
+        for down, across in blocks(rows, cols, context.budget.chunk // 8):
+            with context.trace.phase("read"):
+                values = read(down, across)
+            corner = np.array([[0], [down.start], [across.start]])
+            yield np.indices(values.shape).reshape(3, -1) + corner, values.reshape(-1)
+            context.trace.advance(values.nbytes)
+            context.poll()
+
+    def _name(self, indices: Array, record: int) -> str:
+        return f"{self.path}, cell {self.show_cell(*indices[1:, record])}"
+
+
+Matrix = CellSource | ArraySource
+
+
+def blocks(rows: range, cols: range, most: int) -> Iterator[tuple[range, range]]:
+    """Cuts a rectangle into blocks of at most `most` cells: whole rows, or else parts of one."""
+    for top in range(0, len(rows), height := max(most // len(cols), 1)):
+        for left in range(0, len(cols), most):
+            yield rows[top : top + height], cols[left : left + most]
+
+
+def make_cells(rows: Array | int, cols: Array | int, values: Array) -> Array:
+    cells = np.empty(len(values), CELL)
+    cells["row"], cells["col"] = rows, cols
+    cells["value"] = values.astype(_carrier(values.dtype), copy=False).view(np.int64)
+    return cells
+
+
+def values_of(cells: Array, dtype: DType) -> Array:
+    return cells["value"].view(_carrier(dtype)).astype(dtype, copy=False)
+
+
+def _carrier(dtype: DType) -> DType:
+    return np.dtype(np.float64 if dtype.kind == "f" else np.int64)

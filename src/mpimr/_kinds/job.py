@@ -1,14 +1,18 @@
-"""What every job has in common, and the job that is a chain of others."""
+"""What every job has in common."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, options_of
-from mpimr._kinds.work import Work
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._io.form import Content
+from mpimr._io.output import Output
 
 Function = Callable[..., Any]
+Inputs = Sequence[Sequence[str]]  # the files of each input that the user named
+Planner = Callable[[Inputs, Output, Context], Plan]  # it is called on every rank
 
 
 class Job:
@@ -44,7 +48,12 @@ class Job:
         """The user's code, which a checkpoint depends on."""
         return [self._function]
 
-    def _work(self, options: dict[str, Any]) -> Work:
+    def _writes(self, options: dict[str, Any]) -> Content | None:
+        """What the output holds, which decides the formats that it may have. None if unknown."""
+        return None
+
+    def _planner(self, options: dict[str, Any]) -> Planner:
+        """Checks the options, and returns what makes the plan once the inputs are found."""
         raise NotImplementedError
 
     def _translate(self, arguments: list[str]) -> list[str]:
@@ -52,8 +61,8 @@ class Job:
         return arguments
 
 
-class JobOfAKind(Job):
-    """It also has the options that are the fields of `_common`, unless it declares its own."""
+class MatrixJob(Job):
+    """It has its function's options, and those that its kind shares: the fields of `_common`."""
 
     _common: type
 
@@ -62,29 +71,11 @@ class JobOfAKind(Job):
         names = {option.name for option in own}
         return own + tuple(o for o in options_of(self._common) if o.name not in names)
 
+    def _writes(self, options: dict[str, Any]) -> Content:
+        return "table" if options.get("sparse") else "matrix"
+
     def _divide(self, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The function's own options, and a `_common` made of the rest."""
         rest = dict(options)
         own = {option.name: rest.pop(option.name) for option in options_of(self._function)}
         return own, self._common(**rest)
-
-
-class Steps(Job):
-    def _options(self) -> tuple[Option, ...]:
-        return tuple(option for option in super()._options() if option.name != "output")
-
-
-def steps(function: Function) -> Job:
-    """Makes one job of a function that runs others: `function(*inputs, output, **options)`.
-
-    It runs on every rank. Its last `mr.run` writes `output`; those that name no output write
-    temporary results, and all use the engine that the whole was given.
-
-    >>> @mr.steps
-    ... def shrink_twice(*inputs, output, window=2):
-    ...     half = mr.run("maxpool", *inputs, window=window)
-    ...     mr.run("maxpool", half, output=output, window=window)
-    """
-    if "output" not in inspect.signature(function).parameters:
-        raise UsageError(f"{function.__name__} must take the keyword `output`, and write to it")
-    return Steps(function)

@@ -1,4 +1,4 @@
-"""A checkpoint folder: its plan, which rank 0 keeps, and when a job should save and stop."""
+"""A checkpoint folder: its manifest, which rank 0 keeps, and when a job should save and stop."""
 
 import ast
 import errno
@@ -14,49 +14,49 @@ from typing import Any
 
 from mpimr._base.errors import Error, Suspended, UsageError
 from mpimr._comm.world import World
-from mpimr._recovery import files
+from mpimr._recovery import files, format1
 
-FORMAT = 1
-_PLAN, _LOCK = "mpimr-plan", "mpimr-lock"
+FORMAT = 2
+_MANIFEST, _LOCK = "mpimr-plan", "mpimr-lock"
 _SAVE = re.compile(r"mpimr-(\w+)-\w+\.save")
-_OURS = re.compile(rf"({_PLAN}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
+_OURS = re.compile(rf"({_MANIFEST}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
 _STEP = re.compile(r"mpimr-step-\d+")
 
 
 @dataclass
-class Plan:
-    """Written as a Python literal, and read by `ast.literal_eval`, which runs nothing."""
+class Manifest:
+    """What the saves depend on. It is written as a Python literal, so reading it runs nothing."""
 
     fingerprint: dict[str, str]
     format: int = FORMAT
     made_folder: bool = False
     generation: str = field(default_factory=lambda: secrets.token_hex(4))  # of the valid saves
     corrections: dict[str, Any] = field(default_factory=dict)
-    choices: list[Any] = field(default_factory=list)
-    outputs: dict[str, Any] = field(default_factory=dict)  # the layout of each one in the making
+    choices: dict[str, Any] = field(default_factory=dict)  # see Journal.remember
+    outputs: dict[str, Any] = field(default_factory=dict)  # the layout of each unfinished file
     publishing: bool = False
     steps: dict[int, Any] = field(default_factory=dict)  # the results, in a chain of jobs
 
 
-class Alarm:
-    """Rings on USR1 or at the time limit."""
+class Deadline:
+    """When the job should save and stop: at the time limit, or as soon as USR1 comes."""
 
-    def __init__(self, deadline: float) -> None:
-        self._deadline = deadline
-        self.armed = False  # once some work is done, so that every run makes headway
+    def __init__(self, when: float) -> None:
+        self._when = when
+        self.armed = False  # set once some work is done, so that every run makes progress
 
     @property
-    def ringing(self) -> bool:
-        return self.armed and time.monotonic() >= self._deadline
+    def passed(self) -> bool:
+        return self.armed and time.monotonic() >= self._when
 
-    def ring(self, signal: int) -> None:
-        self._deadline = 0.0
+    def expire(self, signal: int) -> None:
+        self._when = 0.0
 
 
 class Checkpoint:
-    def __init__(self, folder: str, every: float, alarm: Alarm, world: World) -> None:
-        self.folder, self.every, self.alarm, self._world = folder, every, alarm, world
-        self.plan = Plan({})  # kept up to date on rank 0 alone
+    def __init__(self, folder: str, every: float, deadline: Deadline, world: World) -> None:
+        self.folder, self.every, self.deadline, self._world = folder, every, deadline, world
+        self.manifest = Manifest({})  # kept up to date on rank 0 alone
         self.resumed = False
 
     @contextmanager
@@ -67,10 +67,10 @@ class Checkpoint:
         """
         world = self._world
         with ExitStack() as stack:
-            self.plan, self.resumed = world.once(lambda: self._load(fingerprint, strict, stack))
+            self.manifest, self.resumed = world.once(lambda: self._load(fingerprint, strict, stack))
             try:
                 with world.together():
-                    if not os.path.exists(self._path(_PLAN)):
+                    if not os.path.exists(self._path(_MANIFEST)):
                         host = world.hosts[world.rank]
                         raise UsageError(f"--checkpoint {self.folder} is not visible on {host}")
                     yield self
@@ -88,47 +88,47 @@ class Checkpoint:
 
     def saves(self) -> list[str]:
         matches = filter(None, map(_SAVE.fullmatch, sorted(os.listdir(self.folder))))
-        return [self._path(match[0]) for match in matches if match[1] == self.plan.generation]
+        return [self._path(match[0]) for match in matches if match[1] == self.manifest.generation]
 
     def new_save(self) -> str:
         return self._path(
-            f"mpimr-{self.plan.generation}-{time.time_ns():x}{secrets.token_hex(4)}.save"
+            f"mpimr-{self.manifest.generation}-{time.time_ns():x}{secrets.token_hex(4)}.save"
         )
 
-    def write_plan(self) -> None:
-        files.write(self._path(_PLAN), repr(asdict(self.plan)))
+    def write_manifest(self) -> None:
+        files.write(self._path(_MANIFEST), repr(asdict(self.manifest)))
 
     def start_again(self, corrections: dict[str, Any]) -> None:
         """Forgets all work, which rested on a guess that was wrong."""
-        old = self.plan
-        self.plan = Plan(
+        old = self.manifest
+        self.manifest = Manifest(
             old.fingerprint, made_folder=old.made_folder, corrections=dict(corrections)
         )
-        self.write_plan()
+        self.write_manifest()
         for path in old.outputs:
             files.remove(path)
-        _clear(self.folder, keep=_PLAN)
+        _clear(self.folder, keep=_MANIFEST)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
     def _load(
         self, fingerprint: dict[str, str], strict: bool, stack: ExitStack
-    ) -> tuple[Plan, bool]:
+    ) -> tuple[Manifest, bool]:
         made_folder = not os.path.exists(self.folder)
         os.makedirs(self.folder, exist_ok=True)
         self._lock(stack)
-        self.plan = Plan(fingerprint, made_folder=made_folder)
-        if found := files.read(self._path(_PLAN)):
+        self.manifest = Manifest(fingerprint, made_folder=made_folder)
+        if found := files.read(self._path(_MANIFEST)):
             fields = ast.literal_eval(found[0])
             if fields["format"] > FORMAT:
                 raise UsageError(f"{self.folder} holds a checkpoint of a newer mpimr; upgrade")
-            self.plan = Plan(**fields)
-            saved, self.plan.fingerprint = self.plan.fingerprint, fingerprint
-            # An option that a later release adds is not in an older plan.
+            self.manifest = Manifest(**format1.upgrade_manifest(fields))
+            saved, self.manifest.fingerprint = self.manifest.fingerprint, fingerprint
+            # An option that a later release adds is not in an older manifest.
             changed = [name for name in saved if saved[name] != fingerprint.get(name)]
             if not changed:
-                return self.plan, True
+                return self.manifest, True
             if strict and self._has_work():
                 files.remove(self._path(_LOCK))
                 differs = "job" if "job" in changed else ", ".join(changed)
@@ -137,7 +137,7 @@ class Checkpoint:
                     "Repeat that run's command, or remove the checkpoint, or name another folder"
                 )
         self.start_again({})
-        return self.plan, False
+        return self.manifest, False
 
     def _lock(self, stack: ExitStack) -> None:
         lock = stack.enter_context(open(self._path(_LOCK), "a"))  # noqa: SIM115
@@ -152,21 +152,21 @@ class Checkpoint:
 
     def _has_work(self) -> bool:
         steps = filter(_STEP.fullmatch, os.listdir(self.folder))
-        return bool(self.saves() or self.plan.steps or any(steps))
+        return bool(self.saves() or self.manifest.steps or any(steps))
 
     def _remove(self) -> None:
-        for path in self.plan.outputs:
+        for path in self.manifest.outputs:
             files.remove(path)
         _clear(self.folder)
         files.remove(self._path(_LOCK))
-        if self.plan.made_folder:
+        if self.manifest.made_folder:
             with suppress(OSError):
                 os.rmdir(self.folder)
 
 
 def _clear(folder: str, keep: str = "") -> None:
-    """Removes the files that mpimr made, the plan last, and no others."""
-    for name in sorted(os.listdir(folder), key=_PLAN.__eq__):
+    """Removes the files that mpimr made, the manifest last, and no others."""
+    for name in sorted(os.listdir(folder), key=_MANIFEST.__eq__):
         path = os.path.join(folder, name)
         if _STEP.fullmatch(name) and os.path.isdir(path):
             _clear(path)

@@ -15,7 +15,8 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import MIB
-from mpimr._engine.spool import Blob
+from mpimr._comm.world import sync
+from mpimr._engine.blob import Blob
 from mpimr._ext.records import read_extents
 
 UNFINISHED = ".writing"
@@ -68,14 +69,6 @@ def read(path: str) -> tuple[str, int] | None:
             file.seek(0)
             return file.read(*_LENGTH.unpack(file.read(_LENGTH.size))).decode(), file.tell()
     return None
-
-
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def remove(path: str) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,89 +14,84 @@ import numpy as np
 
 from mpimr._base.errors import UsageError
 from mpimr._base.units import KIB, show_count
+from mpimr._comm.world import sync
+from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import Context
-from mpimr._engine.exchange import Delivery
-from mpimr._engine.journal import Item, Journal, SavedState, written_to
+from mpimr._engine.journal import Item, Journal, SavedState
 from mpimr._engine.splits import Split
-from mpimr._engine.spool import Blob
-from mpimr._engine.stage import Stage
-from mpimr._engine.store import Store
-from mpimr._recovery import files
-from mpimr._recovery.checkpoint import Checkpoint
+from mpimr._recovery import format1
+from mpimr._recovery.checkpoint import Checkpoint, Manifest
 from mpimr._recovery.ranges import PARTITIONS
-from mpimr._recovery.saves import Save, adopt
+from mpimr._recovery.saves import Save, share_saves
 
 T = TypeVar("T")
+_COUNTED = ("counters", "user_counters", "tallies")  # fields of both a Context and a Save
 
 
 class _SavedState(SavedState):
-    def __init__(self, journal: "SavingJournal", number: int, restored: Sequence[Item]) -> None:
-        self._journal, self._number, self.restored = journal, number, restored
-
-    @property
-    def saving(self) -> bool:  # type: ignore[override]
-        return self._journal.recording
+    def __init__(self, journal: "SavingJournal", name: str, restored: Sequence[Item]) -> None:
+        self._journal, self._name, self.restored = journal, name, restored
 
     def put(self, label: Any, blobs: Sequence[Blob] = ()) -> None:
-        if self.saving:
-            self._journal.pending.items.append((self._number, label, list(blobs)))
+        if self._journal.recording:
+            self._journal.pending.items.append((self._name, label, list(blobs)))
 
 
 class SavingJournal(Journal):
     def __init__(self, checkpoint: Checkpoint, context: Context) -> None:
         self._checkpoint, self._context, self._world = checkpoint, context, context.world
         self.pending, self.recording = Save(), False
-        self._flushes: list[Callable[[], object] | None] = []  # of each shelf
+        self._restored: defaultdict[str, list[Item]] = defaultdict(list)
         self._syncs: dict[str, Callable[[], None]] = {}
-        self._choices = self._number = 0
-        self._resumes: Sequence[str] = ("map", "reduce")  # the phases of the stage in hand
-        self._can_save = True  # the phase in hand
-        self._portion = 64 * KIB  # of a split, between two looks at the clock
-        self._left_some = False
+        self._can_save = True  # whether the current phase can
+        self._portion = 64 * KIB  # how much of a split is mapped between two looks at the clock
+        self._left_some = False  # whether the deadline has made this rank skip work
 
-        def prepare() -> Any:
-            if checkpoint.plan.corrections != context.corrections:
+        def prepare() -> Manifest:
+            if checkpoint.manifest.corrections != context.corrections:
                 checkpoint.start_again(context.corrections)
-            return checkpoint.plan
+            return checkpoint.manifest
 
-        checkpoint.plan = self._world.once(prepare)
-        saves, self._covered, unsound = adopt(checkpoint, self._world)
-        self._restored: defaultdict[int, list[Item]] = defaultdict(list)
+        checkpoint.manifest = self._world.once(prepare)
+
+    def restore(self, stages: Sequence[str]) -> None:
+        checkpoint, context = self._checkpoint, self._context
+        format1.name_choices(checkpoint.manifest.choices, stages)
+        saves, self._covered, unsound = share_saves(checkpoint, stages, self._world)
         for save in saves:
-            context.counters.update(save.counters)
-            context.user_counters.update(save.user_counters)
+            for name in _COUNTED:
+                getattr(context, name).update(getattr(save, name))
             context.skipped += save.skipped
-            for shelf, label, blobs in save.items:
-                self._restored[shelf].append((label, blobs))
+            for name, label, blobs in save.items:
+                self._restored[name].append((label, blobs))
         context.counters["resumed_bytes"] = context.counters["input_bytes"]
-        if count := self._world.merge(len(saves), sum):
+        if count := context.total(len(saves)):
             context.notes.append(f"resumed from {show_count(count, 'save')} in {checkpoint.folder}")
         if unsound:
             context.notes.append(f"did again the work of {show_count(unsound, 'unsound save')}")
         self._due = time.monotonic() + checkpoint.every
 
-    def remember(self, compute: Callable[[], T]) -> T:
-        choices, number = self._checkpoint.plan.choices, self._choices
-        self._choices += 1
-        if number == len(choices):
-            choices.append(compute())
-            self._world.once(self._checkpoint.write_plan)
-        return choices[number]
+    def remember(self, name: str, compute: Callable[[], T]) -> T:
+        choices = self._checkpoint.manifest.choices
+        if name not in choices:
+            choices[name] = compute()
+            self._world.once(self._checkpoint.write_manifest)
+        return choices[name]
 
-    def shelf(self, flush: Callable[[], object] | None = None) -> SavedState:
-        self._flushes.append(flush)
-        number = len(self._flushes) - 1
-        return _SavedState(self, number, self._restored.pop(number, []))
+    def state(self, name: str) -> SavedState:
+        return _SavedState(self, name, self._restored.pop(name, []))
+
+    def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
+        self._stage, self._resumes, self._flush = stage, resumes, flush
+        self._can_save = "map" in resumes
 
     # Map
 
-    def unmapped(self, stage: Stage) -> Iterable[Split]:
-        self._number, self._resumes = self._number + 1, stage.resumes
-        self._can_save = "map" in self._resumes
-        return (part for split in stage.splits() for part in self._trim(split))
+    def unmapped(self, splits: Iterable[Split]) -> Iterable[Split]:
+        return (part for split in splits for part in self._trim(split))
 
     def _trim(self, split: Split) -> Iterator[Split]:
-        key = self._number, split.input
+        key = self._stage, split.input
         if not self._covered.touches(key, split.start, split.stop):
             yield split
             return
@@ -105,12 +100,12 @@ class SavingJournal(Journal):
                 raise UsageError("the checkpoint is from a run with another --split-size")
             yield _part(split, start, stop)
 
-    def stretches(self, splits: Iterator[Split]) -> Iterator[Iterator[Split]]:
+    def intervals(self, splits: Iterator[Split]) -> Iterator[Iterator[Split]]:
         if not self._can_save:
             yield splits
             return
         portions = self._portions(splits)
-        # At least one, so that a rank with no split calls the stage as it would without saves.
+        # A rank with no split still gets one interval, as it would without saves.
         first = [*filter(None, [next(portions, None)])]
         while True:
             with self._recorded():
@@ -124,8 +119,8 @@ class SavingJournal(Journal):
         for split in splits:
             start = split.start
             while not self._left_some:
-                if self._checkpoint.alarm.ringing:
-                    self._left_some = True  # and the splits that are left are taken, not mapped
+                if self._checkpoint.deadline.passed:
+                    self._left_some = True  # the other splits are still taken, but not mapped
                     break
                 units = max(self._portion * (split.stop - split.start) // max(split.size, 1), 1)
                 stop = split.stop if split.whole else min(start + units, split.stop)
@@ -147,9 +142,8 @@ class SavingJournal(Journal):
 
     # Reduce
 
-    def drop_reduced(self, store: Store) -> None:
-        for start, stop in self._covered.of((self._number, PARTITIONS)):
-            store.sizes[start:stop] = store.counts[start:stop] = 0
+    def reduced(self) -> Iterable[tuple[int, int]]:
+        return self._covered.of((self._stage, PARTITIONS))
 
     def reducing(self, deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
         self._can_save = "reduce" in self._resumes
@@ -157,7 +151,7 @@ class SavingJournal(Journal):
             yield from deliveries
             return
         for delivery in deliveries:
-            self._left_some |= self._checkpoint.alarm.ringing
+            self._left_some |= self._checkpoint.deadline.passed
             if not self._left_some:
                 with self._recorded():
                     yield delivery
@@ -167,37 +161,33 @@ class SavingJournal(Journal):
     # Saving
 
     def _mark(self, number: int, start: int, stop: int) -> None:
-        self._checkpoint.alarm.armed, done = True, self.pending.done
-        if done and done[-1][:2] == (self._number, number) and done[-1][3] == start:
+        self._checkpoint.deadline.armed, done = True, self.pending.done
+        if done and done[-1][:2] == (self._stage, number) and done[-1][3] == start:
             start = done.pop()[2]
-        done.append((self._number, number, start, stop))
+        done.append((self._stage, number, start, stop))
 
     @contextmanager
     def _recorded(self) -> Iterator[None]:
-        """What is put on shelves or counted within this is saved with the work that is marked."""
-        context, pending = self._context, self.pending
-        before = Counter(context.counters), Counter(context.user_counters), len(context.skipped)
+        """All that is produced or counted in this block is saved with the work that it marks."""
+        context, pending, skipped = self._context, self.pending, len(self._context.skipped)
+        before = {name: getattr(context, name).copy() for name in _COUNTED}
         self._flush()
         self.recording = True
         yield
         self._flush()
         self.recording = False
-        pairs = (pending.counters, context.counters), (pending.user_counters, context.user_counters)
-        for (saved, now), then in zip(pairs, before[:2], strict=True):
-            saved.update({name: now[name] - then[name] for name in now})
-        pending.skipped += context.skipped[before[2] :]
+        for name in _COUNTED:
+            getattr(pending, name).update(getattr(context, name))
+            getattr(pending, name).subtract(before[name])
+        pending.skipped += context.skipped[skipped:]
         if time.monotonic() >= self._due:
             self._save()
-
-    def _flush(self) -> None:
-        for flush in filter(None, reversed(self._flushes)):
-            flush()
 
     def _save(self) -> None:
         save, self.pending = self.pending, Save()
         if save.done:
             with self._context.trace.phase("checkpoint"):
-                save.outputs = [path for path in self._syncs if save.counters[written_to(path)]]
+                save.outputs = [path for path in self._syncs if save.tallies[path]]
                 for path in save.outputs:
                     self._syncs[path]()
                 save.write(self._checkpoint.new_save())
@@ -214,23 +204,23 @@ class SavingJournal(Journal):
             raise self._checkpoint.suspension()
 
     def check(self) -> None:
-        if not self._can_save and self._checkpoint.alarm.ringing:
+        if not self._can_save and self._checkpoint.deadline.passed:
             self._save()
             raise self._checkpoint.suspension()
 
     # Outputs
 
-    def name_for(self, output: str) -> str:
-        names = os.fsencode(output), os.fsencode(os.path.realpath(self._checkpoint.folder))
+    def output_id(self, path: str) -> str:
+        names = os.fsencode(path), os.fsencode(os.path.realpath(self._checkpoint.folder))
         return hashlib.sha256(b"\0".join(names)).hexdigest()[:12]
 
     def lay_out(self, path: str, make: Callable[[str], T]) -> T:
-        outputs = self._checkpoint.plan.outputs
+        outputs = self._checkpoint.manifest.outputs
         if path not in outputs:
             outputs[path] = make(path)
-            files.sync(path)
-            files.sync(os.path.dirname(path))
-            self._checkpoint.write_plan()
+            sync(path)
+            sync(os.path.dirname(path))
+            self._checkpoint.write_manifest()
         return outputs[path]
 
     def keeps(self, path: str, sync: Callable[[], None]) -> bool:
@@ -238,9 +228,9 @@ class SavingJournal(Journal):
         return True
 
     def release(self, path: str, publishing: bool = False) -> None:
-        self._checkpoint.plan.outputs.pop(path, None)
-        self._checkpoint.plan.publishing |= publishing
-        self._checkpoint.write_plan()
+        self._checkpoint.manifest.outputs.pop(path, None)
+        self._checkpoint.manifest.publishing |= publishing
+        self._checkpoint.write_manifest()
 
 
 def _part(split: Split, start: int, stop: int) -> Split:

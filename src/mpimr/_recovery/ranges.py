@@ -4,7 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 
-Key = tuple[int, int]  # a stage's number, and one of its inputs or PARTITIONS
+Key = tuple[str, int]  # a stage's name, and one of its inputs or PARTITIONS
 PARTITIONS = -1
 
 

@@ -7,48 +7,52 @@ of them is a sound state to resume from: whatever they do not cover is done agai
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mpimr._comm.world import World
-from mpimr._engine.spool import Blob
-from mpimr._recovery import files
+from mpimr._comm.world import World, sync
+from mpimr._engine.blob import Blob
+from mpimr._recovery import files, format1
 from mpimr._recovery.checkpoint import Checkpoint
 from mpimr._recovery.ranges import Ranges
 
 
 @dataclass
 class Save:
-    done: list[tuple[int, int, int, int]] = field(default_factory=list)  # stage, input, start, stop
-    items: list[tuple[int, Any, list[Blob]]] = field(default_factory=list)  # shelf, label, blobs
+    done: list[tuple[str, int, int, int]] = field(default_factory=list)  # stage, input, start, stop
+    items: list[tuple[str, Any, list[Blob]]] = field(default_factory=list)  # name, label, blobs
     counters: Counter[str] = field(default_factory=Counter)
     user_counters: Counter[str] = field(default_factory=Counter)
+    tallies: Counter[str] = field(default_factory=Counter)
     skipped: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)  # in the making, which hold part of the work
+    outputs: list[str] = field(default_factory=list)  # unfinished files that hold part of the work
 
     def write(self, path: str) -> None:
-        items = [(shelf, label, [b.size for b in blobs]) for shelf, label, blobs in self.items]
+        items = [(name, label, [b.size for b in blobs]) for name, label, blobs in self.items]
         header = json.dumps(vars(self) | {"items": items})
         files.write(path, header, [blob for _, _, blobs in self.items for blob in blobs])
 
     @classmethod
-    def read(cls, path: str) -> "Save | None":
+    def read(cls, path: str, stages: Sequence[str]) -> "Save | None":
         if not (found := files.read(path)):
             return None
         header, offset = json.loads(found[0]), found[1]
         for _, _, blobs in header["items"]:
             for i, size in enumerate(blobs):
                 blobs[i], offset = files.SavedBlob(path, offset, size), offset + size
-        return cls(**header)
+        return cls(**format1.upgrade_save(header, stages))
 
 
-def adopt(checkpoint: Checkpoint, world: World) -> tuple[list[Save], Ranges, int]:
-    """Shares out the sound saves. Returns this rank's, what all cover, and how many were not."""
+def share_saves(
+    checkpoint: Checkpoint, stages: Sequence[str], world: World
+) -> tuple[list[Save], Ranges, int]:
+    """Returns this rank's share of the saves, the work that all cover, and the unsound count."""
     paths = world.once(checkpoint.saves)
-    mine = {path: Save.read(path) for path in paths[world.rank :: world.size]}
+    mine = {path: Save.read(path, stages) for path in paths[world.rank :: world.size]}
 
-    def judge(shares: list[dict[str, Any]]) -> tuple[set[str], Ranges]:
-        outputs = checkpoint.plan.outputs
+    def select(shares: list[dict[str, Any]]) -> tuple[set[str], Ranges]:
+        outputs = checkpoint.manifest.outputs
         for path in [path for path in outputs if not os.path.exists(path)]:
             del outputs[path]
         unsound, covered = set(), Ranges()
@@ -63,11 +67,11 @@ def adopt(checkpoint: Checkpoint, world: World) -> tuple[list[Save], Ranges, int
                 continue
             for stage, number, start, stop in done:
                 covered.add((stage, number), start, stop)
-        files.sync(checkpoint.folder)
+        sync(checkpoint.folder)
         return unsound, covered
 
-    claims = {path: save and (save.done, save.outputs) for path, save in mine.items()}
-    unsound, covered = world.merge(claims, judge)
+    summaries = {path: save and (save.done, save.outputs) for path, save in mine.items()}
+    unsound, covered = world.merge(summaries, select)
     return (
         [save for path, save in mine.items() if save and path not in unsound],
         covered,

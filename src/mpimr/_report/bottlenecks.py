@@ -25,7 +25,7 @@ class Finding:
     advice: str
 
 
-def judge(run: Figures) -> list[Figures]:
+def find_bottlenecks(run: Figures) -> list[Figures]:
     """Returns up to three bottlenecks, the costliest first."""
     length = run["steps"][-1]["end"]
     too_soon = run["state"] != "finished" and length < MIN_LIVE_SECONDS

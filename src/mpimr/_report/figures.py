@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import fields
 from datetime import datetime, timedelta
 from typing import Any
@@ -13,13 +13,11 @@ import numpy as np
 from mpimr._base.request import Request
 from mpimr._base.settings import Engine
 from mpimr._engine.rank_stats import PEERS, PHASES, RankStats, add_counters, group_size
-from mpimr._report.progress import Step
+from mpimr._engine.trace import Step
 from mpimr._report.summary import Summary
 from mpimr._version import __version__
 
 Figures = dict[str, Any]
-
-_AMOUNTS = ("shuffled_bytes", "received_bytes", "spilled_bytes")
 
 
 def describe(request: Request, engine: Engine, state: str, steps: list[Step]) -> Figures:
@@ -75,7 +73,7 @@ def measure(
     return {
         "ranks": len(ranks),
         "phases": {p: max(stats.phases.get(p, 0) for stats in ranks) for p in PHASES},
-        "counters": {n: int(v) for n, v in counters.items() if not n.startswith("_")} | own,
+        "counters": {n: int(v) for n, v in counters.items()} | own,
         "job_counters": sorted(own),
         "notes": summary.notes if summary else [],
         "total_phases": whole["phases"],
@@ -99,12 +97,11 @@ def measure(
 
 
 def _totals(ranks: list[RankStats]) -> Figures:
-    phases, amounts = dict.fromkeys(PHASES, 0.0), Counter[str]()
+    phases = dict.fromkeys(PHASES, 0.0)
     for stats in ranks:
         for name, seconds in stats.phases.items():
             phases[name] += max(seconds, 0)
-        for name in _AMOUNTS:  # a leading underscore hides a counter from the summary
-            amounts[name] += int(stats.counters.get(name) or stats.counters.get(f"_{name}", 0))
+    counters = add_counters(stats.counters for stats in ranks)
     total, splits = sum(phases.values()), sum(stats.splits for stats in ranks)
     return {
         "phases": phases,
@@ -112,9 +109,11 @@ def _totals(ranks: list[RankStats]) -> Figures:
         "efficiency": 1 - phases["wait"] / total if total else None,
         "splits": splits,
         "input_bytes": sum(stats.mapped_bytes for stats in ranks),
-        **amounts,
-        "mean_split_seconds": sum(a.split_seconds for a in ranks) / splits if splits else None,
-        "slowest_split_seconds": max(a.slowest_split for a in ranks) if splits else None,
+        "shuffled_bytes": int(counters["shuffled_bytes"]),
+        "received_bytes": sum(stats.received_bytes for stats in ranks),
+        "spilled_bytes": int(counters["spilled_bytes"]),
+        "mean_split_seconds": sum(s.split_seconds for s in ranks) / splits if splits else None,
+        "slowest_split_seconds": max(s.slowest_split for s in ranks) if splits else None,
         "cpu_seconds": sum(stats.cpu_seconds for stats in ranks),
         "peak_memory": sum(stats.peak_memory for stats in ranks),
     }

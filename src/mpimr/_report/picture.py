@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error, Replan, UsageError
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array, Pair
-from mpimr._engine.context import Context
+from mpimr._engine.context import Context, replanning
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.source import ArraySource, CellSource
@@ -109,20 +108,17 @@ def draw(
     budget: int | None = None,
 ) -> Picture:
     """A picture whose longer edge is `side`. Past `budget` bytes, only some rows are read."""
-    corrections: dict[str, Any] = {}
-    while True:
-        context = Context.alone()
-        context.corrections = corrections
-        try:
-            source = open_matrix(paths, MatrixOptions(shape=shape), context)
-            channels = math.prod(source.shape[:-2]) if isinstance(source, ArraySource) else 1
-            if not 0 <= channel < channels:
-                raise UsageError(f"{paths[0]} has no channel {channel}; its last is {channels - 1}")
-            if isinstance(source, ArraySource):
-                return _draw_array(source, side, channel, budget)
-            return _draw_cells(source, side, budget, context)
-        except Replan as replan:
-            corrections |= replan.corrections
+
+    def attempt(context: Context) -> Picture:
+        source = open_matrix(paths, MatrixOptions(shape=shape), context)
+        channels = math.prod(source.shape[:-2]) if isinstance(source, ArraySource) else 1
+        if not 0 <= channel < channels:
+            raise UsageError(f"{paths[0]} has no channel {channel}; its last is {channels - 1}")
+        if isinstance(source, ArraySource):
+            return _draw_array(source, side, channel, budget)
+        return _draw_cells(source, side, budget, context)
+
+    return replanning(attempt, Context.alone())
 
 
 def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None) -> Picture:
@@ -148,11 +144,11 @@ def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None
 
 def _draw_cells(source: CellSource, side: int, budget: int | None, context: Context) -> Picture:
     shape = source.shape or _extent(source, context)
-    canvas, skip = _Canvas(shape, side, source.nodata), 1
+    canvas, cutter, skip = _Canvas(shape, side, source.nodata), context, 1
     if budget and source.size > budget:  # stripes, each long enough to hold a whole row
         stripe = min(max(5 * source.size // (4 * shape[0]), budget // canvas.height), budget)
-        context.engine, skip = Engine(split_size=stripe), -(-source.size // budget)
-    for split in islice(source.splits(context), 0, None, skip):
+        cutter, skip = Context.alone(Engine(split_size=stripe)), -(-source.size // budget)
+    for split in islice(source.splits(cutter), 0, None, skip):
         for cells in source.cells(split, context):
             canvas.add_cells(cells["row"], cells["col"], cells["value"].view(source.dtype))
     if skip == 1:

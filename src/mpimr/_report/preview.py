@@ -13,8 +13,9 @@ from mpimr._base.settings import Engine
 from mpimr._base.units import KIB, MIB
 from mpimr._engine.context import Context
 from mpimr._io import inputs
-from mpimr._io.paths import binary_format, expand
-from mpimr._kinds.work import Written
+from mpimr._io.form import Written
+from mpimr._io.paths import expand
+from mpimr._io.registry import binary_format
 from mpimr._report.picture import Picture, draw
 
 ROWS, COLUMNS = 12, 12

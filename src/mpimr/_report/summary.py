@@ -2,14 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mpimr._base.request import Request
 from mpimr._base.units import show_count, show_size
+from mpimr._engine.context import Context
 from mpimr._engine.rank_stats import add_counters
-
-if TYPE_CHECKING:
-    from mpimr._engine.context import Context
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Summary:
         return "\n  ".join(lines)
 
     def after(self, earlier: "Summary | None", output: str) -> "Summary":
-        """Of a chain: all its steps are counted, and the one that wrote `output` is described."""
+        """Adds up a chain's jobs. The notes are those of the job that wrote `output`."""
         if earlier is None:
             return self
         shown = earlier if earlier.output == output != self.output else self
@@ -54,7 +52,7 @@ class Summary:
         return {**self.counters, **self.user_counters}
 
 
-def summarise(request: Request, context: "Context") -> Summary:
+def summarise(request: Request, context: Context) -> Summary:
     """Collective."""
     mine = context.counters, context.user_counters, context.skipped
 
@@ -62,8 +60,6 @@ def summarise(request: Request, context: "Context") -> Summary:
         counters, user_counters, skipped = zip(*ranks, strict=True)
         total, notes = add_counters(counters), [*dict.fromkeys(context.notes)]
         total.update(shuffled_bytes=0, spilled_bytes=0, input_bytes=0)
-        for name in [name for name in total if name.startswith("_")]:
-            del total[name]
         if examples := [example for some in skipped for example in some][:3]:
             context.check_rejects(total["bad_records"], examples[0])
             notes.append(f"skipped {show_count(total['bad_records'], 'bad record')}, such as")

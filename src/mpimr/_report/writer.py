@@ -1,4 +1,4 @@
-"""What rank 0 has heard from all ranks, and the files that it keeps of that."""
+"""Keeps the latest figures of every rank, and writes the --stats and --report files from them."""
 
 import json
 import time
@@ -9,15 +9,15 @@ from mpimr._base.errors import Interrupted, Suspended, UsageError
 from mpimr._base.request import Request
 from mpimr._base.settings import Engine
 from mpimr._engine.rank_stats import RankStats
+from mpimr._engine.trace import Step
+from mpimr._io.form import Written
 from mpimr._report import figures
-from mpimr._report.bottlenecks import judge
-from mpimr._report.progress import Step
+from mpimr._report.bottlenecks import find_bottlenecks
 from mpimr._report.saving import save
 from mpimr._report.summary import Summary
 from mpimr._report.timeline import Timeline
 
 if TYPE_CHECKING:
-    from mpimr._kinds.work import Written
     from mpimr._report.preview import Preview
 
 SOONEST = 0.9  # seconds between pages
@@ -27,7 +27,7 @@ COST = 0.01  # the part of rank 0's time that they may take
 class ReportWriter:
     def __init__(self, request: Request, engine: Engine, hosts: list[str]) -> None:
         self._request, self._engine, self._hosts = request, engine, hosts
-        self._accounts = [RankStats() for _ in hosts]  # the latest of each rank
+        self._stats = [RankStats() for _ in hosts]  # the latest of each rank
         self._timeline = Timeline(len(hosts))
         self._due = 0.0
 
@@ -40,10 +40,10 @@ class ReportWriter:
             self._engine.stats.resolve().unlink()
         self._draw(self._figures("running", steps))
 
-    def hear(self, rank: int, account: RankStats) -> None:
-        if len(account.marks) > 1:
-            self._timeline.add(rank, account.marks)
-        self._accounts[rank], account.marks = account, []
+    def update(self, rank: int, stats: RankStats) -> None:
+        if len(stats.marks) > 1:
+            self._timeline.add(rank, stats.marks)
+        self._stats[rank], stats.marks = stats, []
 
     def refresh(self, steps: list[Step]) -> None:
         if self._engine.report and (began := time.monotonic()) > self._due:
@@ -52,7 +52,7 @@ class ReportWriter:
             latest = max((began - steps[0].began) / 20, 2 * SOONEST)  # even on a busy host
             self._due = began + min(max((time.monotonic() - began) / COST, SOONEST), latest)
 
-    def finish(self, steps: list[Step], summary: Summary | None, written: "Written | None") -> None:
+    def finish(self, steps: list[Step], summary: Summary | None, written: Written | None) -> None:
         run, preview = self._figures("finished", steps, summary), None
         if self._engine.report and written:
             from mpimr._report.preview import look_at
@@ -68,8 +68,8 @@ class ReportWriter:
         self, state: str, steps: list[Step], summary: Summary | None = None
     ) -> figures.Figures:
         run = figures.describe(self._request, self._engine, state, steps)
-        run |= figures.measure(self._accounts, self._hosts, summary, run["seconds"])
-        return run | {"findings": judge(run)}
+        run |= figures.measure(self._stats, self._hosts, summary, run["seconds"])
+        return run | {"findings": find_bottlenecks(run)}
 
     def _close(self, run: figures.Figures, preview: "Preview | None") -> None:
         if self._engine.stats:

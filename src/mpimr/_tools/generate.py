@@ -2,14 +2,14 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
-from mpimr._api.driver import run_work
+from mpimr._api.driver import drive
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least
 from mpimr._base.request import Request
@@ -18,16 +18,24 @@ from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import MIB, parse_size
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage
+from mpimr._engine.store import Store
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
+from mpimr._io.form import Form
 from mpimr._io.matrix_options import parse_dtype, parse_shape
-from mpimr._io.matrix_sink import FORMATS, Form, open_matrix_sink
 from mpimr._io.output import Output, Pieces
-from mpimr._kinds.work import Inputs, Work, Written
+from mpimr._io.registry import open_matrix_sink
+from mpimr._io.sinks import MatrixSink
+from mpimr._kinds.job import Inputs
+from mpimr._report.monitor import Monitor
 
 Seed = Annotated[int, at_least(0), "the random seed"]
 Size = Annotated[int, parse_size, "about how many bytes"]
 CELLS = 1 << 17  # in a piece
+PIECES_HELD = 32  # by each rank, on average
 
 
 def _scramble(numbers: Array, seed: int) -> Array:
@@ -52,28 +60,45 @@ def _permute(numbers: Array, count: int, seed: int) -> Array:
     return numbers
 
 
-def _in_turns(
-    count: int, make: Callable[[int], None], flush: Callable[[], None], context: Context
-) -> None:
-    """The ranks make a few pieces each and write them, again and again, so that little is held."""
-    world = context.world
-    with context.trace.step("generate", count):
-        for first in range(0, count, turn := 4 * world.size):
-            for piece in range(first + world.rank, min(first + turn, count), world.size):
-                make(piece)
-                context.trace.advance(1)
-                context.poll()
-            flush()
+class _Generate(Stage):
+    """Makes some pieces. Text is held until a stage ends, so a large file takes many stages."""
+
+    activity = "generate"
+    counts_input = False
+
+    def __init__(self, pieces: range, writer: "_Writer", output: Output, context: Context) -> None:
+        super().__init__(f"pieces from {pieces.start}", [], output, context)
+        self._pieces, self._writer = pieces, writer
+
+    @property
+    def size(self) -> int:
+        return len(self._pieces)
+
+    def splits(self) -> Iterator[Split]:
+        return (Split(0, piece, piece + 1, 1) for piece in self._pieces)
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        for split in splits:
+            self._writer.make(split.start)
+
+    def finish(self) -> None:
+        writer = self._writer
+        (writer.sink.complete if self._pieces.stop == writer.pieces else writer.sink.flush)()
 
 
-def _write_text(count: int, text: Callable[[int], Array], output: Output, context: Context) -> None:
+class _Writer(NamedTuple):
+    pieces: int
+    make: Callable[[int], None]  # makes one, and gives it to the sink
+    sink: Pieces | MatrixSink
+
+
+def _of_text(count: int, text: Callable[[int], Array], output: Output, context: Context) -> _Writer:
     pieces = Pieces(output, context)
-    _in_turns(count, lambda piece: pieces.add((piece,), text(piece)), pieces.flush, context)
-    pieces.complete()
+    return _Writer(count, lambda piece: pieces.add((piece,), text(piece)), pieces)
 
 
 @dataclass(kw_only=True)
-class Matrix(Work):
+class Matrix:
     """A matrix of uniform random values: cells in a .csv or .tsv, rows in a .txt, .npy or .h5."""
 
     shape: Annotated[Pair, parse_shape, "ROWSxCOLS"]
@@ -84,7 +109,6 @@ class Matrix(Work):
     order: Annotated[Literal["rows", "columns", "shuffled"], "of the cells"] = "rows"
     density: Annotated[float, "the share of cells that are listed"] = 1.0
     seed: Seed = 0
-    formats = FORMATS
 
     @cached_property
     def _type(self) -> DType:
@@ -98,24 +122,22 @@ class Matrix(Work):
         values = self.low + fractions * (self.high - self.low)
         return (values if self.decimals is None else values.round(self.decimals)).astype(self._type)
 
-    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+    def writer(self, output: Output, context: Context) -> _Writer:
         limits = np.finfo(self._type) if self._type.kind == "f" else np.iinfo(self._type)
         if not limits.min <= self.low <= self.high <= limits.max or not 0 < self.density <= 1:
             raise UsageError(
                 f"--low to --high must be a range of {self._type}, and --density in (0, 1]"
             )
         listed = round(math.prod(self.shape) * self.density)
-        if output.format in ("csv", "tsv"):
-            self._write_cells(listed, output, context)
-        elif self.order != "rows" or self.density < 1:
-            raise UsageError("--order and --density are for cells, in a .csv or .tsv")
-        else:
-            self._write_rows(output, context)
         context.counters["cells"] = listed * (context.world.rank == 0)
-        return Written()
+        if output.suffix in (".csv", ".tsv"):
+            return self._cell_writer(listed, output, context)
+        if self.order != "rows" or self.density < 1:
+            raise UsageError("--order and --density are for cells, in a .csv or .tsv")
+        return self._row_writer(output, context)
 
-    def _write_cells(self, listed: int, output: Output, context: Context) -> None:
-        (height, width), separator = self.shape, b"," if output.format == "csv" else b"\t"
+    def _cell_writer(self, listed: int, output: Output, context: Context) -> _Writer:
+        (height, width), separator = self.shape, b"," if output.suffix == ".csv" else b"\t"
         if self.density < 1 and self.order == "columns":
             raise UsageError("--density goes with --order rows or shuffled")
 
@@ -125,14 +147,14 @@ class Matrix(Work):
                 cells = _permute(cells, listed, self.seed)
             elif self.order == "columns":
                 cells = cells % height * width + cells // height
-            if self.density < 1:  # one from each of `listed` stretches of the matrix
+            if self.density < 1:  # one from each of `listed` equal parts of the matrix
                 gap, longer = divmod(height * width, listed)
                 cells = cells * gap + np.minimum(cells, longer) + _scramble(cells, self.seed) % gap
             return render([*divmod(cells, width), self._values(cells)], separator)[0]
 
-        _write_text(-(-listed // CELLS), text, output, context)
+        return _of_text(-(-listed // CELLS), text, output, context)
 
-    def _write_rows(self, output: Output, context: Context) -> None:
+    def _row_writer(self, output: Output, context: Context) -> _Writer:
         height, width = self.shape
         sink = open_matrix_sink(output, Form(self.shape, self._type), context)
         step, across = max(CELLS // width, 1), -(-width // CELLS)
@@ -143,18 +165,16 @@ class Matrix(Work):
             cols = np.arange(left, min(left + CELLS, width), dtype=np.uint64)
             sink.write(top, left, self._values(rows * width + cols)[None])
 
-        _in_turns(-(-height // step) * across, make, sink.flush, context)
-        sink.complete()
+        return _Writer(-(-height // step) * across, make, sink)
 
 
 @dataclass(kw_only=True)
-class Words(Work):
+class Words:
     """Lines of words whose frequencies follow Zipf's law."""
 
     size: Size
     vocabulary: Annotated[int, at_least(1), "how many different words"] = 500_000
     seed: Seed = 0
-    formats = ("txt",)
 
     def _spell(self) -> Text:
         """Distinct words, each with a space after it. As in a language, common ones are short."""
@@ -170,7 +190,7 @@ class Words(Work):
         letters[ranks, lengths] = ord(" ")
         return Text(letters, np.stack([24 * ranks, 24 * ranks + lengths + 1], 1))
 
-    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+    def writer(self, output: Output, context: Context) -> _Writer:
         words, shares = self._spell(), 1 / np.arange(1, self.vocabulary + 1)
         bounds, mean = shares.cumsum(), np.average(words.sizes(), weights=shares)
 
@@ -182,20 +202,18 @@ class Words(Work):
             data[ends[11::12]] = data[-1] = ord("\n")
             return data
 
-        _write_text(-(-self.size // MIB), text, output, context)
-        return Written()
+        return _of_text(-(-self.size // MIB), text, output, context)
 
 
 @dataclass(kw_only=True)
-class Lines(Work):
+class Lines:
     """Lines of random printable characters, for sorting."""
 
     size: Size
     width: Annotated[int, at_least(2), "the bytes of a line, with its newline"] = 100
     seed: Seed = 0
-    formats = ("txt",)
 
-    def run(self, inputs: Inputs, output: Output, context: Context) -> Written:
+    def writer(self, output: Output, context: Context) -> _Writer:
         total, step = max(self.size // self.width, 1), max(MIB // self.width, 1)
 
         def text(piece: int) -> Array:
@@ -204,9 +222,17 @@ class Lines(Work):
             lines[:, -1] = ord("\n")
             return lines.reshape(-1)
 
-        _write_text(-(-total // step), text, output, context)
-        return Written()
+        return _of_text(-(-total // step), text, output, context)
 
 
 def generate(data: Matrix | Words | Lines, path: str, engine: Engine, world: World) -> None:
-    run_work(data, [], Request("generate", [], asdict(data), path, time.monotonic()), engine, world)
+    def plan(inputs: Inputs, output: Output, context: Context) -> Plan:
+        writer = data.writer(output, context)
+        pieces, step = range(writer.pieces), PIECES_HELD * len(context.mappers)
+        shares = [pieces[first : first + step] for first in pieces[::step]] or [pieces]
+        return Plan([_Generate(share, writer, output, context) for share in shares])
+
+    if not isinstance(data, Matrix) and not path.lower().endswith(".txt"):
+        raise UsageError(f"{path}: this job writes .txt")
+    request = Request("generate", [], asdict(data), path, time.monotonic())
+    drive(plan, "matrix", [], request, engine, world, Monitor(world, request, engine))

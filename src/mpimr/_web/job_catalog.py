@@ -17,11 +17,10 @@ from mpimr._base.errors import UsageError
 from mpimr._base.options import REQUIRED, Option, options_of
 from mpimr._base.settings import engine_options
 from mpimr._base.types import Pair
-from mpimr._io import table_sink
+from mpimr._io.form import Content
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.output import SUFFIXES
+from mpimr._io.registry import output_suffixes
 from mpimr._kinds.job import Job
-from mpimr._kinds.tables.job import TableJob
 from mpimr._web.config import Config
 
 Kind = Literal[
@@ -85,11 +84,22 @@ class CatalogEntry:
         names = {o.name for function in self.job._functions() for o in options_of(function)}
         return [field for field in self.fields if field.option.name in names]
 
+    def suffixes(self, sparse: bool) -> list[str]:
+        """Those that the result may have, with the job's default first."""
+        content = self.job._writes({"sparse": sparse})
+        kinds: list[Content] = [content] if content else ["matrix", "table"]
+        return [*dict.fromkeys([self.job.suffix, *(s for k in kinds for s in output_suffixes(k))])]
+
     @property
-    def suffixes(self) -> list[str]:
-        """The suffixes that the result may have, with the job's default first."""
-        kinds = table_sink.FORMATS if isinstance(self.job, TableJob) else SUFFIXES.values()
-        return [*dict.fromkeys([self.job.suffix, *(f".{kind}" for kind in kinds)])]
+    def formats(self) -> dict[str, str]:
+        """Each suffix that the form offers, with any condition for using it."""
+        if self.job._writes({}):
+            one, other = self.suffixes(False), self.suffixes(True)
+            conditions = "not with Sparse", "with Sparse"
+        else:  # only running a chain shows what it writes
+            one, other = output_suffixes("matrix"), output_suffixes("table")
+            conditions = "for a matrix", "for a table"
+        return {s: "" if s in one and s in other else conditions[s in other] for s in one + other}
 
 
 def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:

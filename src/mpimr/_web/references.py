@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from mpimr._io.formats import hdf5
+from mpimr._io.formats.hdf5.files import open_file
 
 
 def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
@@ -19,7 +19,7 @@ def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
     if not h5py.is_hdf5(path):
         return []
     try:
-        with hdf5.open_file(str(path)) as file:
+        with open_file(str(path)) as file:
             references = set(_references(file))
     except (OSError, RuntimeError, KeyError, TypeError, ValueError):
         raise ValueError("cannot be read as HDF5") from None

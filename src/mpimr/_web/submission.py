@@ -76,9 +76,6 @@ class _FormReader:
             submission.ranks = _RANKS.convert(form.get("ranks") or 1)
             if submission.ranks > self._validator.max_ranks:
                 raise UsageError(f"a job has at most {self._validator.max_ranks} ranks here")
-        with self._checking("format"):
-            formats = Option("format", str, choices=tuple(entry.suffixes))
-            submission.output = "result" + formats.convert(form.get("format") or entry.suffixes[0])
 
         submission.arguments += [*self._flags(ENGINE_FIELDS, form), entry.spec]
         with self._checking("inputs"):
@@ -86,6 +83,10 @@ class _FormReader:
                 raise UsageError(f"{entry.name} needs an input")
             submission.arguments += [self._path(name, self._paths.input) for name in names]
         submission.arguments += self._flags(entry.fields, form)
+        with self._checking("format"):
+            suffixes = entry.suffixes(sparse="--sparse" in submission.arguments)
+            formats = Option("format", str, choices=tuple(suffixes))
+            submission.output = "result" + formats.convert(form.get("format") or suffixes[0])
         if self._errors:
             raise InvalidForm(self._errors)
         return submission

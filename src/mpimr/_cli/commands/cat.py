@@ -15,8 +15,8 @@ from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._io import inputs
-from mpimr._io.output import check_output
-from mpimr._io.paths import binary_format, expand
+from mpimr._io.paths import expand
+from mpimr._io.registry import binary_format, check_output
 from mpimr._io.source import Table
 
 MAX_SIZE = 4096
@@ -62,6 +62,5 @@ def _print(paths: list[str]) -> None:
         reader = inputs.table() if binary_format(path) else inputs.lines(bytes)
         for source in reader.open([path], context):
             separator = b"\t" if isinstance(source, Table) and not source.shape else b","
-            for split in source.splits(context):
-                for batch in source.batches(split, context):
-                    sys.stdout.buffer.write(render(batch.columns, separator)[0].data)
+            for batch in source.read_all(context):
+                sys.stdout.buffer.write(render(batch.columns, separator)[0].data)

@@ -3,10 +3,10 @@
 The same seed gives the same file on any number of ranks, and the same cells in any order.
 """
 
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Help, UsageError
 from mpimr._base.options import options_of, resolve
 from mpimr._base.settings import Engine, engine_options
-from mpimr._cli.parser import Help, Parser, given
+from mpimr._cli.parser import Parser, given
 from mpimr._launch import mpirun
 from mpimr._launch.join import join, must_launch
 from mpimr._tools.generate import Lines, Matrix, Words, generate

@@ -13,14 +13,15 @@ from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.options import options_of
 from mpimr._base.settings import Engine
 from mpimr._base.units import show_shape, show_size
+from mpimr._cli.invocation import with_formats
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
-from mpimr._io.formats import hdf5
+from mpimr._io.format import Format
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import binary_format, expand, split_dataset
-from mpimr._io.source import ArraySource
-from mpimr._io.table_reader import open_table
+from mpimr._io.paths import expand, split_dataset
+from mpimr._io.registry import binary_format, open_binary
+from mpimr._io.source import ArraySource, Table
 from mpimr._io.text.csv_layout import infer, read_head
 from mpimr._io.text.layout import ROLES, Layout, judge
 from mpimr._io.text.streams import TextFile
@@ -34,12 +35,13 @@ def main(arguments: list[str]) -> None:
     parser = Parser("info", __doc__)
     parser.add_argument("files", metavar="FILE", nargs="+")
     parser.add_options("matrix", (o for o in options_of(MatrixOptions) if o.name != "dtype"))
-    parser.add_options("engine", (o for o in options_of(Engine) if o.name in _READING))
+    parser.add_options("engine", with_formats(o for o in options_of(Engine) if o.name in _READING))
     parsed = parser.parse(arguments)
     options = MatrixOptions(**given(parsed, "matrix"))
     context = Context.alone(Engine(**given(parsed, "engine")))
     for path in expand(parsed.files):
-        facts = (_binary if binary_format(path) else _text)(path, options, context)
+        format = binary_format(path)
+        facts = _binary(format, path, options, context) if format else _text(path, options, context)
         print(f"{path} ({show_size(os.path.getsize(split_dataset(path)[0]))})")
         for name, value in facts.items():
             if text := _show(value):
@@ -52,18 +54,14 @@ def _show(value: Any) -> str:
     return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
 
 
-def _binary(path: str, options: MatrixOptions, context: Context) -> Facts:
-    facts: Facts = {"format": binary_format(path)}
-    if table := open_table(path):
-        facts |= {"rows": table.rows, "columns": table.names}
+def _binary(format: Format, path: str, options: MatrixOptions, context: Context) -> Facts:
+    if isinstance(table := open_binary(path, context), Table):
+        facts = {"rows": table.rows, "columns": table.names}
         facts["shape"] = table.shape and show_shape(table.shape)
     else:
         context.notes.clear()
-        facts |= _matrix(path, options, context) | {"note": context.notes}
-    if facts["format"] == "hdf5":
-        with hdf5.open_stored(split_dataset(path)[0]) as file:
-            facts |= hdf5.read_provenance(file) or {}
-    return facts
+        facts = _matrix(path, options, context) | {"note": context.notes}
+    return {"format": format.name} | facts | format.facts(path)
 
 
 def _text(path: str, options: MatrixOptions, context: Context) -> Facts:

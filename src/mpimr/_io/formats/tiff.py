@@ -1,37 +1,37 @@
 """TIFF, through tifffile. A rank decodes only the strips or tiles that it needs."""
 
 import itertools
-import logging
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from io import BufferedReader, RawIOBase
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import GIB, KIB, MIB, show_size
+from mpimr._engine.context import Context
 from mpimr._io.access import open_input
-from mpimr._io.arrays import RawArray, Unpacked, check_array
+from mpimr._io.arrays import RawArray, Unpacked
+from mpimr._io.form import Form
+from mpimr._io.format import Format
+from mpimr._io.formats.npy import write_header
+from mpimr._io.output import Output
 from mpimr._io.placement import TAG_TYPES, Placement
+from mpimr._io.sinks import MatrixSink, RawSink
 from mpimr._io.source import ArraySource
 
 NODATA = 42113  # GDAL's tag
 
 
-def library() -> Any:
-    try:
-        import tifffile
-    except ImportError:
-        raise UsageError("TIFF needs an extra: pip install 'mpimr[tiff]'") from None
-    return tifffile
-
-
 @contextmanager
 def _reading(path: str) -> Iterator[None]:
+    import logging
+
     def stop(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.ERROR:  # tifffile would go on without the damaged part
             raise Error(f"{path} cannot be read as TIFF: {record.getMessage()}")
@@ -51,8 +51,10 @@ def _reading(path: str) -> Iterator[None]:
 
 def _images(stream: RawIOBase) -> list[Any]:
     """Each series of pages, but for overviews and masks."""
+    import tifffile
+
     alone = {"is_ome": False, "is_mmstack": False, "is_ndtiff": False}  # these name other files
-    every = library().TiffFile(BufferedReader(stream), name="image.tif", **alone).series
+    every = tifffile.TiffFile(BufferedReader(stream), name="image.tif", **alone).series
     return every[:1] + [s for s in every[1:] if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
 
 
@@ -66,7 +68,7 @@ def _markers(page: Any) -> list[float]:
     return [marker, extreme] if 0 < abs(marker - extreme) < abs(extreme) / 1e5 else [marker]
 
 
-def open_tiff(path: str, memory: int) -> ArraySource:
+def _open(path: str, context: Context) -> ArraySource:
     """Bands and pages are channels."""
     with open_input(path) as stream, _reading(path):
         images = _images(stream)
@@ -83,7 +85,7 @@ def open_tiff(path: str, memory: int) -> ArraySource:
         elif page.imagedepth > 1 or len(pages) * page.samplesperpixel != channels:
             raise Error(f"{path} is a volume; save it with a page for each plane")
         else:
-            source = _Segments(path, shape, page, memory)
+            source = _Segments(path, shape, page, context.budget.total)
         if len(markers := _markers(page)) > 1:
             source = Unpacked(source, {}, markers)
         elif markers:
@@ -95,8 +97,7 @@ def open_tiff(path: str, memory: int) -> ArraySource:
 
 class _Segments(ArraySource):
     def __init__(self, path: str, shape: tuple[int, ...], page: Any, memory: int) -> None:
-        check_array(path, shape, page.dtype)
-        self.path, self.shape, self.dtype = path, shape, page.dtype.newbyteorder("=")
+        super().__init__(path, shape, page.dtype)
         strip = min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
         self.grain = (page.tilelength, page.tilewidth) if page.is_tiled else strip
         self._planes, self._samples = page.shaped[0], page.shaped[-1]
@@ -153,12 +154,13 @@ def _pieces(span: range, size: int) -> Iterator[tuple[int, slice, slice]]:
         )
 
 
-def write(source: str, target: str, *, nodata: bool, place: Placement | None) -> None:
+def _convert(form: Form, source: str, target: str) -> None:
     """Copies a .npy file to a TIFF, with a band for each channel."""
+    import tifffile
+
     with open(source, "rb") as file:
-        np.lib.format.read_magic(file)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
+        shape, dtype = form.shape, np.dtype(np.uint8) if form.dtype.kind == "b" else form.dtype
+        file.seek(-form.size, os.SEEK_END)
         height, row = shape[-2], shape[-1] * dtype.itemsize
         step = max(256 * KIB // row, 1)
         strips = (
@@ -166,10 +168,10 @@ def write(source: str, target: str, *, nodata: bool, place: Placement | None) ->
             for _ in range(math.prod(shape[:-2]))
             for top in range(0, height, step)
         )
-        tags = [*(place.tags if place else ())]
-        tags += [(NODATA, "nan")] if nodata and dtype.kind == "f" else []
+        tags = [*(form.place.tags if form.place else ())]
+        tags += [(NODATA, "nan")] if form.nodata and dtype.kind == "f" else []
         kinds = TAG_TYPES | {NODATA: "s"}
-        library().imwrite(
+        tifffile.imwrite(
             target,
             strips,
             shape=shape,
@@ -187,3 +189,20 @@ def write(source: str, target: str, *, nodata: bool, place: Placement | None) ->
 
 def _storable(value: Any) -> Any:
     return value.encode() if isinstance(value, str) else value
+
+
+def _open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
+    """The ranks write a .npy in parallel, and rank 0 converts it."""
+    return RawSink(output, form, partial(write_header, form), partial(_convert, form))
+
+
+FORMAT = Format(
+    name="tiff",
+    magic=rb"II[*+]\0|MM\0[*+]",
+    read=_open,
+    suffixes=(".tif",),
+    aliases=(".tiff",),
+    matrix_sink=_open_sink,
+    library="tifffile",
+    extra="tiff",
+)

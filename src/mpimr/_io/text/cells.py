@@ -10,9 +10,9 @@ import numpy as np
 from mpimr._base.types import Array, Pair
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL, MAX_SIDE, CellParser
-from mpimr._io.source import Batch
 from mpimr._io.text import head
 from mpimr._io.text.chunks import PIECE, Chunk, stream_chunks
 from mpimr._io.text.layout import ROLES, Layout

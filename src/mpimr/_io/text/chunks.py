@@ -17,7 +17,8 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, clamp, show_size
 from mpimr._engine.context import Context
-from mpimr._engine.splits import Split, cut
+from mpimr._engine.source import cut
+from mpimr._engine.splits import Split
 from mpimr._ext.parse import PADDING
 from mpimr._io.access import open_input
 from mpimr._io.text.streams import TextFile, count_lines

@@ -11,11 +11,11 @@ import numpy as np
 from mpimr._base.errors import Error, Replan
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import scan_quotes
 from mpimr._ext.text import Text
 from mpimr._io.formats.parquet import from_arrow
-from mpimr._io.source import Batch, Source
 from mpimr._io.text.chunks import Chunk, TextFiles
 from mpimr._io.text.csv_layout import (
     LEADING_ZERO,

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text, split_lines, split_words
-from mpimr._io.source import Batch, Source
 from mpimr._io.text.chunks import Chunk, TextFiles
 from mpimr._io.text.streams import TextFile, misencoded
 
@@ -21,6 +21,8 @@ class PlainText(Source):
         self._text = TextFiles(files)
         self._words, self._utf8 = words, utf8
         self.names = ["word" if words else "line"]
+        self.format, self.files = f"{self.names[0]}s of text", len(files)
+        self.path = files[0].path if files else "no file"
 
     @property
     def size(self) -> int:

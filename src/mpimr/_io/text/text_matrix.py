@@ -27,11 +27,12 @@ class TextMatrix(CellSource):
     """
 
     def __init__(self, layouts: Sequence[Layout], name: str, context: Context) -> None:
-        self.path, self._correction, self._tally = layouts[0].file.path, name, f"_entries {name}"
+        self.path, self._correction, self._tally = layouts[0].file.path, name, f"entries {name}"
         late_point = context.corrections.get(f"decimal mark of {name}", "")
         self.layouts = [replace(layout, point=layout.point or late_point) for layout in layouts]
         self._text = TextFiles([layout.file for layout in layouts])
-        self._market = layouts[0].market
+        self._market, self.files = layouts[0].market, len(layouts)
+        self.format = "mtx" if self._market else layouts[0].format
         # Why the values were taken for floats, as the error to raise if none turns out to be one.
         self._excuse: str | None = context.corrections.get(name)
         self._declared: tuple[int, str] | None = None  # the number of entries, and who says so
@@ -50,9 +51,12 @@ class TextMatrix(CellSource):
     def _explain(self, fault: str, layout: Layout) -> str: ...
 
     def verify(self, context: Context) -> None:
-        if self._excuse and not context.totals()[f"_floats {self._correction}"]:
+        if self._excuse and not context.total(context.tallies[f"floats {self._correction}"]):
             raise Error(self._excuse)
-        if self._declared and (found := context.totals()[self._tally]) != self._declared[0]:
+        if (
+            self._declared
+            and (found := context.total(context.tallies[self._tally])) != self._declared[0]
+        ):
             count, claimant = self._declared
             noun = "entries" if self._market else "rows"
             raise Error(f"{self.path} has {found:,} {noun}, but {claimant} says {count:,}")
@@ -91,7 +95,7 @@ class TextMatrix(CellSource):
             if found and (";" in layout.separators or not THOUSANDS.fullmatch(found[0])):
                 raise Replan({f"decimal mark of {self._correction}": ","})
         context.reject(partial(chunk.describe, at, self._reason(fault, layout)))
-        context.counters[self._tally] += 1
+        context.tallies[self._tally] += 1
         return chunk.line_end(at)
 
     def _reason(self, fault: str, layout: Layout) -> str:
@@ -104,6 +108,6 @@ class TextMatrix(CellSource):
 
     def _note(self, parser: CellParser | RowParser, entries: int, context: Context) -> None:
         if self._excuse:
-            context.counters[f"_floats {self._correction}"] += parser.saw_float
+            context.tallies[f"floats {self._correction}"] += parser.saw_float
         if self._declared:
-            context.counters[self._tally] += entries
+            context.tallies[self._tally] += entries

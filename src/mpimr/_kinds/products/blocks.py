@@ -4,21 +4,22 @@ import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, clamp, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._io.matrix_sink import Form, MatrixSink, fit
+from mpimr._io.form import Form, fit
 from mpimr._io.source import ArraySource
 from mpimr._kinds.products.exact import ExactSum, FloatSum
+from mpimr._kinds.products.product import SIDES, Product
 from mpimr._kinds.windows.axis import ceil_div, overlap
 from mpimr._kinds.windows.block import has_data
 
@@ -95,23 +96,27 @@ def blas_threads(context: Context) -> int:
 class BlockStage(Stage):
     """An operand whose inner side is short is read as if it went on with zeros."""
 
-    name = "multiply"
+    activity = "multiply"
     resumes = ("map",)
+    splits_are_known = False
 
     def __init__(
-        self,
-        operands: tuple[ArraySource, ArraySource],
-        result: Form,
-        blocking: Blocking,
-        sink: MatrixSink,
-        context: Context,
+        self, product: Product, arrays: list[ArraySource], algorithm: str | None, context: Context
     ) -> None:
-        self._operands, self._result, self._blocking = operands, result, blocking
-        self._sink, self._context = sink, context
-        self._depth = max(operands[0].shape[-1], operands[1].shape[-2])
+        super().__init__("multiply", arrays, product.target, context)
+        self._product, self._operands, self._algorithm = product, arrays, algorithm
+
+    def start(self) -> None:
+        context, (left, right) = self.context, self._operands
+        self._result = result = self._product.open()
+        self._depth = max(left.shape[-1], right.shape[-2])
+        sides = result.shape[0], self._depth, result.shape[1]
+        planned = plan_blocks(sides, result, self._algorithm, context)
+        self._blocking = blocking = Blocking(*self.remember("blocks", lambda: astuple(planned)))
+        if blocking.cells > planned.cells and 8 * blocking.cells > context.budget.total:
+            raise Replan({"memory": context.budget.total})  # it was saved with a larger budget
         self._across = ceil_div(result.shape[1], blocking.width)
         self._tasks = ceil_div(result.shape[0], blocking.height) * self._across
-        self.size = sum(math.prod(side.shape) * side.dtype.itemsize for side in operands)
         self._threads = blas_threads(context)
         self._whole: Array | None = None
         self._real = result.dtype.kind == "f"
@@ -137,20 +142,31 @@ class BlockStage(Stage):
                     product = blas.submit(
                         total.add, self._read(0, rows, inner), self._read(1, inner, cols)
                     )
-                    while wait([product], 0.01).not_done:  # other ranks must be heard meanwhile
-                        self._context.poll()
+                    while wait([product], 0.01).not_done:  # other ranks need attention meanwhile
+                        self.context.poll()
                     product.result()
-                    self._context.trace.advance(split.size * len(inner) // self._depth)
-                self._sink.write(
+                    self.context.trace.advance(split.size * len(inner) // self._depth)
+                self._product.target.sink.write(
                     rows.start, cols.start, fit(total.take(), self._result.dtype)[None]
                 )
+
+    def finish(self) -> None:
+        self._product.target.complete()
+
+    @property
+    def method(self) -> str:
+        height, depth, width, whole = astuple(self._blocking)
+        blocks = f"in blocks of {height}x{width}"
+        if whole is None:
+            return f"by blocked: {blocks}, {depth} deep"
+        return f"by broadcast: each rank held the {SIDES[whole]} matrix, and worked {blocks}"
 
     def _read(self, side: int, rows: range, cols: range) -> Array:
         if side == self._blocking.whole and self._whole is not None:
             return self._whole
         source = self._operands[side]
         held = overlap(rows, range(source.shape[-2])), overlap(cols, range(source.shape[-1]))
-        with self._context.trace.phase("read"):
+        with self.context.trace.phase("read"):
             values = source.read(*held)[0] if all(held) else np.zeros((0, 0), source.dtype)
         if (valid := has_data(values, source.nodata)) is not None:
             values = np.where(valid, values.astype(self._dtype), np.nan)
@@ -161,5 +177,5 @@ class BlockStage(Stage):
         values = values.astype(self._dtype, copy=False) if self._real else values
         if side == self._blocking.whole:
             self._whole = values
-            self._context.counters["broadcast_bytes"] += values.nbytes
+            self.context.counters["broadcast_bytes"] += values.nbytes
         return values

@@ -1,18 +1,22 @@
 """The decorator `mr.product`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from mpimr._kinds.job import Job, JobOfAKind
-from mpimr._kinds.products.work import ProductOptions, ProductWork
+from mpimr._base.errors import UsageError
+from mpimr._kinds.job import Job, MatrixJob, Planner
+from mpimr._kinds.products.plan import ALGORITHMS, ProductOptions, plan_product
 
 
-class ProductJob(JobOfAKind):
+class ProductJob(MatrixJob):
     _common = ProductOptions
 
-    def _work(self, options: dict[str, Any]) -> ProductWork:
+    def _planner(self, options: dict[str, Any]) -> Planner:
         own, common = self._divide(options)
-        return ProductWork(self._function(**own), common)
+        if (algorithm := self._function(**own)) not in (None, *ALGORITHMS):
+            raise UsageError(f"a product's algorithm is one of {', '.join(ALGORITHMS)}")
+        return partial(plan_product, algorithm, common)
 
 
 def product(function: Callable[..., str | None]) -> Job:

@@ -3,7 +3,7 @@
 On the way to a reducer a cell is labelled by its operand and its one index that is not in the key.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,25 +13,26 @@ from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import clamp
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
-from mpimr._engine.splits import Split, numbered, traced
+from mpimr._engine.source import Source
+from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext.pairs import dots_wide
-from mpimr._ext.parse import CELL
-from mpimr._io.matrix_sink import Form, fit
+from mpimr._io.form import fit
+from mpimr._io.source import MatrixSource, make_cells, values_of
+from mpimr._kinds.products.product import Product
 from mpimr._kinds.windows.block import has_data
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,
     Buckets,
     BucketStage,
-    Deliver,
     Values,
     items,
     make_keys,
     warn_if_slow,
     whole_buckets,
 )
-from mpimr._kinds.windows.listing import Held, Listing, make_cells, values_of
+from mpimr._kinds.windows.listing import CellDataset
 from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums
 
 INSTEAD = "--algorithm blocked is the fast way for dense matrices"
@@ -43,28 +44,27 @@ Place = Callable[[Buckets, Any, Any], tuple[int, int]]
 class Operands:
     """Both matrices as cells of one type: int64, or float64 with NaN for no data."""
 
-    def __init__(self, left: Listing, right: Listing, result: Form, context: Context) -> None:
-        self.sides, self.result, self._context = (left, right), result, context
-        self.dtype: DType = np.dtype(np.float64 if result.dtype.kind == "f" else np.int64)
-        self.size = left.size + right.size
+    def __init__(self, product: Product, sides: Sequence[MatrixSource], context: Context) -> None:
+        self.product, self.sides, self._context = product, sides, context
         self.batch = clamp(context.budget.table // RECORD_COST, 64, 1 << 17)  # records at a time
         self._unbounded, self._merged = np.zeros((2, 2), np.int64)
 
-    def splits(self) -> Iterator[Split]:
-        return numbered(listing.splits() for listing in self.sides)
+    def open(self) -> None:
+        """Collective."""
+        self._check_unlisted()
+        self.result = self.product.open()
+        self.dtype: DType = np.dtype(np.float64 if self.result.dtype.kind == "f" else np.int64)
 
     def batches(self, splits: Iterable[Split]) -> Iterator[tuple[int, Array, Array, Array]]:
         """The operand, and each cell's outer index, inner index and value."""
-        for side, split in map(traced, splits):
-            yield from self._read(side, [split])
-        for side in (0, 1):
-            yield from self._read(side, [])
+        for side, split in map(untag, splits):
+            yield from self._read(side, split)
 
-    def _read(self, side: int, splits: list[Split]) -> Iterator[tuple[int, Array, Array, Array]]:
-        listing = self.sides[side]
-        for cells in listing.batches(splits):
-            values = values_of(cells, listing.form.dtype)
-            valid = has_data(values, listing.nodata)
+    def _read(self, side: int, split: Split) -> Iterator[tuple[int, Array, Array, Array]]:
+        source = self.sides[side]
+        for cells in source.cells(split, self._context):
+            values = values_of(cells, source.dtype)
+            valid = has_data(values, source.nodata)
             values = (values if self.dtype.kind == "f" else as_signed(values)).astype(self.dtype)
             if valid is not None:
                 values[~valid] = np.nan
@@ -75,8 +75,8 @@ class Operands:
     def check_zeros(self) -> None:
         """Unlisted cells are left out, which is wrong if 0 times a value is not 0. Collective."""
         left, right = self.sides
-        depth = max(left.shape[1], right.shape[0])
-        gaps = right.count < depth * right.shape[1], left.count < left.shape[0] * depth
+        (height, width), depth = self.result.shape, max(left.form.shape[-1], right.form.shape[-2])
+        gaps = right.count < depth * width, left.count < height * depth
         if (self._context.world.allreduce(self._unbounded, "max") & gaps).any():
             raise Error(
                 "one matrix holds NaN, infinity or no-data, which would turn the other's zeros "
@@ -88,20 +88,29 @@ class Operands:
         buckets, repeats = buckets.sorted()
         if not repeats.any():
             return buckets
-        allowed = np.array([listing.duplicates == "sum" for listing in self.sides])
+        allowed = np.array([source.duplicates == "sum" for source in self.sides])
         if (refused := repeats & ~allowed[buckets.cells[side]]).any():
             cell = buckets.cells[refused.argmax()]
             outer, inner = place(buckets, buckets.owners(np.flatnonzero(refused)[0]), cell)
-            raise self.sides[cell[side]].repeated(*[outer, inner][:: -1 if cell[side] else 1])
+            raise self.sides[cell[side]].listed_twice(*[outer, inner][:: -1 if cell[side] else 1])
         self._merged += np.bincount(buckets.cells[side][repeats], minlength=2)
         return buckets.summed(repeats, self.dtype.kind == "f")
 
     def recount(self, copies: Pair = (1, 1)) -> None:
         """Counts each cell once, after `in_order` has seen so many copies of it. Collective."""
         merged = self._context.world.allreduce(self._merged, "sum") // copies
-        for listing, count in zip(self.sides, merged.tolist(), strict=True):
-            listing.count -= count
+        for source, count in zip(self.sides, merged.tolist(), strict=True):
+            source.count -= count
         self.check_zeros()
+        self._check_unlisted()  # duplicates may have hidden some
+
+    def _check_unlisted(self) -> None:
+        unlisted, missing = sum(side.unlisted for side in self.sides), self.product.missing
+        if unlisted and missing != "zero":
+            raise Error(
+                f"{unlisted:,} cells are not listed, and --missing is {missing}; "
+                "cell by cell, they can only be 0"
+            )
 
 
 def expand(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:
@@ -117,20 +126,37 @@ def expand(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:
         yield owners, np.arange(start, stop) - starts[owners]
 
 
-class OnePass(BucketStage):
+class _ProductBands(BucketStage):
+    """The last stage of either algorithm. Cells of the result that get no record are 0."""
+
+    def __init__(
+        self, name: str, inputs: Sequence[Source], operands: Operands, context: Context
+    ) -> None:
+        super().__init__(name, inputs, operands.product.target, context)
+        self._operands, self._target = operands, operands.product.target
+
+    def _prepare(self, records: int, work: str) -> None:
+        self.cut_bands(self._operands.result.shape[0], records, not self._target.sparse)
+        warn_if_slow(work, records * SECONDS_PER_RECORD, INSTEAD, self.context)
+
+    def write(self, rows: range, parts: Iterator[Values]) -> None:
+        self._target.write_band(lambda rows, cols: 0, rows, parts)
+
+    def finish(self) -> None:
+        self._target.complete()
+
+
+class OnePass(_ProductBands):
     """Sends each cell to every place in the result that needs it, which takes a dot product."""
 
-    def __init__(self, operands: Operands, deliver: Deliver, dense: bool, context: Context) -> None:
-        (left, right), (height, width) = operands.sides, operands.result.shape
-        records = left.count * width + right.count * height
-        super().__init__(height, records, deliver, dense, context)
-        self._operands, self.size = operands, operands.size
-        warn_if_slow(
-            f"one-pass shuffles {records:,} records", records * SECONDS_PER_RECORD, INSTEAD, context
-        )
+    def __init__(self, operands: Operands, context: Context) -> None:
+        super().__init__("one-pass", operands.sides, operands, context)
 
-    def splits(self) -> Iterator[Split]:
-        return self._operands.splits()
+    def start(self) -> None:
+        self._operands.open()
+        (left, right), (height, width) = self._operands.sides, self._operands.result.shape
+        records = left.count * width + right.count * height
+        self._prepare(records, f"one-pass shuffles {records:,} records")
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         operands = self._operands
@@ -139,7 +165,7 @@ class OnePass(BucketStage):
             for chosen, other in expand(np.full(len(cells), copies), operands.batch):
                 place = (other, outer[chosen]) if side else (outer[chosen], other)
                 self.send(make_keys(*place), items(cells[chosen]), store)
-                self._context.counters["mapped_records"] += len(chosen)
+                self.context.counters["mapped_records"] += len(chosen)
 
     def settle(self, store: Store) -> None:
         super().settle(store)
@@ -159,27 +185,31 @@ class OnePass(BucketStage):
         sums = group_sums(lefts.bounds, values_of(lefts.cells, dtype), values_of(rights, dtype))
         return Values(lefts.rows, lefts.cols, fit(sums, self._operands.result.dtype)[None])
 
+    def finish(self) -> None:
+        height, width = self._operands.result.shape
+        self._operands.recount(copies=(width, height))
+        super().finish()
+
 
 class Join(Stage):
     """The first of two passes: brings together the cells that have the same inner index."""
 
-    name = "join"
+    activity = "join"
 
     def __init__(self, operands: Operands, context: Context) -> None:
-        self._operands, self._context, self.size = operands, context, operands.size
-        self.partitions = partitions_for(
-            sum(s.count for s in operands.sides) * RECORD_COST, context
-        )
-        self.joined = Held(context)  # runs of left cells, each followed by its right cells
-        self.products = 0
+        self.joined = CellDataset("the joined cells")  # runs of left cells, each before its right
+        super().__init__("join", operands.sides, self.joined, context)
+        self._operands, self.products = operands, 0
 
-    def splits(self) -> Iterator[Split]:
-        return self._operands.splits()
+    def start(self) -> None:
+        self._operands.open()
+        cells = sum(side.count for side in self._operands.sides)
+        self.partitions = partitions_for(cells * RECORD_COST, self.context)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         for side, outer, inner, values in self._operands.batches(splits):
             store.add(items(make_keys(0, inner)), items(make_cells(side, outer, values)))
-            self._context.counters["mapped_records"] += len(values)
+            self.context.counters["mapped_records"] += len(values)
 
     def settle(self, store: Store) -> None:
         self._operands.check_zeros()
@@ -188,35 +218,35 @@ class Join(Stage):
         def place(buckets: Buckets, bucket: Array, cell: Array) -> tuple[int, int]:
             return int(cell["col"]), int(buckets.cols[bucket])
 
-        for buckets in whole_buckets(groups, self._context):
+        for buckets in whole_buckets(groups, self.context):
             buckets = self._operands.in_order(buckets, "row", place)
             rights = np.add.reduceat(buckets.cells["row"], buckets.bounds[:-1], dtype=np.int64)
             products = rights * (np.diff(buckets.bounds) - rights)
             if products.any():
-                self.joined.add(buckets.cells[buckets.spread(products > 0)])
+                self.joined.add_cells(buckets.cells[buckets.spread(products > 0)])
                 self.products += int(products.sum())
+
+    def finish(self) -> None:
+        self._operands.recount()
 
 
 # A sum of products on its way: a float64 in `low`, or an integer of 128 bits.
 _TERM = np.dtype([("high", np.int64), ("low", np.int64)])
 
 
-class Sums(BucketStage):
+class Sums(_ProductBands):
     """The second pass: emits the joined cells' products, and sums them by place in the result."""
 
-    def __init__(
-        self, operands: Operands, join: Join, deliver: Deliver, dense: bool, context: Context
-    ) -> None:
-        products = context.world.merge(join.products, sum)
-        super().__init__(operands.result.shape[0], products, deliver, dense, context)
-        self._operands, self._joined = operands, join.joined
-        self.size = join.joined.total() * CELL.itemsize
-        warn_if_slow(
-            f"two-pass makes {products:,} products", products * SECONDS_PER_RECORD, INSTEAD, context
-        )
+    def __init__(self, operands: Operands, join: Join, context: Context) -> None:
+        super().__init__("sums", [join.joined], operands, context)
+        self._join = join
+
+    def start(self) -> None:
+        products = self.context.total(self._join.products)
+        self._prepare(products, f"two-pass makes {products:,} products")
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for cells in self._joined.take():
+        for cells in self._join.joined.cells(next(splits), self.context):
             edges = np.append(np.flatnonzero(np.diff(cells["row"], prepend=1)), len(cells))
             lefts, rights, ends = edges[:-1:2], edges[1::2], edges[2::2]
             widths = ends - rights
@@ -226,7 +256,7 @@ class Sums(BucketStage):
 
     def _emit(self, left: Array, right: Array, store: Store) -> None:
         keys, terms = make_keys(left["col"], right["col"]), np.zeros(len(left), _TERM)
-        self._context.counters["mapped_records"] += len(keys)
+        self.context.counters["mapped_records"] += len(keys)
         if self._operands.dtype.kind == "f":
             with np.errstate(all="ignore"):
                 products = left["value"].view(np.float64) * right["value"].view(np.float64)
@@ -235,7 +265,7 @@ class Sums(BucketStage):
             low, high = np.empty((2, len(keys)), np.int64)
             dots_wide(np.arange(len(keys) + 1), left["value"], right["value"], low, high)
             terms["low"], terms["high"] = low, high
-        if not self._context.engine.no_combine:
+        if not self.context.engine.no_combine:
             buckets = Buckets.of(Groups.of(items(keys), items(terms)))
             keys, terms = make_keys(buckets.rows, buckets.cols), self._add(buckets)
         self.send(keys, items(terms), store)

@@ -1,12 +1,14 @@
 """The job whose mapper and reducer are commands."""
 
 import inspect
+from functools import partial
 from typing import Any
 
-from mpimr._kinds.job import Job
+from mpimr._io.form import Content
+from mpimr._kinds.job import Job, Planner
 from mpimr._kinds.streaming.options import StreamingOptions, translate
+from mpimr._kinds.streaming.plan import plan_streaming
 from mpimr._kinds.streaming.settings import settle
-from mpimr._kinds.streaming.work import StreamingWork
 
 
 class StreamingJob(Job):
@@ -26,8 +28,11 @@ class StreamingJob(Job):
         super().__init__(StreamingOptions)
         self.name, self.__doc__ = "streaming", inspect.getdoc(StreamingJob)
 
-    def _work(self, options: dict[str, Any]) -> StreamingWork:
-        return StreamingWork(settle(StreamingOptions(**options)))
+    def _writes(self, options: dict[str, Any]) -> Content:
+        return "folder"
+
+    def _planner(self, options: dict[str, Any]) -> Planner:
+        return partial(plan_streaming, settle(StreamingOptions(**options)))
 
     def _translate(self, arguments: list[str]) -> list[str]:
         return translate(arguments)

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,8 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, show_size
 from mpimr._engine.context import Context
+from mpimr._io.access import local_path
+from mpimr._kinds.streaming.options import plain_path
 from mpimr._kinds.streaming.stderr import Log
 
 FLOOD = 256 * MIB  # of standard error, with nothing read or written meanwhile
@@ -186,3 +189,34 @@ class Script:
 def _kill_group(leader: int) -> None:
     with suppress(ProcessLookupError):
         os.killpg(leader, signal.SIGKILL)
+
+
+@contextmanager
+def shipped(files: list[str], scratch: str) -> Iterator[str | None]:
+    """A folder that holds these files, for the commands to run in; None if there are none."""
+    if not files:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(
+        prefix="mpimr-", dir=os.path.abspath(scratch), ignore_cleanup_errors=True
+    ) as folder:
+        for file in dict.fromkeys(files):
+            path, _, name = plain_path(file).partition("#")
+            path = os.path.abspath(local_path(path))
+            link = os.path.join(folder, name or os.path.basename(path))
+            if not os.path.exists(path):
+                raise Error(f"-files {file}: no such file or folder")
+            if os.sep in name or os.path.lexists(link):
+                raise UsageError(f"-files {file} needs a name of its own, as in FILE#NAME")
+            if _is_script(path):  # Hadoop makes what it ships executable
+                os.chmod(shutil.copyfile(path, link), 0o700)
+            else:
+                os.symlink(path, link)
+        yield folder
+
+
+def _is_script(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"

@@ -17,14 +17,15 @@ from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
+from mpimr._io.parts import PartFolder
 from mpimr._io.text.chunks import MAX_LINE
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 from mpimr._kinds.streaming.keys import LineFormat
-from mpimr._kinds.streaming.parts import PartFolder
-from mpimr._kinds.streaming.script import Command, Script
+from mpimr._kinds.streaming.script import Command, Script, shipped
 from mpimr._kinds.streaming.settings import Settings
 from mpimr._kinds.tables.combiners import Combiner, GroupingCombiner
+from mpimr._launch.join import child_environment
 
 Take = Callable[[bytes], None]
 
@@ -33,26 +34,38 @@ class StreamingStage(Stage):
     def __init__(
         self,
         settings: Settings,
-        commands: dict[str, Command],
         files: Sequence[TextFile],
         tasks: Sequence[Split],
         folder: PartFolder,
         context: Context,
     ) -> None:
-        self._settings, self._commands = settings, commands
         self._source = PlainText(files, words=False, utf8=False)
-        self._files, self._folder, self._context = files, folder, context
+        super().__init__("streaming", [self._source], folder, context)
+        self._settings, self._files, self._folder = settings, files, folder
         self._numbers = {split: number for number, split in enumerate(tasks)}
-        self.size, self.partitions = self._source.size, max(settings.reduce_tasks, 1)
+        self.partitions = max(settings.reduce_tasks, 1)
         self.resumes = ("map",) if settings.reduce_tasks else ()  # parts are not saved
-        self.reduced = np.zeros(settings.reduce_tasks, np.int64)
+        self._reduced = np.zeros(settings.reduce_tasks, np.int64)
         self.logs: dict[str, tuple[int, list[str]]] = {}  # by role: the size, and the last lines
+
+    def start(self) -> None:
+        settings, context, tasks = self._settings, self.context, len(self._numbers)
+        self._folder.create_parts(settings.reduce_tasks or tasks)
+        context.counters["records"] += 0
+        environment = (
+            child_environment() | {"mapreduce_job_maps": str(tasks)} | settings.environment
+        )
+        folder = context.cleanup.enter_context(shipped(settings.files, context.scratch))
+        self._commands = {
+            role: Command.find(role, text, folder, environment, settings.checks_status)
+            for role, text in settings.commands.items()
+        }
 
     def splits(self) -> Iterable[Split]:
         return self._numbers
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        settings, context, self._store = self._settings, self._context, store
+        settings, context, self._store = self._settings, self.context, store
         combines = "combiner" in self._commands and not context.engine.no_combine
         combiner = GroupingCombiner(self._combine, context) if combines else Combiner(self._send)
 
@@ -74,8 +87,8 @@ class StreamingStage(Stage):
     def _read(self, split: Split) -> Iterator[Array]:
         # A task is `whole` so that no checkpoint trims it; to the source that means the whole file.
         split = replace(split, whole=not self._files[split.input].seekable)
-        for batch in self._source.batches(split, self._context):
-            self._context.counters["records"] += len(batch)
+        for batch in self._source.batches(split, self.context):
+            self.context.counters["records"] += len(batch)
             yield render(batch.columns, b"\n")[0]
 
     def _combine(self, groups: Groups) -> None:
@@ -93,10 +106,18 @@ class StreamingStage(Stage):
         variables = _task_variables("r", partition)
         with self._part("reducer", partition) as take:
             self._run("reducer", self._lines(groups), take, f"part-{partition:05}", variables)
-        self.reduced[partition] = 1
+        self._reduced[partition] = 1
+
+    def finish(self) -> None:
+        """The engine passes over empty partitions, but Hadoop runs a reducer for each."""
+        world, reducers = self.context.world, self.context.reducers
+        empty = np.flatnonzero(world.allreduce(self._reduced, "sum") == 0).tolist()
+        for turn, partition in enumerate(empty):
+            if reducers[turn % len(reducers)] == world.rank:
+                self.reduce(partition, iter(()))
 
     def _lines(self, groups: Iterable[Groups]) -> Iterator[Array]:
-        step = self._context.budget.chunk // 16
+        step = self.context.budget.chunk // 16
         for part in groups:
             keys, numbers = self._settings.keys.decode(part.keys), part.numbers()
             for start in range(0, len(numbers), step):
@@ -109,11 +130,11 @@ class StreamingStage(Stage):
         if role not in self._commands:
             for data in feed:
                 take(data.tobytes())
-                self._context.poll()
+                self.context.poll()
             return
-        script = Script(self._commands[role], task, take, self._context)
+        script = Script(self._commands[role], task, take, self.context)
         script.run(feed, variables)
-        self._context.counters[f"{role}_processes"] += 1
+        self.context.counters[f"{role}_processes"] += 1
         if script.log.size:
             before, _ = self.logs.get(role, (0, []))
             self.logs[role] = before + script.log.size, script.log.last_lines(3)
@@ -128,7 +149,7 @@ class StreamingStage(Stage):
         def take(data: bytes) -> None:
             held.extend(data)
             # A command may write a line at a time, which is too little to parse with profit.
-            if len(held) >= self._context.budget.chunk and b"\n" in data:
+            if len(held) >= self.context.budget.chunk and b"\n" in data:
                 end = held.rindex(b"\n") + 1
                 emit(*form.parse(bytes(held[:end])))
                 del held[:end]

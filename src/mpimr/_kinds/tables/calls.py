@@ -14,8 +14,8 @@ from mpimr._base.errors import Error, Interrupted, blame, is_users
 from mpimr._base.types import Array, Column
 from mpimr._engine.context import Context
 from mpimr._ext.emit import Emitter
+from mpimr._kinds.job import Function
 from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker, columns_of
-from mpimr._kinds.tables.spec import Function
 
 # Takes columns, and for each row the number of the call that yielded it.
 Deliver = Callable[[Schema, list[Column], Array | None], None]

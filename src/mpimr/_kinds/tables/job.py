@@ -1,18 +1,20 @@
 """The decorator `mr.job`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, NoReturn
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
+from mpimr._io.form import Content
 from mpimr._io.inputs import Input, natural
-from mpimr._kinds.job import Job
+from mpimr._kinds.job import Function, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.plan import plan_table
 from mpimr._kinds.tables.reducers import is_join
-from mpimr._kinds.tables.spec import Function, Mapper, TableSpec, positional
-from mpimr._kinds.tables.work import TableWork
+from mpimr._kinds.tables.spec import Mapper, TableSpec, positional
 
 MAX_TOP = 1_000_000
 MAX_PARTITIONS = 1 << 16
@@ -51,9 +53,12 @@ class TableJob(Job):
     def _functions(self) -> list[Function]:
         return [*self._spec.functions()]
 
-    def _work(self, options: dict[str, Any]) -> TableWork:
+    def _writes(self, options: dict[str, Any]) -> Content:
+        return "table"
+
+    def _planner(self, options: dict[str, Any]) -> Planner:
         _check(self._spec)
-        return TableWork(self._spec, options)
+        return partial(plan_table, self._spec, options)
 
 
 def job(

@@ -12,9 +12,10 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, Field
 from mpimr._engine.context import Context
-from mpimr._engine.groups import Groups
+from mpimr._engine.groups import Groups, by_key
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
+from mpimr._kinds.job import Function
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.combiners import (
@@ -28,7 +29,7 @@ from mpimr._kinds.tables.combiners import (
 from mpimr._kinds.tables.folds import Fold, States
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
-from mpimr._kinds.tables.spec import Function, TableSpec, name_of, positional
+from mpimr._kinds.tables.spec import TableSpec, name_of, positional
 
 
 def key_objects(keys: Text, part: Part) -> list[Any]:
@@ -56,9 +57,7 @@ class Reducer(ABC):
         """Adds the rows of whole groups."""
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        for key, parts in itertools.groupby(
-            groups, lambda g: None if g.whole else bytes(g.keys[0])
-        ):
+        for key, parts in by_key(groups):
             for whole in parts if key is None else [self._condense(parts)]:
                 self.finish(partition, whole)
 

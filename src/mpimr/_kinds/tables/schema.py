@@ -9,7 +9,7 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Column, Field
 from mpimr._comm.world import World
-from mpimr._engine.journal import Journal, SavedState
+from mpimr._engine.journal import SavedState
 from mpimr._ext.text import Text
 
 
@@ -147,22 +147,22 @@ def _kind(item: Any) -> str:
 
 
 class SchemaTracker:
-    """One schema for all that a function yields, on every rank."""
+    """Learns the schema of what a function yields, and holds it to that one on every rank."""
 
-    def __init__(self, function: str, journal: Journal | None = None) -> None:
+    def __init__(self, function: str, state: SavedState | None = None) -> None:
         self.function = function
         self.schema: Schema | None = None
-        self._shelf = journal.shelf(self._shelve) if journal else SavedState()
-        for parts, _ in self._shelf.restored:
+        self._state = state or SavedState()
+        for parts, _ in self._state.restored:
             key, value = (
                 Part(tuple(Field(kind, tuple(shape)) for kind, shape in fields), is_tuple)
                 for fields, is_tuple in parts
             )
             self.schema = Schema(key, value)
 
-    def _shelve(self) -> None:
+    def save(self) -> None:
         if self.schema:
-            self._shelf.put(self.schema)
+            self._state.put(self.schema)
 
     def admit(self, schema: Schema) -> Schema:
         if self.schema not in (None, schema):

@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,9 +12,8 @@ from mpimr._base.options import Option, options_of
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._io.inputs import Input
+from mpimr._kinds.job import Function
 from mpimr._kinds.tables.folds import Fold
-
-Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)

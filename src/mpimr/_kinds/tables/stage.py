@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from mpimr._base.errors import Error, blame
 from mpimr._base.types import Array, Column
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
-from mpimr._engine.splits import Split, numbered, traced
+from mpimr._engine.source import Source
+from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
-from mpimr._io.source import Source
 from mpimr._kinds.tables import folds, running
 from mpimr._kinds.tables.calls import FAULTS, Caller
 from mpimr._kinds.tables.combiners import Combiner
@@ -38,34 +39,33 @@ class TableStage(Stage):
     def __init__(
         self,
         spec: TableSpec,
-        arguments: Arguments,
+        options: dict[str, Any],
         sources: Sequence[tuple[int, Source]],
         rows: Rows,
         context: Context,
     ) -> None:
-        self._spec, self._arguments, self._sources = spec, arguments, sources
-        self._rows, self._context = rows, context
-        self.size = sum(source.size for _, source in sources)
+        inputs = [source for _, source in sources]
+        super().__init__("map", inputs, rows.dataset or rows.output, context)
+        self._spec, self._options, self._sources, self._rows = spec, options, sources, rows
         self.partitions = spec.partitions or partitions_for(self.size, context)
-        # Only the sides of a join may differ in their values.
         self._join = is_join(spec)
-        shared = (
-            SchemaTracker(name_of(spec.mappers[0].function), context.journal)
-            if spec.reduce
-            else rows.types
-        )
-        self._types = [
-            SchemaTracker(name_of(m.function), context.journal) if self._join else shared
-            for m in spec.mappers
-        ]
         self._reducer: Reducer | None = None
         self._combiner: Combiner | None = None
 
-    def splits(self) -> Iterator[Split]:
-        return numbered(source.splits(self._context) for _, source in self._sources)
+    def start(self) -> None:
+        spec = self._spec
+        self._arguments = Arguments(spec, self._options, self.context)
+        self._rows.start(self)
+        self.context.counters["records"] += 0
+        self._types = [
+            SchemaTracker(name_of(mapper.function), self.state(f"mapper {number} types"))
+            for number, mapper in enumerate(spec.mappers)
+        ]
+        if not self._join:  # only the sides of a join may differ in their values
+            self._types = [self._types[0] if spec.reduce else self._rows.types] * len(spec.mappers)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        context, self._store = self._context, store
+        context, self._store = self.context, store
         callers = [
             Caller(
                 self._arguments.bind(mapper.function),
@@ -80,7 +80,7 @@ class TableStage(Stage):
         ]
         for split in splits:
             self._place = split.input, split.start
-            number, own = traced(split)
+            number, own = untag(split)
             side, source = self._sources[number]
             for batch in source.batches(own, context):
                 running.now.path = batch.path
@@ -96,7 +96,7 @@ class TableStage(Stage):
 
     def _emit(self, side: int, schema: Schema, columns: list[Column], calls: Array | None) -> None:
         count, width = len(columns[0]), len(schema.key.fields)
-        self._context.counters["mapped_records"] += count
+        self.context.counters["mapped_records"] += count
         if self._spec.reduce is None:
             self._rows.add(self._place, schema, columns, np.broadcast_to(self._place, (count, 2)))
             return
@@ -131,9 +131,7 @@ class TableStage(Stage):
             raise Error(f"the inputs of a join must have keys of one type: {found}")
 
     def settle(self, store: Store) -> None:
-        for _, source in self._sources:
-            source.verify(self._context)
-        schemas = [types.settle(self._context.world) for types in self._types]
+        schemas = [types.settle(self.context.world) for types in self._types]
         self._check_keys()
         if self._spec.reduce and (schema := next(filter(None, schemas), None)):
             self._reducer = self._make_reducer(schema)
@@ -145,13 +143,23 @@ class TableStage(Stage):
                 [t.schema.value if t.schema else None for t in self._types] if self._join else None
             )
             return PythonReducer(
-                self._spec, self._arguments.bind, schema, sides, self._rows, self._context
+                self._spec, self._arguments.bind, schema, sides, self._rows, self.context
             )
-        return compiled_reducer(reduce, schema, self._rows, self._context)
+        return compiled_reducer(reduce, schema, self._rows, self.context)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         assert self._reducer
         self._reducer.reduce(partition, groups)
+
+    def flush(self) -> None:
+        self._rows.flush()
+        for types in self._types:
+            types.save()
+
+    def finish(self) -> None:
+        self._rows.settle()
+        if not self._rows.dataset:
+            self._rows.complete()
 
     def show_key(self, key: Text) -> str:
         assert self._reducer

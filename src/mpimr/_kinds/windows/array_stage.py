@@ -8,30 +8,36 @@ import numpy as np
 
 from mpimr._base.types import Array
 from mpimr._engine.context import Context
-from mpimr._engine.splits import Split, cut
+from mpimr._engine.source import cut
+from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._io.matrix_sink import Form, fit
+from mpimr._io.form import fit
 from mpimr._io.source import ArraySource
 from mpimr._kinds.windows.axis import overlap
 from mpimr._kinds.windows.block import Block, has_data
-from mpimr._kinds.windows.cell_stage import OpenSink
+from mpimr._kinds.windows.destination import Destination
 from mpimr._kinds.windows.layer import Layer
 from mpimr._kinds.windows.tiling import plan_tiling
 
 
 class ArrayStage(Stage):
     resumes = ("map",)
+    splits_are_known = False
 
     def __init__(
-        self, source: ArraySource, layer: Layer, open_sink: OpenSink, context: Context
+        self, name: str, source: ArraySource, layer: Layer, target: Destination, context: Context
     ) -> None:
-        self._source, self._layer, self._context = source, layer, context
-        form = Form(source.shape, source.dtype, source.nodata is not None, source.place)
-        self._result, self._sink = open_sink(form)
+        super().__init__(name, [source], target, context)
+        self._source, self._layer, self._target = source, layer, target
+
+    def start(self) -> None:
+        source, layer = self._source, self._layer
+        self._result = layer.result(source.form)
+        self._target.open(self._result)
         self._shape = source.shape[-2], source.shape[-1]
         depth = max(math.prod(source.shape[:-2]), layer.depth)
-        tiling = plan_tiling(layer.axes, self._shape, context, source.grain, depth)
+        tiling = plan_tiling(layer.axes, self._shape, self, source.grain, depth)
         self._down, self._across = (
             [overlap(side.windows(tile), range(count)) for tile in side.owners(count)]
             for side, count in zip(
@@ -39,10 +45,10 @@ class ArrayStage(Stage):
             )
         )
         self._tiles = len(self._down) * len(self._across)
-        self.size, self._tile_size = form.size, max(form.size // self._tiles, 1)
+        self._tile_size = max(self.size // self._tiles, 1)
 
     def splits(self) -> Iterator[Split]:
-        return cut([self._tiles], self._context, self._tile_size)
+        return cut([self._tiles], self.context, self._tile_size)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         for split in splits:
@@ -57,24 +63,24 @@ class ArrayStage(Stage):
     def _map_band(self, rows: range, tiles: list[range]) -> None:
         """Tiles that lie side by side are written together, in fewer and longer pieces."""
         cells = math.prod(self._result.shape[:-2]) * len(rows) * max(map(len, tiles))
-        for first in range(0, len(tiles), step := max(self._context.budget.tile // cells, 1)):
+        for first in range(0, len(tiles), step := max(self.context.budget.tile // cells, 1)):
             parts = [self._compute(rows, cols) for cols in tiles[first : first + step]]
             block = np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
-            self._sink.write(rows.start, tiles[first].start, block)
+            self._target.sink.write(rows.start, tiles[first].start, block)
 
     def _compute(self, rows: range, cols: range) -> Array:
         source, spans = self._source, self._layer.spans(rows, cols)
         held = [overlap(span, range(n)) for span, n in zip(spans, self._shape, strict=True)]
-        with self._context.trace.phase("read"):
+        with self.context.trace.phase("read"):
             empty = math.prod(source.shape[:-2]), *map(len, held)
             values = source.read(*held) if all(held) else np.empty(empty, source.dtype)
         block = Block(
             values, held[0].start, held[1].start, self._shape, has_data(values, source.nodata)
         )
         out = self._layer.apply(block, rows, cols)
-        self._context.trace.advance(self._tile_size)
-        self._context.poll()
+        self.context.trace.advance(self._tile_size)
+        self.context.poll()
         return fit(out, self._result.dtype)
 
-    def complete(self) -> None:
-        self._sink.complete()
+    def finish(self) -> None:
+        self._target.complete()

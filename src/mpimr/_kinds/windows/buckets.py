@@ -1,9 +1,8 @@
 """Cells that are shuffled by the place in the result that needs them."""
 
-import itertools
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, show_size
 from mpimr._engine.context import Context
-from mpimr._engine.groups import Groups
+from mpimr._engine.groups import Groups, by_key
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext.order import sort
@@ -33,10 +32,6 @@ class Values(NamedTuple):
     rows: Array
     cols: Array
     values: Array  # (channels, cells)
-
-
-# Takes all that there is to say of a band of the result's rows.
-Deliver = Callable[[range, Iterator[Values]], None]
 
 
 def make_keys(rows: Array | int, cols: Array | int) -> Array:
@@ -112,18 +107,17 @@ class Buckets:
 
 
 class BucketStage(Stage):
-    """Each partition is a band of the result's rows, so results come out in order.
+    """Each partition is a band of the result's rows, so results come out in order."""
 
-    If the result is dense, `every_band` is delivered even if no record falls in it.
-    """
+    def cut_bands(self, height: int, records: int, dense: bool) -> None:
+        """For `start` to call. Of a `dense` result, even a band with no records is written."""
+        bands = self.remember("bands", lambda: partitions_for(records * RECORD_COST, self.context))
+        self._band, self._height, self._dense = ceil_div(height, bands), height, dense
+        self.partitions = ceil_div(height, self._band)
 
-    def __init__(
-        self, height: int, records: int, deliver: Deliver, every_band: bool, context: Context
-    ) -> None:
-        bands = context.journal.remember(lambda: partitions_for(records * RECORD_COST, context))
-        self._band = ceil_div(height, bands)
-        self._height, self.partitions = height, ceil_div(height, self._band)
-        self._deliver, self._every_band, self._context = deliver, every_band, context
+    @abstractmethod
+    def write(self, rows: range, parts: Iterator[Values]) -> None:
+        """Takes all the results in a band."""
 
     @abstractmethod
     def compute(self, buckets: Buckets) -> Values | None:
@@ -135,25 +129,25 @@ class BucketStage(Stage):
         if (strays := rows >= STRAY).any():
             bands[strays] = (rows[strays] ^ cols[strays]) % self.partitions
         store.add(items(keys), values, bands.view(np.int32))
-        self._context.poll()
+        self.context.poll()
 
     def settle(self, store: Store) -> None:
-        if self._every_band and self._context.world.rank == 0:
+        if self._dense and self.context.world.rank == 0:
             keys = make_keys(np.arange(0, self._height, self._band), 0)
             self.send(keys, Text.of([b""] * len(keys)), store)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         rows = range(partition * self._band, min((partition + 1) * self._band, self._height))
         results = (
-            self.compute(buckets) for buckets in whole_buckets(groups, self._context) if buckets
+            self.compute(buckets) for buckets in whole_buckets(groups, self.context) if buckets
         )
-        self._deliver(rows, filter(None, results))
+        self.write(rows, filter(None, results))
 
 
 def whole_buckets(groups: Iterator[Groups], context: Context) -> Iterator[Buckets]:
     """Joins the parts in which a large bucket arrives."""
     budget = max(context.budget.total, 4 * MIB)
-    for key, parts in itertools.groupby(groups, lambda part: None if part.whole else part.keys[0]):
+    for key, parts in by_key(groups):
         if key is None:
             yield from map(Buckets.of, parts)
             continue

@@ -16,32 +16,42 @@ from mpimr._engine.store import Store
 from mpimr._ext.parse import MAX_SIDE
 from mpimr._ext.text import Text
 from mpimr._ext.tiles import Scatter, assemble
-from mpimr._io.matrix_sink import Form, MatrixSink, fit
-from mpimr._io.source import CellSource, listed_twice
+from mpimr._io.form import Form, fit
+from mpimr._io.source import CellSource
 from mpimr._kinds.windows.axis import overlap, within
 from mpimr._kinds.windows.band import BandCombiner
 from mpimr._kinds.windows.block import Block, has_data
+from mpimr._kinds.windows.destination import Destination
 from mpimr._kinds.windows.finished import MARK, TILE_KEY, Finished, Rectangle, remaining
 from mpimr._kinds.windows.layer import Layer
 from mpimr._kinds.windows.sums import Overflow
 from mpimr._kinds.windows.tiling import plan_tiling
 
-# From the input's form, once it is known, to the result's form and its sink.
-OpenSink = Callable[[Form], tuple[Form, MatrixSink]]
-
 
 class CellStage(Stage):
+    """`check` is given the input's form as soon as it is known, before anything is written."""
+
     resumes = ("map", "reduce")
 
     def __init__(
-        self, source: CellSource, layer: Layer, missing: str, open_sink: OpenSink, context: Context
+        self,
+        name: str,
+        source: CellSource,
+        layer: Layer,
+        missing: str,
+        check: Callable[[Form], None],
+        target: Destination,
+        context: Context,
     ) -> None:
-        self.size, self.partitions = source.size, partitions_for(source.size, context)
+        super().__init__(name, [source], target, context)
+        self.partitions = partitions_for(source.size, context)
         self._source, self._layer, self._missing = source, layer, missing
-        self._open_sink, self._context = open_sink, context
-        self._nodata = source.nodata is not None or missing == "skip"
+        self._check, self._target, self._listed = check, target, f"{name}/listed"
+
+    def start(self) -> None:
+        source, layer, context = self._source, self._layer, self.context
         self._tiling = tiling = plan_tiling(
-            layer.axes, source.estimate, context, (1, MAX_SIDE), layer.depth
+            layer.axes, source.estimate, self, (1, MAX_SIDE), layer.depth
         )
         sides = tiling.down, tiling.across
         self._scatter = Scatter(
@@ -52,20 +62,16 @@ class CellStage(Stage):
             context.budget.tile // 4,
         )
         # The last row and column, the first ones negated, and whether a sum has overflowed.
-        self._facts = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
-        self._listed = f"_listed {next(context.serials)}"  # a counter; a job may have two of these
-        self._shelf = context.journal.shelf()
-        for facts, _ in self._shelf.restored:
-            self._facts = np.maximum(self._facts, facts)
+        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
+        self._state = self.state("extent")
+        for extent, _ in self._state.restored:
+            self._extent = np.maximum(self._extent, extent)
         self._memory = np.empty(0, np.int64), np.empty(0, np.uint8)  # a tile's, reused
 
     # Map
 
-    def splits(self) -> Iterator[Split]:
-        return self._source.splits(self._context)
-
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        context = self._context
+        context = self.context
 
         def scatter(cells: Array) -> None:
             done = 0
@@ -80,7 +86,7 @@ class CellStage(Stage):
 
         combiner = BandCombiner(
             self._layer.axes,
-            self._finish,
+            self._compute_inner,
             scatter,
             deliver,
             context.budget.tile // self._layer.depth,
@@ -94,18 +100,18 @@ class CellStage(Stage):
         store.add(*self._scatter.drain())
         sent = self._scatter
         self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
-        self._shelf.put(self._facts.tolist())
+        self._state.put(self._extent.tolist())
 
     def _include(self, top: int, left: int, bottom: int, right: int) -> None:
-        self._facts = np.maximum(self._facts, [bottom, right, -top, -left, False])
+        self._extent = np.maximum(self._extent, [bottom, right, -top, -left, False])
 
-    def _finish(self, values: Array, row: int, col: int, rows: range, cols: range) -> Array:
+    def _compute_inner(self, values: Array, row: int, col: int, rows: range, cols: range) -> Array:
         """Windows inside a solid block, which the matrix's edges do not concern."""
         block = self._block(values, None, row, col, (MAX_SIDE, MAX_SIDE))
         try:
             return self._layer.apply(block, rows, cols)
         except Overflow:  # an error only if no float turns up
-            self._facts[-1] = True
+            self._extent[-1] = True
             form = self._layer.result(Form((MAX_SIDE, MAX_SIDE), self._source.dtype))
             return np.zeros((math.prod(form.shape[:-2]), len(rows), len(cols)), np.int64)
 
@@ -118,14 +124,14 @@ class CellStage(Stage):
         return Block(values, row, col, shape, valid)
 
     def settle(self, store: Store) -> None:
-        context, source = self._context, self._source
-        source.verify(context)
-        facts = context.world.allreduce(self._facts, "max")
-        bottom, right, top, left, overflow = facts.tolist()
+        context, source = self.context, self._source
+        bottom, right, top, left, overflow = context.world.allreduce(self._extent, "max").tolist()
         if overflow:
             raise Overflow
-        self._shape = source.shape_around((-top, -left), (bottom, right), context.notes)
-        self._result, self._sink = self._open_sink(Form(self._shape, source.dtype, self._nodata))
+        source.set_extent((-top, -left), (bottom, right), self._missing, context.notes)
+        self._check(source.form)
+        self._shape, self._result = source.estimate, self._layer.result(source.form)
+        self._target.open(self._result)
 
         # Every tile that has windows must be visited, whether or not it has cells.
         down, across = self._tiling.down, self._tiling.across
@@ -136,15 +142,6 @@ class CellStage(Stage):
         while keys := [TILE_KEY.pack(*tile) for tile in itertools.islice(share, 4096)]:
             store.add(Text.of(keys), Text.of([b"\0"] * len(keys)))
 
-    def complete(self) -> None:
-        listed = self._context.totals()[self._listed]
-        unlisted = math.prod(self._shape) - listed
-        if unlisted and self._missing == "error":  # in a tile that nothing visited
-            raise Error(f"{unlisted:,} cells are not listed, and --missing is error")
-        if self._context.world.rank == 0:
-            self._context.counters["unlisted_cells"] += unlisted
-        self._sink.complete()
-
     # Reduce
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
@@ -152,7 +149,7 @@ class CellStage(Stage):
         for key, records in itertools.groupby(parts, lambda part: part[0]):
             down, across = TILE_KEY.unpack(key)
             self._reduce_tile(down, across, (values for _, values in records))
-            self._context.poll()
+            self.context.poll()
 
     def _reduce_tile(self, down: int, across: int, parts: Iterator[Text]) -> None:
         sides = (self._tiling.down, down), (self._tiling.across, across)
@@ -163,7 +160,7 @@ class CellStage(Stage):
         for records in parts:
             tile.add(records, self._tiling.shift)
         home = overlap(rows, sides[0][0].home(down)), overlap(cols, sides[1][0].home(across))
-        self._context.counters[self._listed] += tile.count_listed(home, self._missing == "error")
+        self.context.tallies[self._listed] += tile.count_listed(home, self._missing == "error")
 
         counts = self._result.shape[-2:]
         owned = [
@@ -181,7 +178,12 @@ class CellStage(Stage):
             done.append((missing, self._layer.apply(block, *missing)))
         for (r, c), values in done:
             np.copyto(out[:, within(r, windows[0]), within(c, windows[1])], fit(values, out.dtype))
-        self._sink.write(windows[0].start, windows[1].start, out)
+        self._target.sink.write(windows[0].start, windows[1].start, out)
+
+    def finish(self) -> None:
+        self._source.count = self.context.total(self.context.tallies[self._listed])
+        self._source.check_listed(self._missing)  # a cell may be in a tile that nothing visited
+        self._target.complete()
 
     def _room(self, rows: int, cols: int) -> tuple[Array, Array]:
         if len(self._memory[0]) < rows * cols:
@@ -220,7 +222,7 @@ class _Tile:
         count = int(np.count_nonzero(listed))
         if required and count < listed.size:
             row, col = np.unravel_index(listed.argmin(), listed.shape)
-            cell = self._name(home[0][row], home[1][col])
+            cell = self._source.show_cell(home[0][row], home[1][col])
             raise Error(f"the cell {cell} is not listed, and --missing is error")
         return count
 
@@ -235,10 +237,9 @@ class _Tile:
     def _slices(self, cells: Rectangle) -> tuple[slice, slice]:
         return within(cells[0], self._rows), within(cells[1], self._cols)
 
-    def _name(self, row: int, col: int) -> str:
-        return f"{row + self._source.index_base},{col + self._source.index_base}"
-
     def _repeated(self, row: int, col: int) -> Error:
         if self._source.duplicates == "sum":
-            return Error(f"the values of the cell {self._name(row, col)} overflow int64")
-        return listed_twice(row, col, self._source.index_base)
+            return Error(
+                f"the values of the cell {self._source.show_cell(row, col)} overflow int64"
+            )
+        return self._source.listed_twice(row, col)

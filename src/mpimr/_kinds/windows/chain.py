@@ -10,7 +10,7 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType
 from mpimr._engine.context import Budget
-from mpimr._io.matrix_sink import Form, fit
+from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.axis import Axis, overlap
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type, make_axes

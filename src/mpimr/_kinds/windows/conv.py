@@ -10,7 +10,7 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, DType
 from mpimr._base.units import show_count
 from mpimr._ext import kernels
-from mpimr._io.matrix_sink import Form, fit
+from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.bias import load_bias
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.kernel import load_kernel

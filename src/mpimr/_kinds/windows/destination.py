@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -12,38 +11,28 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Field
 from mpimr._base.units import GIB, show_count, show_shape, show_size
 from mpimr._engine.context import Context
-from mpimr._io.arrays import open_npy
-from mpimr._io.matrix_sink import Form, MatrixSink, fit, open_matrix_sink
+from mpimr._io.form import Form, Written, fit
+from mpimr._io.formats.npy import open_npy
 from mpimr._io.output import Output
-from mpimr._io.source import ArraySource
-from mpimr._io.table_sink import open_table_sink
+from mpimr._io.registry import open_matrix_sink, open_table_sink
+from mpimr._io.sinks import MatrixSink
+from mpimr._io.source import ArraySource, blocks
 from mpimr._kinds.windows.buckets import Values
-from mpimr._kinds.work import Written
 
-# The values of a rectangle of the result, where nothing else is said of them.
+# Gives the values in a rectangle of the result for the windows that hold no listed cell.
 Background = Callable[[range, range], Array | float]
 
 
 class Destination:
+    """What a stage that computes a matrix writes to. It is opened once the form is known."""
+
     def __init__(
         self, output: Output, context: Context, dtype: str | None = None, sparse: bool = False
     ) -> None:
         self.sparse, self._output, self._context, self._dtype = sparse, output, context, dtype
 
-    @classmethod
-    def temporary(
-        cls, output: Output, number: int, files: ExitStack, context: Context
-    ) -> "Destination":
-        """Beside the output, which is a place that every rank can reach, until `files` closes."""
-        path = f"{os.path.realpath(output.path)}.{number}.npy"
-        return cls(files.enter_context(Output(path, context)), context)
-
-    def reopen(self) -> ArraySource:
-        """What was written to a temporary array. Collective."""
-        source = self._context.world.once(lambda: open_npy(self._output.partial))
-        source.nodata = math.nan if self.form.nodata else None
-        source.place = self.form.place
-        return source
+    def __str__(self) -> str:
+        return str(self._output)
 
     def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:
         """One stray index must not fill a disk. `given` is the input's shape. Collective."""
@@ -62,22 +51,27 @@ class Destination:
             "if those are right, and most cells are 0, pass --sparse"
         )
 
-    def open(self, result: Form) -> MatrixSink:
+    def open(self, result: Form) -> None:
         """Collective."""
         self.form = replace(result, dtype=np.dtype(self._dtype or result.dtype))
         opener = _SparseSink if self.sparse else open_matrix_sink
         self.sink = opener(self._output, self.form, self._context)
-        return self.sink
+
+    def complete(self) -> None:
+        """Collective."""
+        self.sink.complete()
+        table = Written(columns=_columns(self.form))
+        self._output.written = table if self.sparse else Written(matrix=self.form)
 
     def write_band(self, background: Background, rows: range, parts: Iterator[Values]) -> None:
+        """Writes these rows of the result: the cells in `parts`, and `background` between them."""
         if isinstance(self.sink, _SparseSink):
             for part in parts:
                 self.sink.add((rows.start, 0), part.rows, part.cols, part.values[0])
             return
         width, channels = self.form.shape[-1], math.prod(self.form.shape[:-2])
-        blocks = self._blocks(rows, channels)
         places, values = np.empty(0, np.int64), np.empty((channels, 0))
-        for down, across in blocks:
+        for down, across in blocks(rows, range(width), self._context.budget.tile // channels + 1):
             block = np.empty((channels, len(down), len(across)), self.form.dtype)
             block[:] = fit(np.asarray(background(down, across)), block.dtype)
             flat, start = block.reshape(channels, -1), down.start * width + across.start
@@ -91,15 +85,41 @@ class Destination:
             self.sink.write(down.start, across.start, block)
             self._context.poll()
 
-    def _blocks(self, rows: range, channels: int) -> Iterator[tuple[range, range]]:
-        """Whole rows, or else parts of one, so that each block is one stretch of the result."""
-        most, cols = self._context.budget.tile // channels + 1, range(self.form.shape[-1])
-        for top in range(0, len(rows), height := max(most // len(cols), 1)):
-            for left in range(0, len(cols), most):
-                yield rows[top : top + height], cols[left : left + most]
 
-    def written(self) -> Written:
-        return Written(columns=_columns(self.form)) if self.sparse else Written(matrix=self.form)
+class TemporaryArray(Destination):
+    """An array that one stage writes, and the next reads as `source`.
+
+    Any rank may need any part of it, so it is a file beside the output, which all can reach.
+    """
+
+    def __init__(self, beside: Output, number: int, context: Context) -> None:
+        super().__init__(Output(f"{os.path.realpath(beside.path)}.{number}.npy", context), context)
+        self.source = _UnwrittenArray(f"temporary array {number}")
+
+    def __str__(self) -> str:
+        return self.source.path
+
+    def complete(self) -> None:
+        super().complete()
+        self.source.open(
+            self._context.world.once(lambda: open_npy(self._output.partial)), self.form
+        )
+
+
+class _UnwrittenArray(ArraySource):
+    """Stands in a plan for an array that does not exist until an earlier stage has run."""
+
+    is_pending = True
+
+    def __init__(self, name: str) -> None:
+        self.path = name
+
+    def open(self, array: ArraySource, form: Form) -> None:
+        super().__init__(self.path, array.shape, array.dtype)
+        self._array, self.nodata, self.place = array, math.nan if form.nodata else None, form.place
+
+    def read(self, rows: range, cols: range) -> Array:
+        return self._array.read(rows, cols)
 
 
 def require_zeros(missing: str) -> None:
@@ -142,5 +162,7 @@ class _SparseSink(MatrixSink):
         columns = _columns(self._form)
         self._table.complete([*columns], [*columns.values()])
         self._context.counters["output_rows"] += 0
-        count = show_count(self._context.totals()["output_rows"], "non-zero cell")
+        count = show_count(
+            self._context.total(self._context.counters["output_rows"]), "non-zero cell"
+        )
         self._context.notes.append(f"{count}, as a table of row, col, value")

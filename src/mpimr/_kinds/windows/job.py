@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from mpimr._base.options import Option
-from mpimr._kinds.job import Function, Job, JobOfAKind
+from mpimr._kinds.job import Function, Job, MatrixJob, Planner
 from mpimr._kinds.windows.layer import Layer
+from mpimr._kinds.windows.plan import WindowOptions, plan_windows
 from mpimr._kinds.windows.stencil import Stencil
-from mpimr._kinds.windows.work import WindowOptions, WindowWork
 
 Size = int | str | tuple[int, int]  # 5, "5x3" or (5, 3)
 
@@ -22,7 +22,7 @@ _HELP = {
 }
 
 
-class WindowJob(JobOfAKind):
+class WindowJob(MatrixJob):
     _common = WindowOptions
 
     def __init__(self, function: Function, make_layer: Callable[..., Layer]) -> None:
@@ -32,9 +32,9 @@ class WindowJob(JobOfAKind):
     def _options(self) -> tuple[Option, ...]:
         return tuple(replace(o, help=o.help or _HELP.get(o.name, "")) for o in super()._options())
 
-    def _work(self, options: dict[str, Any]) -> WindowWork:
+    def _planner(self, options: dict[str, Any]) -> Planner:
         own, common = self._divide(options)
-        return WindowWork(partial(self._make_layer, **own), common)
+        return partial(plan_windows, partial(self._make_layer, **own), common)
 
 
 def windows(function: Callable[..., Layer]) -> Job:

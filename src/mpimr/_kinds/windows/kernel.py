@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error, Replan
+from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array
 from mpimr._base.units import MIB
-from mpimr._engine.context import Context
+from mpimr._engine.context import Context, replanning
 from mpimr._ext.parse import CELL
 from mpimr._io.access import is_file, open_input, original
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import binary_format, split_dataset
-from mpimr._io.source import ArraySource, CellSource
+from mpimr._io.paths import split_dataset
+from mpimr._io.registry import binary_format
+from mpimr._io.source import ArraySource, Matrix
 from mpimr._io.text.layout import Ambiguous, judge
 from mpimr._io.text.streams import TextFile
 
@@ -79,7 +80,7 @@ def _load(name: str) -> Array:
 
 def _read_file(path: str) -> Array:
     kind = binary_format(path)
-    if kind == "npy":  # which alone may have four axes
+    if kind and kind.name == "npy":  # which alone may have four axes
         with open_input(path) as file:
             return np.load(BufferedReader(file))
     if kind or _has_named_cells(path):
@@ -117,21 +118,18 @@ def _as_grid(table: Array) -> Array | None:
 
 
 def _read_matrix(path: str, engine: Engine, **options: Any) -> Array:
-    context = Context.alone(engine)
-    while True:
-        try:
-            return _gather(open_matrix([path], MatrixOptions(**options), context), context)
-        except Replan as replan:
-            context.corrections |= replan.corrections
-            context.counters.clear()
+    def read(context: Context) -> Array:
+        return _gather(open_matrix([path], MatrixOptions(**options), context), context)
+
+    return replanning(read, Context.alone(engine))
 
 
-def _gather(source: ArraySource | CellSource, context: Context) -> Array:
+def _gather(source: Matrix, context: Context) -> Array:
     too_many = ValueError(f"a kernel has 1 to {MAX_WEIGHTS:,} weights")
     if math.prod(source.shape or ()) > MAX_WEIGHTS:
         raise too_many
     if isinstance(source, ArraySource):
-        return source.read(*map(range, source.shape[-2:])).reshape(source.shape)
+        return source.read_whole()
     parts, count = [np.empty(0, CELL)], 0
     for part in (part for split in source.splits(context) for part in source.cells(split, context)):
         parts.append(part.copy())

@@ -10,7 +10,7 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import parse_pair, show_shape
 from mpimr._ext.parse import MAX_SIDE
-from mpimr._io.matrix_sink import Form
+from mpimr._io.form import Form
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 

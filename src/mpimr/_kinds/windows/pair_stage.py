@@ -7,7 +7,7 @@ whole window it sends the result instead, which then must be the only record of 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -21,21 +21,22 @@ from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext import pairs
 from mpimr._ext.pairs import STRAY
 from mpimr._ext.parse import CELL, MAX_SIDE
-from mpimr._io.matrix_sink import fit
+from mpimr._io.form import Form, fit
+from mpimr._io.source import MatrixSource, make_cells, values_of
 from mpimr._kinds.windows.axis import ceil_div
 from mpimr._kinds.windows.block import Listed, has_data
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,
     Buckets,
     BucketStage,
-    Deliver,
     Values,
     items,
     make_keys,
     warn_if_slow,
 )
+from mpimr._kinds.windows.destination import Destination
 from mpimr._kinds.windows.layer import Layer
-from mpimr._kinds.windows.listing import Held, Listing, make_cells, values_of
+from mpimr._kinds.windows.listing import CellDataset
 
 SECONDS_PER_TEST = 1.5e-9
 MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
@@ -49,50 +50,59 @@ def windows_per_cell(layer: Layer) -> float:
 
 
 class PairStage(BucketStage):
+    """One layer. `check` is given the input's form before any work is done."""
+
     def __init__(
         self,
-        listing: Listing,
+        name: str,
+        source: MatrixSource,
         layer: Layer,
-        deliver: Deliver,
+        missing: str,
+        check: Callable[[Form], None],
+        target: Destination | CellDataset,
         context: Context,
-        *,
-        dense: bool,
         scan: bool,
-        skip: bool,
     ) -> None:
-        self._listing, self._layer, self._skip = listing, layer, skip
-        self._pairs = pairs.scan if scan else pairs.quotient
-        self._result = layer.result(listing.form)
-        self._counts = height, width = self._result.shape[-2], self._result.shape[-1]
+        super().__init__(name, [source], target, context)
+        self._source, self._layer, self._missing = source, layer, missing
+        self._check, self._target, self._scan = check, target, scan
+        self._skip = missing == "skip"
+        self.resumes = () if isinstance(source, CellDataset) else ("map",)
+        self._merged = 0  # cells that were added to another in the same place
+
+    def start(self) -> None:
+        source, layer, target, scan = self._source, self._layer, self._target, self._scan
+        self._check(source.form)
+        self._shape = source.form.shape[-2], source.form.shape[-1]
+        self._result = result = layer.result(source.form)
+        self._counts = height, width = result.shape[-2], result.shape[-1]
         self._overlap = min(layer.window[1] // layer.stride[1], width)
         if self._overlap > MAX_OVERLAP or max(self._counts) > MAX_SIDE:
             raise UsageError(
                 f"cell by cell, a result is at most {MAX_SIDE:,} a side, "
                 f"and a window at most {MAX_OVERLAP:,} strides wide"
             )
-        records = int(listing.count * min(windows_per_cell(layer), height * width))
+        records = int(source.count * min(windows_per_cell(layer), height * width))
         if layer.kernel_records is not None:
             records += height * width * ceil_div(len(layer.kernel_records), 4)
-        super().__init__(height, records, deliver, dense, context)
-        self.size = listing.size
-        self.resumes = () if isinstance(listing.origin, Held) else ("map",)
-        self.merged = 0  # cells that were added to another in the same place
+        self.cut_bands(height, records, isinstance(target, Destination) and not target.sparse)
+        if isinstance(target, Destination):
+            target.open(result)
+        else:
+            target.form, target.nodata = result, math.nan if result.nodata else None
 
-        tests = listing.count * height * width * scan
+        tests = source.count * height * width * scan
         warn_if_slow(
             f"scan makes {tests:,} tests" if scan else f"about {records:,} records are shuffled",
             tests * SECONDS_PER_TEST + records * SECONDS_PER_RECORD,
             "--algorithm tiled with a broadcast kernel is the fast way for a dense matrix",
-            context,
+            self.context,
         )
 
     # Map
 
-    def splits(self) -> Iterable[Split]:
-        return self._listing.splits()
-
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        context = self._context
+        context = self.context
         combining = not context.engine.no_combine
         room = clamp(context.budget.table // RECORD_COST, 64, 1 << (18 if combining else 14))
         keys = np.empty(2 * room + self._overlap, np.uint64)
@@ -108,8 +118,9 @@ class PairStage(BucketStage):
                 self.send(*records, store)
 
         spare = np.empty(room + self._overlap, np.uint64), np.empty(room + self._overlap, CELL)
-        for cells in self._listing.batches(splits):
-            for count in self._pairs(cells, self._layer.axes, self._counts, *spare):
+        find_pairs = pairs.scan if self._scan else pairs.quotient
+        for cells in (batch for split in splits for batch in self._source.cells(split, context)):
+            for count in find_pairs(cells, self._layer.axes, self._counts, *spare):
                 keys[filled:][:count], values[filled:][:count] = spare[0][:count], spare[1][:count]
                 if (filled := filled + count) >= room:
                     flush(filled)
@@ -119,7 +130,7 @@ class PairStage(BucketStage):
 
     def _combine(self, buckets: Buckets) -> Iterator[Buckets]:
         whole = (np.diff(buckets.bounds) == math.prod(self._layer.window)) & (buckets.rows < STRAY)
-        can_finish = self._listing.duplicates == "error" and self._layer.kernel_records is None
+        can_finish = self._source.duplicates == "error" and self._layer.kernel_records is None
         if not can_finish or not whole.any():
             yield buckets
             return
@@ -137,7 +148,7 @@ class PairStage(BucketStage):
 
     def _send_kernel(self, kernel: Array, store: Store) -> None:
         """The second mapper: the whole kernel, under the key of every window."""
-        context, total = self._context, math.prod(self._counts)
+        context, total = self.context, math.prod(self._counts)
         if context.world.rank not in context.mappers:
             return
         step = context.budget.chunk // kernel.nbytes + 1
@@ -162,10 +173,40 @@ class PairStage(BucketStage):
         buckets = buckets.select(rows < FINISHED)
         return self._fold(buckets, kernels) if buckets else None
 
+    def write(self, rows: range, parts: Iterator[Values]) -> None:
+        if isinstance(self._target, Destination):
+            self._target.write_band(self._background, rows, parts)
+            return
+        for part in parts:
+            kept = part.values[0] != 0
+            self._target.add_cells(
+                make_cells(part.rows[kept], part.cols[kept], part.values[0, kept])
+            )
+
+    def finish(self) -> None:
+        self._source.count -= self.context.total(self._merged)
+        self._source.check_listed(self._missing)
+        if isinstance(self._target, Destination):
+            self._target.complete()
+
+    def _background(self, rows: range, cols: range) -> Array:
+        """The values of windows that hold no listed cell."""
+        values = self._layer.background(self._source.form.dtype)
+        assert values is not None
+        if not self._skip:
+            return values[:, None, None]
+        down, across = (
+            axis.held(np.arange(windows.start, windows.stop), cells) > 0
+            for axis, windows, cells in zip(
+                self._layer.axes, (rows, cols), self._shape, strict=True
+            )
+        )
+        return np.where(np.outer(down, across), np.nan, values[:, None, None])
+
     def _with_finished(self, buckets: Buckets, finished: Array) -> Values:
         done = finished[buckets.bounds[1:] - 1]
         if (again := buckets.spread(done) & ~finished).any():
-            raise self._listing.repeated(*buckets.cells[again.argmax()].tolist()[:2])
+            raise self._source.listed_twice(*buckets.cells[again.argmax()].tolist()[:2])
         values = np.empty((len(buckets), self._layer.depth), self._result.dtype)
         values[done] = values_of(buckets.cells[finished], values.dtype).reshape(-1, values.shape[1])
         if not done.all():
@@ -180,26 +221,26 @@ class PairStage(BucketStage):
         cells, owners = buckets.cells[repeats], buckets.owners(np.flatnonzero(repeats))
         (down, across), rows, cols = self._layer.axes, buckets.rows[owners], buckets.cols[owners]
         if cells["row"][0] == FINISHED:
-            raise self._listing.repeated(down.start(int(rows[0])), across.start(int(cols[0])))
-        if self._listing.duplicates != "sum":
-            raise self._listing.repeated(*cells[0].tolist()[:2])
+            raise self._source.listed_twice(down.start(int(rows[0])), across.start(int(cols[0])))
+        if self._source.duplicates != "sum":
+            raise self._source.listed_twice(*cells[0].tolist()[:2])
         # Each is counted once: in the first window that holds it.
         first_row = (rows == 0) | (cells["row"] >= down.start(rows - 1) + down.window)
         first_col = (cols == 0) | (cells["col"] >= across.start(cols - 1) + across.window)
-        self.merged += int(np.count_nonzero((first_row & first_col) | (rows >= STRAY)))
-        is_real = np.full(len(repeats), self._listing.form.dtype.kind == "f")
+        self._merged += int(np.count_nonzero((first_row & first_col) | (rows >= STRAY)))
+        is_real = np.full(len(repeats), self._source.form.dtype.kind == "f")
         return buckets.summed(repeats, is_real & (buckets.cells["row"] != WEIGHT))
 
     def _fold(self, buckets: Buckets, kernels: Array | None) -> Values:
-        listing, (down, across), cells = self._listing, self._layer.axes, buckets.cells
+        source, (down, across), cells = self._source, self._layer.axes, buckets.cells
         corners = down.start(buckets.rows) * across.window + across.start(buckets.cols)
         places = (
             cells["row"].astype(np.int64) * across.window + cells["col"] - buckets.spread(corners)
         )
-        values = values_of(cells, listing.form.dtype)
-        valid = has_data(values, listing.nodata)
+        values = values_of(cells, source.form.dtype)
+        valid = has_data(values, source.nodata)
         if self._skip and valid is None:
             valid = np.ones(len(values), bool)
         windows = buckets.rows, buckets.cols, buckets.bounds
-        listed = Listed(*windows, places, values, listing.shape, valid, self._skip, kernels)
+        listed = Listed(*windows, places, values, self._shape, valid, self._skip, kernels)
         return Values(buckets.rows, buckets.cols, fit(self._layer.fold(listed), self._result.dtype))

@@ -8,7 +8,7 @@ import numpy as np
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array, DType, Pair
 from mpimr._ext import kernels
-from mpimr._io.matrix_sink import Form, fit
+from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type, make_axes
 from mpimr._kinds.windows.sums import as_signed, group_sums, narrowed, wide_sums

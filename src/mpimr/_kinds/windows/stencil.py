@@ -9,7 +9,7 @@ import numpy as np
 from mpimr._base.errors import Error, blame
 from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import show_shape
-from mpimr._io.matrix_sink import Form, fit
+from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.axis import ceil_div, within
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type, make_axes

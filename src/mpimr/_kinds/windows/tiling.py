@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import MIB, clamp, show_shape, show_size
-from mpimr._engine.context import Context
+from mpimr._engine.stage import Stage
 from mpimr._kinds.windows.axis import Axis, overlap
 
 BYTES_PER_CELL = 32  # a tile, its mask, a padded copy and its result
@@ -66,12 +66,13 @@ class Tiling:
 
 
 def plan_tiling(
-    axes: tuple[Axis, Axis], shape: Pair, context: Context, grain: Pair, depth: int = 1
+    axes: tuple[Axis, Axis], shape: Pair, stage: Stage, grain: Pair, depth: int = 1
 ) -> Tiling:
     """Tiles that are many halos deep, and then as close to `grain` as the budget allows.
 
     Collective. `shape` may be an estimate, and `depth` is the number of channels.
     """
+    context = stage.context
     budget = max(context.budget.total, 4 * MIB)
     most = min(budget // (BYTES_PER_CELL * depth), 1 << 28)
     fair = shape[0] * shape[1] // (4 * context.world.size)
@@ -112,5 +113,5 @@ def plan_tiling(
     ):
         while 1 << bits[side] < min(target, shape[side]) and 2 << sum(bits) <= wanted:
             bits[side] += 1
-    bits = context.journal.remember(lambda: bits)
+    bits = stage.remember("tiling", lambda: bits)
     return Tiling(TileAxis(axes[0], bits[0]), TileAxis(axes[1], bits[1]))

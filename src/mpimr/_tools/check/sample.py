@@ -16,15 +16,16 @@ from mpimr._base.settings import Engine
 from mpimr._base.types import Column
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._io import inputs
-from mpimr._io.arrays import ArrayRecords
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import binary_format, expand
-from mpimr._io.source import ArraySource, Batch, Source
+from mpimr._io.paths import expand
+from mpimr._io.registry import binary_format
+from mpimr._io.source import ArraySource
 from mpimr._kinds.tables.combiners import concatenate
 
 T = TypeVar("T")
@@ -137,7 +138,7 @@ def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
     paths, context = expand([name]), Context.alone(engine)
     if not any(map(binary_format, paths)):
         return _first_lines(paths, most, folder, context) or name
-    if isinstance(inputs.table().open(paths, context)[0], ArrayRecords):
+    if isinstance(inputs.table().open(paths, context)[0], ArraySource):
         array, side = open_matrix(paths, MatrixOptions(), context), 2 * math.isqrt(most)
         if isinstance(array, ArraySource) and max(array.shape[-2:]) > side:
             corner = array.read(*(range(min(length, side)) for length in array.shape[-2:]))
@@ -153,10 +154,9 @@ def _first_lines(paths: list[str], most: int, folder: str, context: Context) -> 
     os.mkdir(folder)
     for number, path in enumerate(chosen):
         (source,) = inputs.lines(bytes).open([path], context)
-        batches = (b for split in source.splits(context) for b in source.batches(split, context))
         name = re.sub(r"\.(gz|bz2|xz|zst)$", "", os.path.basename(path)).lstrip("._")
         os.mkdir(place := os.path.join(folder, f"{number:02}"))
-        is_all &= _copy_lines(batches, share, os.path.join(place, name))
+        is_all &= _copy_lines(source.read_all(context), share, os.path.join(place, name))
     return None if is_all else folder
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
-from mpimr._io.source import Batch, Source, Table
+from mpimr._io.source import Table
 from mpimr._tools.diff.operand import Operand
 
 _FORMULA_GUARD = re.compile(rb"(?<![^\t])'+(?= *[-=+@\t\r])")

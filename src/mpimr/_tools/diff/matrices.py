@@ -11,15 +11,16 @@ from mpimr._base.types import Array, DType, Field
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
-from mpimr._engine.splits import Split, cut
-from mpimr._engine.stage import Stage, execute, partitions_for
+from mpimr._engine.plan import Plan, run_plan
+from mpimr._engine.source import Source, cut
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
-from mpimr._io.arrays import ArrayRecords
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.source import ArraySource, CellSource, Source, Table
-from mpimr._tools.diff.operand import Operand, Sources
+from mpimr._io.source import ArraySource, CellSource, Table, blocks
+from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 
 Shape = tuple[int, ...]
@@ -48,7 +49,7 @@ class _Matrix:
         if isinstance(source, CellSource):
             return cls(name, [source], source.dtype, source.shape, None, source.duplicates == "sum")
         dtype = source.dtype if source.nodata is None else np.dtype(np.float64)
-        return cls(name, [ArrayRecords(source)], dtype, source.shape, source)
+        return cls(name, [source], dtype, source.shape, source)
 
     @property
     def axes(self) -> int:
@@ -91,48 +92,39 @@ class _Mismatches:
 
 
 class _Blocks(Stage):
-    name = "compare"
-
     def __init__(self, arrays: list[ArraySource], tolerance: Tolerance, context: Context) -> None:
-        self._arrays, self._tolerance, self._context = arrays, tolerance, context
+        super().__init__("compare", arrays, None, context)
+        self._arrays, self._tolerance = arrays, tolerance
         self.shapes = [array.shape for array in arrays]
         self.mismatches = _Mismatches(_overlap(self.shapes))
-        self.size = 8 * math.prod(self.mismatches.shape)
 
     def splits(self) -> Iterator[Split]:
-        rows = self.mismatches.shape[-2]
-        return cut([rows], self._context, self.size // rows)
+        shape = self.mismatches.shape
+        return cut([shape[-2]], self.context, 8 * math.prod(shape) // shape[-2])
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         channels, _, width = (1, *self.mismatches.shape)[-3:]
-        most = max(self._context.budget.tile // channels, 1)
+        most = max(self.context.budget.tile // channels, 1)
         for split in splits:
-            for top in range(split.start, split.stop, step := max(most // width, 1)):
-                for left in range(0, width, most):
-                    rows, cols = range(top, split.stop)[:step], range(left, width)[:most]
-                    a, b = (array.read_with_nan(rows, cols)[:channels] for array in self._arrays)
-                    differ = ~self._tolerance.admits_each(a, b)
-                    places = np.argwhere(differ) + np.array([0, top, left])
-                    self.mismatches.add(places[:, -len(self.shapes[0]) :], a[differ], b[differ])
-                    self._context.poll()
+            for rows, cols in blocks(range(split.start, split.stop), range(width), most):
+                a, b = (array.read_with_nan(rows, cols)[:channels] for array in self._arrays)
+                differ = ~self._tolerance.admits_each(a, b)
+                places = np.argwhere(differ) + np.array([0, rows.start, cols.start])
+                self.mismatches.add(places[:, -len(self.shapes[0]) :], a[differ], b[differ])
+                self.context.poll()
 
 
-class _Cells(Stage):
-    name = "compare"
-
+class _Cells(BothSides):
     def __init__(self, matrices: list[_Matrix], tolerance: Tolerance, context: Context) -> None:
-        self._matrices, self._tolerance, self._context = matrices, tolerance, context
-        self._sources = Sources([matrix.sources for matrix in matrices], context)
-        self.size = self._sources.size
+        super().__init__([matrix.sources for matrix in matrices], None, context)
+        self._matrices, self._tolerance = matrices, tolerance
         self.partitions = partitions_for(8 * self.size, context)  # records outweigh their text
         self._axes = matrices[0].axes
         self._extents = np.zeros((2, self._axes), np.int64)
 
-    def splits(self) -> Iterator[Split]:
-        return self._sources.splits()
-
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for side, batch in self._sources.batches(splits):
+        for number, batch in self.batches(splits):
+            side = self._sides[number]
             indices = [np.asarray(column, np.int64) for column in batch.columns[:-1]]
             if min(index.min() for index in indices) < 0:
                 raise Error(f"{batch.path} has a negative index, so it is not a matrix")
@@ -142,8 +134,7 @@ class _Cells(Stage):
             store.add(pack([*indices], len(batch)), values)
 
     def settle(self, store: Store) -> None:
-        self._sources.verify()
-        extents = self._context.world.allreduce(self._extents, "max").tolist()
+        extents = self.context.world.allreduce(self._extents, "max").tolist()
         self.shapes = [m.shape or tuple(e) for m, e in zip(self._matrices, extents, strict=True)]
         self.mismatches = _Mismatches(_overlap(self.shapes))
 
@@ -182,7 +173,7 @@ def compare_matrices(sides: Sequence[Operand], tolerance: Tolerance, context: Co
         if len(arrays) == 2
         else _Cells(matrices, tolerance, context)
     )
-    execute(stage, context)
+    run_plan(Plan([stage]), context)
     found = context.world.merge(stage.mismatches, _Mismatches(stage.mismatches.shape).absorb)
     a, b = (f"a {show_shape(shape)} matrix" for shape in stage.shapes)
     return Verdict((a, b), list(_describe(found, stage.shapes)))

@@ -2,17 +2,17 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
-from mpimr._engine.splits import Split, numbered, traced
+from mpimr._engine.source import Source
+from mpimr._engine.stage import Stage
 from mpimr._ext.text import Text
 from mpimr._io import inputs
-from mpimr._io.arrays import ArrayRecords
-from mpimr._io.paths import binary_format
-from mpimr._io.source import Batch, Source
+from mpimr._io.registry import binary_format
+from mpimr._io.source import ArraySource
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
 _NUMBERS = re.compile(rb"(?:(?:[-+.\de]+|nan|-?inf) )+(?:[-+.\de]+|nan|-?inf)\s*")
@@ -31,12 +31,7 @@ class Operand:
     def open(cls, paths: Sequence[str], context: Context) -> "Operand":
         is_text = not any(map(binary_format, paths))
         sources = (inputs.lines(bytes) if is_text else inputs.table()).open(paths, context)
-        batches = (
-            batch
-            for source in sources
-            for split in source.splits(context)
-            for batch in source.batches(split, context)
-        )
+        batches = (batch for source in sources for batch in source.read_all(context))
         head = [c[:32].copy() for batch in itertools.islice(batches, 1) for c in batch.columns]
         return cls(paths, sources, is_text, head)
 
@@ -44,7 +39,7 @@ class Operand:
     def is_matrix(self) -> bool:
         if self.is_text:
             return bool(self.head) and bool(inputs.MATRIX_COMMENT.match(bytes(self.head[0][0])))
-        return any(isinstance(source, ArrayRecords) for source in self.sources)
+        return any(isinstance(source, ArraySource) for source in self.sources)
 
     @property
     def may_be_matrix(self) -> bool:
@@ -57,24 +52,9 @@ class Operand:
         return len(kinds) == 3 and all(kinds) and "f" not in kinds[:2]
 
 
-class Sources:
-    """The sources of both sides, as the input of one stage."""
+class BothSides(Stage):
+    """A stage that reads the sources of both operands."""
 
-    def __init__(self, sides: Sequence[Sequence[Source]], context: Context) -> None:
-        self._sources = [(side, s) for side, sources in enumerate(sides) for s in sources]
-        self._context = context
-        self.size = sum(source.size for _, source in self._sources)
-
-    def splits(self) -> Iterator[Split]:
-        return numbered(source.splits(self._context) for _, source in self._sources)
-
-    def batches(self, splits: Iterator[Split]) -> Iterator[tuple[int, Batch]]:
-        """Each with the number of its side."""
-        for number, split in map(traced, splits):
-            side, source = self._sources[number]
-            for batch in source.batches(split, self._context):
-                yield side, batch
-
-    def verify(self) -> None:
-        for _, source in self._sources:
-            source.verify(self._context)
+    def __init__(self, sides: Sequence[Sequence[Source]], output: object, context: Context) -> None:
+        super().__init__("compare", [*sides[0], *sides[1]], output, context)
+        self._sides = [side for side, sources in enumerate(sides) for _ in sources]  # of each input

@@ -16,15 +16,17 @@ import numpy as np
 from mpimr._base.types import Array, Field
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
-from mpimr._engine.groups import Groups
+from mpimr._engine.dataset import Dataset
+from mpimr._engine.groups import Groups, by_key
+from mpimr._engine.plan import Plan, run_plan
 from mpimr._engine.splits import Split
-from mpimr._engine.stage import Stage, execute, partitions_for
+from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.text import Text
 from mpimr._tools.diff.lines import as_lines, is_csv, line_sources, unguarded
-from mpimr._tools.diff.operand import Operand, Sources
+from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 
 # A number stands alone between separators. One with a leading zero, such as 007, is a name.
@@ -38,30 +40,26 @@ _COUNT = [Field("int")]
 _WINDOW = 256  # how many rows of one key wait for a partner
 
 
-class _Cancel(Stage):
+class _Cancel(BothSides):
     """Leaves in `rest` each line that A has more often than B, or less, with the difference."""
 
-    name = "compare"
-
-    def __init__(self, sides: Sequence[Operand], context: Context) -> None:
-        self._sides = sides
-        self._sources = Sources([line_sources(*sides), line_sources(*sides[::-1])], context)
-        self.size = self._sources.size
+    def __init__(self, operands: Sequence[Operand], context: Context) -> None:
+        self.rest, self._operands = Dataset("the unmatched lines"), operands
+        super().__init__(
+            [line_sources(*operands), line_sources(*operands[::-1])], self.rest, context
+        )
         self.partitions = partitions_for(4 * self.size, context)
-        self.rest = Store(context, 1)
         self.rows = np.zeros(2, np.int64)
 
-    def splits(self) -> Iterator[Split]:
-        return self._sources.splits()
-
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for side, batch in self._sources.batches(splits):
-            lines = as_lines(batch.columns, self._sides[side].is_text)
+        for number, batch in self.batches(splits):
+            side = self._sides[number]
+            lines = as_lines(batch.columns, self._operands[side].is_text)
             store.add(lines, pack([np.full(len(lines), 1 - 2 * side)], len(lines)))
             self.rows[side] += len(lines)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        for key, parts in itertools.groupby(groups, lambda g: None if g.whole else g.keys[0]):
+        for key, parts in by_key(groups):
             if key is None:
                 for part in parts:
                     self._keep(part.keys, _net(part))
@@ -70,7 +68,7 @@ class _Cancel(Stage):
 
     def _keep(self, lines: Text, counts: Array) -> None:
         left = np.flatnonzero(counts)
-        self.rest.add(lines[left], pack([counts[left]], len(left)), np.zeros(len(left), np.int32))
+        self.rest.add(lines[left], pack([counts[left]], len(left)))
 
 
 def _net(groups: Groups) -> Array:
@@ -87,19 +85,18 @@ class _Row:
 
 
 class _Pair(Stage):
-    name = "pair"
-
     def __init__(
-        self, rest: Store, sides: Sequence[Operand], tolerance: Tolerance, context: Context
+        self, rest: Dataset, sides: Sequence[Operand], tolerance: Tolerance, context: Context
     ) -> None:
-        self._rest, self._tolerance, self._context = rest, tolerance, context
+        super().__init__("pair", [rest], None, context)
+        self._rest, self._tolerance = rest, tolerance
         self._texts = {place for side in sides for place in _text_fields(side)}
         self._guarded = any(map(is_csv, sides))
-        rest.seal()
-        self.size = int(context.world.allreduce(rest.sizes, "sum")[0])
-        self.partitions = partitions_for(4 * self.size, context)
         self.unpaired = np.zeros(2, np.int64)
         self.first: list[_Row] = []
+
+    def start(self) -> None:
+        self.partitions = partitions_for(4 * self.size, self.context)
 
     def _parse(self, line: bytes) -> tuple[bytes, list[float]]:
         """A line's label, and the numbers that it leaves out."""
@@ -147,7 +144,7 @@ class _Pair(Stage):
                 label, numbers = self._parse(line)
                 yield _Row(label, int(count < 0), line, numbers, abs(count))
                 if number % 1024 == 0:
-                    self._context.poll()
+                    self.context.poll()
 
     def _pair_off(self, row: _Row, waiting: list[_Row]) -> None:
         admits = self._tolerance.admits
@@ -187,8 +184,9 @@ def _sortable(numbers: list[float]) -> bytes:
 def compare_tables(sides: Sequence[Operand], tolerance: Tolerance, context: Context) -> Verdict:
     """Collective."""
     world = context.world
-    execute(cancel := _Cancel(sides, context), context)
-    execute(pair := _Pair(cancel.rest, sides, tolerance, context), context)
+    cancel = _Cancel(sides, context)
+    pair = _Pair(cancel.rest, sides, tolerance, context)
+    run_plan(Plan([cancel, pair]), context)
     rows, unpaired = world.allreduce(np.stack([cancel.rows, pair.unpaired]), "sum").tolist()
     first = world.merge(pair.first, lambda ranks: list(heapq.merge(*ranks))[: 2 * SHOWN])
 

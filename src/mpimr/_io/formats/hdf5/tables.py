@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
-from mpimr._engine.splits import Split, cut
+from mpimr._engine.source import Batch, cut
+from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
-from mpimr._io.formats import hdf5
-from mpimr._io.paths import binary_format, split_dataset
-from mpimr._io.source import Batch, Table
+from mpimr._io.formats.hdf5.files import open_stored, read_provenance
+from mpimr._io.source import Table
 
 
 def is_table(file: Any) -> bool:
-    return bool(hdf5.read_provenance(file)) and "columns" in file["result"].attrs
+    return bool(read_provenance(file)) and "columns" in file["result"].attrs
 
 
 def column_names(file: Any) -> list[str]:
@@ -40,15 +39,15 @@ def read_column(stored: Any, start: int, stop: int) -> Column:
 
 
 class Hdf5Table(Table):
-    def __init__(self, path: str) -> None:
-        self.path = path
-        with hdf5.open_stored(path) as file:
-            if not is_table(file):
-                raise Error(f"{path} is not a table that mpimr wrote")
-            self.names, self.rows = column_names(file), int(file["result"].attrs["rows"])
-            self._row_size = max(file.id.get_filesize() // max(self.rows, 1), 8)
-            if (shape := file["result"].attrs.get("shape")) is not None:
-                self.shape = int(shape[0]), int(shape[1])
+    def __init__(self, path: str, file: Any) -> None:
+        self.path, self.names, self.rows = (
+            path,
+            column_names(file),
+            int(file["result"].attrs["rows"]),
+        )
+        self._row_size = max(file.id.get_filesize() // max(self.rows, 1), 8)
+        if (shape := file["result"].attrs.get("shape")) is not None:
+            self.shape = int(shape[0]), int(shape[1])
 
     @property
     def size(self) -> int:
@@ -59,7 +58,7 @@ class Hdf5Table(Table):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         step = max(4 * context.budget.chunk // self._row_size, 1)
-        with hdf5.open_stored(self.path) as file:
+        with open_stored(self.path) as file:
             stored = [file["result"][name] for name in self.names]
             for start in range(split.start, split.stop, step):
                 with context.trace.phase("read"):
@@ -67,16 +66,3 @@ class Hdf5Table(Table):
                 yield Batch(columns, self.path, partial(self.describe, start))
                 context.trace.advance(len(columns[0]) * self._row_size)
                 context.poll()
-
-
-def open_table(path: str) -> Table | None:
-    """The table in a binary file, if it holds one."""
-    kind, (name, dataset) = binary_format(path), split_dataset(path)
-    if kind == "parquet":
-        from mpimr._io.formats.parquet import ParquetTable
-
-        return ParquetTable(path)
-    if kind == "hdf5" and dataset in (None, "/result"):
-        with hdf5.open_stored(name) as file:
-            return Hdf5Table(name) if is_table(file) else None
-    return None

@@ -19,7 +19,7 @@ class PartFolder(Output):
         super().__init__(path, context)
         context.world.once(self._check_replaceable)
 
-    def __exit__(self, *error: object) -> None:
+    def _discard(self, *error: object) -> None:
         shutil.rmtree(self.partial, ignore_errors=True)
 
     def create_parts(self, count: int) -> None:

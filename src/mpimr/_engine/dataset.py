@@ -1,0 +1,58 @@
+"""A dataset: the records that one stage leaves for the next."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.journal import SavedState
+from mpimr._engine.source import Batch, Source
+from mpimr._engine.splits import Split
+from mpimr._engine.store import Store, read_records
+from mpimr._ext.text import Text
+
+
+class Dataset(Source):
+    """Its records stay on the rank that made them, in runs that spill and are saved like any other.
+
+    The stage that writes it opens and closes it. One later stage reads it, and so frees it.
+    """
+
+    is_pending = True
+
+    def __init__(self, name: str) -> None:
+        self.path = name
+        self._size = 0
+
+    def open(self, state: SavedState, context: Context) -> None:
+        self.store, self._context = Store(context, 1, state), context
+
+    def add(self, keys: Text, values: Text) -> None:
+        self.store.add(keys, values, np.zeros(len(keys), np.int32))
+
+    def close(self) -> None:
+        """Collective."""
+        self.store.seal()
+        self._size = int(self._context.world.allreduce(self.store.sizes, "sum")[0])
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return iter(())
+
+    def local_splits(self) -> Iterable[Split]:
+        return [Split(0, 0, 1, int(self.store.sizes[0]))]
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        return (Batch([*records], self.path, str) for records in self.consume())
+
+    def consume(self) -> Iterator[tuple[Text, Text]]:
+        """This rank's keys and values, in batches. Each run is freed once it has been read."""
+        runs = self.store.runs
+        runs.reverse()
+        while runs:
+            blob = runs.pop().blob
+            yield from read_records(blob, 0, blob.size, self._context)
+            self._context.trace.advance(blob.size)

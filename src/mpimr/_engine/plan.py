@@ -1,0 +1,107 @@
+"""A plan, and the one runner that runs every plan. `execute` is the whole engine in outline."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from mpimr._engine.assign import plan_waves
+from mpimr._engine.context import Context
+from mpimr._engine.dataset import Dataset
+from mpimr._engine.exchange import Exchange
+from mpimr._engine.groups import Groups, group
+from mpimr._engine.rank_stats import Key
+from mpimr._engine.splits import Split, tag
+from mpimr._engine.stage import Stage
+from mpimr._engine.store import Store
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The stages of a job, in the order that they run."""
+
+    stages: Sequence[Stage]
+    summarise: Callable[[], list[str]] = list  # says what they did, after the last. Collective
+
+
+def run_plan(plan: Plan, context: Context) -> None:
+    """Collective."""
+    context.journal.restore([stage.name for stage in plan.stages])
+    for stage in plan.stages:
+        execute(stage)
+    context.notes[:0] = plan.summarise()
+
+
+def execute(stage: Stage) -> None:
+    """Runs one stage: split, map, shuffle, reduce and write. Collective."""
+    context = stage.context
+    world, trace, journal = context.world, context.trace, context.journal
+    if dataset := stage.output if isinstance(stage.output, Dataset) else None:
+        dataset.open(stage.state("dataset"), context)
+    stage.start()
+    stage.partitions = stage.remember("partitions", lambda: stage.partitions)
+    store = Store(context, stage.partitions, stage.state("runs"))
+    journal.begin(stage.name, stage.resumes, partial(_flush, stage, store, dataset))
+
+    trace.begin_step(stage.activity, stage.size)
+    with trace.phase("map"):
+        granted = world.deal(journal.unmapped(stage.splits()), len(context.mappers))
+        local = tag(source.local_splits() for source in stage.inputs)
+        for splits in journal.intervals(granted):
+            stage.map(chain(_counted(splits, stage), local), store)
+        for source in stage.inputs:
+            source.verify(context)
+        stage.settle(store)
+        store.seal()
+    context.counters["shuffled_records"] += int(store.counts.sum())
+
+    for start, stop in journal.reduced():
+        store.sizes[start:stop] = store.counts[start:stop] = 0
+    waves, exchange = plan_waves(store, context), Exchange(store, context)
+    trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
+    for wave in waves:
+        for delivery in journal.reducing(exchange.deliver(wave)):
+            with trace.phase("reduce"):
+                stage.reduce(delivery.partition, _weighed(group(delivery, context), stage))
+            trace.advance(delivery.count)
+            context.poll()
+
+    store.runs.clear()  # so that their memory can hold the output
+    del exchange
+    stage.finish()
+    if dataset:
+        dataset.close()
+
+
+def _flush(stage: Stage, store: Store, dataset: Dataset | None) -> None:
+    stage.flush()
+    store.seal()
+    if dataset:
+        dataset.store.seal()
+
+
+def _counted(splits: Iterator[Split], stage: Stage) -> Iterator[Split]:
+    context = stage.context
+    for split in splits:
+        while context.deferred:
+            context.deferred.pop()()
+        with context.trace.split(split.size):
+            yield split
+        context.counters.update(splits=1, input_bytes=split.size * stage.counts_input)
+        context.poll()
+
+
+def _weighed(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
+    """Passes a partition on, and notes the key that has the most records, for the report."""
+    trace, key, records = stage.context.trace, None, 0
+    for groups in batches:
+        if trace.detailed and len(counts := np.diff(groups.bounds)):
+            most = int(counts.argmax())
+            earlier = records if not groups.whole and groups.keys[most] == key else 0
+            key, records = groups.keys[most], earlier + int(counts[most])
+            heavier = records > trace.stats.heaviest.records
+            if heavier and (name := stage.show_key(groups.keys[most : most + 1])):
+                trace.stats.heaviest = Key(records, name[:80], records / trace.steps[-1].total)
+        yield groups

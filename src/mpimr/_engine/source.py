@@ -1,0 +1,72 @@
+"""What a stage reads. A source of files is opened on rank 0, and broadcast to the others."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from mpimr._base.types import Column
+from mpimr._base.units import KIB, MIB, clamp
+from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some records of one file, as columns. The next batch may reuse their memory."""
+
+    columns: list[Column]
+    path: str
+    describe: Callable[[int], str]  # says where a record is and what it holds, for an error
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+
+class Source(ABC):
+    """Records that ranks can read in parallel, a split each."""
+
+    path: str  # of its first file
+    format: str  # its name, for people
+    files = 1
+    is_pending = False  # True if an earlier stage of the plan has yet to write it
+    names: Sequence[str] = ()  # of the columns, if they are known
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """In bytes."""
+
+    @abstractmethod
+    def splits(self, context: Context) -> Iterator[Split]:
+        """The splits that any rank can read. Rank 0 hands them out."""
+
+    def local_splits(self) -> Iterable[Split]:
+        """The splits that only this rank can read, because it holds their records."""
+        return ()
+
+    @abstractmethod
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]: ...
+
+    def read_all(self, context: Context) -> Iterator[Batch]:
+        """Every batch in order, on this rank alone."""
+        for split in self.splits(context):
+            yield from self.batches(split, context)
+
+    def verify(self, context: Context) -> None:  # noqa: B027
+        """Checks what only the whole input can show, once it has been mapped. Collective."""
+
+
+def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Split]:
+    """Splits of inputs that are `lengths` units long, with `unit` bytes in each.
+
+    They shrink as the work runs out, so that the ranks end together with few splits in all.
+    """
+    ranks, left = len(context.mappers), unit * sum(lengths)
+    smallest = clamp(left // (16 * ranks), 4 * KIB, 4 * MIB)
+    for number, length in enumerate(lengths):
+        start = 0
+        while start < length:
+            size = context.engine.split_size or clamp(left // (4 * ranks), smallest, 128 * MIB)
+            stop = min(start + max(size // unit, 1), length)
+            yield Split(number, start, stop, unit * (stop - start))
+            left, start = left - unit * (stop - start), stop

@@ -1,0 +1,56 @@
+"""What a matrix or a result is, apart from its values."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, DType, Field
+from mpimr._base.units import show_shape
+from mpimr._io.placement import Placement
+
+Content = Literal["matrix", "table", "folder"]  # what a job writes
+
+
+@dataclass(frozen=True)
+class Form:
+    """The shape and type of a matrix, or of a stack of matrices."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    nodata: bool = False  # whether some cells may have none; in a result, those are NaN
+    place: Placement | None = None  # on a map
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{show_shape(self.shape)} {self.dtype}"
+
+
+@dataclass(frozen=True)
+class Written:
+    """What an output holds: a matrix, or a table of these columns, or neither."""
+
+    matrix: Form | None = None
+    columns: dict[str, Field] | None = None
+
+
+def fit(values: Array, dtype: DType) -> Array:
+    """The values as `dtype`. Floats may be rounded to a narrower float, but nothing else lost."""
+    if values.dtype == dtype:
+        return values
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+        if np.can_cast(values.dtype, dtype) and (values.itemsize < 8 or dtype.kind != "f"):
+            return cast
+        if values.dtype.kind == dtype.kind == "f":
+            lost = np.isinf(cast) & ~np.isinf(values)
+        else:
+            lost = (cast.astype(values.dtype) != values) | (cast != values)
+    if lost.any():
+        raise Error(f"the result's value {values[lost][0]} does not fit {dtype}; see --dtype")
+    return cast

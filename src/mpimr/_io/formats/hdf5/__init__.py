@@ -1,0 +1,38 @@
+"""HDF5, the format of results by default. netCDF-4 files are HDF5 too."""
+
+from typing import Any
+
+from mpimr._engine.context import Context
+from mpimr._io.format import Format
+from mpimr._io.formats.hdf5.files import open_stored, read_provenance
+from mpimr._io.formats.hdf5.matrices import open_hdf5, open_sink
+from mpimr._io.formats.hdf5.table_sink import Hdf5TableSink
+from mpimr._io.formats.hdf5.tables import Hdf5Table, is_table
+from mpimr._io.paths import split_dataset
+from mpimr._io.source import ArraySource, Table
+
+
+def _read(name: str, context: Context) -> ArraySource | Table:
+    path, dataset = split_dataset(name)
+    with open_stored(path) as file:
+        if dataset in (None, "/result") and is_table(file):
+            return Hdf5Table(path, file)
+        return open_hdf5(file, path, dataset, context.notes)
+
+
+def _provenance(name: str) -> dict[str, Any]:
+    with open_stored(split_dataset(name)[0]) as file:
+        return read_provenance(file) or {}
+
+
+FORMAT = Format(
+    name="hdf5",
+    magic=rb"(.{512})?\x89HDF\r\n\x1a\n",
+    read=_read,
+    suffixes=(".h5",),
+    aliases=(".hdf5",),
+    matrix_sink=open_sink,
+    table_sink=Hdf5TableSink,
+    library="h5py",
+    facts=_provenance,
+)

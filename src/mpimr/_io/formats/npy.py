@@ -1,0 +1,43 @@
+"""NumPy's .npy files."""
+
+from functools import partial
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._io.access import open_input
+from mpimr._io.arrays import RawArray
+from mpimr._io.form import Form
+from mpimr._io.format import Format
+from mpimr._io.sinks import RawSink
+from mpimr._io.source import ArraySource
+
+
+def open_npy(path: str) -> ArraySource:
+    with open_input(path) as file:
+        try:
+            old = np.lib.format.read_magic(file) == (1, 0)
+            read = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )
+            shape, by_column, dtype = read(file)
+        except ValueError as error:
+            raise Error(f"{path} is not a sound .npy file: {error}") from error
+        return RawArray(path, file.tell(), shape, dtype, by_column)
+
+
+def write_header(form: Form, path: str) -> int:
+    """Makes the file, and returns the offset of its values."""
+    header = {"descr": form.dtype.str, "fortran_order": False, "shape": form.shape}
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        return file.tell()
+
+
+FORMAT = Format(
+    name="npy",
+    magic=rb"\x93NUMPY",
+    read=lambda path, context: open_npy(path),
+    suffixes=(".npy",),
+    matrix_sink=lambda output, form, context: RawSink(output, form, partial(write_header, form)),
+)

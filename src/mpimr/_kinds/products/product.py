@@ -1,0 +1,66 @@
+"""The two operands of a product and its result, whichever algorithm computes it."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.units import show_count, show_shape
+from mpimr._engine.context import Context
+from mpimr._io.form import Form
+from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource
+from mpimr._kinds.windows.destination import Destination, require_zeros
+from mpimr._kinds.windows.layer import float_type
+
+SIDES = ("left", "right")
+
+
+class Product:
+    def __init__(
+        self, sources: tuple[Matrix, Matrix], missing: str, target: Destination, context: Context
+    ) -> None:
+        self.sources, self.missing, self.target, self._context = sources, missing, target, context
+        for source in sources:
+            if isinstance(source, ArraySource) and math.prod(source.shape[:-2]) > 1:
+                raise Error(f"{source.path} is {show_shape(source.shape)}, and not one matrix")
+            if isinstance(source, ArraySource) and context.world.rank == 0:
+                context.counters["cells"] += source.count
+        if sources[0].shape and sources[1].shape:
+            self._check_fit(sources[0].shape, sources[1].shape)
+        if target.sparse:
+            require_zeros(missing)
+
+    def open(self) -> Form:
+        """Opens the target, once both operands' forms are known. Collective."""
+        left, right = (source.form for source in self.sources)
+        self._check_fit(left.shape, right.shape)
+        real = "f" in (left.dtype.kind, right.dtype.kind)
+        dtype = np.promote_types(left.dtype, right.dtype) if real else np.dtype(np.int64)
+        nodata = left.nodata or right.nodata
+        result = Form(
+            (left.shape[-2], right.shape[-1]), float_type(dtype) if nodata else dtype, nodata
+        )
+        if sizes := [source.size for source in self.sources if isinstance(source, CellSource)]:
+            self.target.check(result, result.shape, sum(sizes))
+        self.target.open(result)
+        return result
+
+    def summarise(self, counted: Sequence[MatrixSource], method: str) -> list[str]:
+        """`counted` are the operands, or the datasets in which their cells were counted."""
+        unlisted = sum(source.unlisted for source in counted)
+        self._context.counters["unlisted_cells"] = unlisted * (self._context.world.rank == 0)
+        a, b = (source.form for source in counted)
+        grown = ", the shorter inner side grown with zeros" * (a.shape[-1] != b.shape[-2])
+        return [f"{a} @ {b} -> {self.target.form}{grown}", method]
+
+    def _check_fit(self, left: tuple[int, ...], right: tuple[int, ...]) -> None:
+        """An inner side that was inferred from cells may be too short: its last cells were 0."""
+        shorter = self.sources[left[-1] > right[-2]]
+        grows = isinstance(shorter, CellSource) and not shorter.shape and not shorter.full
+        if left[-1] != right[-2] and not (grows and self.missing == "zero"):
+            raise Error(
+                f"the shapes {show_shape(left)} and {show_shape(right)} do not fit: the left "
+                f"matrix has {show_count(left[-1], 'column')}, "
+                f"and the right {show_count(right[-2], 'row')}"
+            )

@@ -1,0 +1,104 @@
+"""Turns the ranks' traces into the progress line, the summary, --stats and --report, on rank 0."""
+
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mpimr._base.errors import explain
+from mpimr._base.request import Request
+from mpimr._base.settings import Engine
+from mpimr._comm.world import World
+from mpimr._engine.rank_stats import RankStats
+from mpimr._engine.trace import StepId, Trace
+from mpimr._io.form import Written
+from mpimr._report.progress import Progress
+from mpimr._report.summary import Summary
+
+if TYPE_CHECKING:
+    from mpimr._report.writer import ReportWriter
+
+
+class Monitor:
+    """Entering it is collective. Each job of a chain enters it again; only the outermost counts."""
+
+    def __init__(self, world: World, request: Request, engine: Engine) -> None:
+        self.trace = Trace(world, bool(engine.report or engine.stats), bool(engine.report))
+        self.trace.on_update = self._refresh
+        self._world, self._request, self._engine = world, request, engine
+        self._progress = Progress(request.job, world.rank == 0 and not engine.quiet)
+        self._writes_files = self.trace.detailed
+        self._summary: Summary | None = None
+        self._written: Written | None = None
+        self._depth = 0
+
+    def __enter__(self) -> "Monitor":
+        world = self._world
+        if not self._depth:
+            if self._writes_files:
+                world.once(lambda: self._writer.open(self.trace.steps))
+                self.trace.start_clock()  # on all ranks at once
+            self._outer = world.on_message, world.on_idle, world.on_abort
+            world.on_message, world.on_idle, world.on_abort = (
+                self.receive,
+                self.trace.tick,
+                self._fail,
+            )
+        self._depth += 1
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
+        self._world.on_message, self._world.on_idle, self._world.on_abort = self._outer
+        if self._world.rank == 0 and error:
+            self._fail(explain(error))
+        elif self._world.rank == 0:
+            self._succeed()
+
+    def receive(self, rank: int, update: tuple[StepId, int, RankStats | None]) -> None:
+        step, done, stats = update
+        if step == self.trace.steps[-1].id:
+            self.trace.steps[-1].done[rank] = done
+        if stats:
+            self._writer.update(rank, stats)
+
+    def record(self, summary: Summary, written: Written) -> None:
+        """Takes note of a job that has published its output."""
+        self.trace.commit()
+        self._summary = summary.after(self._summary, self._request.output)
+        if summary.output == self._request.output:
+            self._written = written
+
+    @cached_property
+    def _writer(self) -> "ReportWriter":
+        from mpimr._report.writer import ReportWriter
+
+        return ReportWriter(self._request, self._engine, self._world.hosts)
+
+    def _refresh(self) -> None:
+        self._progress.show(self.trace.steps)
+        if self._writes_files and self._world.rank == 0:
+            self._writer.refresh(self.trace.steps)
+
+    def _succeed(self) -> None:
+        self._progress.clear()
+        seconds = time.monotonic() - self._request.started
+        summary = self._summary and replace(self._summary, seconds=seconds)
+        if self._writes_files:
+            self._writer.update(0, self.trace.snapshot())
+            self._writer.finish(self.trace.steps, summary, self._written)
+        if summary and not self._engine.quiet:
+            print(summary, file=sys.stderr, flush=True)
+
+    def _fail(self, error: Exception) -> None:
+        """On rank 0; or, if that hangs, on the rank that aborts the job."""
+        self._progress.clear()
+        if self._writes_files:
+            self._writes_files = False
+            self._writer.update(self._world.rank, self.trace.snapshot())
+            with suppress(OSError):  # the first error is the one to tell
+                self._writer.fail(self.trace.steps, error)
