@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import mpimr as mr
-from mpimr._base.request import Request
-from mpimr._engine.rank_stats import PHASES, RankStats
-from mpimr._engine.trace import Step
+from mpimr._base.settings import Request
+from mpimr._engine.trace import PHASES, RankStats, Step
 from mpimr._report.writer import ReportWriter
 
 

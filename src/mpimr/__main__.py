@@ -6,16 +6,11 @@ import signal
 import sys
 
 
-def blas_defaults() -> dict[str, str]:
-    """To be set before NumPy is imported, or each rank's BLAS starts a thread for every core."""
-    threads = os.environ.get("SLURM_CPUS_PER_TASK", "1")
-    names = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
-    return {name: os.environ.get(name, threads) for name in names}
-
-
 def main() -> int:
     held = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1
     signal.pthread_sigmask(signal.SIG_BLOCK, held)  # until they can be handled
+
+    from mpimr._engine.resources import blas_defaults
 
     os.environ.update(blas_defaults())
 

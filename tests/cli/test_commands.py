@@ -236,3 +236,12 @@ def test_generate_gives_the_same_file_on_any_ranks(mpimr, data):
     finish(process)
     one, three, other = (Path(name + suffix).read_bytes() for name in ("one", "three", "other"))
     assert (one == three, one == other) == (True, False)
+
+
+@pytest.mark.parametrize("words", ["matrix out.txt --shape 700x900", "words out.txt --size 5M"])
+def test_generate_gives_the_same_file_in_many_stages(mpimr, words, monkeypatch):
+    cli("generate", *words.split(), ranks=3)
+    expected = Path("out.txt").read_bytes()
+    monkeypatch.setattr("mpimr._tools.generate.PIECES_HELD", 2)
+    mpimr(f"generate {words} --overwrite")
+    assert Path("out.txt").read_bytes() == expected

@@ -17,7 +17,7 @@ from mpimr._cli.invocation import parse_invocation
 from mpimr._cli.main import dispatch
 from mpimr._engine.assign import assign, rate_slowness
 from mpimr._engine.resources import default_budget
-from mpimr._launch.hosts import parse_hosts
+from mpimr._launch.mpirun import parse_hosts
 from mpimr._launch.slurm import REQUEUE, RESUMABLE
 
 # Each launch leaves a mark. In the first few, the rank that maps line 700 is killed.

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import mpimr as mr
-from mpimr._base.request import Request
+from mpimr._base.settings import Request
 from mpimr._comm.world import World
-from mpimr._engine.rank_stats import PHASES
-from mpimr._engine.trace import Step, Trace
+from mpimr._engine.trace import PHASES, Step, Trace
 from mpimr._report.monitor import Monitor
 from mpimr._report.timeline import Timeline
 from watching import Page, account, replay

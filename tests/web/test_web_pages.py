@@ -1,6 +1,7 @@
 """Tokens, forms and pages."""
 
 import html
+import re
 from pathlib import Path
 
 import pytest
@@ -132,3 +133,27 @@ def test_limits():
     assert ann.post("/jobs/1/delete").status_code == 409
     assert ann.post("/jobs/1/cancel").json["state"] == "cancelled"
     assert submit(bob, "sort", "books").status_code == 201
+
+
+@pytest.mark.parametrize(
+    ("job", "offered"),
+    [
+        ("wordcount", ".h5|.csv|.tsv|.txt|.parquet"),
+        ("sort", ".txt|.h5|.csv|.tsv|.parquet"),
+        (
+            "maxpool",
+            ".h5|.npy (not with Sparse)|.csv|.tsv|.txt|.tif (not with Sparse)|"
+            ".parquet (with Sparse)",
+        ),
+    ],
+)
+def test_the_form_offers_the_formats_that_a_job_writes(server, job, offered):
+    page = server.script("ann").get(f"/new/{job}").text
+    assert "|".join(re.findall(r'<option value="\.\w+" *>([^<]*)', page)) == offered
+
+
+def test_a_format_that_would_fail_is_refused_before_the_queue(server):
+    ann = server.script("ann")
+    for fields in ({"format": ".parquet"}, {"format": ".npy", "job_sparse": "true"}):
+        assert [*submit(ann, "maxpool", "books", **fields).json["fields"]] == ["format"]
+    assert submit(ann, "maxpool", "books", format=".parquet", job_sparse="true").status_code == 201

@@ -1,18 +1,16 @@
 """Takes one job from its inputs to a published output: find, plan, run, publish."""
 
-import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpimr._api.result import Result
 from mpimr._base.errors import Help, UsageError
-from mpimr._base.request import Request, files_in
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, Request, files_in
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.plan import run_plan
@@ -45,17 +43,20 @@ def explaining(engine: Engine) -> Iterator[Engine]:
         _explaining.reset(token)
 
 
-def drive(
-    planner: Planner,
-    writes: Content | None,
-    names: list[str],
-    request: Request,
-    engine: Engine,
-    world: World,
-    monitor: Monitor,
-    checkpoint: "Checkpoint | None" = None,
-) -> Result:
+@dataclass
+class Run:
+    """One call of `mr.run`, on one rank."""
+
+    request: Request
+    engine: Engine
+    world: World
+    monitor: Monitor  # the jobs of a chain share one
+    checkpoint: "Checkpoint | None" = None
+
+
+def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) -> Result:
     """Runs to the end, and starts again whenever a guess about the input is disproved."""
+    request, engine, world, checkpoint = run.request, run.engine, run.world, run.checkpoint
     inputs = world.once(lambda: [expand([name]) for name in names])
     paths = [path for files in inputs for path in files]
     world.once(lambda: check_files(request, writes, paths, engine))
@@ -78,15 +79,12 @@ def drive(
             run_plan(plan, context)
             return _publish(output, request, context), output.written
 
-    with monitor:
+    with run.monitor:
         corrections = dict(checkpoint.manifest.corrections) if checkpoint else {}
-        try:
-            summary, written = replanning(
-                attempt, Context(world, engine, monitor.trace, corrections)
-            )
-        finally:
-            gc.collect()  # stages refer to themselves, and so would keep their memory and scratch
-        monitor.record(summary, written)
+        summary, written = replanning(
+            attempt, Context(world, engine, run.monitor.trace, corrections)
+        )
+        run.monitor.record(summary, written)
     return Result(Path(request.output), summary.all_counters(), written)
 
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.request import Request, files_in
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, Request, files_in
 from mpimr._io.paths import expand, split_dataset
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer

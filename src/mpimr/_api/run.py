@@ -11,14 +11,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpimr._api.catalog import find_job
-from mpimr._api.chain import Chain, current
-from mpimr._api.driver import check_files, drive
+from mpimr._api.driver import Run, check_files, drive
 from mpimr._api.result import Result
-from mpimr._api.steps import Steps
+from mpimr._api.steps import Chain, Steps, current
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import resolve
-from mpimr._base.request import Request
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, Request
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
 from mpimr._io.access import with_local_paths
@@ -110,10 +108,12 @@ def _run_here(
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
             monitor = chain.monitor if chain else Monitor(world, request, engine)
             if isinstance(job, Steps):
-                result = _run_steps(job, request, Chain(shown, engine, checkpoint, world, monitor))
+                result = _run_steps(job, request, Chain(shown, engine, world, monitor, checkpoint))
             else:
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
-                result = drive(planner, writes, inputs, shown, engine, world, monitor, checkpoint)
+                result = drive(
+                    planner, writes, inputs, Run(shown, engine, world, monitor, checkpoint)
+                )
             if chain:
                 chain.record(result)
     if chain and shown is not request:

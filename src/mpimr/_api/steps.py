@@ -1,12 +1,27 @@
-"""The decorator `mr.steps`, for a job that is a chain of others."""
+"""`mr.steps`: a job that is a chain of others."""
 
 import inspect
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from mpimr._api.driver import Run
+from mpimr._api.result import Result
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
-from mpimr._io.form import Content
+from mpimr._base.settings import Engine
+from mpimr._base.types import Field
+from mpimr._io.form import Content, Form, Written
 from mpimr._kinds.job import Function, Job
+
+current: "ContextVar[Chain | None]" = ContextVar("chain", default=None)
 
 
 class Steps(Job):
@@ -33,3 +48,68 @@ def steps(function: Function) -> Job:
     if "output" not in inspect.signature(function).parameters:
         raise UsageError(f"{function.__name__} must take the keyword `output`, and write to it")
     return Steps(function)
+
+
+@dataclass
+class Chain(Run):
+    """The state of an `mr.steps` job while it runs others."""
+
+    step: int = 0
+    result: Result | None = None  # of the step that wrote the output
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # Beside the output, which is a place that every rank can reach.
+        beside = os.path.dirname(os.path.realpath(self.request.output))
+        name = self.checkpoint.manifest.generation if self.checkpoint else os.urandom(6).hex()
+        self._folder = self.world.broadcast(os.path.join(beside, f".mpimr-{name}.steps"))
+        token, finished = current.set(self), False
+        try:
+            with self.world.together():
+                yield
+            finished = True
+        finally:
+            current.reset(token)
+            if finished or not (self.checkpoint and self.checkpoint.manifest.steps):
+                self._remove_temporaries(finished)
+
+    def _remove_temporaries(self, finished: bool) -> None:
+        resumable = self.checkpoint and os.path.isdir(self.checkpoint.step_folder(self.step))
+        if finished or not resumable:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def temporary(self, name: str) -> str:
+        self.world.once(lambda: os.makedirs(self._folder, exist_ok=True))
+        return os.path.join(self._folder, f"{self.step}-{name}")
+
+    def engine_for(self, engine: Engine) -> Engine:
+        if not self.checkpoint:
+            return engine
+        return replace(engine, checkpoint=Path(self.checkpoint.step_folder(self.step)))
+
+    def recall(self, output: str) -> Result | None:
+        """This step's result, if an earlier run finished it and the file is as it was left."""
+        if not self.checkpoint or self.step not in self.checkpoint.manifest.steps:
+            return None
+        stamp, counters, matrix, columns = self.checkpoint.manifest.steps[self.step]
+        if stamp != self.world.once(lambda: _stamp(output)):
+            return None
+        form = matrix and Form(matrix[0], np.dtype(matrix[1]))
+        fields = columns and {name: Field(*field) for name, field in columns.items()}
+        return Result(Path(output), counters, Written(form, fields))
+
+    def record(self, result: Result) -> None:
+        if self.checkpoint:
+            form, fields = result._written.matrix, result._written.columns
+            described = {name: tuple(field) for name, field in (fields or {}).items()}
+            self.checkpoint.manifest.steps[self.step] = (
+                self.world.once(lambda: _stamp(os.fspath(result))),
+                {name: int(count) for name, count in result.counters.items()},
+                form and (tuple(map(int, form.shape)), form.dtype.name),
+                described,
+            )
+            self.world.once(self.checkpoint.write_manifest)
+
+
+def _stamp(path: str) -> Any:
+    return os.path.exists(path) and (os.path.getsize(path), os.stat(path).st_mtime_ns)

@@ -1,6 +1,9 @@
-"""The engine's options."""
+"""What a user asked for: the engine's options, and the request."""
 
 import codecs
+import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -94,3 +97,22 @@ Engine.__doc__ = f"{Engine.__doc__}\n" + "".join(
 def engine_options(*names: str) -> list[Option]:
     known = {option.name: option for option in options_of(Engine)}
     return [known[name] for name in names]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A run, as its summary and its result record it."""
+
+    job: str
+    inputs: list[str]
+    options: dict[str, Any]
+    output: str
+    started: float
+
+
+def files_in(value: Any) -> Iterator[str]:
+    """Yields the files that an option's value names, such as a kernel or a command's script."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, str | os.PathLike):
+            name = os.fspath(item)
+            yield from filter(os.path.isfile, [name, *re.split(r"[\s=,'\"]+", name)])

@@ -102,5 +102,6 @@ def replanning(attempt: Callable[[Context], T], context: Context) -> T:
             return attempt(context)
         except Replan as replan:
             corrections = context.corrections | replan.corrections
+        finally:
+            gc.collect()  # stages refer to themselves, and so would keep their memory and scratch
         context = Context(context.world, context.engine, context.trace, corrections)
-        gc.collect()  # stages refer to themselves, and so would keep their memory and scratch

@@ -22,7 +22,6 @@ class Dataset(Source):
 
     def __init__(self, name: str) -> None:
         self.path = name
-        self._size = 0
 
     def open(self, state: SavedState, context: Context) -> None:
         self.store, self._context = Store(context, 1, state), context
@@ -33,11 +32,7 @@ class Dataset(Source):
     def close(self) -> None:
         """Collective."""
         self.store.seal()
-        self._size = int(self._context.world.allreduce(self.store.sizes, "sum")[0])
-
-    @property
-    def size(self) -> int:
-        return self._size
+        self.size = self._context.total(self.store.sizes[0])
 
     def splits(self, context: Context) -> Iterator[Split]:
         return iter(())

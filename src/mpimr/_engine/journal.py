@@ -6,7 +6,7 @@ The names are part of the checkpoint format, so a released one must never change
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.splits import Split
@@ -15,13 +15,11 @@ T = TypeVar("T")
 Item = tuple[Any, Sequence[Blob]]  # a label that JSON can hold, and any bytes that go with it
 
 
-class SavedState:
-    """Takes what work produces, so that it is saved in the same file that marks the work done."""
+class SavedState(NamedTuple):
+    """What work `put`s here is saved in the same file that marks the work as done."""
 
     restored: Sequence[Item] = ()  # this rank's share of what earlier runs put here
-
-    def put(self, label: Any, blobs: Sequence[Blob] = ()) -> None:
-        pass
+    put: Callable[[Any, Sequence[Blob]], None] = lambda label, blobs: None
 
 
 class Journal:

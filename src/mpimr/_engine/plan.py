@@ -12,10 +12,10 @@ from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.exchange import Exchange
 from mpimr._engine.groups import Groups, group
-from mpimr._engine.rank_stats import Key
 from mpimr._engine.splits import Split, tag
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
+from mpimr._engine.trace import Key
 
 
 @dataclass(frozen=True)

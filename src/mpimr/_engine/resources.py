@@ -38,3 +38,10 @@ def _slurm_limits() -> Iterator[int]:
 
     if megabytes := number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE"):
         yield megabytes * MIB
+
+
+def blas_defaults() -> dict[str, str]:
+    """Variables to set before NumPy is imported, or BLAS starts a thread for every core."""
+    threads = os.environ.get("SLURM_CPUS_PER_TASK", "1")
+    names = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+    return {name: os.environ.get(name, threads) for name in names}

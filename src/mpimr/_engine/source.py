@@ -27,14 +27,10 @@ class Source(ABC):
 
     path: str  # of its first file
     format: str  # its name, for people
+    size: int  # in bytes
     files = 1
     is_pending = False  # True if an earlier stage of the plan has yet to write it
     names: Sequence[str] = ()  # of the columns, if they are known
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """In bytes."""
 
     @abstractmethod
     def splits(self, context: Context) -> Iterator[Split]:

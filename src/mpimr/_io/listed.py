@@ -21,7 +21,7 @@ class TableCells(CellSource):
 
     def __init__(self, table: Table, options: MatrixOptions, context: Context) -> None:
         self._table, self.path, self.shape = table, table.path, options.shape or table.shape
-        self.format = table.format
+        self.format, self.size = table.format, table.size
         self.index_base = 0 if table.shape else options.index_base
         given = options.columns and "".join(ROLES[name] for name in options.columns.split(","))
         roles = given or roles_of(table.names) or "rcv"
@@ -38,10 +38,6 @@ class TableCells(CellSource):
             cells = self._convert(batch)
             seen = np.maximum(self.estimate, [cells["row"].max() + 1, cells["col"].max() + 1])
             self.estimate = int(seen[0]), int(seen[1])
-
-    @property
-    def size(self) -> int:
-        return self._table.size
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._table.splits(context)
@@ -83,11 +79,7 @@ class Mirrored(CellSource):
         self.half, self._factor, self.format = half, factor, f"{half.format}, one triangle"
         self.path, self.dtype, self.shape = half.path, half.dtype, half.shape
         self.index_base, self.duplicates = half.index_base, half.duplicates
-        self.estimate = max(half.estimate), max(half.estimate)
-
-    @property
-    def size(self) -> int:
-        return self.half.size
+        self.size, self.estimate = half.size, (max(half.estimate), max(half.estimate))
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self.half.splits(context)

@@ -11,11 +11,10 @@ from mpimr._base.types import Pair
 from mpimr._engine.context import Context
 from mpimr._io.access import open_input
 from mpimr._io.form import Content, Form
-from mpimr._io.format import Format
+from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.output import Output
 from mpimr._io.parts import PartFolder
 from mpimr._io.paths import split_dataset
-from mpimr._io.sinks import MatrixSink, TableSink
 from mpimr._io.source import ArraySource, Table
 
 _MODULES = (  # in formats/. Each defines FORMAT

@@ -112,7 +112,7 @@ class ArraySource(MatrixSource):
             raise Error(f"{path} has the shape {shape}; a matrix has rows and columns")
         self.path, self.shape, self.dtype = path, shape, dtype.newbyteorder("=")
         self.names = ("channel", "row", "col", "value")[-1 - len(shape) :]
-        self.count = math.prod(shape)
+        self.count, self.size = math.prod(shape), math.prod(shape) * dtype.itemsize
 
     @abstractmethod
     def read(self, rows: range, cols: range) -> Array:
@@ -133,10 +133,6 @@ class ArraySource(MatrixSource):
     @property
     def form(self) -> Form:  # type: ignore[override]
         return Form(self.shape, self.dtype, self.nodata is not None, self.place)
-
-    @property
-    def size(self) -> int:
-        return self.form.size
 
     def splits(self, context: Context) -> Iterator[Split]:
         return cut([self.shape[-2]], context, self.size // self.shape[-2])

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from mpimr._base.errors import Error, Interrupted, Suspended, UsageError
 from mpimr._base.settings import Engine
 from mpimr._comm.signals import STOPS, catching, interruption
-from mpimr._launch.hosts import parse_hosts
 from mpimr._launch.join import ORIGIN, child_environment
 from mpimr._report.postmortem import closing_report
 
@@ -28,6 +27,7 @@ PERMISSIONS = {
 CLEAN_EXITS = (0, Error.status, UsageError.status, Suspended.status, Interrupted.status)
 # Open MPI passes no variable to another host unless told to.
 _EXPORTED = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "MPIMR_")
+_HOST = re.compile(r"(\w[\w.@-]*)(?::([1-9]\d*))?", re.ASCII)  # cannot be an option of ssh
 GRACE = 10.0  # seconds between SIGTERM and SIGKILL
 
 
@@ -124,3 +124,13 @@ def _wait_for_launcher(launcher: "subprocess.Popen[bytes]") -> tuple[int, list[i
         status = launcher.wait()
     force.cancel()
     return status, signals
+
+
+def parse_hosts(text: str) -> dict[str, int]:
+    """Parses `a:4,b:4` into the number of ranks on each host. A host with no number has one."""
+    slots: dict[str, int] = {}
+    for item in text.split(","):
+        if not (match := _HOST.fullmatch(item.strip())):
+            raise UsageError(f"--hosts takes names and their ranks, as in a:4,b:4, not {text!r}")
+        slots[match[1]] = slots.get(match[1], 0) + int(match[2] or 1)
+    return slots

@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from mpimr.__main__ import blas_defaults
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
+from mpimr._engine.resources import blas_defaults
 from mpimr._launch import mpirun
 from mpimr._launch.join import join
 

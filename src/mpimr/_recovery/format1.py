@@ -16,9 +16,9 @@ from mpimr._ext.text import Text
 
 _UNNAMED = "format 1"  # the choices, until there is a plan to name them by
 
-# What each kind of stage chose before its number of partitions, by the last word of its name.
-_FIRST_CHOICE = {"tiles": "tiling", "array": "tiling", "multiply": "blocks", "sort": "ranges"}
-_FIRST_CHOICE |= dict.fromkeys(("pairs", "one-pass", "sums"), "bands")
+# What each kind of stage chose before its number of partitions.
+_FIRST_CHOICE = {"tiles": "tiling", "pass": "tiling", "multiply": "blocks", "sort": "ranges"}
+_FIRST_CHOICE |= dict.fromkeys(("layer", "one-pass", "sums"), "bands")
 
 
 def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
 def name_choices(choices: dict[str, Any], stages: Sequence[str]) -> None:
     if _UNNAMED not in choices:
         return
-    is_window_job = any(_kind(stage) in ("pairs", "array") or stage == "tiles" for stage in stages)
+    is_window_job = any(_kind(stage) in ("layer", "pass") or stage == "tiles" for stage in stages)
     names = ["passes"] * is_window_job
     for stage in stages:
         roles = _FIRST_CHOICE.get(_kind(stage)), "partitions"
@@ -65,7 +65,7 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any]:
         elif tiled:  # each had two states: its extent, and then its runs
             name = f"{tiled[min(number // 2, len(tiled) - 1)]}/{'runs' if blobs else 'extent'}"
         else:
-            name = "streaming/runs" if stages[0] == "streaming" else "layer 1 pairs/runs"
+            name = "streaming/runs" if stages[0] == "streaming" else "layer 1/runs"
         if name == "map/dataset" and stages[1] == "top":
             blobs = _top_rows_as_run(*blobs)
         save["items"].append((name, label, blobs))
@@ -73,7 +73,8 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any]:
 
 
 def _kind(stage: str) -> str:
-    return stage.split()[-1]
+    """Such as "tiles" for "left tiles", and "pass" for "pass 2"."""
+    return stage.rstrip("0123456789").split()[-1]
 
 
 def _table_state(number: int, label: Any, has_dataset: bool) -> str:

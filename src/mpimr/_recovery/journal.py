@@ -21,26 +21,16 @@ from mpimr._engine.journal import Item, Journal, SavedState
 from mpimr._engine.splits import Split
 from mpimr._recovery import format1
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
-from mpimr._recovery.ranges import PARTITIONS
-from mpimr._recovery.saves import Save, share_saves
+from mpimr._recovery.saves import PARTITIONS, Save, share_saves
 
 T = TypeVar("T")
 _COUNTED = ("counters", "user_counters", "tallies")  # fields of both a Context and a Save
 
 
-class _SavedState(SavedState):
-    def __init__(self, journal: "SavingJournal", name: str, restored: Sequence[Item]) -> None:
-        self._journal, self._name, self.restored = journal, name, restored
-
-    def put(self, label: Any, blobs: Sequence[Blob] = ()) -> None:
-        if self._journal.recording:
-            self._journal.pending.items.append((self._name, label, list(blobs)))
-
-
 class SavingJournal(Journal):
     def __init__(self, checkpoint: Checkpoint, context: Context) -> None:
         self._checkpoint, self._context, self._world = checkpoint, context, context.world
-        self.pending, self.recording = Save(), False
+        self._pending, self._recording = Save(), False
         self._restored: defaultdict[str, list[Item]] = defaultdict(list)
         self._syncs: dict[str, Callable[[], None]] = {}
         self._can_save = True  # whether the current phase can
@@ -79,7 +69,11 @@ class SavingJournal(Journal):
         return choices[name]
 
     def state(self, name: str) -> SavedState:
-        return _SavedState(self, name, self._restored.pop(name, []))
+        def put(label: Any, blobs: Sequence[Blob]) -> None:
+            if self._recording:
+                self._pending.items.append((name, label, list(blobs)))
+
+        return SavedState(self._restored.pop(name, []), put)
 
     def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
         self._stage, self._resumes, self._flush = stage, resumes, flush
@@ -161,7 +155,7 @@ class SavingJournal(Journal):
     # Saving
 
     def _mark(self, number: int, start: int, stop: int) -> None:
-        self._checkpoint.deadline.armed, done = True, self.pending.done
+        self._checkpoint.deadline.armed, done = True, self._pending.done
         if done and done[-1][:2] == (self._stage, number) and done[-1][3] == start:
             start = done.pop()[2]
         done.append((self._stage, number, start, stop))
@@ -169,13 +163,13 @@ class SavingJournal(Journal):
     @contextmanager
     def _recorded(self) -> Iterator[None]:
         """All that is produced or counted in this block is saved with the work that it marks."""
-        context, pending, skipped = self._context, self.pending, len(self._context.skipped)
+        context, pending, skipped = self._context, self._pending, len(self._context.skipped)
         before = {name: getattr(context, name).copy() for name in _COUNTED}
         self._flush()
-        self.recording = True
+        self._recording = True
         yield
         self._flush()
-        self.recording = False
+        self._recording = False
         for name in _COUNTED:
             getattr(pending, name).update(getattr(context, name))
             getattr(pending, name).subtract(before[name])
@@ -184,7 +178,7 @@ class SavingJournal(Journal):
             self._save()
 
     def _save(self) -> None:
-        save, self.pending = self.pending, Save()
+        save, self._pending = self._pending, Save()
         if save.done:
             with self._context.trace.phase("checkpoint"):
                 save.outputs = [path for path in self._syncs if save.tallies[path]]

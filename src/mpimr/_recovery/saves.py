@@ -4,10 +4,11 @@ Saves do not depend on each other, so ranks write them without a word to any oth
 of them is a sound state to resume from: whatever they do not cover is done again.
 """
 
+import bisect
 import json
 import os
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,37 @@ from mpimr._comm.world import World, sync
 from mpimr._engine.blob import Blob
 from mpimr._recovery import files, format1
 from mpimr._recovery.checkpoint import Checkpoint
-from mpimr._recovery.ranges import Ranges
+
+Key = tuple[str, int]  # a stage's name, and one of its inputs or PARTITIONS
+PARTITIONS = -1
+
+
+class Ranges:
+    """The work that is done, as ranges that do not overlap."""
+
+    def __init__(self) -> None:
+        self._ranges: defaultdict[Key, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, key: Key, start: int, stop: int) -> None:
+        bisect.insort(self._ranges[key], (start, stop))
+
+    def of(self, key: Key) -> list[tuple[int, int]]:
+        return self._ranges[key]
+
+    def gaps(self, key: Key, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The parts of start:stop that are not done."""
+        ranges = self._ranges[key]
+        for i in range(bisect.bisect_right(ranges, start, key=lambda r: r[1]), len(ranges)):
+            if ranges[i][0] >= stop:
+                break
+            if ranges[i][0] > start:
+                yield start, ranges[i][0]
+            start = ranges[i][1]
+        if start < stop:
+            yield start, stop
+
+    def touches(self, key: Key, start: int, stop: int) -> bool:
+        return start < stop and [*self.gaps(key, start, stop)] != [(start, stop)]
 
 
 @dataclass

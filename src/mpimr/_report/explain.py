@@ -1,6 +1,6 @@
 """A plan as text, for --explain."""
 
-from mpimr._base.request import Request
+from mpimr._base.settings import Request
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset

@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.request import Request
-from mpimr._base.settings import Engine
-from mpimr._engine.rank_stats import PEERS, PHASES, RankStats, add_counters, group_size
-from mpimr._engine.trace import Step
+from mpimr._base.settings import Engine, Request
+from mpimr._engine.trace import PEERS, PHASES, RankStats, Step, add_counters, group_size
 from mpimr._report.summary import Summary
 from mpimr._version import __version__
 

@@ -8,11 +8,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from mpimr._base.errors import explain
-from mpimr._base.request import Request
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, Request
 from mpimr._comm.world import World
-from mpimr._engine.rank_stats import RankStats
-from mpimr._engine.trace import StepId, Trace
+from mpimr._engine.trace import RankStats, StepId, Trace
 from mpimr._io.form import Written
 from mpimr._report.progress import Progress
 from mpimr._report.summary import Summary

@@ -13,7 +13,7 @@ import numpy as np
 
 from mpimr._base.types import Array
 from mpimr._base.units import show_count, show_shape, show_size
-from mpimr._engine.rank_stats import PHASES
+from mpimr._engine.trace import PHASES
 from mpimr._report import png
 from mpimr._report.figures import Figures
 from mpimr._report.progress import show_clock, show_seconds

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mpimr._base.request import Request
+from mpimr._base.settings import Request
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
-from mpimr._engine.rank_stats import add_counters
+from mpimr._engine.trace import add_counters
 
 
 @dataclass(frozen=True)

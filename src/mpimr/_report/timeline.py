@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mpimr._base.types import Array
-from mpimr._engine.rank_stats import PHASES, group_size
+from mpimr._engine.trace import PHASES, group_size
 
 LANES, COLUMNS = 64, 640
 

@@ -6,10 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mpimr._base.errors import Interrupted, Suspended, UsageError
-from mpimr._base.request import Request
-from mpimr._base.settings import Engine
-from mpimr._engine.rank_stats import RankStats
-from mpimr._engine.trace import Step
+from mpimr._base.settings import Engine, Request
+from mpimr._engine.trace import RankStats, Step
 from mpimr._io.form import Written
 from mpimr._report import figures
 from mpimr._report.bottlenecks import find_bottlenecks

@@ -9,11 +9,10 @@ from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
-from mpimr._api.driver import drive
+from mpimr._api.driver import Run, drive
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least
-from mpimr._base.request import Request
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import MIB, parse_size
 from mpimr._comm.world import World
@@ -25,10 +24,10 @@ from mpimr._engine.store import Store
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._io.form import Form
+from mpimr._io.format import MatrixSink
 from mpimr._io.matrix_options import parse_dtype, parse_shape
 from mpimr._io.output import Output, Pieces
 from mpimr._io.registry import open_matrix_sink
-from mpimr._io.sinks import MatrixSink
 from mpimr._kinds.job import Inputs
 from mpimr._report.monitor import Monitor
 
@@ -235,4 +234,4 @@ def generate(data: Matrix | Words | Lines, path: str, engine: Engine, world: Wor
     if not isinstance(data, Matrix) and not path.lower().endswith(".txt"):
         raise UsageError(f"{path}: this job writes .txt")
     request = Request("generate", [], asdict(data), path, time.monotonic())
-    drive(plan, "matrix", [], request, engine, world, Monitor(world, request, engine))
+    drive(plan, "matrix", [], Run(request, engine, world, Monitor(world, request, engine)))

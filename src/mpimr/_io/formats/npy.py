@@ -8,8 +8,7 @@ from mpimr._base.errors import Error
 from mpimr._io.access import open_input
 from mpimr._io.arrays import RawArray
 from mpimr._io.form import Form
-from mpimr._io.format import Format
-from mpimr._io.sinks import RawSink
+from mpimr._io.format import Format, RawSink
 from mpimr._io.source import ArraySource
 
 

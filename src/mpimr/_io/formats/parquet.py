@@ -17,8 +17,7 @@ from mpimr._ext.text import Text
 from mpimr._io.access import open_input
 from mpimr._io.format import Format
 from mpimr._io.formats.hdf5.files import open_file
-from mpimr._io.formats.hdf5.table_sink import Hdf5TableSink, row_ranges
-from mpimr._io.formats.hdf5.tables import column_names, read_column
+from mpimr._io.formats.hdf5.tables import Hdf5TableSink, column_names, read_column, row_ranges
 from mpimr._io.source import Table
 
 
@@ -79,13 +78,9 @@ class ParquetTable(Table):
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             self._groups = [(group.num_rows, group.total_byte_size) for group in groups]
         self.names = [name for name in schema.names if not name.startswith("__index_level_")]
-        self.rows = metadata.num_rows
+        self.rows, self.size = metadata.num_rows, sum(size for _, size in self._groups)
         if shape := (schema.metadata or {}).get(b"shape"):
             self.shape = parse_pair(shape.decode())
-
-    @property
-    def size(self) -> int:
-        return sum(size for _, size in self._groups)
 
     def splits(self, context: Context) -> Iterator[Split]:
         for number, (rows, size) in enumerate(self._groups):

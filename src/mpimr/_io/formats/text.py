@@ -11,9 +11,8 @@ from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._io.form import Form, fit
-from mpimr._io.format import Format
+from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.output import Order, Output, Pieces
-from mpimr._io.sinks import MatrixSink, TableSink
 
 
 class _TextMatrixSink(MatrixSink):

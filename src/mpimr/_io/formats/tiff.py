@@ -18,11 +18,10 @@ from mpimr._engine.context import Context
 from mpimr._io.access import open_input
 from mpimr._io.arrays import RawArray, Unpacked
 from mpimr._io.form import Form
-from mpimr._io.format import Format
+from mpimr._io.format import Format, MatrixSink, RawSink
 from mpimr._io.formats.npy import write_header
 from mpimr._io.output import Output
 from mpimr._io.placement import TAG_TYPES, Placement
-from mpimr._io.sinks import MatrixSink, RawSink
 from mpimr._io.source import ArraySource
 
 NODATA = 42113  # GDAL's tag

@@ -1,12 +1,115 @@
-"""The decorator `mr.product`."""
+"""The decorator `mr.product`, and the plan of a product: by blocks, or cell by cell."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
-from mpimr._base.errors import UsageError
-from mpimr._kinds.job import Job, MatrixJob, Planner
-from mpimr._kinds.products.plan import ALGORITHMS, ProductOptions, plan_product
+from mpimr._base.errors import Replan, UsageError
+from mpimr._base.types import Pair
+from mpimr._base.units import show_count
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._engine.stage import Stage
+from mpimr._io.form import Form
+from mpimr._io.matrix import open_operands
+from mpimr._io.matrix_options import MatrixOptions, parse_shape
+from mpimr._io.output import Output
+from mpimr._io.source import CellSource
+from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.products.blocks import BlockStage
+from mpimr._kinds.products.joins import Join, OnePass, Operands, Sums
+from mpimr._kinds.products.product import SIDES, Product
+from mpimr._kinds.windows.buckets import SECONDS_PER_RECORD
+from mpimr._kinds.windows.cell_stage import CellStage
+from mpimr._kinds.windows.destination import Destination, TemporaryArray
+from mpimr._kinds.windows.listing import guess_cells, list_cells
+from mpimr._kinds.windows.passes import Sparse
+from mpimr._kinds.windows.pool import Pool
+
+ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
+SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # in BLAS; to store and read a block
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductOptions(MatrixOptions):
+    shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of both matrices (default: inferred)"] = (
+        None
+    )
+    left_shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of the left one"] = None
+    right_shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of the right one"] = None
+    sparse: Sparse = False
+
+
+def plan_product(
+    algorithm: str | None, options: ProductOptions, inputs: Inputs, output: Output, context: Context
+) -> Plan:
+    left, right = (
+        replace(options, shape=shape or options.shape)
+        for shape in (options.left_shape, options.right_shape)
+    )
+    sources = context.world.once(lambda: open_operands(inputs, (left, right), context))
+    target = Destination(output, context, options.dtype, options.sparse)
+    product = Product(sources, options.missing, target, context)
+    if algorithm in ("one-pass", "two-pass"):
+        return _by_cell(product, algorithm, "", context)
+    if context.corrections.get("sparse") or _prefers_cells(product, algorithm):
+        return _by_cell(product, "two-pass", "; blocks would hold mostly zeros", context)
+    return _by_block(product, algorithm, output, context)
+
+
+def _prefers_cells(product: Product, algorithm: str | None) -> bool:
+    """Whether two passes would be faster than blocks; by far, if blocks were asked for."""
+    left, right = (s.estimate if isinstance(s, CellSource) else s.shape for s in product.sources)
+    height, depth, width = left[-2], max(left[-1], right[-2]), right[-1]
+    cells = [
+        min(guess_cells(source), math.prod(shape))
+        for source, shape in zip(product.sources, (left, right), strict=True)
+    ]
+    by_cell = SECONDS_PER_RECORD * (sum(cells) + math.prod(cells) / depth)
+    by_block = SECONDS_PER_PRODUCT * height * depth * width + SECONDS_PER_CELL * (
+        depth * (height + width) + height * width * product.target.sparse
+    )
+    return by_block > max(by_cell * (100 if algorithm else 1), 1)
+
+
+def _by_block(product: Product, algorithm: str | None, output: Output, context: Context) -> Plan:
+    """Listed cells are first shuffled into tiles, and kept as an array that any rank can read."""
+
+    def check(form: Form) -> None:
+        if _prefers_cells(product, algorithm):  # samples had suggested a smaller shape
+            raise Replan({"sparse": True})
+
+    stages: list[Stage] = []
+    arrays, copy = [], Pool("max", 1)
+    for side, source in enumerate(product.sources):
+        if isinstance(source, CellSource):
+            name, array = f"{SIDES[side]} tiles", TemporaryArray(output, side, context)
+            stages.append(CellStage(name, source, copy, product.missing, check, array, context))
+            source = array.source
+        arrays.append(source)
+    multiply = BlockStage(product, arrays, algorithm, context)
+    multiply.counts_input = not stages
+    return Plan([*stages, multiply], lambda: product.summarise(product.sources, multiply.method))
+
+
+def _by_cell(product: Product, algorithm: str, reason: str, context: Context) -> Plan:
+    (first, left), (second, right) = (
+        list_cells(f"{side} survey", source, product.missing, True, context)
+        for side, source in zip(SIDES, product.sources, strict=True)
+    )
+    operands, stages = Operands(product, (left, right), context), first + second
+    if algorithm == "one-pass":
+        stages += [OnePass(operands, context)]
+    else:
+        stages += [join := Join(operands, context), Sums(operands, join, context)]
+
+    def summarise() -> list[str]:
+        records = show_count(context.total(context.counters["mapped_records"]), "record")
+        return product.summarise((left, right), f"by {algorithm}: {records} mapped{reason}")
+
+    return Plan(stages, summarise)
 
 
 class ProductJob(MatrixJob):

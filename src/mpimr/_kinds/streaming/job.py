@@ -1,14 +1,22 @@
-"""The job whose mapper and reducer are commands."""
+"""The job whose mapper and reducer are commands, and its plan, which is one stage."""
 
 import inspect
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from mpimr._base.units import show_count, show_size
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._engine.splits import Split
 from mpimr._io.form import Content
-from mpimr._kinds.job import Job, Planner
+from mpimr._io.output import Output
+from mpimr._io.parts import PartFolder
+from mpimr._io.text.streams import TextFile
+from mpimr._kinds.job import Inputs, Job, Planner
 from mpimr._kinds.streaming.options import StreamingOptions, translate
-from mpimr._kinds.streaming.plan import plan_streaming
-from mpimr._kinds.streaming.settings import settle
+from mpimr._kinds.streaming.settings import Settings, settle
+from mpimr._kinds.streaming.stage import StreamingStage
 
 
 class StreamingJob(Job):
@@ -36,3 +44,39 @@ class StreamingJob(Job):
 
     def _translate(self, arguments: list[str]) -> list[str]:
         return translate(arguments)
+
+
+def plan_streaming(settings: Settings, inputs: Inputs, output: Output, context: Context) -> Plan:
+    assert isinstance(output, PartFolder)
+    paths = [path for named in inputs for path in named]
+    files, tasks = context.world.once(lambda: _cut_tasks(paths, settings, context))
+    stage = StreamingStage(settings, files, tasks, output, context)
+
+    def summarise() -> list[str]:
+        parts = show_count(settings.reduce_tasks or len(tasks), "part")
+        logs = _log_notes(context.world.gather(stage.logs))
+        return [f"{parts} from {show_count(len(tasks), 'map task')}", *logs]
+
+    return Plan([stage], summarise)
+
+
+def _cut_tasks(
+    paths: list[str], settings: Settings, context: Context
+) -> tuple[list[TextFile], list[Split]]:
+    """As in Hadoop, the tasks do not depend on the ranks, and a compressed file is one."""
+    files, tasks = [*map(TextFile.of_bytes, paths)], []
+    share = sum(file.size for file in files) // settings.map_tasks + 1
+    size = context.engine.split_size or min(settings.split_size, share)
+    for number, file in enumerate(files):
+        for start in range(0, file.size, step := size if file.seekable else file.size):
+            stop = min(start + step, file.size)
+            tasks.append(Split(number, start, stop, stop - start, whole=True))
+    return files, tasks
+
+
+def _log_notes(ranks: list[dict[str, tuple[int, list[str]]]]) -> Iterator[str]:
+    for role in ("mapper", "combiner", "reducer"):
+        if logs := [logs[role] for logs in ranks if role in logs]:
+            size = show_size(sum(size for size, _ in logs))
+            yield f"the {role} wrote {size} to standard error, ending in"
+            yield from (f"  {line}" for line in logs[0][1])

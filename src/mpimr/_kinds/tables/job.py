@@ -1,4 +1,4 @@
-"""The decorator `mr.job`."""
+"""The decorator `mr.job`, and the plan of such a job: the user's stage, and perhaps a sort."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -7,14 +7,19 @@ from typing import Any, NoReturn
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._engine.source import Source
 from mpimr._io.form import Content
 from mpimr._io.inputs import Input, natural
-from mpimr._kinds.job import Function, Job, Planner
+from mpimr._io.output import Output
+from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold
-from mpimr._kinds.tables.plan import plan_table
 from mpimr._kinds.tables.reducers import is_join
-from mpimr._kinds.tables.spec import Mapper, TableSpec, positional
+from mpimr._kinds.tables.rows import Rows
+from mpimr._kinds.tables.spec import Mapper, TableSpec, name_of, positional
+from mpimr._kinds.tables.stage import TableStage
 
 MAX_TOP = 1_000_000
 MAX_PARTITIONS = 1 << 16
@@ -177,3 +182,28 @@ def _check(spec: TableSpec) -> None:
     }
     for message in (message for message, found in faults.items() if found):
         raise UsageError(message)
+
+
+def plan_table(
+    spec: TableSpec, options: dict[str, Any], inputs: Inputs, output: Output, context: Context
+) -> Plan:
+    sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
+    rows = Rows(spec, output, context)
+    stage = TableStage(spec, options, sources, rows, context)
+    return Plan([stage, rows.later] if rows.later else [stage], rows.summarise)
+
+
+def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple[int, Source]]:
+    if len(mappers) == 1:
+        inputs = [[path for files in inputs for path in files]]
+    elif len(inputs) != len(mappers):
+        wanted = ", ".join(name_of(mapper.function) for mapper in mappers)
+        raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
+    sources = [
+        (side, source)
+        for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True))
+        for source in mapper.input.open(paths, context)
+    ]
+    for side, source in sources:
+        mappers[side].check(source.names)
+    return sources

@@ -37,7 +37,7 @@ def key_objects(keys: Text, part: Part) -> list[Any]:
 
 
 class Reducer(ABC):
-    """It is made for one schema of records."""
+    """Reduces the records of one schema. Each rank makes one, once it knows the schema."""
 
     def __init__(self, schema: Schema, rows: Rows, context: Context) -> None:
         self.schema, self._rows, self._context = schema, rows, context
@@ -146,11 +146,15 @@ class ExtremeReducer(Reducer):
         self._rows.add((partition,), self.schema, keys + values)
 
 
-def compiled_reducer(
-    fold: Fold, schema: Schema, rows: Rows, context: Context
-) -> FoldReducer | ExtremeReducer:
+# The class of each compiled reducer.
+COMPILED: dict[Fold, Callable[..., Reducer]] = dict.fromkeys(
+    (folds.sum, folds.min, folds.max, folds.count, folds.mean), FoldReducer
+)
+
+
+def compiled_reducer(fold: Fold, schema: Schema, rows: Rows, context: Context) -> Reducer:
     ordered = schema.value.is_tuple or any(field.is_string for field in schema.value.fields)
-    kind = ExtremeReducer if ordered and fold in (folds.min, folds.max) else FoldReducer
+    kind = ExtremeReducer if ordered and fold in (folds.min, folds.max) else COMPILED[fold]
     return kind(fold, schema, rows, context)
 
 
@@ -183,6 +187,7 @@ class PythonReducer(Reducer):
 
     def combine(self, groups: Groups, send: Send) -> None:
         if isinstance(self._spec.combine, Fold):
+            assert isinstance(self._fold, FoldReducer | ExtremeReducer)
             send(groups.keys, self._fold.of_values(groups))
         else:
             self._send = send

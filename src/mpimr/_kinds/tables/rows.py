@@ -1,55 +1,76 @@
-"""The rows of a result on their way to the file."""
+"""The rows of a result on their way to the file: as they come, sorted, or only the top ones."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
 
 from mpimr._base.errors import Error
 from mpimr._base.types import Column, Field
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
-from mpimr._engine.stage import Stage
+from mpimr._engine.groups import Groups
+from mpimr._engine.ranges import Sampler, splitters
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.store import Store, read_records
+from mpimr._ext.codec import pack, unpack
+from mpimr._ext.order import range_partitions
+from mpimr._ext.text import Text
 from mpimr._io.form import Written
 from mpimr._io.output import Order, Output
 from mpimr._io.registry import open_table_sink
+from mpimr._kinds.tables.combiners import concatenate
+from mpimr._kinds.tables.folds import Fold
 from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
 from mpimr._kinds.tables.spec import TableSpec, name_of
 
 
 class Rows:
-    """Writes rows as they come. The file has them by `order`, and then in order of adding."""
+    """Writes rows as they come, or else leaves them to a later stage that puts them in order."""
 
     def __init__(self, spec: TableSpec, output: Output, context: Context) -> None:
-        self._spec, self.output, self._context = spec, output, context
-        self.dataset: Dataset | None = None  # holds the rows, if a later stage must order them
+        self.spec, self.output, self._context = spec, output, context
+        ordering = _Top if spec.top is not None else _Sort if spec.sort else None
+        self.later = ordering(self, context) if ordering else None
 
     def start(self, stage: Stage) -> None:
-        function = self._spec.reduce or self._spec.mappers[0].function
+        function = self.spec.reduce or self.spec.mappers[0].function
         self.types = SchemaTracker(name_of(function), stage.state("row types"))
         self.sink = open_table_sink(self.output, self._context)
+        if self.later:
+            self.later.restore()
 
     def add(
         self, order: Order, schema: Schema, columns: list[Column], origins: Column | None = None
     ) -> None:
         """`origins` decide the order of rows with equal keys; without them, keys are distinct."""
         self.types.admit(schema)
-        self._context.counters["output_rows"] += len(columns[0])
-        self.sink.add(order, columns)
+        self._context.counters["output_rows"] += len(columns[0]) * (self.spec.top is None)
+        if self.later:
+            self.later.hold(schema, columns, origins)
+        else:
+            self.sink.add(order, columns)
 
     def flush(self) -> None:
         self.types.save()
+        if self.later:
+            self.later.release()
 
     def settle(self) -> None:
         """Agrees on the columns, once every row has been added. Collective."""
         self.flush()
         self.schema = schema = self.types.settle(self._context.world) or self._empty_schema()
-        self.names = self._spec.columns or (*schema.key.names("key"), *schema.value.names("value"))
+        self.names = self.spec.columns or (*schema.key.names("key"), *schema.value.names("value"))
         if len(self.names) != len(schema.fields):
             raise Error(f"`columns` names {len(self.names)}, but the job yields {schema}")
 
     def complete(self) -> None:
         """Collective."""
         self.sink.complete(self.names, self.schema.fields)
-        self.output.written = Written(
-            columns=dict(zip(self.names, self.schema.fields, strict=True))
-        )
+        columns = dict(zip(self.names, self.schema.fields, strict=True))
+        self.output.written = Written(columns=columns)
 
     def summarise(self) -> list[str]:
         count = self._context.total(self._context.counters["output_rows"])
@@ -57,6 +78,127 @@ class Rows:
 
     def _empty_schema(self) -> Schema:
         """With no row to tell the types, the commonest: text, and then numbers."""
-        values = len(self._spec.columns) - 1 if self._spec.columns else 1
+        values = len(self.spec.columns) - 1 if self.spec.columns else 1
         key = Field("text" if values else "bytes")
         return Schema(Part((key,)), Part((Field("int"),) * values, values > 1))
+
+
+class _Ordering(Stage):
+    """The job's second stage. While the first runs, it takes the rows into its input dataset."""
+
+    activity = "sort"
+
+    def __init__(self, name: str, rows: Rows, context: Context) -> None:
+        self.dataset, self._rows = Dataset("the rows"), rows
+        super().__init__(name, [self.dataset], rows.output, context)
+
+    @abstractmethod
+    def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None: ...
+
+    def restore(self) -> None:
+        """Takes note of any rows that a checkpoint has put in the dataset."""
+
+    def release(self) -> None:
+        """Puts in the dataset any rows that `hold` has kept back."""
+
+    def finish(self) -> None:
+        self._rows.complete()
+
+
+class _Sort(_Ordering):
+    """Each partition is a range of keys, so the partitions in order are the sorted result."""
+
+    resumes = ("reduce",)
+
+    def __init__(self, rows: Rows, context: Context) -> None:
+        super().__init__("sort", rows, context)
+        self._sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
+        self._repeats = not isinstance(rows.spec.reduce, Fold)  # whether rows may share a key
+        self._added = 0
+
+    def restore(self) -> None:
+        for run in self.dataset.store.runs:
+            for keys, values in read_records(run.blob, 0, run.blob.size, self.context):
+                self._sampler.add(keys, values)
+
+    def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
+        width, count = len(schema.key.fields), len(columns[0])
+        keys = columns[:width]
+        if origins is not None and self._repeats and schema.value.fields:
+            keys += [origins, np.arange(self._added, self._added + count)]
+            self._added += count
+        packed = pack(keys, count), pack(columns[width:], count)
+        self._sampler.add(*packed)
+        self.dataset.add(*packed)
+
+    def start(self) -> None:
+        self._cuts = Text.of(self.remember("ranges", self._choose_cuts))
+        self.partitions = 2 * len(self._cuts) + 1
+
+    def _choose_cuts(self) -> list[bytes]:
+        context, sampler = self.context, self._sampler
+        most = min(partitions_for(2 * context.total(sampler.weight), context), 1 << 12)
+        return context.world.merge(sampler.sample(), lambda each: splitters(each, 1, most).tolist())
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        for keys, values in self.dataset.consume():
+            store.add(keys, values, range_partitions(keys, self._cuts))
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        key, value = self._rows.schema
+        tied = self._repeats and value.fields
+        for part in groups:
+            keys = part.keys if len(part.keys) == len(part.values) else part.keys[part.numbers()]
+            columns = unpack(keys, key.fields, not tied) + unpack(part.values, value.fields)
+            self._rows.sink.add((partition,), columns)
+
+
+class _Top(_Ordering):
+    """Each rank keeps its best rows, and one partition picks the best of those.
+
+    A row is packed with its values reversed and first, so that the best have the least bytes.
+    """
+
+    def __init__(self, rows: Rows, context: Context) -> None:
+        super().__init__("top", rows, context)
+        self._wanted, self._count = rows.spec.top or 0, 0
+        self._held: list[Text] = []
+
+    def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
+        width, count = len(schema.key.fields), len(columns[0])
+        if not schema.value.fields or any(f.is_string or f.shape for f in schema.value.fields):
+            raise Error(f"`top` needs numbers as values, but the job's are {schema.value}")
+        self._held.append(pack([*map(_reversed, columns[width:]), *columns[:width]], count))
+        self._count += count
+        if self._count > 2 * self._wanted:
+            self._held, self._count = [self._best()], self._wanted
+
+    def release(self) -> None:
+        if self._held:
+            best, self._held, self._count = self._best(), [], 0
+            self.dataset.add(best, pack([], len(best)))
+
+    def _best(self) -> Text:
+        rows = concatenate(self._held)
+        return Groups.of(rows, rows).values[: self._wanted].copy()
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        for rows, nothing in self.dataset.consume():
+            store.add(rows, nothing)
+
+    def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        (key, value), wanted = self._rows.schema, self._wanted
+        for part in groups:
+            best, width = part.keys[part.numbers()[:wanted]], len(value.fields)
+            columns = unpack(best, value.fields + key.fields)
+            self.context.counters["output_rows"] += len(best)
+            self._rows.sink.add((0,), [*columns[width:], *map(_reversed, columns[:width])])
+            if not (wanted := wanted - len(best)):
+                return
+
+
+def _reversed(column: Column) -> Column:
+    """Numbers in the opposite order, exactly, and back again. NaN stays last."""
+    if Field.of(column).kind != "float":
+        return np.invert(column)
+    return np.where(np.isnan(column), np.nan, np.negative(column))

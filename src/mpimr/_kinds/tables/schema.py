@@ -162,7 +162,7 @@ class SchemaTracker:
 
     def save(self) -> None:
         if self.schema:
-            self._state.put(self.schema)
+            self._state.put(self.schema, ())
 
     def admit(self, schema: Schema) -> Schema:
         if self.schema not in (None, schema):

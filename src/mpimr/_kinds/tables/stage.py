@@ -45,7 +45,7 @@ class TableStage(Stage):
         context: Context,
     ) -> None:
         inputs = [source for _, source in sources]
-        super().__init__("map", inputs, rows.dataset or rows.output, context)
+        super().__init__("map", inputs, rows.later.dataset if rows.later else rows.output, context)
         self._spec, self._options, self._sources, self._rows = spec, options, sources, rows
         self.partitions = spec.partitions or partitions_for(self.size, context)
         self._join = is_join(spec)
@@ -158,7 +158,7 @@ class TableStage(Stage):
 
     def finish(self) -> None:
         self._rows.settle()
-        if not self._rows.dataset:
+        if not self._rows.later:
             self._rows.complete()
 
     def show_key(self, key: Text) -> str:

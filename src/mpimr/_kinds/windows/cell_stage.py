@@ -100,7 +100,7 @@ class CellStage(Stage):
         store.add(*self._scatter.drain())
         sent = self._scatter
         self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
-        self._state.put(self._extent.tolist())
+        self._state.put(self._extent.tolist(), ())
 
     def _include(self, top: int, left: int, bottom: int, right: int) -> None:
         self._extent = np.maximum(self._extent, [bottom, right, -top, -left, False])

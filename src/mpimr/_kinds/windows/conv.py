@@ -11,9 +11,8 @@ from mpimr._base.types import Array, DType
 from mpimr._base.units import show_count
 from mpimr._ext import kernels
 from mpimr._io.form import Form, fit
-from mpimr._kinds.windows.bias import load_bias
 from mpimr._kinds.windows.block import Block, Listed
-from mpimr._kinds.windows.kernel import load_kernel
+from mpimr._kinds.windows.kernel import load_bias, load_kernel
 from mpimr._kinds.windows.layer import Layer, float_type, make_axes
 from mpimr._kinds.windows.sums import add_exactly, as_signed, group_sums, narrowed, wide_sums
 

@@ -12,10 +12,10 @@ from mpimr._base.types import Array, Field
 from mpimr._base.units import GIB, show_count, show_shape, show_size
 from mpimr._engine.context import Context
 from mpimr._io.form import Form, Written, fit
+from mpimr._io.format import MatrixSink
 from mpimr._io.formats.npy import open_npy
 from mpimr._io.output import Output
 from mpimr._io.registry import open_matrix_sink, open_table_sink
-from mpimr._io.sinks import MatrixSink
 from mpimr._io.source import ArraySource, blocks
 from mpimr._kinds.windows.buckets import Values
 

@@ -8,7 +8,7 @@ from typing import Any
 from mpimr._base.options import Option
 from mpimr._kinds.job import Function, Job, MatrixJob, Planner
 from mpimr._kinds.windows.layer import Layer
-from mpimr._kinds.windows.plan import WindowOptions, plan_windows
+from mpimr._kinds.windows.passes import WindowOptions, plan_windows
 from mpimr._kinds.windows.stencil import Stencil
 
 Size = int | str | tuple[int, int]  # 5, "5x3" or (5, 3)

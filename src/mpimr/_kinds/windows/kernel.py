@@ -1,7 +1,8 @@
-"""Filter kernels: by name, from an array, or from a small file."""
+"""A filter's kernel and bias: by name, from an array, or from a small file."""
 
 import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
@@ -12,7 +13,7 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array
-from mpimr._base.units import MIB
+from mpimr._base.units import MIB, show_count
 from mpimr._engine.context import Context, replanning
 from mpimr._ext.parse import CELL
 from mpimr._io.access import is_file, open_input, original
@@ -46,26 +47,56 @@ NAMES = ", ".join([*_FIXED, *(f"{name}:N" for name in _SIZED)])
 
 def load_kernel(kernel: Any) -> Array:
     """The weights, from a name, a path or anything that NumPy makes an array of."""
-    named = isinstance(kernel, str | os.PathLike)
-    label = os.fspath(kernel) if named else "the kernel"
-    try:
-        weights = np.asarray(_load(label) if named else kernel)
-    except (ValueError, EOFError) as error:
-        raise Error(f"{label}: {error}") from error
-    if weights.dtype.kind not in "biuf" or weights.dtype.itemsize > 8:
-        raise Error(f"{label} holds {weights.dtype.name} values, not integers or floats")
+    label, weights = _numbers(kernel, "kernel", _load)
     if weights.ndim not in (2, 3, 4) or not 0 < weights.size <= MAX_WEIGHTS:
         raise Error(
             f"{label} has the shape {weights.shape}; a kernel has rows and columns, "
             f"and 1 to {MAX_WEIGHTS:,} weights"
         )
-    return weights.astype(weights.dtype.newbyteorder("="))
+    return weights
+
+
+def load_bias(bias: Any, filters: int) -> Array:
+    """A number for each filter, from numbers, from text that lists them, or from a file."""
+    label, values = _numbers(bias, "bias", _load_list)
+    if values.size not in (1, filters):
+        raise Error(
+            f"{label} has {show_count(values.size, 'value')}, "
+            f"but the kernel has {show_count(filters, 'filter')}"
+        )
+    return values.reshape(-1)
+
+
+def _numbers(given: Any, role: str, load: Callable[[str], Any]) -> tuple[str, Array]:
+    """What errors should call it, and its numbers. Text is a name for `load`."""
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    label = f"the {role}" if name is None else f"--{role} {name}"
+    if name and (found := original(split_dataset(name)[0])) and found.size > MAX_FILE:
+        raise Error(f"{label}: a {role} file is at most {MAX_FILE // MIB} MiB")
+    try:
+        values = np.asarray(given if name is None else load(name))
+    except (ValueError, EOFError) as error:
+        raise Error(f"{label}: {error}") from error
+    if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
+        raise Error(f"{label} holds {values.dtype.name} values, not integers or floats")
+    return label, values.astype(values.dtype.newbyteorder("="))
+
+
+def _load_list(text: str) -> Any:
+    if is_file(text):
+        if binary_format(text):
+            return _read_file(text)
+        with BufferedReader(open_input(text)) as file:
+            text = file.read().decode("utf-8-sig")
+    words = re.findall(r"[^,\s]+", re.sub("#.*", "", text))
+    try:
+        return [int(word) if re.fullmatch(r"[-+]?\d+", word) else float(word) for word in words]
+    except ValueError as error:
+        raise ValueError(f"it is neither numbers nor a file of them: {error}") from None
 
 
 def _load(name: str) -> Array:
-    if is_file(path := split_dataset(name)[0]):
-        if (found := original(path)) and found.size > MAX_FILE:
-            raise ValueError(f"a kernel file is at most {MAX_FILE // MIB} MiB")
+    if is_file(split_dataset(name)[0]):
         return _read_file(name)
     if name in _FIXED:
         return _FIXED[name]

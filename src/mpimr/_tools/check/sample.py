@@ -67,10 +67,7 @@ class Sample(Source):
             for excerpt in _take_sample(sources, most, context)
         ]
         self._small, self._backwards = small, backwards
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self._excerpts))
+        self.size = sum(map(len, self._excerpts))
 
     def splits(self, context: Context) -> Iterator[Split]:
         unit = self.size // (2 * PIECES) + 1 if self._small else self.size

@@ -10,6 +10,7 @@ from mpimr._base.types import Array
 from mpimr._engine.context import Context
 from mpimr._io.arrays import PACKING, RawArray, Unpacked, is_unsigned
 from mpimr._io.form import Form
+from mpimr._io.format import MatrixSink, RawSink
 from mpimr._io.formats.hdf5.files import (
     allocate,
     open_file,
@@ -19,7 +20,6 @@ from mpimr._io.formats.hdf5.files import (
     write_provenance,
 )
 from mpimr._io.output import Output
-from mpimr._io.sinks import MatrixSink, RawSink
 from mpimr._io.source import ArraySource
 
 _EDGES = ("_bnds", "_bounds")

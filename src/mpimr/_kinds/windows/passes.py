@@ -86,9 +86,7 @@ class _Passes:
         for number, (array, layer, target) in enumerate(
             zip(self._arrays, self._layers[1:], self._targets[1:], strict=True), 2
         ):
-            stages += [
-                ArrayStage(f"pass {number} array", array.source, layer, target, self._context)
-            ]
+            stages += [ArrayStage(f"pass {number}", array.source, layer, target, self._context)]
             stages[-1].counts_input = False
         return Plan(stages, self._summarise)
 
@@ -100,7 +98,7 @@ class _Passes:
             context.counters["cells"] = source.count * (context.world.rank == 0)
         if not self._by_cell:
             if isinstance(source, ArraySource):
-                return [ArrayStage("pass 1 array", source, layer, target, context)]
+                return [ArrayStage("pass 1", source, layer, target, context)]
             return [CellStage("tiles", source, layer, missing, self._check, target, context)]
 
         # The two published algorithms read splits of the input itself, as their study's did.
@@ -108,7 +106,7 @@ class _Passes:
         stages, self._given = list_cells("survey", source, missing, keep, context)
         cells, check = self._given, self._check
         for number, part in enumerate(layer.parts, 1):
-            name, kept = f"layer {number} pairs", CellDataset(f"the cells of layer {number}")
+            name, kept = f"layer {number}", CellDataset(f"the cells of layer {number}")
             output = target if number == len(layer.parts) else kept
             stages.append(PairStage(name, cells, part, missing, check, output, context, scan))
             cells, missing, check = kept, "zero", lambda given: None
