@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mpimr as mr
-from harness import cli, compute
+from harness import assert_same, cli, compute
 from mpimr._engine.context import Context
 
 STATIONS = mr.csv(station=str, celsius=float)
@@ -185,6 +185,35 @@ def test_quotes_in_a_tsv_result_are_text(keys, value):
 def test_a_leading_zero_after_the_head_is_kept(other):
     save("key,value\n" + f"{other},1\n" * 300 + "02134,2\n2134,3\n")
     assert compute(copy, "t.csv")["key"].tolist().count("02134") == 1
+
+
+@pytest.mark.parametrize("missing", ["NA", ""])
+@pytest.mark.parametrize("lead", [0, 300])
+@pytest.mark.parametrize("step", [1, -1])
+def test_an_integer_never_loses_digits(missing, lead, step):
+    odd = [missing, *["5"] * lead, str(2**53 + 1), str(2**53)][::step]
+    save("key,value\n" + "".join(f"{key},1\n" for key in ["5"] * lead + odd))
+    assert {*compute(copy, "t.csv", split_size=500)["key"].tolist()} >= {*odd}
+
+
+def test_a_declared_float_may_be_typeset():
+    found = records(STATIONS, save("x,n/a\ny,\N{MINUS SIGN}1.5\n"))
+    np.testing.assert_equal(found, [("x", np.nan), ("y", -1.5)])
+    assert records(STATIONS, save("y,\N{MINUS SIGN}1.5\n")) == [("y", -1.5)]
+
+
+def test_a_corrected_type_outlasts_a_stop():
+    values = [*range(900), 0.5, *range(300)]
+    save("key,value\n" + "".join(f"{n},{value}\n" for n, value in enumerate(values)))
+    stops, found = 0, None
+    while found is None and stops < 100:
+        try:
+            found = compute(copy, "t.csv", split_size=1500, checkpoint="saved", time_limit=0)
+        except mr.Error as error:
+            assert error.status == 75
+            stops += 1
+    assert stops > 2
+    assert_same(found["value"], np.array(values))
 
 
 @pytest.mark.parametrize(

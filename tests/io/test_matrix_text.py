@@ -103,6 +103,7 @@ SPELLINGS = {
     "dense pandas no index": rows(",", head="0,1,2,3\n"),
     "dense pandas years": rows(",", "% of {n},", ",2019,2020,2021,2022\n"),
     "dense named index": rows(",", '"a, ""{n}""",', "city,a,b,c,d\n"),
+    "dense labels with commas": rows(";", "Smith, J{n};"),
     "dense write.csv": rows(",", '"{m}",', '"","V1","V2","V3","V4"\n'),
     "dense unquoted write.table": rows("\t", "g{n}\t", "V1\tV2\tV3\tV4\n"),
     "dense write.table": rows(" ", '"{m}" ', '"V1" "V2" "V3" "V4"\n'),
@@ -146,6 +147,7 @@ def test_a_float_that_no_sample_shows(form, point):
     [
         ("0,0,abc\n0,1,2\n1,0,3\n", "m.txt:1: a value is not a number"),
         ("0,0\n0,1,2\n1,0,3\n", "m.txt:1: too few fields"),
+        ("0;1;2\n5\n0;3;1\n", "m.txt:2: too few fields"),
         ("0,0,1\n0,1\n", "m.txt:2: too few fields"),
         ("x,0,5\n0,1,2\n1,0,3\n", "m.txt:1: an index"),
         ("row,col,value\n0,0,1\n-1,0,3\n", "m.txt:3: an index"),
@@ -185,7 +187,7 @@ def test_refusals(text, message):
         ("row,col\n0,1\n", (1, 2), "read as 1"),
     ],
 )
-def test_a_doubt_is_noted(text, shape, note):
+def test_a_guess_is_noted(text, shape, note):
     context = Context.alone()
     assert gather(open_matrix([save(text)], MatrixOptions(), context), context).shape == shape
     assert note in context.notes[0]
@@ -333,6 +335,16 @@ def test_matrix_market(symmetry, field, form):
 def mmread(path):
     found = scipy.io.mmread(path)
     return found.toarray() if scipy.sparse.issparse(found) else found
+
+
+def test_a_banner_with_one_percent_sign():
+    save("%MatrixMarket matrix coordinate real general\n2 3 1\n1 2 5\n")
+    assert_same(read("m.txt"), np.array([[0.0, 5, 0], [0, 0, 0]]))
+    assert_same(read(save("%MatrixMarket was its format\n0 1 5\n")), np.array([[0, 5]]))
+
+
+def test_a_declared_header_above_labels():
+    assert_same(read(save("land,2020\nx,1\ny,2\n"), header=True), np.array([[1], [2]]))
 
 
 def test_repeated_market_entries_add_up():

@@ -1,6 +1,5 @@
 """How a job wants its input read: the public `mr.lines`, `mr.cells` and the like."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -13,10 +12,10 @@ from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import Table
+from mpimr._io.text.layout import is_matrix
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 
-MATRIX_COMMENT = re.compile(rb"# (dense|shape \d+x\d+)(\s|$)|%%MatrixMarket")
 _LAYOUT = (
     *("index_base", "shape", "symmetric", "separator", "decimal", "skip_lines", "header"),
     *("row_labels", "columns", "tag"),
@@ -130,7 +129,7 @@ def table(*names: str) -> Input:
         for binary, group in groupby(paths, lambda path: bool(binary_format(path))):
             if binary:
                 sources += [open_binary(path, context) for path in group]
-            elif _is_matrix_text((texts := [*group])[0], context):
+            elif is_matrix(TextFile.of_text((texts := [*group])[0], context.engine)):
                 sources += cells().open(texts, context)
             else:
                 sources.append(_csv_table(texts, None, context))
@@ -153,12 +152,6 @@ def _csv_table(paths: Sequence[str], columns: dict[str, type] | None, context: C
     from mpimr._io.text.csv_table import CsvTable
 
     return CsvTable(paths, columns, context)
-
-
-def _is_matrix_text(path: str, context: Context) -> bool:
-    """Whether it starts with a matrix's own comment, or with numbers between spaces."""
-    head = TextFile.of_text(path, context.engine).peek(256)
-    return bool(MATRIX_COMMENT.match(head) or re.match(rb"(([-+.\de]+|nan|-?inf) ){2}", head))
 
 
 def _refuse_binary(paths: Sequence[str]) -> None:

@@ -73,7 +73,7 @@ def _judge_text(
         raise Error("the input holds no files")
     if stated in (None, *TEXT_LAYOUTS) and not any(map(binary_format, paths)):
         layouts = [judge(TextFile.of_text(p, context.engine), options, stated) for p in paths]
-        context.notes += [f"{each.file.path}: {each.doubt}" for each in layouts if each.doubt][:1]
+        context.notes += [f"{each.file.path}: {each.note}" for each in layouts if each.note][:1]
         return layouts
     if len(paths) > 1:
         raise UsageError("a matrix is one binary file, or any number of text files")
@@ -89,9 +89,9 @@ def _open_text(
 ) -> CellSource:
     declared = next((layout.shape for layout in layouts if layout.shape), None)
     filled = [layout for layout in layouts if layout.format != "empty"]
-    layouts = filled or [replace(layouts[0], format="cells", roles="rcv")]
+    layouts = filled or [replace(layouts[0], format="cells", roles="rcv", separators=",,,")]
     first, shape = layouts[0], options.shape or declared
-    headed = next((layout for layout in layouts if layout.header), first)
+    headed = next((layout for layout in layouts if layout.dialect.header), first)
     for other in layouts:
         if other is not headed:
             _check_alike(headed, other)
@@ -110,7 +110,7 @@ def _open_text(
 
 def _check_alike(one: Layout, other: Layout) -> None:
     """Each file is judged alone, so a header in only one of them must not change the meaning."""
-    ours, theirs = one.file.path, f"{other.file.path}:{other.skipped + 1}"
+    ours, theirs = one.file.path, f"{other.file.path}:{other.dialect.first_line}"
     if one.market or other.market:
         raise UsageError("a Matrix Market file is a whole matrix; give only one")
     if one.format != other.format:
@@ -119,11 +119,12 @@ def _check_alike(one: Layout, other: Layout) -> None:
             "see --input-format"
         )
     orders = {re.sub("[-t]", "", layout.roles) for layout in (one, other)}
-    if len(orders) > 1 and not other.header:
-        names = ",".join(one.header)
+    header, other_header = one.dialect.header, other.dialect.header
+    if len(orders) > 1 and not other_header:
+        names = ",".join(header)
         raise Error(f"{ours} has the header {names}, but {theirs} has none; pass --columns")
-    shuffled = one.header != other.header and sorted(one.header) == sorted(other.header)
-    if shuffled and not (roles_of([*one.header]) and one.roles):
+    shuffled = header != other_header and sorted(header) == sorted(other_header)
+    if shuffled and not (roles_of([*header]) and one.roles):
         raise Error(f"{ours} and {other.file.path} have their columns in different orders")
 
 

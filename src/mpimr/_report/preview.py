@@ -1,6 +1,5 @@
 """A look at the result, which costs little whatever its size."""
 
-import csv
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,10 +11,10 @@ from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.units import KIB, MIB
 from mpimr._engine.context import Context
-from mpimr._io import inputs
 from mpimr._io.form import Written
 from mpimr._io.paths import expand
-from mpimr._io.registry import binary_format
+from mpimr._io.registry import binary_format, open_binary
+from mpimr._io.text.dialect import Dialect
 from mpimr._report.picture import Picture, draw
 
 ROWS, COLUMNS = 12, 12
@@ -27,7 +26,7 @@ class Preview:
     picture: Picture | None = None
     names: list[str] = field(default_factory=list)
     rows: list[list[Any]] = field(default_factory=list)
-    excuse: str | None = None  # for having neither
+    error: str | None = None  # for having neither
 
 
 def look_at(path: str, written: Written) -> Preview:
@@ -45,22 +44,16 @@ def look_at(path: str, written: Written) -> Preview:
             names = top.pop(0)
         return Preview(None, names[:COLUMNS], top[:ROWS])
     except (Error, OSError) as error:  # the result is sound, and so the job has succeeded
-        return Preview(excuse=str(error))
+        return Preview(error=str(error))
 
 
 def _rows(path: str) -> Iterator[Any]:
     if binary_format(path):
         context = Context.alone(Engine(memory_per_rank=MIB))  # for small batches
-        for source in inputs.table().open([path], context):
-            for split in source.splits(context):
-                for batch in source.batches(split, context):
-                    columns = [column[: ROWS + 1].tolist() for column in batch.columns]
-                    yield from zip(*columns, strict=True)
+        for batch in open_binary(path, context).read_all(context):
+            yield from zip(*(column[: ROWS + 1].tolist() for column in batch.columns), strict=True)
         return
     with open(path, "rb") as file:
-        lines = [line.decode(errors="replace") for line in file.read(64 * KIB).splitlines()]
-    yield from (
-        filter(None, csv.reader(lines))
-        if path.lower().endswith(".csv")
-        else (line.split("\t") for line in lines)
-    )
+        lines = [line.decode(errors="replace") for line in file.read(64 * KIB).splitlines(True)]
+    dialect = Dialect(",") if path.lower().endswith(".csv") else Dialect("\t", quoted=False)
+    yield from (fields for _, _, fields in dialect.records(lines) if fields)

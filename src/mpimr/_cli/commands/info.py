@@ -11,7 +11,7 @@ from typing import Any
 
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.options import options_of
-from mpimr._base.settings import Engine
+from mpimr._base.settings import Engine, engine_options
 from mpimr._base.units import show_shape, show_size
 from mpimr._cli.invocation import with_formats
 from mpimr._cli.parser import Parser, given
@@ -22,12 +22,13 @@ from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import expand, split_dataset
 from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import ArraySource, Table
-from mpimr._io.text.csv_layout import infer, read_head
+from mpimr._io.text.columns import infer
+from mpimr._io.text.dialect import Dialect
 from mpimr._io.text.layout import ROLES, Layout, judge
+from mpimr._io.text.sniff import sniff
 from mpimr._io.text.streams import TextFile
 
 Facts = dict[str, Any]
-_READING = ("input_format", "encoding", "encoding_errors")
 _MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "blanks"}
 
 
@@ -35,7 +36,9 @@ def main(arguments: list[str]) -> None:
     parser = Parser("info", __doc__)
     parser.add_argument("files", metavar="FILE", nargs="+")
     parser.add_options("matrix", (o for o in options_of(MatrixOptions) if o.name != "dtype"))
-    parser.add_options("engine", with_formats(o for o in options_of(Engine) if o.name in _READING))
+    parser.add_options(
+        "engine", with_formats(engine_options("input_format", "encoding", "encoding_errors"))
+    )
     parsed = parser.parse(arguments)
     options = MatrixOptions(**given(parsed, "matrix"))
     context = Context.alone(Engine(**given(parsed, "engine")))
@@ -77,7 +80,7 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
         raise
     except Error as fault:
         return _table(file) | stored | {"as a matrix": fault}
-    if layout.labels and layout.header:
+    if layout.labels and layout.dialect.header:
         return {
             "as a table": _show(_table(file).get("columns"))[:200],
             "as a matrix": "as follows",
@@ -85,26 +88,28 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
     return facts
 
 
+def _dialect(dialect: Dialect) -> Facts:
+    return {
+        "separator": " and ".join(_MARKS.get(mark, mark) for mark in dialect.separator),
+        "decimal": dialect.decimal or ".",
+        "data starts": f"line {dialect.first_line}",
+        "header": [*dialect.header[:12]] + ["..."] * (len(dialect.header) > 12) or "none",
+    }
+
+
 def _layout(layout: Layout) -> Facts:
-    facts: Facts = {"format": layout.format}
     if market := layout.market:
         form = "array" if market.array else "coordinate"
-        return {
-            "format": f"Matrix Market, {form} {market.field} {market.symmetry}",
-            "entries": market.entries,
-        }
+        kind = f"Matrix Market, {form} {market.field} {market.symmetry}"
+        return {"format": kind, "entries": market.entries}
     names = {role: name for name, role in ROLES.items()}
-    return facts | {
-        "separator": " and ".join(
-            _MARKS.get(mark, mark) for mark in dict.fromkeys(layout.separators)
-        ),
-        "decimal": layout.point or ".",
-        "data starts": f"line {layout.skipped + 1}",
-        "header": [*layout.header[:12]] + ["..."] * (len(layout.header) > 12) or "none",
+    return {
+        "format": layout.format,
+        **_dialect(layout.dialect),
         "columns": ",".join(names[role] for role in layout.roles) or layout.width,
         "row labels": None if layout.roles else "yes" if layout.labels else "none",
         "tags": [*layout.tags],
-        "note": layout.doubt,
+        "note": layout.note,
     }
 
 
@@ -121,12 +126,8 @@ def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
 
 
 def _table(file: TextFile) -> Facts:
-    head, columns = infer(read_head(file, named=False), [])
-    if len(columns) < 2 or any(len(row) != len(columns) for _, row in head.rows[-10:]):
+    table = infer(head := sniff(file))
+    if len(table.types) < 2 or any(row.width != len(table.types) for row in head.rows[-10:]):
         return {"format": "lines of text"}
-    return {
-        "format": "table",
-        "separator": _MARKS.get(head.layout.separator, head.layout.separator),
-        "header": "yes" if head.layout.header else "none",
-        "columns": {name: kind.__name__ for name, kind in columns.items()},
-    }
+    columns = {name: kind.__name__ for name, kind in table.types.items()}
+    return {"format": "table", **_dialect(table.dialect), "columns": columns}

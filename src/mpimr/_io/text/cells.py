@@ -13,14 +13,13 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL, MAX_SIDE, CellParser
-from mpimr._io.text import head
 from mpimr._io.text.chunks import PIECE, Chunk, stream_chunks
 from mpimr._io.text.layout import ROLES, Layout
 from mpimr._io.text.text_matrix import TextMatrix
 
 
 class CellText(TextMatrix):
-    """Of tagged lines it takes those with the first of `tags`, and passes over the second."""
+    """If lines have tags, it reads those with tags[0], and skips those with tags[1]."""
 
     def __init__(
         self,
@@ -51,7 +50,7 @@ class CellText(TextMatrix):
             yield Batch(self._columns(cells), chunk.file.path, describe)
 
     def find_other_tag(self) -> str | None:
-        """The tag of some line that this source would refuse for it."""
+        """Searches the files for a tag that is neither of this source's."""
         whole = (
             (layout, chunk)
             for layout in self.layouts
@@ -61,15 +60,14 @@ class CellText(TextMatrix):
             for _, at, fault in _scan(self._parser(layout, True), chunk):
                 if fault == "bad tag":
                     line = chunk.buffer[at : chunk.line_end(at)].decode(errors="replace")
-                    marks = head.MIXED if len({*layout.separators}) > 1 else layout.separators[0]
-                    return head.split(line.strip(), marks)[layout.roles.index("t")].strip(' "')
+                    return layout.dialect.split(line.strip())[layout.roles.index("t")].strip(' "')
         return None
 
     def _parser(self, layout: Layout, real: bool) -> CellParser:
         return CellParser(
             layout.roles.encode(),
-            layout.separators.ljust(len(layout.roles), layout.separators[0]).encode(),
-            point=layout.point.encode() or b".",
+            layout.separators.encode(),
+            point=self._decimal(layout).encode() or b".",
             base=self.index_base,
             shape=self.shape,
             real=real,
@@ -79,15 +77,15 @@ class CellText(TextMatrix):
 
     def _parse(self, split: Split, context: Context) -> Iterator[tuple[Array, Chunk, int]]:
         layout = self.layouts[split.input]
-        if (dialect := (layout.roles, layout.separators, layout.point)) not in self._parsers:
-            self._parsers[dialect] = self._parser(layout, self.dtype.kind == "f")
+        if (key := (layout.roles, layout.separators, self._decimal(layout))) not in self._parsers:
+            self._parsers[key] = self._parser(layout, self.dtype.kind == "f")
             self._cells = np.empty(context.budget.chunk // 6, CELL)
-        parser = self._parsers[dialect]
+        parser = self._parsers[key]
         for chunk in self._text.chunks(split, context):
             at = chunk.start
             while (start := at) < chunk.stop:
                 count, at, fault = parser.parse(chunk.data, start, chunk.stop, self._cells)
-                self._note(parser, count, context)
+                self._count(parser, count, context)
                 if count:
                     yield self._cells[:count], chunk, start
                 if fault:
@@ -137,7 +135,7 @@ class CellText(TextMatrix):
 
 
 def _scan(parser: CellParser, chunk: Chunk) -> Iterator[tuple[Array, int, str | None]]:
-    """A look at a chunk, which passes over bad lines: cells, a place, and the fault there."""
+    """Yields cells, the offset reached, and the fault of the line there, which is skipped."""
     cells, at = np.empty(8192, CELL), chunk.start
     while at < chunk.stop:
         count, at, fault = parser.parse(chunk.data, at, chunk.stop, cells)

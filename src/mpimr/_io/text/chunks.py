@@ -1,8 +1,8 @@
 """Cuts text files into splits, and reads each as chunks of whole lines.
 
 A split is usually a range of bytes, and a line is in the split of its first byte. Where only the
-text before a byte can say what it means (compression, quotes, row numbers), rank 0 goes through
-the file as it deals the splits.
+text before a byte can say what it means (compression, quotes, row numbers), rank 0 scans the
+file to find the splits.
 """
 
 import os
@@ -24,9 +24,9 @@ from mpimr._io.access import open_input
 from mpimr._io.text.streams import TextFile, count_lines
 
 MAX_LINE = 64 * MIB
-PIECE = MIB  # of text that rank 0 reads, and may send, at a time
+PIECE = MIB  # the most text that rank 0 scans, or sends, at a time
 
-# From a buffer and the length of the text in it to the end of its last whole record, or 0.
+# Takes a buffer and the length of its text. Returns the end of the last whole record, or 0.
 FindEnd = Callable[[bytearray, int], int]
 
 
@@ -74,8 +74,8 @@ class ScannedSplit(Split):
     """Whole records, whose ends rank 0 has found."""
 
     whole: bool = True
-    record: int = 0  # the number of the first, if they are counted
-    chunk: Chunk | None = field(default=None, repr=False)  # the text, if none can seek to it
+    record: int = 0  # the number of the first record, if records are counted
+    chunk: Chunk | None = field(default=None, repr=False)  # the text, if a rank cannot seek to it
 
 
 @dataclass(frozen=True)
@@ -93,54 +93,54 @@ class TextFiles:
         for number, file in enumerate(self.files):
             if ranged[number] or not file.size:
                 continue
-            if file.size <= share:  # one of many, so ranks can each take their own
+            if file.size <= share:  # a small file is one split, which needs no scan
                 yield Split(number, 0, file.size, file.size, whole=True)
             else:
-                yield from self.deal(number, context, ends[number] if ends else last_line_end)
+                yield from self.scan(number, context, ends[number] if ends else last_line_end)
         yield from cut([f.size * r for f, r in zip(self.files, ranged, strict=True)], context)
 
-    def deal(
+    def scan(
         self,
         number: int,
         context: Context,
         find_end: FindEnd,
         count: Callable[[Chunk], int] | None = None,
     ) -> Iterator[ScannedSplit]:
-        """The splits of one file. With `count`, each has the number of its first record there."""
+        """The splits of one file. With `count`, each knows the number of its first record."""
         file = self.files[number]
         length = file.size * (4 if file.codec else 1)
         wanted = context.engine.split_size or clamp(length // 32, 64 * KIB, 32 * MIB)
-        start, record, records, spent = file.start, 0, 0, 0
+        start, record, records, counted = file.start, 0, 0, 0
         for chunk, read in stream_chunks(file, min(wanted, PIECE), find_end, context):
             stop, records = chunk.offset + chunk.stop, records + (count(chunk) if count else 0)
             if not file.seekable:
                 own = replace(chunk, buffer=chunk.buffer[: chunk.stop + PADDING])
-                yield ScannedSplit(number, start, stop, read - spent, record=record, chunk=own)
+                yield ScannedSplit(number, start, stop, read - counted, record=record, chunk=own)
             elif stop - start >= wanted or stop >= file.size:
                 stop = read = min(stop, file.size)
-                yield ScannedSplit(number, start, stop, read - spent, record=record)
+                yield ScannedSplit(number, start, stop, read - counted, record=record)
             else:
                 continue
-            start, record, spent = stop, records, read
+            start, record, counted = stop, records, read
 
     def chunks(
         self, split: Split, context: Context, find_end: FindEnd | None = None
     ) -> Iterator[Chunk]:
         file, size = self.files[split.input], context.budget.chunk
-        if find_end:  # such records go to a library, which is called at some cost
+        if find_end:  # PyArrow parses these, and each call has a fixed cost
             size *= 4
-        weighed: Iterator[tuple[Chunk, int]]  # each with the stored bytes read so far
+        chunks: Iterator[tuple[Chunk, int]]  # each with the stored bytes read so far
         if isinstance(split, ScannedSplit) and split.chunk:
             length = split.chunk.stop
             parts = [split.chunk] if find_end else split.chunk.parts(size)
-            weighed = ((part, split.size * part.stop // length) for part in parts)
+            chunks = ((part, split.size * part.stop // length) for part in parts)
         elif split.whole and not isinstance(split, ScannedSplit):
-            weighed = stream_chunks(file, size, find_end or last_line_end, context)
+            chunks = stream_chunks(file, size, find_end or last_line_end, context)
         else:
             ranged = read_chunks(file, split.start, split.stop, size, find_end, context)
-            weighed = ((c, min(c.offset + c.stop - split.start, split.size)) for c in ranged)
+            chunks = ((c, min(c.offset + c.stop - split.start, split.size)) for c in ranged)
         done = 0
-        for chunk, read in weighed:
+        for chunk, read in chunks:
             yield chunk
             context.trace.advance(read - done)
             done = read

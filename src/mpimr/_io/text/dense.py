@@ -1,4 +1,4 @@
-"""Text with a line for each row. Rank 0 counts the rows as it deals the splits."""
+"""Text with a line for each row. Rank 0 counts the rows as it finds the splits."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ class DenseText(TextMatrix):
         super().__init__(layouts, name, context)
         self.shape, self._width = shape, layouts[0].width
         for other in (layout for layout in layouts if layout.width != self._width):
-            place = f"{other.file.path}:{other.skipped + 1}"
+            place = f"{other.file.path}:{other.dialect.first_line}"
             raise Error(
                 f"{place}: {other.width} values in a row, but {self.path} has {self._width}"
             )
@@ -52,7 +52,7 @@ class DenseText(TextMatrix):
 
         for number, layout in enumerate(self.layouts):
             above, counter = rows, partial(count, self._parser(layout, True))
-            for split in self._text.deal(number, context, last_line_end, counter):
+            for split in self._text.scan(number, context, last_line_end, counter):
                 yield replace(split, record=above + split.record)
         note = f"{show_count(bare, 'line')} of only separators skipped; write nan for no value"
         if bare and note not in context.notes:
@@ -63,13 +63,13 @@ class DenseText(TextMatrix):
         layout = self.layouts[split.input]
         parser = self._parser(layout, self.dtype.kind == "f")
         parser.row = split.record
-        # Two rows at least in a batch, which shows the combiner how long they are.
+        # A batch holds at least two rows, so that the combiner can see the length of a row.
         cells, held = np.empty(max(context.budget.chunk // 8, 2 * self._width), CELL), 0
         for chunk in self._text.chunks(split, context):
             at = chunk.start
             while at < chunk.stop:
                 count, at, fault = parser.parse(chunk.data, at, chunk.stop, cells[held:])
-                self._note(parser, count // self._width, context)
+                self._count(parser, count // self._width, context)
                 held += count
                 if held + self._width > len(cells):
                     yield cells[:held]
@@ -85,15 +85,13 @@ class DenseText(TextMatrix):
 
     def _parser(self, layout: Layout, real: bool) -> RowParser:
         shape = self._declared[0] if self._declared else MAX_SIDE, self._width
-        separator, point = layout.separators.encode(), layout.point.encode() or b"."
+        separator, point = layout.dialect.separator.encode(), self._decimal(layout).encode() or b"."
         return RowParser(separator, shape, labels=layout.labels, point=point, real=real)
 
     def _explain(self, fault: str, layout: Layout) -> str:
         if fault == "huge index" and self._declared:
-            count, claimant = self._declared
-            return (
-                f"past the {count:,} {'entries' if self._market else 'rows'} that {claimant} says"
-            )
+            count, origin = self._declared
+            return f"past the {count:,} {'entries' if self._market else 'rows'} that {origin} says"
         amount = "fewer" if fault == "short line" else "more"
         return f"a ragged row, with {amount} than {show_count(self._width, 'value')}"
 

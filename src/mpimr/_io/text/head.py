@@ -1,121 +1,119 @@
-"""The first lines of a matrix in text, cut into fields by the separator that suits them best."""
+"""The first lines of a text file, from which all of it is judged."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mpimr._base.units import KIB
 from mpimr._io.text.chunks import stream_chunks
+from mpimr._io.text.dialect import BLANKS, COMMENT, SPACED_COMMENT, Dialect, is_number, is_value
 from mpimr._io.text.streams import TextFile
 
-MIXED = ",\t"  # as Hadoop writes a key of several fields, and then a value
-_LINES, _BYTES, _FIELDS = 100, 256 * KIB, 64  # that are looked at
-_NUMBER = re.compile(
-    r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)|(?-i:NA|#N/A)", re.I | re.A
-)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
-@dataclass(frozen=True)
-class Line:
-    number: int
+@dataclass
+class Row:
+    """A line, or a record of several, and its fields once it has been cut."""
+
+    line: int
     start: int
     stop: int
     text: str
+    raw: list[str] = field(default_factory=list)
+
+    def cut(self, dialect: Dialect, text: str | None = None) -> "Row":
+        fields = dialect.split(self.text if text is None else text)
+        return Row(self.line, self.start, self.stop, self.text, fields)
 
     @property
-    def is_comment(self) -> bool:
-        return bool(re.match(r"\s*(%|#(?!N/A|[A-Z/0]{3,}[!?]))", self.text))
+    def width(self) -> int:
+        return len(self.raw)
 
+    @cached_property
+    def fields(self) -> list[str]:
+        """The first 64, which are enough to judge by, without blanks and quotes."""
+        return [each.strip().strip('"') for each in self.raw[:64]]
 
-@dataclass(frozen=True)
-class Row:
-    line: Line
-    fields: list[str]  # the first few
-    width: int
-    filled: int  # the width without the empty fields at its end
+    @cached_property
+    def filled(self) -> int:
+        """The width without the empty fields at the end."""
+        return next((n for n in range(self.width, 0, -1) if self.raw[n - 1].strip()), 0)
 
     @cached_property
     def numbers(self) -> int:
-        return sum(map(is_number, self.fields))
+        return sum(map(is_value, self.fields))
 
     @property
     def words(self) -> int:
         return sum(map(bool, self.fields)) - self.numbers
 
+    @property
+    def marked(self) -> bool:
+        """Whether it starts as a comment does."""
+        return bool(COMMENT.match(self.text))
 
-def is_number(field: str) -> bool:
-    return len(field) < 2000 and bool(_NUMBER.fullmatch(field))
+    @property
+    def spaced(self) -> bool:
+        """Whether a space follows the comment's mark, as it seldom does in data."""
+        return bool(SPACED_COMMENT.match(self.text))
 
 
-def is_word(field: str) -> bool:
-    return bool(field) and not is_number(field)
+@dataclass(frozen=True)
+class Head:
+    file: TextFile  # which starts at the data
+    dialect: Dialect
+    rows: list[Row]  # of data
+    above: list[Row]  # the titles and the header
+    comments: list[Row]
+    header: Row | None = None
+
+    @cached_property
+    def regular(self) -> list[Row]:
+        """The rows of data that have the usual number of fields."""
+        return [row for row in self.rows if row.width == self.dialect.width]
+
+    def column(self, place: int) -> list[str]:
+        return [row.raw[place] for row in self.regular]
+
+    def below(self, count: int, headed: bool = False) -> "Head":
+        """Without the first `count` rows. The last of them is the header if it fits or `headed`."""
+        if not count:
+            return self
+        last, width = self.rows[count - 1], self.dialect.width
+        if last.marked:
+            fits = last.width == width and self.dialect.separator != BLANKS
+        else:
+            fits = last.width in (width, width - 1)  # R gives its row labels no name
+        rows, above = self.rows[count:], self.above + self.rows[:count]
+        head = replace(self, file=replace(self.file, start=last.stop), rows=rows, above=above)
+        return head.with_header(last if fits or headed else None)
+
+    def with_header(self, header: Row | None) -> "Head":
+        names = tuple(name.strip() for name in header.raw) if header else ()
+        line = self.rows[0].line if self.rows else self.dialect.first_line
+        dialect = replace(self.dialect, header=names, first_line=line)
+        return replace(self, header=header, dialect=dialect)
+
+    def decimal_mark(self, places: Iterable[int]) -> tuple[str, tuple[int, str] | None]:
+        """The mark in these columns, if any; and a line and value, if it may group thousands."""
+        found = [
+            (row.line, row.raw[n].strip(' "')) for n in places for row in self.rows if n < row.width
+        ]
+        found = [(n, text) for n, text in found if ("." in text or "," in text) and is_number(text)]
+        mark = "." if any("." in text for _, text in found) else "," if found else ""
+        grouped = all(THOUSANDS.fullmatch(text.replace(".", ",")) for _, text in found)
+        # Semicolons separate fields where the decimal mark is a comma.
+        unusual = mark == ("." if self.dialect.separator == ";" else ",")
+        return mark, min(found) if grouped and unusual else None
 
 
-def lines_of(file: TextFile) -> Iterator[Line]:
-    number = 0
+def read_lines(file: TextFile) -> Iterator[Row]:
+    number = 1
     for chunk, _ in stream_chunks(file, 16 * KIB):
-        at = 0
-        while (start := at) < chunk.stop:
-            at, number = chunk.line_end(at), number + 1
-            text = chunk.buffer[start:at].decode(errors="replace").rstrip("\r\n")
-            yield Line(number, chunk.offset + start, chunk.offset + at, text)
-
-
-def first_lines(lines: Iterator[Line]) -> tuple[list[Line], list[Line]]:
-    """Some lines that have content, and some of the comments among them."""
-    content: list[Line] = []
-    comments: list[Line] = []
-    for line in lines:
-        # Under a header with an empty corner, a line that starts with # or % starts with a label.
-        corner = re.match(r'(?:"")?([,;\t])', content[0].text) if content else None
-        if line.is_comment and not (corner and corner[1] in line.text):
-            comments[_LINES:] = [line]
-        elif line.text.strip(" \t,;|"):
-            content.append(line)
-            enough = len(content) >= 4 and line.stop - content[0].start > _BYTES
-            if enough or len(content) == _LINES:
-                break
-    return content, comments
-
-
-def split(text: str, separator: str) -> list[str]:
-    if separator == " ":
-        return re.findall(r'"[^"]*"|[^ \t]+', text) if '"' in text else text.split()
-    if separator == MIXED:
-        return re.split("[,\t]", text)
-    if '"' not in text:
-        return text.split(separator)
-    csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    plain = text.replace("\r", " ")
-    return next(csv.reader([plain], delimiter=separator, skipinitialspace=True))
-
-
-def cut_row(line: Line, separator: str, text: str | None = None) -> Row:
-    fields = split(line.text if text is None else text, separator)
-    filled = len(fields)
-    while filled and not fields[filled - 1].strip():
-        filled -= 1
-    return Row(line, [f.strip().strip('"') for f in fields[:_FIELDS]], len(fields), filled)
-
-
-def choose_separator(lines: list[Line]) -> str:
-    """The one under which the most fields are numbers."""
-    lines = lines[-16:]
-    texts = [line.text[:400] for line in lines]
-
-    def rows(separator: str) -> list[Row]:
-        return [cut_row(line, separator, text) for line, text in zip(lines, texts, strict=True)]
-
-    keyed = sum(
-        text.count("\t") == 1 and row.width == 3 + is_word(row.fields[0]) and row.numbers >= 2
-        for text, row in zip(texts, rows(MIXED), strict=True)
-        if not re.search(r",\s*\t|\t\s*,|^\s*\t|;", text)
-    )
-    if 2 * keyed >= len(texts):
-        return MIXED
-    present = [mark for mark in ";\t,| " if any(mark in text for text in texts) or mark in ", "]
-    scores = Counter({mark: sum(row.numbers for row in rows(mark)) for mark in present})
-    return scores.most_common(1)[0][0]
+        at = chunk.offset
+        for line in chunk.buffer[: chunk.stop].splitlines(keepends=True):
+            text = line.decode(errors="surrogateescape").rstrip("\r\n")
+            yield Row(number, at, at + len(line), text)
+            number, at = number + line.endswith(b"\n"), at + len(line)

@@ -21,12 +21,12 @@ class PlainText(Source):
         self._text = TextFiles(files)
         self._words, self._utf8 = words, utf8
         self.names = ["word" if words else "line"]
-        self.format, self.files = f"{self.names[0]}s of text", len(files)
+        self.format, self.size, self.files = (
+            f"{self.names[0]}s of text",
+            self._text.size,
+            len(files),
+        )
         self.path = files[0].path if files else "no file"
-
-    @property
-    def size(self) -> int:
-        return self._text.size
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context)
@@ -50,7 +50,7 @@ class PlainText(Source):
 
 
 def _valid(chunk: Chunk, context: Context) -> Iterator[tuple[int, int]]:
-    """The stretches of a chunk between lines that are not UTF-8."""
+    """The ranges of a chunk that are valid UTF-8. Each line between them is rejected."""
     start = chunk.start
     while chunk.data[start : chunk.stop].max(initial=0) > 127:
         try:

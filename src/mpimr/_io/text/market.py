@@ -1,17 +1,17 @@
 """The header of a Matrix Market file. Its entries are cells, or dense text of one column."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mpimr._base.errors import Error
 from mpimr._base.types import Pair
 from mpimr._base.units import show_shape
 from mpimr._ext.parse import MAX_SIDE
-from mpimr._io.text.head import Line
+from mpimr._io.text.head import Row
 
-_BANNER = re.compile(
-    r"%%matrixmarket matrix (coordinate|array) (real|double|(?:unsigned-)?integer|pattern|complex)"
+BANNER = re.compile(r"\s*(%%matrixmarket|%+\s*matrixmarket\s+matrix\s+(coordinate|array))", re.I)
+_WORDS = re.compile(
+    r"matrixmarket matrix (coordinate|array) (real|double|(?:unsigned-)?integer|pattern|complex)"
     r" (general|symmetric|skew-symmetric|hermitian)"
 )
 
@@ -26,24 +26,25 @@ class Market:
 
     @property
     def mirror(self) -> int:
-        """The factor from a cell to its twin across the diagonal, or 0 if it has none."""
+        """The factor from a cell to its mirror image across the diagonal, or 0 if there is none."""
         return {"general": 0, "skew-symmetric": -1}.get(self.symmetry, 1)
 
 
-def read_market(path: str, banner: Line, lines: Iterator[Line]) -> tuple[Market, Line]:
+def read_market(path: str, lines: list[Row]) -> tuple[Market, Row]:
     """Also returns the last line of the header."""
 
-    def fault(line: Line, text: str) -> Error:
-        return Error(f"{path}:{line.number}: {text}: {line.text[:100]!r}")
+    def fault(row: Row, text: str) -> Error:
+        return Error(f"{path}:{row.line}: {text}: {row.text[:100]!r}")
 
-    match = _BANNER.fullmatch(" ".join(banner.text[:200].lower().split()))
+    banner = lines[0]
+    match = _WORDS.fullmatch(" ".join(banner.text[:200].lower().lstrip(" \t%").split()))
     if not match or match.groups()[:2] == ("array", "pattern"):
         raise fault(banner, "not the banner of a Matrix Market matrix")
     array, field, symmetry = match[1] == "array", match[2], match[3]
     if field == "complex":
         raise fault(banner, "complex values cannot be read; save each part as a real matrix")
 
-    line = next((line for line in lines if line.text.strip() and not line.is_comment), banner)
+    line = next((line for line in lines if not line.marked), banner)
     words = line.text[:200].split()
     if len(words) != 3 - array or not all(word.isdecimal() for word in words):
         raise fault(line, "expected the numbers of rows, columns" + ("" if array else ", entries"))

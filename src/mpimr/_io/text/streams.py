@@ -25,7 +25,7 @@ _CODECS = {
     "xz": rb"\xfd7zXZ\0",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
 }
-_REFUSED = {  # by their first bytes, or by the end of their names
+_REFUSED = {  # formats that cannot be read, each with its first bytes and its suffixes
     "snappy": (rb"\xff\x06\0\0sNaPpY", "snappy|sz"),
     "lzo": (rb"\x89LZO\0", "lzo|lzo_deflate"),
     "lz4": (rb"\x04\x22\x4d\x18", "lz4"),
@@ -44,7 +44,7 @@ class TextFile:
     size: int  # as it is stored
     start: int = 0  # of the first record, in the text
     codec: str | None = None
-    encoding: str | None = None  # if the bytes cannot be used as they are
+    encoding: str | None = None  # if the bytes must be decoded, or their line ends changed
     errors: str = "strict"
 
     @classmethod
@@ -77,7 +77,7 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[tuple[io.BufferedReader, io.RawIOBase]]:
-        """The text from its first byte, and the stored file under it."""
+        """The text as a stream, and the stored file, whose position shows the progress."""
         with open_input(self.path) as stored:
             if stored.seek(0, os.SEEK_END) != self.size:
                 raise Error(f"{self.path} changed while it was being read")
@@ -94,15 +94,19 @@ class TextFile:
         except faults as error:
             fault = f"the {self.codec} stream is cut off or damaged ({error})"
             raise Error(f"{self.path}: {fault}") from error
-        if stored.read(1):  # lzma stops in silence at a member that it does not know
+        if stored.read(1):  # lzma stops with no error at a member that it cannot read
             raise Error(f"{self.path}: the {self.codec} stream ends before the file does")
+
+    def has_suffix(self, suffix: str) -> bool:
+        """Also before that of a codec, as in a.csv.gz."""
+        return bool(re.search(rf"\.{suffix}(\.\w+)?$", self.path.lower()))
 
     def peek(self, size: int) -> bytes:
         with self.open() as (text, _):
             return text.read(size)
 
     def where(self, offset: int) -> str:
-        """`file:line` of a byte, or its offset if counting the lines would hold up an error."""
+        """`file:line` of a byte, or its offset if counting the lines takes over ten seconds."""
         line, left, deadline = 1, offset, time.monotonic() + 10
         with self.open() as (text, _):
             while left and (block := text.read(min(left, MIB))):

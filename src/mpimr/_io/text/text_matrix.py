@@ -1,9 +1,8 @@
-"""What cells and dense text have in common: their type is guessed, and their lines may be bad."""
+"""The base of cells and dense text: guesses the values' type, and handles bad lines."""
 
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -15,7 +14,8 @@ from mpimr._engine.context import Context
 from mpimr._ext.parse import CellParser, RowParser
 from mpimr._io.source import CellSource
 from mpimr._io.text.chunks import Chunk, TextFiles, read_chunks, stream_chunks
-from mpimr._io.text.layout import THOUSANDS, Layout
+from mpimr._io.text.head import THOUSANDS
+from mpimr._io.text.layout import Layout
 
 SAMPLES, SAMPLE_SIZE = 8, 4 * KIB
 
@@ -27,15 +27,17 @@ class TextMatrix(CellSource):
     """
 
     def __init__(self, layouts: Sequence[Layout], name: str, context: Context) -> None:
-        self.path, self._correction, self._tally = layouts[0].file.path, name, f"entries {name}"
-        late_point = context.corrections.get(f"decimal mark of {name}", "")
-        self.layouts = [replace(layout, point=layout.point or late_point) for layout in layouts]
+        self.path, self._correction = layouts[0].file.path, name
+        self._entries = f"entries {name}"  # the name of a tally
+        self.layouts = layouts
+        self._late_decimal: str = context.corrections.get(f"decimal mark of {name}", "")
         self._text = TextFiles([layout.file for layout in layouts])
-        self._market, self.files = layouts[0].market, len(layouts)
+        self._market, self.size, self.files = layouts[0].market, self._text.size, len(layouts)
         self.format = "mtx" if self._market else layouts[0].format
-        # Why the values were taken for floats, as the error to raise if none turns out to be one.
-        self._excuse: str | None = context.corrections.get(name)
-        self._declared: tuple[int, str] | None = None  # the number of entries, and who says so
+        # Set if the job restarted to read floats. If that was for an integer over 64 bits, this is
+        # the error to raise unless the file also has a real float.
+        self._overflow: str | None = context.corrections.get(name)
+        self._declared: tuple[int, str] | None = None  # the number of entries, and its origin
         if market := self._market:
             self._declared = market.entries, "its header"
             if layouts[0].file.seekable and 2 * market.entries > self.size:
@@ -43,26 +45,25 @@ class TextMatrix(CellSource):
                     f"{self.path} is too short for the {market.entries:,} entries in its header"
                 )
 
-    @property
-    def size(self) -> int:
-        return self._text.size
-
     @abstractmethod
     def _explain(self, fault: str, layout: Layout) -> str: ...
 
     def verify(self, context: Context) -> None:
-        if self._excuse and not context.total(context.tallies[f"floats {self._correction}"]):
-            raise Error(self._excuse)
+        if self._overflow and not context.total(context.tallies[f"floats {self._correction}"]):
+            raise Error(self._overflow)
         if (
             self._declared
-            and (found := context.total(context.tallies[self._tally])) != self._declared[0]
+            and (found := context.total(context.tallies[self._entries])) != self._declared[0]
         ):
-            count, claimant = self._declared
+            count, origin = self._declared
             noun = "entries" if self._market else "rows"
-            raise Error(f"{self.path} has {found:,} {noun}, but {claimant} says {count:,}")
+            raise Error(f"{self.path} has {found:,} {noun}, but {origin} says {count:,}")
+
+    def _decimal(self, layout: Layout) -> str:
+        return layout.dialect.decimal or self._late_decimal
 
     def _choose_type(self, saw_float: bool) -> None:
-        real = saw_float or self._excuse is not None
+        real = saw_float or self._overflow is not None
         if self._market:
             real = "integer" not in self._market.field
         self.dtype = np.dtype(np.float64 if real else np.int64)
@@ -89,25 +90,29 @@ class TextMatrix(CellSource):
             raise Replan({self._correction: ""})
         if fault == "huge integer" and not self._market:
             raise Replan({self._correction: chunk.describe(at, self._reason(fault, layout))})
-        if fault == "bad value" and not layout.point and "," not in layout.separators:
+        if (
+            fault == "bad value"
+            and not self._decimal(layout)
+            and "," not in layout.dialect.separator
+        ):
             line = chunk.buffer[at : chunk.line_end(at)].decode(errors="replace")
             found = re.search(r"[-+]?\d{0,30},\d+", line)
-            if found and (";" in layout.separators or not THOUSANDS.fullmatch(found[0])):
+            if found and (layout.dialect.separator == ";" or not THOUSANDS.fullmatch(found[0])):
                 raise Replan({f"decimal mark of {self._correction}": ","})
         context.reject(partial(chunk.describe, at, self._reason(fault, layout)))
-        context.tallies[self._tally] += 1
+        context.tallies[self._entries] += 1
         return chunk.line_end(at)
 
     def _reason(self, fault: str, layout: Layout) -> str:
-        mark = " with a decimal comma (see --decimal)" if layout.point == "," else ""
+        mark = " with a decimal comma (see --decimal)" if self._decimal(layout) == "," else ""
         return {
             "not integer": "the value is not an integer, as the header says it is",
             "huge integer": "the value does not fit a 64-bit integer; write it as a float",
             "bad value": f"a value is not a number{mark}",
         }.get(fault) or self._explain(fault, layout)
 
-    def _note(self, parser: CellParser | RowParser, entries: int, context: Context) -> None:
-        if self._excuse:
+    def _count(self, parser: CellParser | RowParser, entries: int, context: Context) -> None:
+        if self._overflow:
             context.tallies[f"floats {self._correction}"] += parser.saw_float
         if self._declared:
-            context.tallies[self._tally] += entries
+            context.tallies[self._entries] += entries

@@ -4,7 +4,6 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -59,24 +58,20 @@ def _escaped(column: Column) -> Column:
     return Text.of([item.replace(b"\n", b"\\n") for item in Text(column.data, column.spans)])
 
 
-@dataclass(frozen=True)
 class _CsvRows(Source):
     """One rank reads it all, as a quoted field may hold a newline. A known header is dropped."""
 
-    _lines: Source
-    _names: set[str]
-
-    @property
-    def size(self) -> int:
-        return self._lines.size
+    def __init__(self, lines: Source, names: set[str]) -> None:
+        self._lines, self._names, self.size = lines, names, lines.size
 
     def splits(self, context: Context) -> Iterator[Split]:
         yield Split(0, 0, self.size, self.size)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         csv.field_size_limit(1 << 30)
-        batches = (b for s in self._lines.splits(context) for b in self._lines.batches(s, context))
-        for path, some in itertools.groupby(batches, lambda batch: batch.path):
+        for path, some in itertools.groupby(
+            self._lines.read_all(context), lambda batch: batch.path
+        ):
             rows = csv.reader(line.decode("latin-1") + "\n" for b in some for line in b.columns[0])
             try:
                 first = [row for row in itertools.islice(rows, 1) if not self._is_header(row)]

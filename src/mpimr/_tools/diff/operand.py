@@ -13,6 +13,7 @@ from mpimr._ext.text import Text
 from mpimr._io import inputs
 from mpimr._io.registry import binary_format
 from mpimr._io.source import ArraySource
+from mpimr._io.text.layout import declares_matrix
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
 _NUMBERS = re.compile(rb"(?:(?:[-+.\de]+|nan|-?inf) )+(?:[-+.\de]+|nan|-?inf)\s*")
@@ -38,7 +39,7 @@ class Operand:
     @property
     def is_matrix(self) -> bool:
         if self.is_text:
-            return bool(self.head) and bool(inputs.MATRIX_COMMENT.match(bytes(self.head[0][0])))
+            return bool(self.head) and declares_matrix(bytes(self.head[0][0]).decode("latin-1"))
         return any(isinstance(source, ArraySource) for source in self.sources)
 
     @property
