@@ -1,18 +1,35 @@
 """Rows of typed columns as byte strings that sort as the rows do.
 
-A number is 8 big-endian bytes, with bits flipped so that negatives come first. Text has each
-NUL followed by 0xff and ends in two NULs, unless it is the last column, where it stands as it is.
+A number or a time is 8 big-endian bytes, with bits flipped so that negatives come first. Text has
+each NUL followed by 0xff and ends in two NULs, unless it is the last column, where it stands as it
+is. A list is its numbers' bytes, treated as text.
+
+A missing value of any type is eight 0xff and a 1, which sorts last. The rare value that itself
+starts with eight 0xff comes after eight more and a 0. So a column with none missing pays nothing,
+and a rank can pack a missing value before it knows the column's type.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcpy
 
-from bits cimport load64, store64, swap_bytes
+from bits cimport load64, store64, swap_bytes, unlikely
 from mpimr._ext.text cimport Span, Text
 
 import numpy as np
 
+from mpimr._ext.lists import Lists
+
 cdef uint64_t SIGN = 1ULL << 63
+cdef uint64_t ONES = ~0ULL
+
+cdef enum:
+    MARK_SIZE = 9
+
+# What precedes a value, or stands for it.
+cdef enum Mark:
+    PLAIN
+    MISSING
+    ESCAPED
 
 
 cdef inline uint64_t encode(uint64_t bits, bint real) noexcept nogil:
@@ -28,10 +45,68 @@ cdef lanes_of(column):
     return np.ascontiguousarray(column).reshape(len(column), -1).view(np.uint64)
 
 
-cdef void measure_text(Text column, bint last, Span* rows) noexcept nogil:
+cdef recode(Text lists, bint real, bint encoding):
+    """The same lists, with each number encoded or decoded."""
+    data = lists.joined()
+    cdef uint64_t[::1] words = data.view(np.uint64)
+    cdef Py_ssize_t i
+    for i in range(words.shape[0]):
+        words[i] = encode(words[i], real) if encoding else decode(words[i], real)
+    return Text.packed(data, lists.sizes(), False, lists.mask)
+
+
+cdef find_marks(column):
+    """The mark of each row, or None if all are plain."""
+    cdef Py_ssize_t i, count = len(column)
+    cdef Text text
+    cdef const uint64_t[:, ::1] lanes
+    mask, marks = getattr(column, "mask", None), None
+    escaped = []
+    if not isinstance(column, Text):
+        lanes = lanes_of(column)
+        for i in range(count):
+            if unlikely(lanes[i, 0] == ~SIGN):
+                escaped.append(i)
+    elif not column.utf8:  # UTF-8 has no 0xff
+        text = column
+        for i in range(count):
+            if unlikely(text.size(i) >= 8 and load64(text.at(i)) == ONES):
+                escaped.append(i)
+    missing = mask is not None and mask.any()
+    if escaped or missing:
+        marks = np.zeros(count, np.uint8)
+        marks[escaped] = ESCAPED
+        if missing:
+            marks[mask.reshape(count, -1).any(axis=1)] = MISSING
+    return marks
+
+
+cdef inline bint put_mark(const uint8_t* marks, Py_ssize_t i, uint8_t* data, Span* row) noexcept nogil:
+    """Returns whether the value is missing."""
+    if marks == NULL or marks[i] == PLAIN:
+        return False
+    store64(data + row.stop, ONES)
+    data[row.stop + 8] = marks[i] == MISSING
+    row.stop += MARK_SIZE
+    return marks[i] == MISSING
+
+
+cdef inline bint take_mark(const uint8_t* data, Span* rest) noexcept nogil:
+    """Passes over any mark, and returns whether the value is missing."""
+    if unlikely(rest.stop - rest.start >= MARK_SIZE and load64(data + rest.start) == ONES):
+        rest.start += MARK_SIZE
+        return data[rest.start - 1]
+    return False
+
+
+cdef void measure_text(Text column, const uint8_t* marks, bint last, Span* rows) noexcept nogil:
     cdef Py_ssize_t i, j, size
     cdef const uint8_t* item
     for i in range(column.count):
+        if marks != NULL and marks[i] != PLAIN:
+            rows[i].stop += MARK_SIZE
+            if marks[i] == MISSING:
+                continue
         item, size = column.at(i), column.size(i)
         rows[i].stop += size
         if not last:
@@ -41,11 +116,15 @@ cdef void measure_text(Text column, bint last, Span* rows) noexcept nogil:
                     rows[i].stop += item[j] == 0
 
 
-cdef void append_text(Text column, bint last, uint8_t* data, Span* rows) noexcept nogil:
+cdef void append_text(
+    Text column, const uint8_t* marks, bint last, uint8_t* data, Span* rows
+) noexcept nogil:
     cdef Py_ssize_t i, j, size
     cdef const uint8_t* item
     cdef uint8_t* out
     for i in range(column.count):
+        if put_mark(marks, i, data, rows + i):
+            continue
         item, size, out = column.at(i), column.size(i), data + rows[i].stop
         if last or not memchr(item, 0, size):
             memcpy(out, item, size)
@@ -61,33 +140,45 @@ cdef void append_text(Text column, bint last, uint8_t* data, Span* rows) noexcep
 
 
 cdef void append_numbers(
-    const uint64_t[:, ::1] column, bint real, uint8_t* data, Span* rows
+    const uint64_t[:, ::1] column, const uint8_t* marks, bint real, uint8_t* data, Span* rows
 ) noexcept nogil:
     cdef Py_ssize_t i, j, lanes = column.shape[1]
     for i in range(column.shape[0]):
+        if put_mark(marks, i, data, rows + i):
+            continue
         for j in range(lanes):
             store64(data + rows[i].stop + 8 * j, encode(column[i, j], real))
         rows[i].stop += 8 * lanes
 
 
+cdef const uint8_t* address(const uint8_t[::1] marks):
+    if marks is None:
+        return NULL
+    return &marks[0]
+
+
 def pack(list columns, Py_ssize_t count):
-    """One byte string for each row of columns that are Text, int64 or float64."""
-    if len(columns) == 1 and isinstance(columns[0], Text):
-        return columns[0]
+    """One byte string for each row of these columns, whose numbers are int64 or float64."""
     if count == 0 or not columns:
         return Text(b"", np.zeros((count, 2), np.int64))
+    columns = [recode(c.raw, c.dtype.kind == "f", True) if isinstance(c, Lists) else c for c in columns]
+    marks = [find_marks(column) for column in columns]
+    if len(columns) == 1 and isinstance(columns[0], Text) and marks[0] is None:
+        return Text(columns[0].data, columns[0].spans)
 
-    texts = [column for column in columns if isinstance(column, Text)]
-    spans = (np.zeros if texts else np.empty)((count, 2), np.int64)
+    cdef bint ragged = any(isinstance(c, Text) or m is not None for c, m in zip(columns, marks))
+    spans = (np.zeros if ragged else np.empty)((count, 2), np.int64)
     cdef int64_t[:, ::1] pairs = spans
     cdef Span* rows = <Span*>&pairs[0, 0]
     cdef Py_ssize_t i, size, total = 0, fixed = 0, last = len(columns) - 1
-    cdef bint ragged = len(texts)
     for i, column in enumerate(columns):
         if isinstance(column, Text):
-            measure_text(column, i == last, rows)
-        else:
-            fixed += column.nbytes // count
+            measure_text(column, address(marks[i]), i == last, rows)
+            continue
+        size = column.nbytes // count
+        fixed += size
+        if marks[i] is not None:  # indexed by Mark
+            spans[:, 1] += np.array([0, MARK_SIZE - size, MARK_SIZE])[marks[i]]
     for i in range(count):
         size = fixed + (rows[i].stop if ragged else 0)
         rows[i].start = rows[i].stop = total
@@ -96,13 +187,15 @@ def pack(list columns, Py_ssize_t count):
     cdef uint8_t[::1] data = np.empty(total, np.uint8)
     for i, column in enumerate(columns):
         if isinstance(column, Text):
-            append_text(column, i == last, &data[0], rows)
+            append_text(column, address(marks[i]), i == last, &data[0], rows)
         else:
-            append_numbers(lanes_of(column), column.dtype.kind == "f", &data[0], rows)
+            real = column.dtype.kind == "f"
+            append_numbers(lanes_of(column), address(marks[i]), real, &data[0], rows)
     return Text(data, spans)
 
 
-cdef Text take_text(Text rows, Span* rest, bint utf8):
+cdef take_text(Text rows, Span* rest, uint8_t* missing):
+    """The bytes and the spans of a column that is not the last."""
     cdef Py_ssize_t i, total = 0, at
     for i in range(rows.count):
         total += rest[i].stop - rest[i].start
@@ -113,43 +206,59 @@ cdef Text take_text(Text rows, Span* rest, bint utf8):
     total = 0
     with nogil:
         for i in range(rows.count):
-            pairs[i, 0], at = total, rest[i].start
-            while base[at] or base[at + 1]:
-                data[total] = base[at]
-                total += 1
-                at += 1 + (base[at] == 0)
-            pairs[i, 1], rest[i].start = total, at + 2
-    return Text(data, spans, utf8)
+            pairs[i, 0], missing[i] = total, take_mark(base, rest + i)
+            if not missing[i]:
+                at = rest[i].start
+                while base[at] or base[at + 1]:
+                    data[total] = base[at]
+                    total += 1
+                    at += 1 + (base[at] == 0)
+                rest[i].start = at + 2
+            pairs[i, 1] = total
+    return data, spans
 
 
-cdef take_numbers(Text rows, Span* rest, bint real, tuple shape):
-    column = np.empty((rows.count, *shape), np.float64 if real else np.int64)
+cdef take_numbers(Text rows, Span* rest, uint8_t* missing, dtype, tuple shape):
+    column = np.empty((rows.count, *shape), dtype)
     if not column.size:
         return column
     cdef uint64_t[:, ::1] out = lanes_of(column)
     cdef Py_ssize_t i, j, lanes = out.shape[1]
+    cdef bint real = dtype.kind == "f"
     with nogil:
         for i in range(rows.count):
+            missing[i] = take_mark(rows.base, rest + i)
             for j in range(lanes):
-                out[i, j] = decode(load64(rows.base + rest[i].start + 8 * j), real)
-            rest[i].start += 8 * lanes
+                out[i, j] = 0 if missing[i] else decode(load64(rows.base + rest[i].start + 8 * j), real)
+            rest[i].start += 0 if missing[i] else 8 * lanes
     return column
 
 
 def unpack(Text rows, fields, bint whole=True):
-    """The columns that `pack` was given, or its first few unless `whole`.
-
-    Each field has a `kind` (int, float, text or bytes) and a `shape`.
-    """
+    """The columns that `pack` was given, or its first few unless `whole`."""
     spans = rows.spans.copy()
     cdef int64_t[:, ::1] pairs = spans
     cdef Span* rest = <Span*>&pairs[0, 0]
+    cdef uint8_t[::1] missing
+    cdef Py_ssize_t i
     columns = []
     for field in fields:
-        if field.kind in ("int", "float"):
-            columns.append(take_numbers(rows, rest, field.kind == "float", field.shape))
-        elif whole and len(columns) == len(fields) - 1:
-            columns.append(Text(rows.data, spans, field.kind == "text"))
+        mask = np.zeros(rows.count, bool)
+        missing = mask.view(np.uint8)
+        if not (field.is_string or field.is_list):
+            column = take_numbers(rows, rest, &missing[0], field.dtype, field.shape)
+            if mask.any():
+                column = np.ma.MaskedArray(column, mask.repeat(column[0].size).reshape(column.shape))
+            columns.append(column)
+            continue
+        if whole and len(columns) == len(fields) - 1:
+            for i in range(rows.count):
+                missing[i] = take_mark(rows.base, rest + i)
+            data, places = rows.data, spans
         else:
-            columns.append(take_text(rows, rest, field.kind == "text"))
+            data, places = take_text(rows, rest, &missing[0])
+        column = Text(data, places, field.kind == "text", mask if mask.any() else None)
+        if field.is_list:
+            column = Lists(recode(column, field.dtype.kind == "f", False), field.dtype)
+        columns.append(column)
     return columns

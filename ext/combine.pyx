@@ -1,10 +1,11 @@
 """The compiled combiner: a hash table that numbers keys, and folds over those numbers."""
 
 cimport cython
+from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bits cimport hash_bytes, likely, load32, load64, load_head, mix, prefetch
+from bits cimport as_bits, hash_bytes, likely, load32, load64, load_head, mix, prefetch
 from mpimr._ext.text cimport Span, Text
 
 import numpy as np
@@ -194,3 +195,76 @@ def extreme(number[:, ::1] best, const int32_t[::1] groups, const number[:, ::1]
                 if number is double:
                     better |= new != new
                 best[groups[i], lane] = new if better else old
+
+
+def add_moments(double[:, ::1] moments, const int32_t[::1] groups, const double[:, ::1] values):
+    """Keeps triples of (count, mean, sum of squared deviations), by Chan's update.
+
+    The values are numbers, or such triples themselves.
+    """
+    cdef Py_ssize_t i, lane, lanes = moments.shape[1] // 3
+    cdef bint merging = values.shape[1] > lanes
+    cdef double* own
+    cdef double count, mean, squares, delta
+    with nogil:
+        for i in range(groups.shape[0]):
+            for lane in range(lanes):
+                own = &moments[groups[i], 3 * lane]
+                if merging:
+                    count, mean, squares = values[i, 3 * lane], values[i, 3 * lane + 1], values[i, 3 * lane + 2]
+                else:
+                    count, mean, squares = 1, values[i, lane], 0
+                delta = mean - own[1]
+                own[2] += squares + delta * (delta * (own[0] * count / (own[0] + count)))
+                own[0] += count
+                own[1] += delta * (count / own[0])
+
+
+# Any sum of doubles is an integer times 2**-1074, which so many words hold in two's complement.
+cdef enum:
+    WORDS = 34
+
+EXACT_WORDS = WORDS + 1  # the last is the plain sum of the infinities and NaNs
+
+
+cdef inline void add_word(uint64_t* total, int at, uint64_t word, bint negative) noexcept nogil:
+    cdef uint64_t old
+    while word and at < WORDS:
+        old = total[at]
+        total[at] = old - word if negative else old + word
+        word = word > old if negative else total[at] < old  # the borrow or the carry
+        at += 1
+
+
+def add_exact(uint64_t[:, ::1] totals, const int32_t[::1] groups, const double[:, ::1] values):
+    """Adds with no rounding, into EXACT_WORDS for each lane."""
+    cdef Py_ssize_t i, lane
+    cdef uint64_t* total
+    cdef uint64_t bits, digits
+    cdef int exponent, shift
+    with nogil:
+        for i in range(groups.shape[0]):
+            for lane in range(values.shape[1]):
+                total, bits = &totals[groups[i], (WORDS + 1) * lane], as_bits(values[i, lane])
+                if not isfinite(values[i, lane]):
+                    (<double*>total)[WORDS] += values[i, lane]
+                    continue
+                exponent = bits >> 52 & 0x7ff
+                digits = bits & ((1ULL << 52) - 1) | <uint64_t>(exponent > 0) << 52
+                shift = max(exponent - 1, 0)
+                add_word(total, shift // 64, digits << shift % 64, bits >> 63)
+                add_word(total, shift // 64 + 1, digits >> 1 >> (63 - shift % 64), bits >> 63)
+
+
+def merge_exact(uint64_t[:, ::1] totals, const int32_t[::1] groups, const uint64_t[:, ::1] others):
+    cdef Py_ssize_t i, lane, first
+    cdef int at
+    cdef uint64_t* total
+    with nogil:
+        for i in range(groups.shape[0]):
+            for lane in range(totals.shape[1] // (WORDS + 1)):
+                first = (WORDS + 1) * lane
+                total = &totals[groups[i], first]
+                for at in range(WORDS):
+                    add_word(total, at, others[i, first + at], False)
+                (<double*>total)[WORDS] += (<const double*>&others[i, first])[WORDS]

@@ -4,43 +4,66 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from mpimr._ext.text cimport Text
 
+import math
+from datetime import UTC, date, datetime, timedelta
+
 import numpy as np
+
+from mpimr._ext.lists import Lists
 
 cdef enum Kind:
     INT
     FLOAT
     TEXT
     BYTES
+    DATE
+    DATETIME
+    INTS
+    FLOATS
+    LIST
+    NONE
     ARRAY
 
-cdef dict KINDS = {"int": INT, "float": FLOAT, "text": TEXT, "bytes": BYTES}
+cdef list KINDS = "int float text bytes date datetime ints floats list none".split()
+cdef object EPOCH = datetime(1970, 1, 1), EPOCH_UTC = datetime(1970, 1, 1, tzinfo=UTC)
+cdef object MICROSECOND = timedelta(microseconds=1)
+cdef int64_t EPOCH_DAY = date(1970, 1, 1).toordinal()
 
 
 @cython.final
 cdef class Column:
     cdef Kind kind
-    cdef object dtype, shape
-    cdef uint8_t[::1] data
+    cdef object field
+    cdef uint8_t[::1] data, missing
     cdef int64_t[::1] sizes
-    cdef Py_ssize_t size
+    cdef Py_ssize_t size, item_size, longest_list, last_row
+    cdef bint has_missing
 
-    def __init__(self, field, Py_ssize_t rows):
-        self.kind = ARRAY if field.shape else <Kind>KINDS[field.kind]
-        self.dtype, self.shape = np.float64 if field.kind == "float" else np.int64, field.shape
-        self.data = np.empty(8 * rows, np.uint8)
-        self.sizes = np.empty(rows, np.int64)
+    def __init__(self, field, Py_ssize_t rows, Py_ssize_t longest_list):
+        self.kind, self.field = ARRAY if field.shape else <Kind>KINDS.index(field.kind), field
+        self.item_size = 0 if field.is_string or field.is_list else 8 * math.prod(field.shape)
+        self.data, self.missing = np.empty(8 * rows, np.uint8), np.zeros(rows, np.uint8)
+        self.sizes, self.longest_list = np.empty(rows, np.int64), longest_list
+        self.last_row = -1
+
+    cdef inline uint8_t* reserve(self, Py_ssize_t size, Py_ssize_t row) except NULL:
+        if self.size + size >= self.data.shape[0]:
+            self.data = np.resize(self.data, 2 * (self.size + size))
+        self.size += size
+        self.sizes[row], self.last_row = size, row
+        return &self.data[self.size - size]
 
     cdef inline int put(self, const void* item, Py_ssize_t size, Py_ssize_t row) except -1:
-        if self.size + size > self.data.shape[0]:
-            self.data = np.resize(self.data, 2 * (self.size + size))
-        memcpy(&self.data[self.size], item, size)
-        self.size += size
-        self.sizes[row] = size
+        memcpy(self.reserve(size, row), item, size)
         return True
+
+    cdef int put_array(self, array, Py_ssize_t row) except -1:
+        cdef const uint8_t[::1] lanes = array.reshape(-1).view(np.uint8)
+        return self.put(&lanes[0], lanes.shape[0], row)
 
     cdef inline int append(self, item, Py_ssize_t row) except -1:
         """False if the item is not of this column's type."""
@@ -48,7 +71,6 @@ cdef class Column:
         cdef double real
         cdef const char* text
         cdef Py_ssize_t size
-        cdef const uint8_t[::1] lanes
         if self.kind == INT and (isinstance(item, int) or isinstance(item, (np.integer, np.bool_))):
             integer = item if isinstance(item, int) else int(item)
             return self.put(&integer, 8, row)
@@ -60,46 +82,103 @@ cdef class Column:
             return self.put(&real, 8, row)
         if self.kind == BYTES and isinstance(item, bytes):
             return self.put(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item), row)
-        if self.kind == ARRAY and isinstance(item, np.ndarray) and item.shape == self.shape:
-            if item.dtype.kind in ("f" if self.dtype is np.float64 else "iub"):
-                if item.dtype == np.uint64 and item.max() >> 63:
-                    raise OverflowError
-                lanes = np.ascontiguousarray(item, self.dtype).reshape(-1).view(np.uint8)
-                return self.put(&lanes[0], lanes.shape[0], row)
+        if item is None:
+            memset(self.reserve(self.item_size, row), 0, self.item_size)
+            self.missing[row] = self.has_missing = True
+            return True
+        return self.append_other(item, row)
+
+    cdef int append_other(self, item, Py_ssize_t row) except -1:
+        cdef int64_t integer
+        if self.kind == ARRAY and isinstance(item, np.ndarray) and item.shape == self.field.shape:
+            if hasattr(item, "mask") or item.dtype.kind not in ("f" if self.field.kind == "float" else "iub"):
+                return False
+            if item.dtype == np.uint64 and item.max() >> 63:
+                raise OverflowError
+            return self.put_array(np.ascontiguousarray(item, self.field.dtype), row)
+        if self.kind == DATE and type(item) is date:
+            integer = item.toordinal() - EPOCH_DAY
+            return self.put(&integer, 8, row)
+        if self.kind == DATETIME and type(item) is datetime:
+            integer = (item - (EPOCH if item.utcoffset() is None else EPOCH_UTC)) // MICROSECOND
+            return self.put(&integer, 8, row)
+        if self.kind in (INTS, FLOATS, LIST) and isinstance(item, list) and len(item) <= self.longest_list:
+            wanted = int if self.kind == INTS else float if self.kind == FLOATS else None
+            if all(type(number) is wanted for number in item):
+                return self.put_array(np.array(item, self.field.dtype), row)
         return False
 
+    cdef void drop_last(self, Py_ssize_t row) noexcept:
+        """Takes back what went in for this row, if anything did."""
+        if self.last_row == row:
+            self.size, self.missing[row], self.last_row = self.size - self.sizes[row], False, -1
+
+    cdef Column retyped(self, field, Py_ssize_t rows):
+        """A column of a type that is now known. So far this one has only None and empty lists."""
+        column = Column(field, self.sizes.shape[0], self.longest_list)
+        for row in range(rows):
+            column.append(None if self.missing[row] else [], row)
+        return column
+
     cdef take(self, Py_ssize_t rows):
-        data, self.size = np.asarray(self.data)[: self.size], 0
-        if self.kind in (TEXT, BYTES):
-            return Text.packed(data, np.asarray(self.sizes)[:rows], self.kind == TEXT)
-        return data.view(self.dtype).reshape(rows, *self.shape)
+        data, self.size, mask = np.asarray(self.data)[: self.size], 0, None
+        self.last_row = -1
+        if self.has_missing:
+            mask = np.asarray(self.missing)[:rows].astype(bool)
+            self.missing[:], self.has_missing = 0, False
+        if not self.item_size:
+            text = Text.packed(data, np.asarray(self.sizes)[:rows], self.kind == TEXT, mask)
+            return Lists(text, self.field.dtype) if self.field.is_list else text
+        values = data.view(self.field.dtype).reshape(rows, *self.field.shape)
+        if mask is None:
+            return values
+        return np.ma.MaskedArray(values, mask.repeat(self.item_size // 8).reshape(values.shape))
 
 
 @cython.final
 cdef class Emitter:
-    """Passes (key, value) pairs to `deliver(columns, origins)` a batch at a time.
+    """Passes (key, value) pairs to `deliver(schema, columns, origins)` a batch at a time.
 
-    `admit(pair)` is shown the first pair, and returns its schema. It is shown any later pair
-    that does not fit, and raises. A pair's origin is the number of the call that yielded it.
+    A pair that does not fit the schema so far is shown to `admit(pair, schema)`. That raises, or
+    returns the schema with the types that the pair has shown, and the pair in Python's own types.
+    A pair's origin is `call`: the number of the call that yielded it.
     """
 
-    cdef object admit, deliver
+    cdef object admit, deliver, schema
     cdef list columns
-    cdef Py_ssize_t keys, values, rows, size, most_rows, most_bytes
+    cdef Py_ssize_t keys, values, rows, most_rows, most_bytes, longest_list
     cdef bint key_is_tuple, value_is_tuple
     cdef int64_t[::1] origins
-    cdef readonly Py_ssize_t call
+    cdef public Py_ssize_t call
 
-    def __init__(self, admit, deliver, Py_ssize_t most_bytes):
-        self.admit, self.deliver = admit, deliver
+    def __init__(self, admit, deliver, Py_ssize_t most_bytes, Py_ssize_t longest_list):
+        self.admit, self.deliver, self.longest_list = admit, deliver, longest_list
         self.most_bytes, self.most_rows = most_bytes, most_bytes // 32 + 1
         self.origins = np.empty(self.most_rows, np.int64)
+        self.columns = []
 
-    cdef begin(self, pair):
-        schema = self.admit(pair)
-        self.columns = [Column(field, self.most_rows) for field in schema.fields]
-        self.keys, self.key_is_tuple = len(schema.key.fields), schema.key.is_tuple
-        self.values, self.value_is_tuple = len(schema.value.fields), schema.value.is_tuple
+    cdef list columns_for(self, part, list old):
+        """The columns of a key or a value. `old` is empty if it has been None until now."""
+        cdef Column column
+        if old:
+            return [c if (<Column>c).field == f else (<Column>c).retyped(f, self.rows) for c, f in zip(old, part.fields)]
+        columns = [Column(field, self.most_rows, self.longest_list) for field in part.fields]
+        for column in columns:
+            for row in range(self.rows):
+                column.append(None, row)
+        return columns
+
+    cdef learn(self, pair):
+        cdef Column column
+        for column in self.columns:  # part of the pair may have gone in
+            column.drop_last(self.rows)
+        schema, pair = self.admit(pair, self.schema)
+        keys = self.columns_for(schema.key, self.columns[: self.keys])
+        values = self.columns_for(schema.value, self.columns[self.keys :])
+        self.schema, self.columns, self.keys, self.values = schema, keys + values, len(keys), len(values)
+        self.key_is_tuple, self.value_is_tuple = schema.key.is_tuple, schema.value.is_tuple
+        if not self.put_pair(pair):
+            raise TypeError(f"cannot store {pair!r}")
 
     cdef inline int put(self, item, Py_ssize_t first, Py_ssize_t count, bint is_tuple) except -1:
         cdef Py_ssize_t i
@@ -112,26 +191,23 @@ cdef class Emitter:
                 return False
         return True
 
+    cdef inline int put_pair(self, pair) except -1:
+        try:
+            return (
+                self.schema is not None and isinstance(pair, tuple) and len(<tuple>pair) == 2
+                and self.put((<tuple>pair)[0], 0, self.keys, self.key_is_tuple)
+                and self.put((<tuple>pair)[1], self.keys, self.values, self.value_is_tuple)
+            )
+        except (OverflowError, UnicodeEncodeError):
+            return False
+
     def run(self, calls):
         """Drains each of `calls`: the generators that a user's function returned."""
         cdef Py_ssize_t i, size
-        cdef bint fits
-        self.call = 0
         for pairs in calls:
             for pair in () if pairs is None else pairs:
-                if self.columns is None:
-                    self.begin(pair)
-                try:
-                    fits = (
-                        isinstance(pair, tuple) and len(<tuple>pair) == 2
-                        and self.put((<tuple>pair)[0], 0, self.keys, self.key_is_tuple)
-                        and self.put((<tuple>pair)[1], self.keys, self.values, self.value_is_tuple)
-                    )
-                except (OverflowError, UnicodeEncodeError):
-                    fits = False
-                if not fits:
-                    self.admit(pair)
-                    raise TypeError(f"cannot store {pair!r}")
+                if not self.put_pair(pair):
+                    self.learn(pair)
                 self.origins[self.rows] = self.call
                 self.rows += 1
                 size = 0
@@ -145,4 +221,4 @@ cdef class Emitter:
         rows, self.rows = self.rows, 0
         if rows:
             columns = [(<Column>column).take(rows) for column in self.columns]
-            self.deliver(columns, np.asarray(self.origins)[:rows])
+            self.deliver(self.schema, columns, np.asarray(self.origins)[:rows])

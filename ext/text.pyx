@@ -18,17 +18,18 @@ cdef class Text:
 
     It has a length, and iterates as `str` (or `bytes`). A slice, a mask or an array of positions
     selects from it without copying, and `numpy.asarray` converts it. Item i is the bytes
-    `data[spans[i, 0]:spans[i, 1]]`, decoded if `utf8`.
+    `data[spans[i, 0]:spans[i, 1]]`, decoded if `utf8`. `mask` is None, or an array that is true
+    for each item that is missing; such an item iterates as None.
 
     >>> words = mr.Text.of(["To", "be", "NOT"], utf8=True)
     >>> words[words.sizes() > 2].lower().tolist()
     ['not']
     """
 
-    def __init__(self, data, spans, bint utf8=False):
+    def __init__(self, data, spans, bint utf8=False, mask=None):
         self.data = np.frombuffer(data, np.uint8)
         self.spans = np.ascontiguousarray(spans, np.int64).reshape(-1, 2)
-        self.utf8 = utf8
+        self.utf8, self.mask = utf8, mask
         cdef const uint8_t[::1] memory = self.data
         cdef const int64_t[:, ::1] pairs = self.spans
         self.base = &memory[0]
@@ -38,18 +39,22 @@ cdef class Text:
 
     @staticmethod
     def of(items, bint utf8=False):
-        """Makes a column of `items`, which are `bytes`, or `str` if `utf8`."""
+        """Makes a column of `items`, which are `bytes`, or `str` if `utf8`; or None."""
+        mask = None
+        if any(item is None for item in items):
+            mask = np.array([item is None for item in items])
+            items = [item or ("" if utf8 else b"") for item in items]
         items = [item.encode() for item in items] if utf8 else items
         sizes = np.fromiter(map(len, items), np.int64, len(items))
-        return Text.packed(b"".join(items), sizes, utf8)
+        return Text.packed(b"".join(items), sizes, utf8, mask)
 
     @staticmethod
-    def packed(data, sizes, bint utf8=False):
-        """Makes a column of items of these `sizes`, end to end in `data`; text if `utf8`."""
+    def packed(data, sizes, bint utf8=False, mask=None):
+        """Makes a column of items of these `sizes`, end to end in `data`, with `utf8` and `mask`."""
         spans = np.empty((len(sizes), 2), np.int64)
         np.cumsum(sizes, out=spans[:, 1])
         np.subtract(spans[:, 1], sizes, out=spans[:, 0])
-        return Text(data, spans, utf8)
+        return Text(data, spans, utf8, mask)
 
     cdef object item(self, Py_ssize_t i):
         if self.utf8:
@@ -61,16 +66,19 @@ cdef class Text:
 
     def __getitem__(self, which):
         if isinstance(which, (int, np.integer)):
-            return self.item(range(self.count)[which])
+            missing = self.mask is not None and self.mask[which]
+            return None if missing else self.item(range(self.count)[which])
+        mask = None if self.mask is None else self.mask[which]
         if isinstance(which, np.ndarray) and which.dtype.kind in "iu":
-            return Text(self.data, self.spans.take(which, axis=0), self.utf8)
-        return Text(self.data, self.spans[which], self.utf8)
+            return Text(self.data, self.spans.take(which, axis=0), self.utf8, mask)
+        return Text(self.data, self.spans[which], self.utf8, mask)
 
     def __iter__(self):
         return iter(self.tolist())
 
     def __array__(self, dtype=None, copy=None):
-        return np.array(self.tolist(), dtype or (np.dtypes.StringDType() if self.utf8 else object))
+        plain = self.utf8 and self.mask is None
+        return np.array(self.tolist(), dtype or (np.dtypes.StringDType() if plain else object))
 
     def __eq__(self, other):
         return np.asarray(self) == other
@@ -79,14 +87,16 @@ cdef class Text:
         return np.asarray(self) != other
 
     def __reduce__(self):
-        return Text.packed, (self.joined(), self.sizes(), self.utf8)
+        return Text.packed, (self.joined(), self.sizes(), self.utf8, self.mask)
 
     def __repr__(self):
         return f"Text({self[:5].tolist()}{', ...' if self.count > 5 else ''})"
 
     def tolist(self):
         """The items, as a list of `str` or `bytes`."""
-        return [self.item(i) for i in range(self.count)]
+        if self.mask is None:
+            return [self.item(i) for i in range(self.count)]
+        return [None if missing else self.item(i) for i, missing in enumerate(self.mask.tolist())]
 
     def sizes(self):
         """The length of each item, in bytes."""
@@ -120,13 +130,14 @@ cdef class Text:
             return lowered
         beyond_ascii = np.flatnonzero(lowered.data >= 128)
         others = np.unique(np.searchsorted(lowered.spans[:, 1], beyond_ascii, "right"))
-        mended = Text.of([item.lower() for item in self[others]], True)
+        mended = Text.of([item and item.lower() for item in self[others]], True)
         lowered.spans[others] = mended.spans + size
-        return Text(np.concatenate([lowered.data, mended.data]), lowered.spans, True)
+        return Text(np.concatenate([lowered.data, mended.data]), lowered.spans, True, lowered.mask)
 
     def copy(self):
         """The same items in memory of their own, to keep after the batch has passed."""
-        return Text.packed(self.joined(), self.sizes(), self.utf8)
+        mask = None if self.mask is None else self.mask.copy()
+        return Text.packed(self.joined(), self.sizes(), self.utf8, mask)
 
 
 def padded(Text column, Py_ssize_t width):

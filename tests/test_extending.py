@@ -12,7 +12,7 @@ import pytest
 import mpimr as mr
 import reference
 from harness import ROOT, assert_same, cli, compute, refusal
-from mpimr._kinds.tables import reducers
+from mpimr._kinds.tables import aggregates
 
 PAGE = (ROOT / "docs" / "extending.md").read_text()
 FORMAT, REDUCER, KIND = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -39,7 +39,7 @@ def test_a_format_is_one_module_and_one_line():
 
 @pytest.mark.parametrize("memory", ["1K", "1G"])
 def test_a_compiled_reducer(memory, monkeypatch):
-    monkeypatch.setattr(reducers, "COMPILED", dict(reducers.COMPILED))
+    monkeypatch.setattr(aggregates, "AGGREGATES", dict(aggregates.AGGREGATES))
     exec(REDUCER, names := {})
     numbers = range(0, 30000, 21)
     Path("in.txt").write_text("".join(f"{number}\n" for number in numbers))

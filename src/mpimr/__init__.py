@@ -35,9 +35,14 @@ if TYPE_CHECKING:
     from mpimr._kinds.products.job import product as product
     from mpimr._kinds.streaming.job import StreamingJob as StreamingJob
     from mpimr._kinds.tables.folds import count as count
+    from mpimr._kinds.tables.folds import count_distinct as count_distinct
+    from mpimr._kinds.tables.folds import fsum as fsum
+    from mpimr._kinds.tables.folds import join as join
     from mpimr._kinds.tables.folds import max as max
     from mpimr._kinds.tables.folds import mean as mean
+    from mpimr._kinds.tables.folds import median as median
     from mpimr._kinds.tables.folds import min as min
+    from mpimr._kinds.tables.folds import std as std
     from mpimr._kinds.tables.folds import sum as sum
     from mpimr._kinds.tables.job import job as job
     from mpimr._kinds.tables.running import increment as increment
@@ -64,7 +69,7 @@ _HOMES = {
     "_api.run": "run",
     "_base.settings": "Engine",
     "_kinds.streaming.job": "StreamingJob",
-    "_kinds.tables.folds": "count max mean min sum",
+    "_kinds.tables.folds": "count count_distinct fsum join max mean median min std sum",
     "_kinds.tables.job": "job",
     "_kinds.tables.running": "increment input_file",
 }

@@ -27,6 +27,7 @@ EXAMPLES = NAMES | {"StreamingJob": mr.StreamingJob.__init__, "also": TableJob.a
 
 # The inputs for a job that an example defines. Any other reads book.txt.
 INPUTS = {
+    "join": ["book.txt"] * 2,
     "cells": ["cells.csv"],
     "csv": ["sales.csv"],
     "table": ["table.parquet"],

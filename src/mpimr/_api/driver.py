@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,6 +52,7 @@ class Run:
     world: World
     monitor: Monitor  # the jobs of a chain share one
     checkpoint: "Checkpoint | None" = None
+    derived: set[str] = field(default_factory=set)  # the results of a chain's earlier jobs
 
 
 def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) -> Result:
@@ -70,13 +71,15 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
                 context.journal = SavingJournal(checkpoint, context)
             context.cleanup.enter_context(sharing(paths, context))
             context.cleanup.enter_context(counting_in(context.user_counters))
+            context.derived = run.derived
             output = open_output(request.output, writes, context)
             plan = planner(inputs, output, context)
             if _explaining.get():
                 from mpimr._report.explain import explain_plan
 
                 raise Help(world.once(lambda: explain_plan(plan, request, context)))
-            run_plan(plan, context)
+            with run.monitor.profiling():
+                run_plan(plan, context)
             return _publish(output, request, context), output.written
 
     with run.monitor:

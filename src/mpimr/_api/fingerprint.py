@@ -25,6 +25,8 @@ _READING = (
     "no_combine",
     "keep_formulas",
 )
+# Those of them that released checkpoints lack. A job may have an option of the same name.
+_LATER = ("limit",)
 
 
 def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
@@ -34,6 +36,7 @@ def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
         "job": job.name,
         "job code": job._functions(),
         "input": [_stamp(path) for path in expand(request.inputs)],
+        **{f"--{name.replace('_', '-')} setting": getattr(engine, name) for name in _LATER},
         "output": os.path.realpath(request.output),
     }
     for name, value in options.items():

@@ -110,12 +110,17 @@ def _run_here(
             if isinstance(job, Steps):
                 result = _run_steps(job, request, Chain(shown, engine, world, monitor, checkpoint))
             else:
+                derived = chain.derived if chain else set()
+                if engine.limit and not job._has_records and not derived >= {*inputs}:
+                    raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
                 result = drive(
-                    planner, writes, inputs, Run(shown, engine, world, monitor, checkpoint)
+                    planner, writes, inputs, Run(shown, engine, world, monitor, checkpoint, derived)
                 )
             if chain:
                 chain.record(result)
+    if chain and engine.limit:  # which applies to the chain's own inputs, not to its results
+        chain.derived.update(chain.world.once(lambda: expand([os.fspath(result)])))
     if chain and shown is not request:
         chain.result = result
     return result

@@ -78,6 +78,9 @@ class Engine:
     ] = "strict"
     max_bad_records: Annotated[int, at_least(0), "skip and count this many bad records"] = 0
 
+    limit: Annotated[Count, "to try a job of keys and values: read only the first N records"] = None
+    profile: Annotated[bool, "show where the job's own code spent its time"] = False
+
     overwrite: Annotated[bool, "replace an existing output"] = False
     keep_formulas: Annotated[bool, "in a .csv, write text such as =1+1 with no apostrophe"] = False
     report: Annotated[Path | None, "keep this HTML page up to date with the run"] = None

@@ -44,6 +44,7 @@ class Context:
         self.world, self.engine, self.trace = world, engine, trace
         self.journal = Journal()
         self.corrections = corrections  # what earlier attempts have learned about the input
+        self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
         self.cleanup = ExitStack()  # closed when the attempt ends
         self.deferred: list[Callable[[], object]] = []  # slow calls, put off until mapping starts
         self.counters: Counter[str] = Counter()  # for people to read

@@ -11,6 +11,7 @@ from mpimr._engine.blob import Delivery
 from mpimr._engine.context import Context
 from mpimr._engine.ranges import Sampler, splitters
 from mpimr._engine.store import RECORD_COST, Store, read_records
+from mpimr._ext.codec import pack
 from mpimr._ext.order import range_partitions, sort
 from mpimr._ext.records import scan
 from mpimr._ext.text import Text
@@ -102,3 +103,41 @@ def _group_range(store: Store, partition: int, context: Context) -> Iterator[Gro
 def by_key(groups: Iterator[Groups]) -> Iterator[tuple[bytes | None, Iterator[Groups]]]:
     """Each oversized key with its parts, and between them None with the groups that are whole."""
     return groupby(groups, lambda part: None if part.whole else bytes(part.keys[0]))
+
+
+class Backlog:
+    """Any number of one key's values, which spill as they must. They can be read many times."""
+
+    def __init__(self, context: Context) -> None:
+        self._store, self._context, self.count = Store(context, 1), context, 0
+
+    def add(self, values: Text) -> None:
+        self._store.add(values, pack([], len(values)), np.zeros(len(values), np.int32))
+        self.count += len(values)
+
+    def batches(self, ordered: bool = False) -> Iterator[Text]:
+        if ordered:
+            return (part.keys[part.numbers()] for part in self.grouped())
+        return (values for values, _ in self._read())
+
+    def grouped(self) -> Iterator[Groups]:
+        """The values in ascending order, as the keys of groups that show how often each occurs."""
+        return _split_again(self._read, self._context)
+
+    def _read(self) -> Batches:
+        self._store.seal()
+        for run in self._store.runs:
+            yield from read_records(run.blob, 0, run.blob.size, self._context)
+
+
+def enumerate_each(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:
+    """Every (i, n) with n below counts[i], at most `most` at a time."""
+    ends = np.cumsum(counts)
+    starts, total = ends - counts, int(ends[-1]) if len(ends) else 0
+    for start in range(0, total, most):
+        stop = min(start + most, total)
+        first, last = ends.searchsorted([start, stop - 1], "right")
+        part = slice(first, last + 1)
+        taken = np.minimum(ends[part], stop) - np.maximum(starts[part], start)
+        owners = np.repeat(np.arange(first, last + 1), taken)
+        yield owners, np.arange(start, stop) - starts[owners]

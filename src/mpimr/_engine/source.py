@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mpimr._base.types import Column
-from mpimr._base.units import KIB, MIB, clamp
+from mpimr._base.units import KIB, MIB, clamp, show_count
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 
@@ -50,6 +50,25 @@ class Source(ABC):
 
     def verify(self, context: Context) -> None:  # noqa: B027
         """Checks what only the whole input can show, once it has been mapped. Collective."""
+
+
+class FirstRecords(Source):
+    """So many records from the start of some sources, for --limit. One rank reads them."""
+
+    def __init__(self, sources: Sequence[Source], count: int) -> None:
+        self._sources, self._count = sources, count
+        self.path, self.format = sources[0].path, f"the first {show_count(count, 'record')}"
+        self.size = min(sum(source.size for source in sources), 100 * count)
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        yield Split(0, 0, 1, self.size, whole=True)
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        left = self._count
+        for batch in (each for source in self._sources for each in source.read_all(context)):
+            yield replace(batch, columns=[column[:left] for column in batch.columns])
+            if (left := left - len(batch)) <= 0:
+                return
 
 
 def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Split]:

@@ -8,9 +8,10 @@ class Emitter:
     call: int
     def __init__(
         self,
-        admit: Callable[[Any], Schema],
-        deliver: Callable[[list[Column], Array], None],
+        admit: Callable[[Any, Schema | None], tuple[Schema, Any]],
+        deliver: Callable[[Schema, list[Column], Array], None],
         most_bytes: int,
+        longest_list: int,
     ) -> None: ...
     def run(self, calls: Iterable[Any]) -> None: ...
     def flush(self) -> None: ...

@@ -7,7 +7,7 @@ cdef struct Span:
 
 
 cdef class Text:
-    cdef readonly object data, spans
+    cdef readonly object data, spans, mask
     cdef readonly bint utf8
     cdef const uint8_t* base
     cdef const uint8_t* limit

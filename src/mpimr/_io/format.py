@@ -32,7 +32,7 @@ class MatrixSink(ABC):
 
 class TableSink(ABC):
     @abstractmethod
-    def add(self, order: Order, columns: list[Column]) -> None:
+    def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         """Takes a copy of some rows. Those of equal `order` stay in the order of their adding."""
 
     @abstractmethod

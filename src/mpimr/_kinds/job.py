@@ -28,6 +28,7 @@ class Job:
     [('to', 1), ('be', 1)]
     """
 
+    _has_records = False  # whether --limit applies
     suffix = ".h5"  # of the default output
 
     def __init__(self, function: Function) -> None:

@@ -4,14 +4,17 @@ Format 1 numbered a job's stages from 1, and its choices and saved states from 0
 order that the code reached them. The names of the plan's stages are enough to retrace that order.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.types import Array, Field
+from mpimr._base.units import MIB
 from mpimr._engine.blob import Blob
-from mpimr._ext.codec import pack
-from mpimr._ext.records import RunBuilder
+from mpimr._ext.codec import pack, unpack
+from mpimr._ext.records import RunBuilder, scan
 from mpimr._ext.text import Text
 
 _UNNAMED = "format 1"  # the choices, until there is a plan to name them by
@@ -42,7 +45,8 @@ def name_choices(choices: dict[str, Any], stages: Sequence[str]) -> None:
     choices.update(zip(names, choices.pop(_UNNAMED), strict=False))
 
 
-def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any]:
+def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] | None:
+    """None if its work must be done again, since it holds a value such as the largest int64."""
     if "tallies" in save:  # format 1 kept them as counters whose names began with _
         return save
     tiled = [stage for stage in stages if _kind(stage) == "tiles"]
@@ -68,7 +72,18 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any]:
             name = "streaming/runs" if stages[0] == "streaming" else "layer 1/runs"
         if name == "map/dataset" and stages[1] == "top":
             blobs = _top_rows_as_run(*blobs)
+        if name in ("map/dataset", "map/runs", "streaming/runs") and _has_mark(blobs[0]):
+            return None
         save["items"].append((name, label, blobs))
+
+    is_join = any(label and not blobs and n > 1 + len(stages) for n, label, blobs in items)
+    types = {name: label for name, label, _ in save["items"]}.get("map/mapper 0 types")
+    fields = [Field(kind, tuple(shape)) for kind, shape in types[1][0]] if types else []
+    if len(fields) > 1 and all(field.is_number for field in fields) and not is_join:
+        save["items"] = [
+            (name, label, _with_a_count_for_each(fields, *blobs) if name == "map/runs" else blobs)
+            for name, label, blobs in save["items"]
+        ]
     return save
 
 
@@ -88,8 +103,33 @@ def _table_state(number: int, label: Any, has_dataset: bool) -> str:
 def _top_rows_as_run(data: Blob, sizes: Blob) -> list[Blob]:
     """The rows were saved as their bytes and their sizes. Now each is the key of a record."""
     rows = Text.packed(data.read(0, data.size), sizes.read(0, sizes.size).view(np.int64))
-    builder = RunBuilder(data.size + 32 * len(rows))
-    builder.add(rows, pack([], len(rows)), np.zeros(len(rows), np.int32), 0)
+    return _run(rows, pack([], len(rows)), np.zeros(len(rows), np.int32))
+
+
+def _with_a_count_for_each(fields: list[Field], run: Blob, index: Blob) -> list[Blob]:
+    """The fields of a tuple under mr.mean shared one count. Any other run is left as it is."""
+    sums = [Field(f.kind, (math.prod(f.shape) << (f.kind == "int"),)) for f in fields]
+    partitions, sizes, counts = index.read(0, index.size).view(np.int64).reshape(3, -1)
+    keys, values, _ = scan(
+        run.read(0, run.size), np.array([0]), sizes.sum(keepdims=True), counts.sum()
+    )
+    if values.sizes()[0] != 8 + 8 * sum(field.shape[0] for field in sums):
+        return [run, index]
+    *totals, count = unpack(values, [*sums, Field("int", (1,))])
+    states = pack([column for total in totals for column in (total, count)], len(keys))
+    return _run(keys, states, partitions.repeat(counts).astype(np.int32))
+
+
+def _run(keys: Text, values: Text, partitions: Array) -> list[Blob]:
+    builder = RunBuilder(int(keys.sizes().sum() + values.sizes().sum()) + 32 * len(keys))
+    builder.add(keys, values, partitions, 0)
     run = np.empty(builder.size, np.uint8)
-    index = np.stack([[0], *builder.drain(1, run)])
+    sizes, counts = builder.drain(int(partitions.max()) + 1, run)
+    index = np.stack([present := np.flatnonzero(counts), sizes[present], counts[present]])
     return [Blob(run), Blob(index.reshape(-1).view(np.uint8))]
+
+
+def _has_mark(blob: Blob) -> bool:
+    """Whether it has eight 0xff, which the codec now takes for the start of a missing value."""
+    pieces = (blob.read(at, min(at + MIB + 7, blob.size)) for at in range(0, blob.size, MIB))
+    return any(b"\xff" * 8 in piece.tobytes() for piece in pieces)

@@ -72,7 +72,8 @@ class Save:
         for _, _, blobs in header["items"]:
             for i, size in enumerate(blobs):
                 blobs[i], offset = files.SavedBlob(path, offset, size), offset + size
-        return cls(**format1.upgrade_save(header, stages))
+        upgraded = format1.upgrade_save(header, stages)
+        return cls(**upgraded) if upgraded else None
 
 
 def share_saves(

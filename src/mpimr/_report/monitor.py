@@ -2,7 +2,8 @@
 
 import sys
 import time
-from contextlib import suppress
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ class Monitor:
         self._writes_files = self.trace.detailed
         self._summary: Summary | None = None
         self._written: Written | None = None
+        self._profile: Counter[str] = Counter()
         self._depth = 0
 
     def __enter__(self) -> "Monitor":
@@ -64,6 +66,14 @@ class Monitor:
         if stats:
             self._writer.update(rank, stats)
 
+    def profiling(self) -> AbstractContextManager[None]:
+        """Collective."""
+        if not self._engine.profile:
+            return nullcontext()
+        from mpimr._report.profile import profiled
+
+        return profiled(self._profile, self._world)
+
     def record(self, summary: Summary, written: Written) -> None:
         """Takes note of a job that has published its output."""
         self.trace.commit()
@@ -91,6 +101,10 @@ class Monitor:
             self._writer.finish(self.trace.steps, summary, self._written)
         if summary and not self._engine.quiet:
             print(summary, file=sys.stderr, flush=True)
+        if self._engine.profile:
+            from mpimr._report.profile import show_profile
+
+            print(show_profile(self._profile), file=sys.stderr, flush=True)
 
     def _fail(self, error: Exception) -> None:
         """On rank 0; or, if that hangs, on the rank that aborts the job."""

@@ -60,7 +60,7 @@ class _TextTableSink(TableSink):
     def _is_csv(self, fields: Sequence[Field]) -> bool:
         return self._output.suffix == ".csv" and list(fields) != [Field("bytes")]
 
-    def add(self, order: Order, columns: list[Column]) -> None:
+    def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         if self._is_csv([*map(Field.of, columns)]):
             guard = not self._context.engine.keep_formulas
             text, guarded = render(columns, b",", csv=True, guard=guard)

@@ -15,7 +15,7 @@ from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import scan_quotes
 from mpimr._ext.text import Text
-from mpimr._io.formats.parquet import from_arrow
+from mpimr._io.formats.parquet.reader import from_arrow
 from mpimr._io.text.chunks import Chunk, TextFiles
 from mpimr._io.text.columns import WIDENING, Columns, infer, locate, loses_digits, narrowest
 from mpimr._io.text.dialect import BLANKS, MINUS, Dialect

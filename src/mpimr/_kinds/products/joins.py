@@ -12,7 +12,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import clamp
 from mpimr._engine.context import Context
-from mpimr._engine.groups import Groups
+from mpimr._engine.groups import Groups, enumerate_each
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage, partitions_for
@@ -113,19 +113,6 @@ class Operands:
             )
 
 
-def expand(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:
-    """Every (i, n) with n below counts[i], at most `most` at a time."""
-    ends = np.cumsum(counts)
-    starts, total = ends - counts, int(ends[-1]) if len(ends) else 0
-    for start in range(0, total, most):
-        stop = min(start + most, total)
-        first, last = ends.searchsorted([start, stop - 1], "right")
-        part = slice(first, last + 1)
-        taken = np.minimum(ends[part], stop) - np.maximum(starts[part], start)
-        owners = np.repeat(np.arange(first, last + 1), taken)
-        yield owners, np.arange(start, stop) - starts[owners]
-
-
 class _ProductBands(BucketStage):
     """The last stage of either algorithm. Cells of the result that get no record are 0."""
 
@@ -162,7 +149,7 @@ class OnePass(_ProductBands):
         operands = self._operands
         for side, outer, inner, values in operands.batches(splits):
             cells, copies = make_cells(inner, side, values), operands.result.shape[1 - side]
-            for chosen, other in expand(np.full(len(cells), copies), operands.batch):
+            for chosen, other in enumerate_each(np.full(len(cells), copies), operands.batch):
                 place = (other, outer[chosen]) if side else (outer[chosen], other)
                 self.send(make_keys(*place), items(cells[chosen]), store)
                 self.context.counters["mapped_records"] += len(chosen)
@@ -250,7 +237,7 @@ class Sums(_ProductBands):
             edges = np.append(np.flatnonzero(np.diff(cells["row"], prepend=1)), len(cells))
             lefts, rights, ends = edges[:-1:2], edges[1::2], edges[2::2]
             widths = ends - rights
-            for run, number in expand((rights - lefts) * widths, self._operands.batch):
+            for run, number in enumerate_each((rights - lefts) * widths, self._operands.batch):
                 down, across = np.divmod(number, widths[run])
                 self._emit(cells[lefts[run] + down], cells[rights[run] + across], store)
 

@@ -71,7 +71,7 @@ class StreamingStage(Stage):
 
         def emit(keys: Text, values: Text) -> None:
             context.counters["mapped_records"] += len(keys)
-            combiner.add(keys, [values])
+            combiner.send(keys, values)
 
         for split in splits:
             number, path = self._numbers[split], self._files[split.input].path

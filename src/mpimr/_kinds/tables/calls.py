@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import Error, Interrupted, blame, is_users
-from mpimr._base.types import Array, Column
+from mpimr._base.types import MAX_LIST, Array, Column
 from mpimr._engine.context import Context
 from mpimr._ext.emit import Emitter
 from mpimr._kinds.job import Function
-from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker, columns_of
+from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker
+from mpimr._kinds.tables.spec import name_of
+from mpimr._kinds.tables.yields import columns_of, record_of
 
 # Takes columns, and for each row the number of the call that yielded it.
 Deliver = Callable[[Schema, list[Column], Array | None], None]
@@ -37,9 +39,10 @@ class Caller:
     ) -> None:
         generates = inspect.isgeneratorfunction(function)
         self._function = function if generates else partial(_returned, function)
-        self._types, self._deliver, self._context = types, deliver, context
+        self._name, self._types = name_of(function), types
+        self._deliver, self._context = deliver, context
         self._tolerant = tolerant and context.engine.max_bad_records > 0
-        self._emitter = Emitter(types.admit_record, self._pass_on, 2 * context.budget.chunk)
+        self._emitter = Emitter(self._learn, self._pass_on, 2 * context.budget.chunk, MAX_LIST)
         self._first, self._stride = 0, 1
 
     def each(
@@ -49,27 +52,34 @@ class Caller:
         self._first = 0
         while self._first < len(arguments[0]):
             rows = [column[self._first : self._first + self._stride] for column in arguments]
-            started = time.monotonic()
+            started, self._emitter.call = time.monotonic(), self._first
             try:
                 self._emitter.run(
                     self._tolerate(rows, describe) if self._tolerant else map(self._function, *rows)
                 )
             except FAULTS as error:
-                raise self._fault(error, describe(self._first + self._emitter.call)) from error
-            if numbered:
-                self.flush()
+                raise self._fault(error, describe(self._emitter.call)) from error
             self._first += len(rows[0])
             # However slow the function, other ranks are attended to every few milliseconds.
             quick = time.monotonic() - started < 0.004
             self._stride = min(2 * self._stride, 1 << 16) if quick else (self._stride + 1) // 2
             self._context.poll()
+        if numbered:
+            self.flush()
 
     def flush(self) -> None:
-        self._emitter.flush()
+        try:
+            self._emitter.flush()
+        except Mistyped as error:
+            raise Error(f"{self._name} failed: {error}") from error
 
-    def _pass_on(self, columns: list[Column], calls: Array) -> None:
-        assert self._types.schema
-        self._deliver(self._types.schema, columns, calls + self._first)
+    def _learn(self, pair: Any, buffered: Schema | None) -> tuple[Schema, Any]:
+        schema, pair = record_of(pair)
+        schema.after(self._types.schema)  # so that an error names this record
+        return schema.after(buffered), pair
+
+    def _pass_on(self, schema: Schema, columns: list[Column], calls: Array) -> None:
+        self._deliver(*self._types.admit(schema, columns), calls)
         self._context.poll()
 
     def _tolerate(self, rows: Sequence[Sequence[Any]], describe: Describe) -> Iterator[list[Any]]:
@@ -135,7 +145,7 @@ class Caller:
     def _take(self, pairs: Any) -> None:
         for pair in pairs:
             if found := columns_of(pair):
-                schema, columns = self._types.admit(found[0]), found[1]
+                schema, columns = self._types.admit(*found)
                 # A few rows at a time, so that what is made of them stays in cache and in budget.
                 size = sum(c.nbytes if isinstance(c, np.ndarray) else 16 * len(c) for c in columns)
                 step = max(8 * self._context.budget.chunk * len(columns[0]) // size, 1)
@@ -144,7 +154,7 @@ class Caller:
             self._context.poll()
 
     def _fault(self, error: BaseException, where: str) -> Exception:
-        doing = f"{self._types.function} failed on {where}"
+        doing = f"{self._name} failed on {where}"
         return Error(f"{doing}: {error}") if isinstance(error, Mistyped) else blame(error, doing)
 
 

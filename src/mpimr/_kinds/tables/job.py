@@ -9,16 +9,15 @@ from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
-from mpimr._engine.source import Source
+from mpimr._engine.source import FirstRecords, Source
 from mpimr._io.form import Content
 from mpimr._io.inputs import Input, natural
 from mpimr._io.output import Output
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
-from mpimr._kinds.tables.folds import Fold
-from mpimr._kinds.tables.reducers import is_join
+from mpimr._kinds.tables.folds import Fold, Join
 from mpimr._kinds.tables.rows import Rows
-from mpimr._kinds.tables.spec import Mapper, TableSpec, name_of, positional
+from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, positional
 from mpimr._kinds.tables.stage import TableStage
 
 MAX_TOP = 1_000_000
@@ -27,6 +26,8 @@ _COMBINERS = folds.sum, folds.min, folds.max
 
 
 class TableJob(Job):
+    _has_records = True
+
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec.mappers[0].function)
         self._spec = spec
@@ -70,7 +71,7 @@ def job(
     *uncalled: NoReturn,
     input: Input | None = None,
     batch: bool = False,
-    reduce: Fold | Function | None = None,
+    reduce: Reduce | None = None,
     combine: Fold | Function | None = None,
     batch_reduce: bool = False,
     partition: Function | None = None,
@@ -82,6 +83,8 @@ def job(
     side: Mapping[str, Function] | None = None,
     setup: Mapping[str, Function] | None = None,
     suffix: str = ".h5",
+    stream_values: bool = False,
+    descending: bool = False,
 ) -> Callable[[Function], TableJob]:
     """Makes a job of a mapper: a generator of keys and values.
 
@@ -91,8 +94,8 @@ def job(
     input: how to read, such as `mr.cells()`. By default, a mapper of one parameter gets lines of
         text, and one of several gets a table's columns.
     batch: the mapper takes and yields whole columns, not one record.
-    reduce: `mr.sum`, `mr.min`, `mr.max`, `mr.count`, `mr.mean`, or a generator of
-        `(key, values)`. With none, the mapper's records are the result.
+    reduce: a compiled reducer such as `mr.sum`, a tuple of those, `mr.join(...)`, or a generator
+        of `(key, values)`. With none, the mapper's records are the result.
     combine: a generator like `reduce`, run on parts of a key's values any number of times;
         or `mr.sum`, `mr.min` or `mr.max`.
     batch_reduce: `reduce` and `combine` take `(keys, values, starts)`, columns of many groups.
@@ -105,6 +108,8 @@ def job(
     side: keyword arguments to provide, each by a function that runs once, and is broadcast.
     setup: the same, by functions that run once on each rank.
     suffix: that of the default output.
+    stream_values: `reduce` gets an iterator and not a list, so a key may have any number of values.
+    descending: the result's keys go from greatest to least.
 
     >>> @mr.job(reduce=mr.sum, columns=["word", "count"])
     ... def words(line, *, shortest=1):
@@ -120,7 +125,7 @@ def job(
     def make(function: Function) -> TableJob:
         spec = TableSpec(
             [_mapper(function, input, batch)],
-            reduce,
+            tuple(reduce) if isinstance(reduce, list) else reduce,
             combine,
             batch_reduce,
             partition,
@@ -131,6 +136,8 @@ def job(
             tuple(columns) if columns else None,
             dict(side or {}),
             dict(setup or {}),
+            stream_values,
+            descending,
         )
         made = TableJob(spec)
         made.suffix = suffix
@@ -163,7 +170,19 @@ def _check(spec: TableSpec) -> None:
     faults = {
         "`reduce` takes a generator of (key, values), or mr.sum, mr.max and the like": (
             _takes_only_values(spec.reduce)
-            or not (callable(spec.reduce) or isinstance(spec.reduce, Fold | None))
+            or not (callable(spec.reduce) or isinstance(spec.reduce, Fold | Join | tuple | None))
+        ),
+        "several reducers must all be compiled ones, such as mr.sum": (
+            spec.reduce == () or not all(isinstance(fold, Fold) for fold in spec.folds)
+        ),
+        "mr.join takes two mappers; add the second with the job's `also`": (
+            isinstance(spec.reduce, Join) and len(spec.mappers) != 2
+        ),
+        "`stream_values` goes with a reducer written in Python that takes one key at a time": (
+            spec.stream_values and (spec.batch_reduce or not callable(spec.reduce))
+        ),
+        "`descending` sorts by key, so it does not go with `top` or `sort=False`": (
+            spec.descending and (spec.top is not None or not spec.sort)
         ),
         "`combine`, `batch_reduce` and `sort_values` go with a reducer written in Python": (
             (spec.combine or spec.batch_reduce or spec.sort_values) and not callable(spec.reduce)
@@ -172,7 +191,7 @@ def _check(spec: TableSpec) -> None:
             _takes_only_values(spec.combine)
             or not (callable(spec.combine) or spec.combine in (None, *_COMBINERS))
         ),
-        "a join has no combiner": spec.combine and is_join(spec),
+        "a join has no combiner": spec.combine and spec.is_join,
         "`partition` goes with a reducer": spec.partition and not spec.reduce,
         f"`top` is from 1 to {MAX_TOP:,}": _outside(spec.top, MAX_TOP),
         f"`partitions` is from 1 to {MAX_PARTITIONS:,}": _outside(spec.partitions, MAX_PARTITIONS),
@@ -190,6 +209,7 @@ def plan_table(
     sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
     rows = Rows(spec, output, context)
     stage = TableStage(spec, options, sources, rows, context)
+    stage.counts_input = not context.engine.limit
     return Plan([stage, rows.later] if rows.later else [stage], rows.summarise)
 
 
@@ -199,11 +219,12 @@ def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple
     elif len(inputs) != len(mappers):
         wanted = ", ".join(name_of(mapper.function) for mapper in mappers)
         raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
-    sources = [
-        (side, source)
-        for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True))
-        for source in mapper.input.open(paths, context)
-    ]
-    for side, source in sources:
-        mappers[side].check(source.names)
+    sources: list[tuple[int, Source]] = []
+    for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True)):
+        opened = mapper.input.open(paths, context)
+        for source in opened:
+            mapper.check(source.names)
+        if (limit := context.engine.limit) and opened and not context.derived >= {*paths}:
+            opened = [FirstRecords(opened, limit)]
+        sources += [(side, source) for source in opened]
     return sources

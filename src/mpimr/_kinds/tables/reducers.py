@@ -5,157 +5,165 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, Field
+from mpimr._base.types import Array, Column, Field, concatenate
+from mpimr._base.units import show_count
 from mpimr._engine.context import Context
-from mpimr._engine.groups import Groups, by_key
+from mpimr._engine.groups import Backlog, Groups, by_key
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
 from mpimr._kinds.job import Function
 from mpimr._kinds.tables import folds
+from mpimr._kinds.tables.aggregates import States, make_aggregate
 from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.combiners import (
     Combiner,
     FoldingCombiner,
     GroupingCombiner,
     Send,
-    concatenate,
     pack_keys,
 )
-from mpimr._kinds.tables.folds import Fold, States
+from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.holistic import HOLISTIC
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
-from mpimr._kinds.tables.spec import TableSpec, name_of, positional
-
-
-def key_objects(keys: Text, part: Part) -> list[Any]:
-    return part.objects(unpack(keys, part.fields), len(keys))
+from mpimr._kinds.tables.spec import TableSpec
 
 
 class Reducer(ABC):
-    """Reduces the records of one schema. Each rank makes one, once it knows the schema."""
+    """Reduces the records of one schema."""
 
     def __init__(self, schema: Schema, rows: Rows, context: Context) -> None:
         self.schema, self._rows, self._context = schema, rows, context
-        self.combines = not context.engine.no_combine
 
     def combiner(self, send: Send) -> Combiner:
-        if not self.combines:
-            return Combiner(send)
-        return GroupingCombiner(partial(self.combine, send=send), self._context)
-
-    @abstractmethod
-    def combine(self, groups: Groups, send: Send) -> None:
-        """Sends fewer records that will reduce to the same."""
-
-    @abstractmethod
-    def finish(self, partition: int, groups: Groups) -> None:
-        """Adds the rows of whole groups."""
+        return Combiner(send)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
+        self._partition = partition
         for key, parts in by_key(groups):
-            for whole in parts if key is None else [self._condense(parts)]:
-                self.finish(partition, whole)
+            if key is not None:
+                self.reduce_large(Text.of([key]), parts)
+                continue
+            for whole in parts:
+                self.reduce_whole(whole)
 
-    def _condense(self, parts: Iterator[Groups]) -> Groups:
-        """Combines the parts of a key that is too large for memory."""
-        kept = Text.of([]), Text.of([])
+    @abstractmethod
+    def reduce_whole(self, groups: Groups) -> None:
+        """Adds the rows of keys whose values are all in memory."""
 
-        def keep(keys: Text, values: Text) -> None:
-            nonlocal kept
-            kept = concatenate([kept[0], keys]), concatenate([kept[1], values])
+    @abstractmethod
+    def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
+        """Adds the rows of one key that has too many values for that."""
 
+    def _backlogs(self, parts: Iterator[Groups], sides: int) -> list[Backlog]:
+        """A large key's values: in a join, each input's apart."""
+        backlogs = [Backlog(self._context) for _ in range(sides or 1)]
         for part in parts:
-            if (
-                not self._streams()
-                or len(kept[1].data) + len(kept[1]) > self._context.budget.partition
-            ):
-                key = reprlib.repr(key_objects(part.keys, self.schema.key)[0])
-                raise Error(
-                    f"the key {key} has more values than fit in memory. Give the job a combiner "
-                    "or a compiled reducer such as mr.sum, or raise --memory-per-rank"
-                )
-            keep(part.keys[np.zeros(len(part.values), np.intp)], part.values)
-            both, kept = Groups.of(*kept), (Text.of([]), Text.of([]))
-            self.combine(both, keep)
-        return Groups.of(*kept)
+            for side, backlog in enumerate(backlogs):
+                backlog.add(side_of(part, side)[0] if sides else part.values)
+        return backlogs
 
-    def _streams(self) -> bool:
-        return True
+
+def side_of(groups: Groups, side: int) -> tuple[Text, Array]:
+    """One input's values, and their bounds. In a join, a value starts with its input's number."""
+    values = groups.values
+    chosen = unpack(values, [Field("int")], False)[0] == side
+    bounds = np.append(0, np.cumsum(chosen))[groups.bounds]
+    return Text(values.data, values.spans[chosen] + [8, 0]), bounds
 
 
 class FoldReducer(Reducer):
-    """Numbers and arrays, element by element. What is shuffled is always states."""
+    """One compiled reducer or several. Mappers send states, unless one needs the values."""
 
-    def __init__(self, fold: Fold, schema: Schema, rows: Rows, context: Context) -> None:
+    def __init__(
+        self, reduce: Fold | tuple[Fold, ...], schema: Schema, rows: Rows, context: Context
+    ) -> None:
         super().__init__(schema, rows, context)
-        fields = schema.value.fields
-        if fold != folds.count and (not fields or any(field.is_string for field in fields)):
-            raise Error(f"{fold} needs numbers, but the job's values are {schema.value}")
-        self._fold, self._states = fold, States(fold, fields)
+        self._tasks = _assign_fields(reduce, schema.value)
+        self._is_tuple = len(self._tasks) > 1 or (
+            schema.value.is_tuple and reduce not in (folds.count, folds.count_distinct)
+        )
+        self._states = self._new_states()
+        self._holistic = [(HOLISTIC[f](p), which) for f, p, which in self._tasks if f in HOLISTIC]
+
+    def _new_states(self) -> States:
+        return States(
+            [(make_aggregate(f, p), which) for f, p, which in self._tasks if f not in HOLISTIC]
+        )
 
     def combiner(self, send: Send) -> Combiner:
-        return FoldingCombiner(send, States(self._fold, self.schema.value.fields), self._context)
+        if self._holistic:
+            return Combiner(send)
+        return FoldingCombiner(send, self._new_states(), self._context)
 
-    def _merge(self, groups: Groups) -> None:
-        self._states.resize(0)
-        self._states.resize(len(groups.keys))
-        self._states.merge(groups.numbers(), unpack(groups.values, self._states.fields))
+    def reduce_whole(self, groups: Groups) -> None:
+        self._restart(len(groups.keys))
+        values = self._take(groups)
+        results = [each.of_groups(values[which], groups.bounds) for each, which in self._holistic]
+        self._add_rows(groups.keys, results)
 
-    def combine(self, groups: Groups, send: Send) -> None:
-        self._merge(groups)
-        send(groups.keys, pack(self._states.states(), len(groups.keys)))
+    def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
+        self._restart(1)
+        backlogs = [Backlog(self._context) for _ in self._holistic]
+        for values in map(self._take, parts):
+            for (each, which), backlog in zip(self._holistic, backlogs, strict=True):
+                columns = values[which]
+                backlog.add(pack_keys(columns, len(columns[0]))[~each.missing(columns)])
+        self._add_rows(key, [each.of_backlog(backlogs.pop(0)) for each, _ in self._holistic])
 
     def of_values(self, groups: Groups) -> Text:
         """Each group's plain values folded into one, as the combiner of a Python reducer."""
-        self._states.resize(0)
-        self._states.resize(len(groups.keys))
+        self._restart(len(groups.keys))
         self._states.add(groups.numbers(), unpack(groups.values, self.schema.value.fields))
-        return pack(self._states.results(), len(groups.keys))
+        return pack(self._results([]), len(groups.keys))
 
-    def finish(self, partition: int, groups: Groups) -> None:
-        self._merge(groups)
-        values = self._states.results()
-        is_tuple = self.schema.value.is_tuple and self._fold != folds.count
-        schema = Schema(self.schema.key, Part(tuple(map(Field.of, values)), is_tuple))
-        self._rows.add((partition,), schema, unpack(groups.keys, schema.key.fields) + values)
+    def _restart(self, keys: int) -> None:
+        self._states.resize(0)
+        self._states.resize(keys)
 
+    def _take(self, groups: Groups) -> list[Column]:
+        """Puts the records into the states, and returns their columns."""
+        if self._holistic:
+            columns = unpack(groups.values, self.schema.value.fields)
+            self._states.add(groups.numbers(), columns)
+        else:
+            columns = unpack(groups.values, self._states.fields)
+            self._states.merge(groups.numbers(), columns)
+        return columns
 
-class ExtremeReducer(Reducer):
-    """The least or greatest string or tuple, as Python orders them."""
+    def _results(self, holistic: list[Column]) -> list[Column]:
+        aggregates, rest = iter(self._states.aggregates), iter(holistic)
+        each = (
+            [next(rest)] if f in HOLISTIC else next(aggregates)[0].finish()
+            for f, _, _ in self._tasks
+        )
+        return [*chain.from_iterable(each)]
 
-    def __init__(self, fold: Fold, schema: Schema, rows: Rows, context: Context) -> None:
-        super().__init__(schema, rows, context)
-        self._greatest = fold == folds.max
-
-    def of_values(self, groups: Groups) -> Text:
-        return groups.sorted().values[
-            groups.bounds[1:] - 1 if self._greatest else groups.bounds[:-1]
-        ]
-
-    def combine(self, groups: Groups, send: Send) -> None:
-        send(groups.keys, self.of_values(groups))
-
-    def finish(self, partition: int, groups: Groups) -> None:
-        keys = unpack(groups.keys, self.schema.key.fields)
-        values = unpack(self.of_values(groups), self.schema.value.fields)
-        self._rows.add((partition,), self.schema, keys + values)
-
-
-# The class of each compiled reducer.
-COMPILED: dict[Fold, Callable[..., Reducer]] = dict.fromkeys(
-    (folds.sum, folds.min, folds.max, folds.count, folds.mean), FoldReducer
-)
+    def _add_rows(self, keys: Text, holistic: list[Column]) -> None:
+        values, key = self._results(holistic), self.schema.key
+        schema = Schema(key, Part(tuple(map(Field.of, values)), self._is_tuple))
+        self._rows.add((self._partition, 0), schema, unpack(keys, key.fields) + values)
 
 
-def compiled_reducer(fold: Fold, schema: Schema, rows: Rows, context: Context) -> Reducer:
-    ordered = schema.value.is_tuple or any(field.is_string for field in schema.value.fields)
-    kind = ExtremeReducer if ordered and fold in (folds.min, folds.max) else COMPILED[fold]
-    return kind(fold, schema, rows, context)
+def _assign_fields(reduce: Fold | tuple[Fold, ...], value: Part) -> list[tuple[Fold, Part, slice]]:
+    """Each reducer, with the fields of a value that it takes and their places."""
+    count = len(value.fields)
+    if not value.is_tuple or reduce in (folds.count, folds.count_distinct, folds.min, folds.max):
+        every = reduce if isinstance(reduce, tuple) else (reduce,)
+        return [(fold, value, slice(None)) for fold in every]
+    each = reduce if isinstance(reduce, tuple) else (reduce,) * count
+    if len(each) != count:
+        raise Error(
+            f"the job has {show_count(len(each), 'reducer')}, but its values are {value}; yield "
+            "one value for all of them, or a field for each"
+        )
+    return [(fold, Part(value.fields[i : i + 1]), slice(i, i + 1)) for i, fold in enumerate(each)]
 
 
 class PythonReducer(Reducer):
@@ -165,8 +173,9 @@ class PythonReducer(Reducer):
         self,
         spec: TableSpec,
         bind: Callable[[Function], Function],
+        types: SchemaTracker,
         schema: Schema,
-        sides: Sequence[Part | None] | None,
+        sides: Sequence[Part] | None,
         rows: Rows,
         context: Context,
     ) -> None:
@@ -174,70 +183,97 @@ class PythonReducer(Reducer):
         assert callable(spec.reduce)
         self._spec, self._sides = spec, sides
         self._reduce = Caller(bind(spec.reduce), rows.types, self._add_rows, context)
-        self.combines &= spec.combine is not None
+        self._combines = spec.combine is not None and not context.engine.no_combine
         if isinstance(spec.combine, Fold):
-            self._fold = compiled_reducer(spec.combine, schema, rows, context)
-        elif spec.combine:
-            types = SchemaTracker(name_of(spec.combine))
-            types.admit(schema)  # it yields what it is given
+            self._fold = FoldReducer(spec.combine, schema, rows, context)
+        elif spec.combine:  # it yields what the mappers do
             self._combine = Caller(bind(spec.combine), types, self._send_combined, context)
 
-    def _streams(self) -> bool:
-        return self.combines
+    def combiner(self, send: Send) -> Combiner:
+        if not self._combines:
+            return Combiner(send)
+        return GroupingCombiner(partial(self.combine, send=send), self._context)
 
     def combine(self, groups: Groups, send: Send) -> None:
         if isinstance(self._spec.combine, Fold):
-            assert isinstance(self._fold, FoldReducer | ExtremeReducer)
             send(groups.keys, self._fold.of_values(groups))
         else:
             self._send = send
             self._call(self._combine, groups)
 
     def _send_combined(self, schema: Schema, columns: list[Column], calls: Array | None) -> None:
-        width = len(schema.key.fields)
-        self._send(pack_keys(columns[:width]), pack(columns[width:], len(columns[0])))
+        width, count = len(schema.key.fields), len(columns[0])
+        self._send(pack_keys(columns[:width], count), pack(columns[width:], count))
 
-    def finish(self, partition: int, groups: Groups) -> None:
-        self._partition, self._keys = partition, groups.keys
-        self._call(self._reduce, groups.sorted() if self._spec.sort_values else groups)
+    def reduce_whole(self, groups: Groups) -> None:
+        self._keys, groups = groups.keys, groups.sorted() if self._spec.sort_values else groups
+        self._call(self._reduce, groups, self._spec.stream_values)
+
+    def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
+        if not self._spec.stream_values:
+            self.reduce_whole(self._condense(key, parts))
+            return
+        if self._sides or self._spec.sort_values:
+            backlogs = self._backlogs(parts, len(self._sides or ()))
+            batches = [backlog.batches(self._spec.sort_values) for backlog in backlogs]
+        else:
+            batches = [(part.values for part in parts)]
+        streams = [
+            [chain.from_iterable(map(part.unpacked, each))]
+            for part, each in zip(self._sides or [self.schema.value], batches, strict=True)
+        ]
+        self._keys = key
+        self._call_each(self._reduce, key, streams)
+
+    def _condense(self, key: Text, parts: Iterator[Groups]) -> Groups:
+        """Combines the parts of a large key, until its values fit in memory."""
+        kept = Text.of([]), Text.of([])
+
+        def keep(keys: Text, values: Text) -> None:
+            nonlocal kept
+            kept = concatenate([kept[0], keys]), concatenate([kept[1], values])
+
+        for part in parts:
+            if (
+                not self._combines
+                or len(kept[1].data) + len(kept[1]) > self._context.budget.partition
+            ):
+                raise Error(
+                    f"the key {reprlib.repr(self.schema.key.unpacked(key)[0])} has more values "
+                    "than fit in memory. Give the job stream_values=True, a combiner or a "
+                    "compiled reducer such as mr.sum, or raise --memory-per-rank"
+                )
+            keep(key[np.zeros(len(part.values), np.intp)], part.values)
+            both, kept = Groups.of(*kept), (Text.of([]), Text.of([]))
+            self.combine(both, keep)
+        return Groups.of(*kept)
 
     def _add_rows(self, schema: Schema, columns: list[Column], calls: Array | None) -> None:
         # Rows with equal keys follow the keys that they were made from, at any rank count.
-        origins = Text(b"", np.zeros((len(columns[0]), 2))) if calls is None else self._keys[calls]
-        self._rows.add((self._partition,), schema, columns, origins)
+        origins = pack([], len(columns[0])) if calls is None else self._keys[calls]
+        self._rows.add((self._partition, 0), schema, columns, origins)
 
-    def _call(self, caller: Caller, groups: Groups) -> None:
+    def _call(self, caller: Caller, groups: Groups, streamed: bool = False) -> None:
         key, value = self.schema
         if self._spec.batch_reduce:
             keys = key.batch(unpack(groups.keys, key.fields))
             values = value.batch(unpack(groups.values, value.fields))
-            first = partial(key_objects, groups.keys[:1], key)
+            first = partial(key.unpacked, groups.keys[:1])
             caller.once([keys, values, groups.bounds[:-1]], lambda: f"the keys from {first()[0]!r}")
             return
-        keys = key_objects(groups.keys, key)
         if self._sides is None:
             lists = [_lists(groups.values, groups.bounds, value)]
         else:
-            lists = [_side_lists(groups, *side) for side in enumerate(self._sides)]
-        caller.each([keys, *lists], lambda i: f"the key {reprlib.repr(keys[i])}", numbered=True)
+            lists = [_lists(*side_of(groups, n), part) for n, part in enumerate(self._sides)]
+        self._call_each(
+            caller, groups.keys, [[*map(iter, each)] for each in lists] if streamed else lists
+        )
+
+    def _call_each(self, caller: Caller, packed: Text, values: Sequence[Sequence[Any]]) -> None:
+        keys = self.schema.key.unpacked(packed)
+        caller.each([keys, *values], lambda i: f"the key {reprlib.repr(keys[i])}", numbered=True)
 
 
 def _lists(values: Text, bounds: Array, part: Part) -> list[list[Any]]:
-    objects = part.objects(unpack(values, part.fields), len(values))
+    objects = part.unpacked(values)
     return [objects[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
-
-
-def _side_lists(groups: Groups, side: int, part: Part | None) -> list[list[Any]]:
-    """In a join, each value starts with the number of its input."""
-    values = groups.values
-    chosen = unpack(values, [Field("int")], False)[0] == side
-    bounds = np.append(0, np.cumsum(chosen))[groups.bounds]
-    return _lists(Text(values.data, values.spans[chosen] + [8, 0]), bounds, part or Part(()))
-
-
-def is_join(spec: TableSpec) -> bool:
-    """Whether the reducer takes each input's values apart: `reduce(key, left, right)`."""
-    if len(spec.mappers) == 1 or not callable(spec.reduce) or spec.batch_reduce:
-        return False
-    parameters = positional(spec.reduce)
-    return len(parameters) != 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters)

@@ -1,12 +1,13 @@
 """The rows of a result on their way to the file: as they come, sorted, or only the top ones."""
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Column, Field
+from mpimr._base.types import Column, Field, Pair, concatenate, mask_of, with_mask
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -21,10 +22,10 @@ from mpimr._ext.text import Text
 from mpimr._io.form import Written
 from mpimr._io.output import Order, Output
 from mpimr._io.registry import open_table_sink
-from mpimr._kinds.tables.combiners import concatenate
-from mpimr._kinds.tables.folds import Fold
-from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
+from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker, retyped
 from mpimr._kinds.tables.spec import TableSpec, name_of
+
+_PLACEHOLDERS = {"none": Field("text"), "list": Field("ints")}  # for a type that no row has shown
 
 
 class Rows:
@@ -37,40 +38,73 @@ class Rows:
 
     def start(self, stage: Stage) -> None:
         function = self.spec.reduce or self.spec.mappers[0].function
-        self.types = SchemaTracker(name_of(function), stage.state("row types"))
-        self.sink = open_table_sink(self.output, self._context)
+        self.types = SchemaTracker(name_of(function), "row", stage)
+        self._sink = open_table_sink(self.output, self._context)
+        self._untyped = Dataset("rows with a column that has been only None")
+        self._untyped.open(stage.state("untyped rows"), self._context)
         if self.later:
             self.later.restore()
 
     def add(
-        self, order: Order, schema: Schema, columns: list[Column], origins: Column | None = None
+        self, order: Pair, schema: Schema, columns: list[Column], origins: Column | None = None
     ) -> None:
         """`origins` decide the order of rows with equal keys; without them, keys are distinct."""
-        self.types.admit(schema)
-        self._context.counters["output_rows"] += len(columns[0]) * (self.spec.top is None)
+        (schema, columns), count = self.types.admit(schema, columns), len(columns[0])
+        self._context.counters["output_rows"] += count * (self.spec.top is None)
         if self.later:
             self.later.hold(schema, columns, origins)
-        else:
-            self.sink.add(order, columns)
+        elif any(field.kind in ("none", "list") for field in schema.fields):
+            orders = np.broadcast_to(order, (count, 2))
+            self._untyped.add(pack([orders], count), pack(columns, count))
+        else:  # after any untyped rows of this order, which came sooner
+            self.write((*order, 1), schema, columns)
+
+    def write(self, order: Order, schema: Schema, columns: list[Column]) -> None:
+        names, fields, places = self._layout(schema)
+        typed = [
+            columns[place]
+            if schema.fields[place] == field
+            else retyped(columns[place], field, len(columns[0]))
+            for field, place in zip(fields, places, strict=True)
+        ]
+        self._sink.add(order, names, typed)
 
     def flush(self) -> None:
         self.types.save()
+        self._untyped.store.seal()
         if self.later:
             self.later.release()
 
     def settle(self) -> None:
         """Agrees on the columns, once every row has been added. Collective."""
         self.flush()
-        self.schema = schema = self.types.settle(self._context.world) or self._empty_schema()
-        self.names = self.spec.columns or (*schema.key.names("key"), *schema.value.names("value"))
-        if len(self.names) != len(schema.fields):
-            raise Error(f"`columns` names {len(self.names)}, but the job yields {schema}")
+        self.schema = self.types.settle(self._context.world) or self._empty_schema()
+        self.names, self._fields, _ = self._layout(self.schema)
+        for keys, rows in self._untyped.consume():
+            orders = np.asarray(unpack(keys, [Field("int", (2,))])[0])
+            changes = np.flatnonzero((orders[1:] != orders[:-1]).any(axis=1)) + 1
+            for start, stop in itertools.pairwise([0, *changes.tolist(), len(rows)]):
+                columns = unpack(rows[start:stop], self.schema.fields)
+                self.write(tuple(orders[start].tolist()), self.schema, columns)
 
     def complete(self) -> None:
         """Collective."""
-        self.sink.complete(self.names, self.schema.fields)
-        columns = dict(zip(self.names, self.schema.fields, strict=True))
-        self.output.written = Written(columns=columns)
+        self._sink.complete(self.names, self._fields)
+        self.output.written = Written(columns=dict(zip(self.names, self._fields, strict=True)))
+
+    def _layout(self, schema: Schema) -> tuple[Sequence[str], list[Field], list[int]]:
+        """The names and types of the file's columns, and their places among the schema's fields."""
+        names = schema.key.names("key") + schema.value.names("value")
+        places: list[int] = []
+        for part, first in ((schema.key, 0), (schema.value, len(schema.key.fields))):
+            if part != Part((UNKNOWN,)):  # which has only ever been None, and so has no column
+                places += range(first, first + len(part.fields))
+        if not places or len(self.spec.columns or ()) == len(names):
+            places = [*range(len(names))]
+        if self.spec.columns and len(self.spec.columns) != len(places):
+            raise Error(f"`columns` names {len(self.spec.columns)}, but the job yields {schema}")
+        fields = [_PLACEHOLDERS.get(schema.fields[n].kind, schema.fields[n]) for n in places]
+        return self.spec.columns or [names[n] for n in places], fields, places
 
     def summarise(self) -> list[str]:
         count = self._context.total(self._context.counters["output_rows"])
@@ -113,8 +147,8 @@ class _Sort(_Ordering):
     def __init__(self, rows: Rows, context: Context) -> None:
         super().__init__("sort", rows, context)
         self._sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
-        self._repeats = not isinstance(rows.spec.reduce, Fold)  # whether rows may share a key
-        self._added = 0
+        self._repeats = not rows.spec.folds  # whether rows may share a key
+        self._added, self._descending = 0, rows.spec.descending
 
     def restore(self) -> None:
         for run in self.dataset.store.runs:
@@ -123,11 +157,13 @@ class _Sort(_Ordering):
 
     def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
-        keys = columns[:width]
+        keys, values = columns[:width], columns[width:]
+        if self._descending:
+            keys, values = [*map(_descending, keys)], columns
         if origins is not None and self._repeats and schema.value.fields:
             keys += [origins, np.arange(self._added, self._added + count)]
             self._added += count
-        packed = pack(keys, count), pack(columns[width:], count)
+        packed = pack(keys, count), pack(values, count)
         self._sampler.add(*packed)
         self.dataset.add(*packed)
 
@@ -148,9 +184,14 @@ class _Sort(_Ordering):
         key, value = self._rows.schema
         tied = self._repeats and value.fields
         for part in groups:
-            keys = part.keys if len(part.keys) == len(part.values) else part.keys[part.numbers()]
-            columns = unpack(keys, key.fields, not tied) + unpack(part.values, value.fields)
-            self._rows.sink.add((partition,), columns)
+            if self._descending:
+                columns = unpack(part.values, key.fields + value.fields)
+            else:
+                keys = (
+                    part.keys if len(part.keys) == len(part.values) else part.keys[part.numbers()]
+                )
+                columns = unpack(keys, key.fields, not tied) + unpack(part.values, value.fields)
+            self._rows.write((partition,), self._rows.schema, columns)
 
 
 class _Top(_Ordering):
@@ -166,7 +207,7 @@ class _Top(_Ordering):
 
     def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
-        if not schema.value.fields or any(f.is_string or f.shape for f in schema.value.fields):
+        if not schema.value.fields or any(not f.is_number or f.shape for f in schema.value.fields):
             raise Error(f"`top` needs numbers as values, but the job's are {schema.value}")
         self._held.append(pack([*map(_reversed, columns[width:]), *columns[:width]], count))
         self._count += count
@@ -192,13 +233,21 @@ class _Top(_Ordering):
             best, width = part.keys[part.numbers()[:wanted]], len(value.fields)
             columns = unpack(best, value.fields + key.fields)
             self.context.counters["output_rows"] += len(best)
-            self._rows.sink.add((0,), [*columns[width:], *map(_reversed, columns[:width])])
+            columns = [*columns[width:], *map(_reversed, columns[:width])]
+            self._rows.write((0,), self._rows.schema, columns)
             if not (wanted := wanted - len(best)):
                 return
 
 
 def _reversed(column: Column) -> Column:
-    """Numbers in the opposite order, exactly, and back again. NaN stays last."""
-    if Field.of(column).kind != "float":
-        return np.invert(column)
-    return np.where(np.isnan(column), np.nan, np.negative(column))
+    """Numbers in the opposite order, exactly, and back again. NaN, and then missing, stay last."""
+    values = np.asarray(column)
+    if values.dtype.kind != "f":
+        return with_mask(np.invert(values), mask_of(column))
+    return with_mask(np.where(np.isnan(values), np.nan, np.negative(values)), mask_of(column))
+
+
+def _descending(column: Column) -> Column:
+    """Bytes that sort in the opposite order to a column of any type. Missing values stay last."""
+    packed = pack([column, pack([], len(column))], len(column))  # the empty one ends any text
+    return Text.packed(~packed.joined(), packed.sizes(), False, mask_of(column))

@@ -13,7 +13,9 @@ from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._io.inputs import Input
 from mpimr._kinds.job import Function
-from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.folds import Fold, Join
+
+Reduce = Fold | tuple[Fold, ...] | Join | Function
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class TableSpec:
     """The fields are the arguments of `mr.job`."""
 
     mappers: list[Mapper]
-    reduce: Fold | Function | None = None
+    reduce: Reduce | None = None
     combine: Fold | Function | None = None
     batch_reduce: bool = False
     partition: Function | None = None
@@ -52,6 +54,23 @@ class TableSpec:
     columns: tuple[str, ...] | None = None
     side: Mapping[str, Function] = field(default_factory=dict)
     setup: Mapping[str, Function] = field(default_factory=dict)
+    stream_values: bool = False
+    descending: bool = False
+
+    @property
+    def folds(self) -> tuple[Fold, ...]:
+        """The compiled reducers that give one row for each key."""
+        if isinstance(self.reduce, tuple):
+            return self.reduce
+        return (self.reduce,) if isinstance(self.reduce, Fold) else ()
+
+    @property
+    def is_join(self) -> bool:
+        """Whether the reducer takes each input's values apart: `reduce(key, left, right)`."""
+        if len(self.mappers) == 1 or not callable(self.reduce) or self.batch_reduce:
+            return isinstance(self.reduce, Join)
+        parameters = positional(self.reduce)
+        return len(parameters) != 2 or any(p.kind is p.VAR_POSITIONAL for p in parameters)
 
     def functions(self) -> Iterator[Function]:
         yield from (mapper.function for mapper in self.mappers)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import Error, blame
-from mpimr._base.types import Array, Column
+from mpimr._base.types import Array, Column, as_list
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.source import Source
@@ -19,15 +19,11 @@ from mpimr._ext.text import Text
 from mpimr._kinds.tables import folds, running
 from mpimr._kinds.tables.calls import FAULTS, Caller
 from mpimr._kinds.tables.combiners import Combiner
-from mpimr._kinds.tables.reducers import (
-    PythonReducer,
-    Reducer,
-    compiled_reducer,
-    is_join,
-    key_objects,
-)
+from mpimr._kinds.tables.folds import Fold, Join
+from mpimr._kinds.tables.joins import JoinReducer
+from mpimr._kinds.tables.reducers import FoldReducer, PythonReducer, Reducer
 from mpimr._kinds.tables.rows import Rows
-from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker, as_list
+from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker
 from mpimr._kinds.tables.spec import Arguments, TableSpec, name_of
 
 
@@ -48,17 +44,21 @@ class TableStage(Stage):
         super().__init__("map", inputs, rows.later.dataset if rows.later else rows.output, context)
         self._spec, self._options, self._sources, self._rows = spec, options, sources, rows
         self.partitions = spec.partitions or partitions_for(self.size, context)
-        self._join = is_join(spec)
+        self._join = spec.is_join
         self._reducer: Reducer | None = None
         self._combiner: Combiner | None = None
+        self._combined: Schema | None = None  # what the combiner was made for
 
     def start(self) -> None:
         spec = self._spec
         self._arguments = Arguments(spec, self._options, self.context)
         self._rows.start(self)
         self.context.counters["records"] += 0
+        # A join matches keys, and a compiled reducer other than a count takes values.
+        takes_values = {*spec.folds} - {folds.count} or isinstance(spec.combine, Fold)
+        required = ["key"] * self._join + ["value"] * bool(takes_values)
         self._types = [
-            SchemaTracker(name_of(mapper.function), self.state(f"mapper {number} types"))
+            SchemaTracker(name_of(mapper.function), f"mapper {number}", self, required)
             for number, mapper in enumerate(spec.mappers)
         ]
         if not self._join:  # only the sides of a join may differ in their values
@@ -100,8 +100,10 @@ class TableStage(Stage):
         if self._spec.reduce is None:
             self._rows.add(self._place, schema, columns, np.broadcast_to(self._place, (count, 2)))
             return
-        if self._combiner is None:
-            send = partial(self._send, schema.key)
+        if self._combiner is None or schema != self._combined:  # a type has become known
+            if self._combiner:
+                self._combiner.flush()
+            send, self._combined = partial(self._send, schema.key), schema
             self._combiner = (
                 Combiner(send) if self._join else self._make_reducer(schema).combiner(send)
             )
@@ -113,8 +115,8 @@ class TableStage(Stage):
             self._store.add(keys, values)
             return
         partition, chosen = self._arguments.bind(self._spec.partition), []
-        self._check_keys()
-        for key in key_objects(keys, part):
+        self._common_key()
+        for key in part.unpacked(keys):
             try:
                 chosen.append(operator.index(partition(key, self.partitions)))
             except FAULTS as error:
@@ -124,28 +126,35 @@ class TableStage(Stage):
                 raise Error(f"{name_of(partition)} {fault}, not one of 0 to {self.partitions - 1}")
         self._store.add(keys, values, np.array(chosen, np.int32))
 
-    def _check_keys(self) -> None:
+    def _common_key(self) -> Part:
         keys = {types.schema.key: types.function for types in self._types if types.schema}
-        if len(keys) > 1:
-            found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
-            raise Error(f"the inputs of a join must have keys of one type: {found}")
+        common: Part | None = next(iter(keys))
+        for key in keys:
+            if not (common := common and common.merged(key)):
+                found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
+                raise Error(f"the inputs of a join must have keys of one type: {found}")
+        assert common
+        return common
 
     def settle(self, store: Store) -> None:
         schemas = [types.settle(self.context.world) for types in self._types]
-        self._check_keys()
         if self._spec.reduce and (schema := next(filter(None, schemas), None)):
-            self._reducer = self._make_reducer(schema)
+            self._reducer = self._make_reducer(Schema(self._common_key(), schema.value))
 
     def _make_reducer(self, schema: Schema) -> Reducer:
-        reduce = self._spec.reduce
-        if not isinstance(reduce, folds.Fold):
-            sides = (
-                [t.schema.value if t.schema else None for t in self._types] if self._join else None
-            )
+        spec, rows, context = self._spec, self._rows, self.context
+        if isinstance(spec.reduce, Fold | tuple):
+            return FoldReducer(spec.reduce, schema, rows, context)
+        sides = [types.schema.value if types.schema else Part(()) for types in self._types]
+        if not isinstance(spec.reduce, Join):
+            bind, types = self._arguments.bind, self._types[0]
             return PythonReducer(
-                self._spec, self._arguments.bind, schema, sides, self._rows, self.context
+                spec, bind, types, schema, sides if self._join else None, rows, context
             )
-        return compiled_reducer(reduce, schema, self._rows, self.context)
+        if spec.columns and not self._types[1].schema:  # only the names tell of its fields
+            unknown = len(spec.columns) - len(schema.key.fields + sides[0].fields)
+            sides[1] = Part((UNKNOWN,) * unknown)
+        return JoinReducer(spec.reduce.how, spec.sort, schema.key, sides, rows, context)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         assert self._reducer
@@ -163,4 +172,4 @@ class TableStage(Stage):
 
     def show_key(self, key: Text) -> str:
         assert self._reducer
-        return repr(key_objects(key, self._reducer.schema.key)[0])
+        return repr(self._reducer.schema.key.unpacked(key)[0])

@@ -155,7 +155,7 @@ class _SparseSink(MatrixSink):
     def add(self, order: tuple[int, int], rows: Array, cols: Array, values: Array) -> None:
         values = fit(fit(values, self._form.dtype), _columns(self._form)["value"].dtype)
         if count := int(np.count_nonzero(kept := values != 0)):
-            self._table.add(order, [rows[kept], cols[kept], values[kept]])
+            self._table.add(order, [*_columns(self._form)], [rows[kept], cols[kept], values[kept]])
             self._context.counters["output_rows"] += count
 
     def complete(self) -> None:

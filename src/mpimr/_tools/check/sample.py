@@ -13,20 +13,18 @@ from typing import TypeVar
 import numpy as np
 
 from mpimr._base.settings import Engine
-from mpimr._base.types import Column
+from mpimr._base.types import Column, concatenate
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.render import render
-from mpimr._ext.text import Text
 from mpimr._io import inputs
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import expand
 from mpimr._io.registry import binary_format
 from mpimr._io.source import ArraySource
-from mpimr._kinds.tables.combiners import concatenate
 
 T = TypeVar("T")
 PLACES = 16  # how many places in a large input records are taken from
@@ -123,10 +121,7 @@ def _take(source: Source, split: Split, most: int, context: Context) -> list[_Ex
         parts.append([column[:most].copy() for column in batch.columns])
         if (most := most - len(batch)) <= 0:
             break
-    columns = [
-        concatenate(some) if isinstance(some[0], Text) else np.concatenate(some)
-        for some in zip(*parts, strict=True)
-    ]
+    columns = [*map(concatenate, zip(*parts, strict=True))]
     return [_Excerpt(source, split, batch.path, columns)] if parts else []
 
 

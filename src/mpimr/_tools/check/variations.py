@@ -11,7 +11,6 @@ from mpimr._base.errors import Error, Interrupted, UsageError
 from mpimr._base.units import GIB, KIB
 from mpimr._comm.world import World
 from mpimr._kinds.job import Job
-from mpimr._kinds.tables.folds import Fold
 from mpimr._kinds.tables.job import TableJob
 from mpimr._kinds.tables.spec import TableSpec, name_of
 from mpimr._launch.mpirun import find_mpirun
@@ -112,7 +111,7 @@ class Check:
 
         combiner = f"The combiner {name_of(spec.combine)}" if spec else "The job's combiner"
         combiner += f" {_COMBINER}"
-        combines = not spec or spec.combine or isinstance(spec.reduce, Fold)
+        combines = not spec or spec.combine or spec.folds
         if combines:
             yield Variation("the combiner on", _vary(spilling, no_combine=False), combiner, None)
         if has_mpirun():

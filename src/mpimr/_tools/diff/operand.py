@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._engine.stage import Stage
-from mpimr._ext.text import Text
 from mpimr._io import inputs
 from mpimr._io.registry import binary_format
 from mpimr._io.source import ArraySource
@@ -49,7 +50,7 @@ class Operand:
             cells = all(map(_CELL.fullmatch, lines[len(lines) > 1 :]))  # under any header
             rows = len(self.paths) == 1 and all(map(_NUMBERS.fullmatch, lines))
             return bool(lines) and (cells or rows)
-        kinds = ["" if isinstance(c, Text) or c.ndim > 1 else c.dtype.kind for c in self.head]
+        kinds = [c.dtype.kind if type(c) is np.ndarray and c.ndim == 1 else "" for c in self.head]
         return len(kinds) == 3 and all(kinds) and "f" not in kinds[:2]
 
 

@@ -102,7 +102,7 @@ class Hdf5TableSink(TableSink):
         for (order, rows, traits), blobs in self._state.restored:
             self._hold(tuple(order), rows, traits, blobs)
 
-    def add(self, order: Order, columns: list[Column]) -> None:
+    def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         blobs, traits = [], []
         for column in columns:
             if isinstance(column, Text):

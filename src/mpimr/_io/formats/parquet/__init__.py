@@ -1,0 +1,13 @@
+"""Parquet tables."""
+
+from mpimr._io.format import Format
+from mpimr._io.formats.parquet.reader import ParquetTable
+from mpimr._io.formats.parquet.writer import ParquetSink
+
+FORMAT = Format(
+    name="parquet",
+    magic=rb"PAR1\x15",
+    read=lambda path, context: ParquetTable(path),
+    suffixes=(".parquet",),
+    table_sink=ParquetSink,
+)
