@@ -1,4 +1,4 @@
-"""Gives partitions to reducers, once mapping has shown how heavy they are and where they lie."""
+"""Assigns partitions to reducers, once mapping has shown their sizes and locations."""
 
 import heapq
 from collections import defaultdict
@@ -13,7 +13,7 @@ from mpimr._comm.world import MessageBuffer, World
 from mpimr._engine.context import Context
 from mpimr._engine.store import RECORD_COST, Store
 
-TOLERANCE = 1.02  # how far above the mean a reducer may be loaded to spare the network
+TOLERANCE = 1.02  # a reducer's load may exceed the mean by this factor, to keep data local
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,21 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
     weights, limit = sizes + RECORD_COST * counts, context.budget.partition
 
-    def plan(paces: list[float | None]) -> list[Wave]:
-        reducers = rate_slowness(paces, context.reducers)
+    def plan(seconds_per_byte: list[float | None]) -> list[Wave]:
+        reducers = rate_slowness(seconds_per_byte, context.reducers)
         return schedule(weights, counts, holders, reducers, world.hosts, limit)
 
-    return world.merge(context.trace.pace, plan)
+    return world.merge(context.trace.seconds_per_byte, plan)
 
 
-def rate_slowness(paces: Sequence[float | None], reducers: range) -> dict[int, float]:
-    """How many times longer each reducer takes than most, going by how it mapped.
+def rate_slowness(seconds_per_byte: Sequence[float | None], reducers: range) -> dict[int, float]:
+    """Estimates each reducer's slowness relative to the median, from its speed while mapping.
 
-    Less than twice may be noise. Rank 0 always counts as usual, as it has other duties in a map.
+    A ratio up to 2 may be noise, so counts as 1. So does rank 0's, since it also hands out splits.
     """
-    known = sorted(filter(None, paces)) or [1]
+    known = sorted(filter(None, seconds_per_byte)) or [1]
     usual = known[(len(known) - 1) // 2]
-    ratios = {rank: (paces[rank] or 0) / usual for rank in reducers}
+    ratios = {rank: (seconds_per_byte[rank] or 0) / usual for rank in reducers}
     return {rank: ratio if rank and ratio > 2 else 1 for rank, ratio in ratios.items()}
 
 
@@ -58,7 +58,7 @@ def schedule(
     hosts: Sequence[str],
     limit: int,
 ) -> list[Wave]:
-    """No reducer gets more than `limit` of weight in a wave, unless in one partition.
+    """Builds waves. A reducer gets at most `limit` of weight in each, or a single partition.
 
     `reducers` gives the slowness of each.
     """
@@ -74,9 +74,9 @@ def schedule(
 
 def _find_holders(sizes: Array, world: World) -> Array:
     """For each partition, the rank that holds most of it on the host that holds most of it."""
-    bids = sizes * world.size + world.rank
+    scores = sizes * world.size + world.rank
     if 1 < len(set(world.hosts)) < world.size:
-        # The first rank of each host bids for all of them.
+        # The first rank of each host collects the sizes of all the ranks on that host.
         peers = np.flatnonzero(np.array(world.hosts) == world.hosts[world.rank])
         held = np.zeros((len(peers) if world.rank == peers[0] else 1, len(sizes)), np.int64)
         out, back = np.zeros((2, world.size), np.int64)
@@ -86,20 +86,20 @@ def _find_holders(sizes: Array, world: World) -> Array:
             MessageBuffer(sizes.view(np.uint8), out, 0 * out),
             MessageBuffer(held.reshape(-1).view(np.uint8), back, back.cumsum() - back),
         )
-        bids = held.sum(axis=0) * world.size + peers[held.argmax(axis=0)]
-    return world.allreduce(bids, "max") % world.size
+        scores = held.sum(axis=0) * world.size + peers[held.argmax(axis=0)]
+    return world.allreduce(scores, "max") % world.size
 
 
 def assign(
     weights: Array, holders: Array | None, reducers: Mapping[int, float], hosts: Sequence[str]
 ) -> Array:
-    """Heaviest first, each goes to its holder, to the holder's host, or to the least loaded."""
+    """Assigns partitions heaviest first: to the holder, else its host, else the least loaded."""
     owners = np.full(len(weights), min(reducers))
-    loads = dict.fromkeys(reducers, 0.0)  # in time
-    fair = TOLERANCE * weights.sum() / sum(1 / slowness for slowness in reducers.values())
+    loads = dict.fromkeys(reducers, 0.0)  # weight times slowness
+    max_load = TOLERANCE * weights.sum() / sum(1 / slowness for slowness in reducers.values())
     heaps: defaultdict[str | None, list[tuple[float, int]]] = defaultdict(list)  # None: all hosts
 
-    def enter(rank: int) -> None:
+    def push(rank: int) -> None:
         for host in (hosts[rank], None):
             heapq.heappush(heaps[host], (loads[rank], rank))
 
@@ -110,22 +110,22 @@ def assign(
         return heap[0][1] if heap else -1
 
     for rank in reducers:
-        enter(rank)
+        push(rank)
     for partition in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)].tolist():
         weight, owner = int(weights[partition]), lightest(None)
         if holders is not None:
             holder = int(holders[partition])
             near = (holder, lightest(hosts[holder]))
-            fits = (r for r in near if r in loads and loads[r] + weight * reducers[r] <= fair)
+            fits = (r for r in near if r in loads and loads[r] + weight * reducers[r] <= max_load)
             owner = next(fits, owner)
         owners[partition] = owner
         loads[owner] += weight * reducers[owner]
-        enter(owner)
+        push(owner)
     return owners
 
 
 def _number_waves(weights: Array, owners: Array, wanted: int, limit: int) -> Array:
-    """The wave of each partition, or -1 if it is empty. One that is too heavy travels alone."""
+    """Returns each partition's wave number, or -1 if it is empty. An oversized one goes alone."""
     numbers = np.full(len(weights), -1)
     filling: dict[int, tuple[int, int]] = {}
     for partition in np.flatnonzero(weights).tolist():

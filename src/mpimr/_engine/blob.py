@@ -9,7 +9,7 @@ from mpimr._ext.records import copy_extents
 
 
 class Blob:
-    """This class holds them in memory. The subclasses for files have no `memory`."""
+    """Bytes in memory. Subclasses that are backed by a file set `memory` to None."""
 
     def __init__(self, memory: Array) -> None:
         self.memory: Array | None = memory

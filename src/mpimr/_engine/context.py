@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 
 class Budget:
-    """How a rank's memory is shared out. Each cap is the size that keeps its work in cache."""
+    """Divides a rank's memory among its uses. Upper limits keep each kind of work in cache."""
 
     def __init__(self, total: int) -> None:
         self.total = total
-        self.free = total * 7 // 16  # for finished runs and results; the rest of them spill
-        self.index = max(total // 16, 256 * KIB)  # of the runs; past it, they are merged
+        self.free = total * 7 // 16  # for finished runs and results; any excess spills to disk
+        self.index = max(total // 16, 256 * KIB)  # for the runs' index; above it they are merged
         self.chunk = clamp(total // 64, 256, 256 * KIB)  # of input, read at a time
         self.run = clamp(total // 32, 256, 256 * MIB)  # of records, grouped at a time
         self.table = clamp(total // 8, KIB, GIB)  # a combiner's, which doubles as it grows
@@ -50,7 +50,7 @@ class Context:
         self.counters: Counter[str] = Counter()  # for people to read
         self.user_counters: Counter[str] = Counter()
         self.tallies: Counter[str] = Counter()  # for the code's own checks: saved, never shown
-        self.notes: list[str] = []  # rank 0's go into the summary
+        self.notes: list[str] = []  # only rank 0's notes appear in the summary
         self.skipped: list[str] = []  # the first few bad records
 
         ranks_here = world.hosts.count(world.hosts[world.rank])
@@ -69,7 +69,7 @@ class Context:
 
     @classmethod
     def alone(cls, engine: Engine | None = None) -> "Context":
-        """For reading outside any job."""
+        """Makes a single-rank context, for reading files outside any job."""
         return cls(world := World(), engine or Engine(), Trace(world), {})
 
     def poll(self) -> None:
@@ -97,12 +97,12 @@ class Context:
 
 
 def replanning(attempt: Callable[[Context], T], context: Context) -> T:
-    """Calls `attempt` until it ends without disproving a guess about the input."""
+    """Calls `attempt`, and again with corrections whenever it raises `Replan`."""
     while True:
         try:
             return attempt(context)
         except Replan as replan:
             corrections = context.corrections | replan.corrections
         finally:
-            gc.collect()  # stages refer to themselves, and so would keep their memory and scratch
+            gc.collect()  # stages form reference cycles, which would hold memory and scratch
         context = Context(context.world, context.engine, context.trace, corrections)

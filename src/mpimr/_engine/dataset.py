@@ -13,7 +13,7 @@ from mpimr._ext.text import Text
 
 
 class Dataset(Source):
-    """Its records stay on the rank that made them, in runs that spill and are saved like any other.
+    """Records that stay on the rank that made them, in runs that can spill and be saved.
 
     The stage that writes it opens and closes it. One later stage reads it, and so frees it.
     """

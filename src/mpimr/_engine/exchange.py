@@ -24,11 +24,11 @@ class Exchange:
         self._outbox = self._inbox = np.empty(0, np.uint8)  # reused, as fresh pages are costly
 
     def deliver(self, wave: Wave) -> Iterator[Delivery]:
-        """Collective. What it yields is valid until the next wave."""
+        """Shuffles a wave and yields this rank's partitions, valid until the next. Collective."""
         world = self._context.world
         mine = wave.owners == world.rank
         sizes = self._store.sizes[wave.partitions]
-        arriving = _swap_sizes(world, sizes, wave.owners)  # by sender, then partition
+        arriving = _exchange_sizes(world, sizes, wave.owners)  # by sender, then partition
         with self._context.trace.phase("shuffle"):
             blob = self._move(wave, sizes, arriving.sum(axis=1))
         stops = arriving.cumsum().reshape(arriving.shape)
@@ -51,7 +51,7 @@ class Exchange:
         wanted = max(4 * MIB, 64 * KIB * max(len(self._store.runs), world.size))
         most = max(outgoing.sum(), incoming.sum()) // min(wanted, context.budget.round) + 1
         rounds = int(world.allreduce(np.array([most]), "max")[0])
-        blob = self._room_for(int(incoming.sum()))
+        blob = self._receive_buffer(int(incoming.sum()))
         for number in range(rounds):
             context.poll()
             begin, end = outgoing * number // rounds, outgoing * (number + 1) // rounds
@@ -61,22 +61,22 @@ class Exchange:
             if blob.memory is not None:
                 world.alltoallv(send, MessageBuffer(blob.memory, end - begin, targets))
                 continue
-            received = _end_to_end(np.empty((end - begin).sum(), np.uint8), end - begin)
+            received = _contiguous(np.empty((end - begin).sum(), np.uint8), end - begin)
             world.alltoallv(send, received)
             for size, start, target in zip(received.sizes, received.starts, targets, strict=True):
                 blob.write(int(target), received.data[start : start + size])
         return blob
 
-    def _room_for(self, size: int) -> Blob:
+    def _receive_buffer(self, size: int) -> Blob:
         if size > self._context.budget.partition:
             return Spool(self._context).reserve_on_disk(size)
         self._inbox = _at_least(self._inbox, size)
         return Blob(self._inbox[:size])
 
     def _pack(self, extents: "_Extents", begin: Array, end: Array) -> MessageBuffer:
-        """Bytes begin[r]:end[r] of the stream to each rank r."""
+        """Packs bytes begin[r]:end[r] of the stream to each rank r into the send buffer."""
         self._outbox = _at_least(self._outbox, int((end - begin).sum()))
-        packed = _end_to_end(self._outbox, end - begin)
+        packed = _contiguous(self._outbox, end - begin)
         owners, places = extents.owners, extents.places
         low = np.maximum(places, begin[owners])
         taken = np.maximum(np.minimum(places + extents.sizes, end[owners]) - low, 0)
@@ -97,13 +97,13 @@ class _Extents:
         self.owners = wave.owners
 
 
-def _swap_sizes(world: World, sizes: Array, owners: Array) -> Array:
+def _exchange_sizes(world: World, sizes: Array, owners: Array) -> Array:
     """Tells each reducer how much of each of its partitions every rank holds."""
     owned = np.bincount(owners, minlength=world.size)
     arriving = np.empty((world.size, owned[world.rank]), np.int64)
     world.alltoallv(
-        _end_to_end(sizes.view(np.uint8), 8 * owned),
-        _end_to_end(
+        _contiguous(sizes.view(np.uint8), 8 * owned),
+        _contiguous(
             arriving.reshape(-1).view(np.uint8), np.full(world.size, 8 * owned[world.rank])
         ),
     )
@@ -114,7 +114,7 @@ def _starts(sizes: Array) -> Array:
     return sizes.cumsum() - sizes
 
 
-def _end_to_end(data: Array, sizes: Array) -> MessageBuffer:
+def _contiguous(data: Array, sizes: Array) -> MessageBuffer:
     return MessageBuffer(data, sizes, _starts(sizes))
 
 

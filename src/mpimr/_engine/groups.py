@@ -42,7 +42,7 @@ class Groups:
         return np.repeat(np.arange(len(self.keys), dtype=np.int32), np.diff(self.bounds))
 
     def sorted(self) -> "Groups":
-        """The same, with each key's values in ascending order."""
+        """Returns these groups with each key's values in ascending order."""
         return replace(self, values=self.values[sort(self.values, self.bounds)[0]])
 
     def __iter__(self) -> Iterator[tuple[bytes, Text]]:
@@ -101,12 +101,12 @@ def _group_range(store: Store, partition: int, context: Context) -> Iterator[Gro
 
 
 def by_key(groups: Iterator[Groups]) -> Iterator[tuple[bytes | None, Iterator[Groups]]]:
-    """Each oversized key with its parts, and between them None with the groups that are whole."""
+    """Yields (key, its parts) for each oversized key, and (None, groups) for the rest."""
     return groupby(groups, lambda part: None if part.whole else bytes(part.keys[0]))
 
 
 class Backlog:
-    """Any number of one key's values, which spill as they must. They can be read many times."""
+    """A buffer for one key's values, which spills to disk and can be read many times."""
 
     def __init__(self, context: Context) -> None:
         self._store, self._context, self.count = Store(context, 1), context, 0
@@ -121,7 +121,7 @@ class Backlog:
         return (values for values, _ in self._read())
 
     def grouped(self) -> Iterator[Groups]:
-        """The values in ascending order, as the keys of groups that show how often each occurs."""
+        """Returns the distinct values in ascending order, as keys. Group sizes are their counts."""
         return _split_again(self._read, self._context)
 
     def _read(self) -> Batches:
@@ -131,7 +131,7 @@ class Backlog:
 
 
 def enumerate_each(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:
-    """Every (i, n) with n below counts[i], at most `most` at a time."""
+    """Yields every pair (i, n) with n < counts[i], as two arrays of at most `most` items."""
     ends = np.cumsum(counts)
     starts, total = ends - counts, int(ends[-1]) if len(ends) else 0
     for start in range(0, total, most):

@@ -1,4 +1,4 @@
-"""Where the engine meets checkpoints. These classes are the journal of a job that saves nothing.
+"""The engine's interface to checkpoints. This base class is for jobs that save nothing.
 
 All that a checkpoint keeps has a name, such as "map/partitions": a stage's name and a role in it.
 The names are part of the checkpoint format, so a released one must never change its meaning.
@@ -16,7 +16,7 @@ Item = tuple[Any, Sequence[Blob]]  # a label that JSON can hold, and any bytes t
 
 
 class SavedState(NamedTuple):
-    """What work `put`s here is saved in the same file that marks the work as done."""
+    """State of a stage. Each `put` is saved in the same file that marks its work as done."""
 
     restored: Sequence[Item] = ()  # this rank's share of what earlier runs put here
     put: Callable[[Any, Sequence[Blob]], None] = lambda label, blobs: None
@@ -24,10 +24,10 @@ class SavedState(NamedTuple):
 
 class Journal:
     def restore(self, stages: Sequence[str]) -> None:
-        """Takes up the saved work of a plan whose stages have these names. Collective."""
+        """Loads the saved work of a plan whose stages have these names. Collective."""
 
     def remember(self, name: str, compute: Callable[[], T]) -> T:
-        """Makes a choice that saved work depends on, or repeats an earlier run's. Collective."""
+        """Returns the value saved under `name`, or else computes and saves it. Collective."""
         return compute()
 
     def state(self, name: str) -> SavedState:
@@ -64,7 +64,7 @@ class Journal:
         return make(path)
 
     def keeps(self, path: str, sync: Callable[[], None]) -> bool:
-        """Whether such a file outlasts a failure. If so, `sync` is called before each save."""
+        """Whether the file is kept after a failure. If so, `sync` is called before each save."""
         return False
 
     def release(self, path: str, publishing: bool = False) -> None:

@@ -23,7 +23,7 @@ class Plan:
     """The stages of a job, in the order that they run."""
 
     stages: Sequence[Stage]
-    summarise: Callable[[], list[str]] = list  # says what they did, after the last. Collective
+    summarise: Callable[[], list[str]] = list  # returns the summary's lines. Collective
 
 
 def run_plan(plan: Plan, context: Context) -> None:
@@ -50,7 +50,7 @@ def execute(stage: Stage) -> None:
         granted = world.deal(journal.unmapped(stage.splits()), len(context.mappers))
         local = tag(source.local_splits() for source in stage.inputs)
         for splits in journal.intervals(granted):
-            stage.map(chain(_counted(splits, stage), local), store)
+            stage.map(chain(_track_splits(splits, stage), local), store)
         for source in stage.inputs:
             source.verify(context)
         stage.settle(store)
@@ -64,7 +64,7 @@ def execute(stage: Stage) -> None:
     for wave in waves:
         for delivery in journal.reducing(exchange.deliver(wave)):
             with trace.phase("reduce"):
-                stage.reduce(delivery.partition, _weighed(group(delivery, context), stage))
+                stage.reduce(delivery.partition, _track_keys(group(delivery, context), stage))
             trace.advance(delivery.count)
             context.poll()
 
@@ -82,7 +82,7 @@ def _flush(stage: Stage, store: Store, dataset: Dataset | None) -> None:
         dataset.store.seal()
 
 
-def _counted(splits: Iterator[Split], stage: Stage) -> Iterator[Split]:
+def _track_splits(splits: Iterator[Split], stage: Stage) -> Iterator[Split]:
     context = stage.context
     for split in splits:
         while context.deferred:
@@ -93,8 +93,8 @@ def _counted(splits: Iterator[Split], stage: Stage) -> Iterator[Split]:
         context.poll()
 
 
-def _weighed(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
-    """Passes a partition on, and notes the key that has the most records, for the report."""
+def _track_keys(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
+    """Yields the groups unchanged, and records the key with the most records for the report."""
     trace, key, records = stage.context.trace, None, 0
     for groups in batches:
         if trace.detailed and len(counts := np.diff(groups.bounds)):

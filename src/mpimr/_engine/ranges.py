@@ -30,11 +30,11 @@ class Sampler:
                 size = self._bytes + int(picked.sizes().sum())
                 if size <= self._most_bytes or len(self._keys) + len(picked) <= 2:
                     break
-            self._thin()
+            self._downsample()
         self._keys += picked
         self._bytes = size
 
-    def _thin(self) -> None:
+    def _downsample(self) -> None:
         self._keys, self._step = self._keys[::2], 2 * self._step
         self._bytes = sum(map(len, self._keys))
 
@@ -43,7 +43,7 @@ class Sampler:
 
 
 def splitters(samples: list[Sample], weight: int, most: int) -> Text:
-    """Distinct keys that cut the sampled records into ranges of about `weight`: 1 to `most`."""
+    """Returns 1 to `most` distinct keys that cut the records into ranges of about `weight`."""
     merged = sorted(entry for sample in samples for entry in sample)
     if not merged:
         return Text.of([])

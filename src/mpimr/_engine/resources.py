@@ -1,4 +1,4 @@
-"""A rank's share of its node."""
+"""Defaults for the memory, scratch folder and threads that a rank may use on its node."""
 
 import os
 import tempfile
@@ -15,7 +15,7 @@ def default_budget(ranks_here: int) -> int:
 
 
 def default_scratch() -> str:
-    """The node's own disk, where a site names one for the job."""
+    """Returns the job's node-local folder if Slurm names one, or else the temporary folder."""
     folder = os.environ.get("SLURM_TMPDIR", "")
     return folder if os.path.isdir(folder) else tempfile.gettempdir()
 

@@ -32,7 +32,7 @@ class Run:
 
 
 def merge(runs: Sequence[Run], partitions: int, context: Context) -> Run:
-    """One run on disk, which has each partition's records in the order of the runs."""
+    """Merges runs into one on disk. Each partition's records keep the order of the runs."""
     sizes = np.zeros(partitions, np.int64)
     for run in runs:
         sizes[run.partitions] += np.diff(run.offsets)
@@ -55,7 +55,7 @@ def merge(runs: Sequence[Run], partitions: int, context: Context) -> Run:
 
 
 def _fill(out: Array, run: Run, begins: Array) -> None:
-    """Copies what falls within `out` of the run's extents, in one read."""
+    """Copies the parts of the run's extents that fall within `out`, using one read."""
     first, last = max(int(begins.searchsorted(0, "right")) - 1, 0), begins.searchsorted(len(out))
     begins, offsets = begins[first:last], run.offsets[first : last + 1]
     if len(begins):

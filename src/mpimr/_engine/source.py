@@ -49,11 +49,11 @@ class Source(ABC):
             yield from self.batches(split, context)
 
     def verify(self, context: Context) -> None:  # noqa: B027
-        """Checks what only the whole input can show, once it has been mapped. Collective."""
+        """Runs the checks that need the whole input, once it has been mapped. Collective."""
 
 
 class FirstRecords(Source):
-    """So many records from the start of some sources, for --limit. One rank reads them."""
+    """The first `count` records of some sources, for --limit. One rank reads them."""
 
     def __init__(self, sources: Sequence[Source], count: int) -> None:
         self._sources, self._count = sources, count

@@ -14,7 +14,7 @@ class Split:
     start: int
     stop: int
     size: int  # in bytes
-    whole: bool = False  # if so it is never trimmed, and its ends are the same on any ranks
+    whole: bool = False  # if True, it is never trimmed, and does not depend on the rank count
 
 
 def tag(sources: Iterable[Iterable[Split]]) -> Iterator[Split]:

@@ -33,7 +33,7 @@ class _SpilledBlob(Blob):
 
 
 class _ScratchFile:
-    """It has no name, so it vanishes however the process ends; or sooner, with its last blob."""
+    """An unlinked temporary file. It is freed with its last blob, or when the process ends."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.size = context, 0
@@ -54,7 +54,7 @@ class _ScratchFile:
 
 
 class Spool:
-    """Hands out blobs. One gives its memory back to the budget when it is dropped."""
+    """Allocates blobs. A blob returns its memory to the budget when it is garbage-collected."""
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -26,7 +26,7 @@ class Stage(ABC):
     activity = "map"  # what the progress line calls the map
     partitions = 1  # `start` may set it
     splits_are_known = True  # False if they depend on what `start` decides
-    counts_input = True  # False if it reads what the job has counted already, or made itself
+    counts_input = True  # False if its input was already counted, or was made by this job
     # The phases that a checkpoint can save. All that such a phase produces must be in the store,
     # the counters, the output or a saved state; and `map` may then be called many times.
     resumes: Sequence[Literal["map", "reduce"]] = ()
@@ -67,10 +67,10 @@ class Stage(ABC):
         """Puts what the stage still buffers into saved state. It is called before each save."""
 
     def show_key(self, key: Text) -> str | None:
-        """The one key in `key` as the user knows it, or None if it is the engine's own."""
+        """Formats the single key in `key` for the user, or returns None if it is internal."""
         return None
 
-    # For use in those methods
+    # Helpers for subclasses
 
     def batches(self, splits: Iterable[Split]) -> Iterator[tuple[int, Batch]]:
         """The records of these splits, each batch with the number of its input."""
@@ -82,11 +82,11 @@ class Stage(ABC):
         return self.context.journal.state(f"{self.name}/{role}")
 
     def remember(self, role: str, compute: Callable[[], T]) -> T:
-        """Makes a choice that saved work depends on, or repeats an earlier run's. Collective."""
+        """Returns the value saved for `role`, or else computes and saves it. Collective."""
         return self.context.journal.remember(f"{self.name}/{role}", compute)
 
 
 def partitions_for(size: int, context: Context) -> int:
-    """Many more than the reducers, for balance; and about a cache's worth of input in each."""
+    """Chooses a partition count: many per reducer for balance, and each about cache-sized."""
     weight = min(4 * MIB, context.budget.partition)
     return clamp(min(size // weight, size // 4096), 8 * len(context.reducers), 1 << 14)

@@ -15,7 +15,7 @@ from mpimr._ext.records import RunBuilder, hash_partitions, scan
 from mpimr._ext.text import Text
 
 RECORD_COST = 128  # bytes that a reducer needs to index and sort one record
-FEWEST_MERGED = 16  # merging fewer runs than this would copy every record too often
+MIN_RUNS_TO_MERGE = 16  # merging fewer runs than this would copy every record too often
 
 
 class Store:
@@ -59,7 +59,7 @@ class Store:
         present = np.flatnonzero(sizes)
         self._append(blob, index := np.stack([present, sizes[present], counts[present]]))
         self._state.put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
-        # Small runs stay in cache; larger ones keep their number, and so the index, small.
+        # Runs start small to stay in cache, and grow so that their index stays small.
         self._made += 1
         if self._made % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
             self._capacity, self._builder = 2 * self._capacity, None
@@ -70,7 +70,7 @@ class Store:
         self.sizes[present] += sizes
         self.counts[present] += counts
         self._index_size += self.runs[-1].index_size
-        if self._index_size > self._context.budget.index and len(self.runs) >= FEWEST_MERGED:
+        if self._index_size > self._context.budget.index and len(self.runs) >= MIN_RUNS_TO_MERGE:
             self._merge_newest()
 
     def _merge_newest(self) -> None:
@@ -78,7 +78,7 @@ class Store:
         first = next(i for i, run in enumerate(self.runs) if run.merges <= self.runs[-2].merges)
         self.runs[first:] = [merge(self.runs[first:], self.partitions, self._context)]
         self._index_size = sum(run.index_size for run in self.runs)
-        self._spool = Spool(self._context)  # the old file goes with its last run
+        self._spool = Spool(self._context)  # the old scratch file is freed with its last run
 
     def segments(self, partition: int) -> Iterator[tuple[Blob, int, int]]:
         """Where a partition's records are."""

@@ -19,12 +19,12 @@ from mpimr._comm.world import World
 # Time that is in no other phase is "plan": sampling the input, laying out the output, and so on.
 Phase = Literal["read", "map", "shuffle", "reduce", "spill", "write", "checkpoint", "plan", "wait"]
 PHASES: tuple[str, ...] = get_args(Phase)
-PEERS = 32  # traffic is counted between at most so many groups of ranks
-LIVE_COUNTERS = 64  # the most of a user's counters that are reported while the job runs
+PEERS = 32  # traffic is counted between at most this many groups of ranks
+LIVE_COUNTERS = 64  # the maximum number of user counters reported while the job runs
 
-INTERVAL = 0.5  # the fewest seconds between a rank's updates
-UPDATES = 200  # the most that rank 0 gets in a second, from all ranks together
-FINEST, MARKS = 0.002, 400  # marks are so many seconds apart, or 1/MARKS of the run so far
+INTERVAL = 0.5  # the minimum time between one rank's updates, in seconds
+UPDATES_PER_SECOND = 200  # the limit for all ranks together
+MARK_SECONDS, MARKS = 0.002, 400  # timeline marks are max(MARK_SECONDS, elapsed / MARKS) apart
 
 Counters = tuple[Mapping[str, int], Mapping[str, int]]
 StepId = tuple[int, int]  # the attempt, and the step in it
@@ -56,11 +56,11 @@ class RankStats:
     peak_memory: int = 0
     cpu_seconds: float = 0
     cores: int = 0  # of its host
-    # The time, and the seconds in each of PHASES by then: since the last update.
+    # Timeline samples since the last update: the time, then the total seconds in each of PHASES.
     marks: list[tuple[float, ...]] = field(default_factory=list)
 
     def plus(self, counters: Mapping[str, int], own: Mapping[str, int], sent: Array) -> "RankStats":
-        """With these amounts added, and the state of this process."""
+        """Returns a copy with these amounts added, and with current memory and core figures."""
         to_groups = np.add.reduceat(sent, range(0, len(sent), group_size(len(sent), PEERS)))
         first = dict(islice(own.items(), LIVE_COUNTERS))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -75,7 +75,7 @@ class RankStats:
 
 
 def group_size(ranks: int, most: int) -> int:
-    """How many neighbouring ranks are taken together, for there to be at most `most` groups."""
+    """Returns how many consecutive ranks to group, so that there are at most `most` groups."""
     return -(-ranks // most)
 
 
@@ -113,11 +113,11 @@ class Trace:
     def __init__(self, world: World, detailed: bool = False, timeline: bool = False) -> None:
         self.detailed, self._timeline, self._world = detailed, timeline, world
         self.on_update: Callable[[], None] = lambda: None  # called after each update is sent
-        self.stats, self._committed = RankStats(), RankStats()  # the latter of finished attempts
+        self.stats, self._committed = RankStats(), RankStats()  # current, and as of the last commit
         self.sent = np.zeros(world.size, np.int64)  # bytes, to each rank
         self._seconds: defaultdict[str, float] = defaultdict(float)  # in each phase
         self._counters: Counters = {}, {}  # the engine's and the user's, of this attempt
-        self._interval = max(INTERVAL, world.size / UPDATES)
+        self._interval = max(INTERVAL, world.size / UPDATES_PER_SECOND)
         self._done = 0
         self._split_from: int | None = None  # what was done before the current split
         self.start_clock()
@@ -133,7 +133,7 @@ class Trace:
 
     @contextmanager
     def attempt(self, counters: Counters) -> Iterator[None]:
-        """One try at a job. Use it inside `together`, whose end delivers the last update."""
+        """Traces one attempt. Use it inside `together`, whose exit delivers the last update."""
         self._counters, self.stats, self.sent[:] = counters, replace(self._committed), 0
         self._split_from = None
         for step in self.steps[self._committed_steps :]:
@@ -151,7 +151,7 @@ class Trace:
         self._counters, self.sent[:], self._committed_steps = ({}, {}), 0, len(self.steps)
 
     def phase(self, name: Phase) -> "_Timer":
-        """Adds the time to `name`, less that of phases within it and of waits for other ranks."""
+        """Times a block as the phase `name`, excluding nested phases and waits for other ranks."""
         return _Timer(self._switch, name)
 
     def begin_step(self, name: str, total: int) -> None:
@@ -161,7 +161,7 @@ class Trace:
 
     @contextmanager
     def split(self, size: int) -> Iterator[None]:
-        """A split counts as `size`, however much of that was reported on the way."""
+        """Times a split. Progress advances by `size` in all, whatever was reported within it."""
         self._split_from = before = self._done
         began = time.monotonic()
         yield
@@ -173,8 +173,8 @@ class Trace:
         self._done, self._split_from = before + size, None
 
     @property
-    def pace(self) -> float | None:
-        """This rank's seconds for each byte that it has mapped, once there are enough to tell."""
+    def seconds_per_byte(self) -> float | None:
+        """This rank's mapping time per byte, or None until it has mapped for over a second."""
         enough = self.stats.split_seconds > 1 and self.stats.mapped_bytes
         return self.stats.split_seconds / self.stats.mapped_bytes if enough else None
 
@@ -182,7 +182,7 @@ class Trace:
         self._done += amount
 
     def tick(self) -> None:
-        """Called often, at work and while waiting."""
+        """Adds a timeline mark and sends an update if either is due. It is called often."""
         if (now := time.monotonic()) > self._next_mark:
             self._switch(self._phase)
         if now > self._next_update:
@@ -218,7 +218,7 @@ class Trace:
         before, self._phase, self._since, self._waited = self._phase, name, now, waited
         if now > self._next_mark:
             self._marks.append((now - self._started, *(self._seconds.get(p, 0) for p in PHASES)))
-            self._next_mark = now + max((now - self._started) / MARKS, FINEST)
+            self._next_mark = now + max((now - self._started) / MARKS, MARK_SECONDS)
         return before
 
 
@@ -227,7 +227,7 @@ def _cpu_seconds() -> float:
 
 
 class _Timer:
-    """A class, as it is entered for every chunk and a generator would cost twice as much."""
+    """Times a phase. It runs for every chunk, and @contextmanager would cost twice as much."""
 
     __slots__ = ("_name", "_switch")
 

@@ -1,6 +1,6 @@
-"""How a rank gets at the bytes of an input. Every reader opens its files here.
+"""Gives every rank access to the bytes of an input. All readers open their files here.
 
-A name means what it means to rank 0. Another host opens the file itself only if it sees the very
+Paths name rank 0's files. Another host opens the file directly only if it sees the very
 same one, as on a shared file system. Otherwise it reads through rank 0, a block at a time; if it
 has a copy, rank 0 sends only the blocks whose digests differ.
 """
@@ -26,7 +26,7 @@ SMALLEST_BLOCK, LARGEST_BLOCK = 16 * KIB, MIB
 
 
 class Stamp(NamedTuple):
-    """Tells a file from any copy of it. It has no device number, as those differ among hosts."""
+    """Distinguishes a file from its copies. It omits the device number, which varies by host."""
 
     kind: int
     size: int
@@ -36,7 +36,7 @@ class Stamp(NamedTuple):
 
 
 def stamp(path: str) -> Stamp | None:
-    """Of the file that this host has under the name, if any."""
+    """Returns the stamp of the file at `path` on this host, or None if there is none."""
     try:
         s = os.stat(path)
     except (OSError, ValueError):
@@ -44,7 +44,7 @@ def stamp(path: str) -> Stamp | None:
     return Stamp(stat.S_IFMT(s.st_mode), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
 
 
-class _Job:
+class _JobState:
     """What this rank keeps while a job runs."""
 
     stamps: dict[str, Stamp | None] | None = None
@@ -53,22 +53,22 @@ class _Job:
 
 @contextmanager
 def sharing(paths: Sequence[str], context: Context) -> Iterator[None]:
-    """Spares each rank asking about each input, and counts what is fetched. Collective."""
-    outer = _Job.stamps, _Job.counters
+    """Broadcasts the inputs' stamps once, and counts the bytes that are fetched. Collective."""
+    outer = _JobState.stamps, _JobState.counters
     if len(set(context.world.hosts)) > 1:
-        _Job.stamps = context.world.once(lambda: {path: stamp(path) for path in paths})
-        _Job.counters = context.counters
+        _JobState.stamps = context.world.once(lambda: {path: stamp(path) for path in paths})
+        _JobState.counters = context.counters
     try:
         yield
     finally:
-        _Job.stamps, _Job.counters = outer
+        _JobState.stamps, _JobState.counters = outer
 
 
 def original(path: str) -> Stamp | None:
-    """Of the file that rank 0 has under the name, if any."""
+    """Returns the stamp of the file at `path` on rank 0's host, or None if there is none."""
     if not World.remote:
         return stamp(path)
-    known = {} if _Job.stamps is None else _Job.stamps
+    known = {} if _JobState.stamps is None else _JobState.stamps
     if path not in known:
         known[path] = World.remote.ask(partial(stamp, path))()
     return known[path]
@@ -80,7 +80,7 @@ def is_file(path: str) -> bool:
 
 
 def is_here(path: str) -> bool:
-    """Whether the name means the same on this host as to rank 0."""
+    """Whether `path` names the same file on this host as on rank 0's."""
     return not World.remote or original(path) == stamp(path)
 
 
@@ -95,7 +95,7 @@ def open_input(path: str) -> io.RawIOBase:
 
 
 def local_path(path: str) -> str:
-    """A name on this host for a side file or folder of rank 0's, for code that needs a name."""
+    """Returns a local path to a file or folder of rank 0's, copying it here if necessary."""
     if is_here(path) or not original(path):
         return path
     folder = tempfile.mkdtemp(dir=_copies().name)
@@ -105,7 +105,7 @@ def local_path(path: str) -> str:
 
 
 def with_local_paths(options: dict[str, Any]) -> dict[str, Any]:
-    """A job's options, with each Path that names a file of rank 0's made good on this host."""
+    """Returns the options, with each Path to a file of rank 0's replaced by a local path."""
 
     def local(value: Any) -> Any:
         if isinstance(value, Path) and is_file(str(value)):
@@ -134,14 +134,14 @@ def _copy(source: str, target: str) -> None:
 
 
 class _FetchedFile(io.RawIOBase):
-    """Blocks grow while reads are in sequence, and the next is asked for before it is needed."""
+    """A file read through rank 0. Sequential reads use growing blocks, and prefetch the next."""
 
     def __init__(self, path: str, size: int, has_copy: bool, world: World) -> None:
         self.name, self._size, self._has_copy, self._world = path, size, has_copy, world
         self._position = self._start = 0
         self._block = memoryview(b"")
         self._ahead: Callable[[], bytes] | None = None  # the block that follows
-        self._streak = 0  # bytes read since the last jump
+        self._sequential = 0  # bytes read since the last non-sequential read
 
     def readable(self) -> bool:
         return True
@@ -167,12 +167,12 @@ class _FetchedFile(io.RawIOBase):
 
     def _load(self, wanted: int) -> None:
         if self._position != self._start + len(self._block):
-            self._ahead, self._streak = None, 0
+            self._ahead, self._sequential = None, 0
         block = (self._ahead or self._request(self._position, wanted))()
         self._start, self._block = self._position, memoryview(block)
-        self._streak += len(block)
+        self._sequential += len(block)
         # What is read ahead may be wasted, so it is kept to a small share of what has been used.
-        end, share = self._start + len(block), self._streak // 8
+        end, share = self._start + len(block), self._sequential // 8
         self._ahead = self._request(end, share) if share >= wanted and end < self._size else None
 
     def _request(self, start: int, size: int) -> Callable[[], bytes]:
@@ -181,19 +181,19 @@ class _FetchedFile(io.RawIOBase):
         if self._has_copy:
             with suppress(OSError):
                 mine = _read(self.name, start, size)
-        answer = self._world.ask(partial(_correct, self.name, start, size, mine and _digest(mine)))
+        answer = self._world.ask(partial(_fetch, self.name, start, size, mine and _digest(mine)))
 
         def block() -> bytes:
             if (theirs := answer()) is None:
                 return mine
-            _Job.counters["fetched_bytes"] += len(theirs)
+            _JobState.counters["fetched_bytes"] += len(theirs)
             return theirs
 
         return block
 
 
-def _correct(path: str, start: int, size: int, digest: bytes) -> bytes | None:
-    """On rank 0: a block, unless the asker's digest shows that it has it."""
+def _fetch(path: str, start: int, size: int, digest: bytes) -> bytes | None:
+    """Runs on rank 0. Returns the block, or None if the caller's copy has the same digest."""
     block = _read(path, start, size)
     return None if digest and digest == _digest(block) else block
 

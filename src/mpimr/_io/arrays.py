@@ -18,7 +18,7 @@ PACKING = ("scale_factor", "add_offset")
 
 
 class RawArray(ArraySource):
-    """Values that lie end to end from an offset in a file."""
+    """An array that is stored contiguously, starting at an offset in a file."""
 
     def __init__(
         self, path: str, offset: int, shape: tuple[int, ...], dtype: DType, by_column: bool = False
@@ -40,7 +40,7 @@ class RawArray(ArraySource):
 
     def _box(self, shape: tuple[int, ...], box: tuple[range, ...]) -> Array:
         values = np.empty([*map(len, box)], self._stored)
-        # As few reads as the layout allows: axes that are taken whole join the one before.
+        # Use as few reads as possible: trailing axes that are read in full are contiguous.
         axis = 2 if len(box[2]) < shape[2] else 1 if len(box[1]) < shape[1] else 0
         corners = np.ix_(*box[:axis], *([side.start] for side in box[axis:]))
         starts = np.ravel_multi_index(corners, shape).ravel() * self._stored.itemsize + self._offset
@@ -74,13 +74,13 @@ class Unpacked(ArraySource):
 
     def read(self, rows: range, cols: range) -> Array:
         stored = self._stored.read(rows, cols)
-        meant = stored.view(f"u{stored.itemsize}") if self._unsigned else stored
-        values = meant.astype(self.dtype)
+        decoded = stored.view(f"u{stored.itemsize}") if self._unsigned else stored
+        values = decoded.astype(self.dtype)
         if (self._scale, self._offset) != (1, 0):
             values *= self._scale
             values += self._offset
         for marker in self._markers:
-            values[(stored if marker < 0 else meant) == marker] = np.nan
+            values[(stored if marker < 0 else decoded) == marker] = np.nan
         return values
 
 

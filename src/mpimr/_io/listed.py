@@ -71,7 +71,7 @@ class TableCells(CellSource):
 
 
 class Mirrored(CellSource):
-    """Each cell off the diagonal comes with its twin, which is `factor` times it."""
+    """Expands one triangle: each off-diagonal cell is also yielded transposed, times `factor`."""
 
     def __init__(self, half: CellSource, factor: int) -> None:
         if half.shape and half.shape[0] != half.shape[1]:
@@ -86,14 +86,14 @@ class Mirrored(CellSource):
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         for cells in self.half.cells(split, context):
-            twins = cells[cells["row"] != cells["col"]]
-            twins["row"], twins["col"] = twins["col"].copy(), twins["row"].copy()
+            mirrored = cells[cells["row"] != cells["col"]]
+            mirrored["row"], mirrored["col"] = mirrored["col"].copy(), mirrored["row"].copy()
             if self._factor < 0:
-                values = twins["value"].view(self.dtype)
+                values = mirrored["value"].view(self.dtype)
                 if self.dtype.kind == "i" and values.min(initial=0) == np.iinfo(np.int64).min:
                     raise Error(f"{self.path}: the twin of {values.min()} does not fit int64")
                 np.negative(values, out=values)
-            yield from filter(len, (cells, twins))
+            yield from filter(len, (cells, mirrored))
 
     def verify(self, context: Context) -> None:
         self.half.verify(context)

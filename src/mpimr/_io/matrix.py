@@ -20,16 +20,16 @@ from mpimr._io.text.streams import TextFile
 def open_matrix(
     paths: Sequence[str], options: MatrixOptions, context: Context, name: str = "matrix"
 ) -> Matrix:
-    """The source, with the options that override what the file says applied to it.
+    """Opens a matrix, and applies the options that override what the file says.
 
-    `name` tells it from the other matrices of the job.
+    `name` distinguishes it from the job's other matrices.
     """
     if (layouts := _judge_text(paths, options, context)) is None:
         return _override(_open_binary(paths[0], options, context), options)
     tags = sorted({tag for layout in layouts for tag in layout.tags})
     if len(tags) > 1 and not options.tag:
         raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
-    if options.tag and any(layout.format != "empty" and not layout.tags for layout in layouts):
+    if options.tag and not _all_tagged(layouts):
         raise Error(f"--tag is {options.tag}, but some lines have no tag, as in A,0,1,5")
     wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
     return _override(_open_text(layouts, options, context, name, wanted), options)
@@ -48,11 +48,11 @@ def open_operands(
     paths = [path for files in inputs for path in files]
     layouts = _judge_text(paths, options[0], context) or []
     tags = {tag for layout in layouts for tag in layout.tags}
-    if len(tags) == 1 and all(layout.tags for layout in layouts if layout.format != "empty"):
+    if len(tags) == 1 and _all_tagged(layouts):
         tagged = [layout for layout in layouts if layout.tags]
         first = CellText(tagged, "left", context, None, 0, (min(tags), ""))
         tags |= {first.find_other_tag() or min(tags)}
-    if len(tags) != 2 or any(layout.format != "empty" and not layout.tags for layout in layouts):
+    if len(tags) != 2 or not _all_tagged(layouts):
         raise UsageError("give two matrices, or cells that all have one of two tags, as in A,0,1,5")
     a, b = sorted(tags)
     left, right = (
@@ -62,10 +62,14 @@ def open_operands(
     return left, right
 
 
+def _all_tagged(layouts: list[Layout]) -> bool:
+    return all(layout.tags for layout in layouts if layout.format != "empty")
+
+
 def _judge_text(
     paths: Sequence[str], options: MatrixOptions, context: Context
 ) -> list[Layout] | None:
-    """None if the matrix is a binary file."""
+    """Detects the layout of each text file. Returns None if the matrix is a binary file."""
     stated = context.engine.input_format
     if stated not in (None, *INPUT_FORMATS):
         raise UsageError(f"--input-format takes one of {', '.join(INPUT_FORMATS)}, not {stated!r}")
@@ -109,7 +113,7 @@ def _open_text(
 
 
 def _check_alike(one: Layout, other: Layout) -> None:
-    """Each file is judged alone, so a header in only one of them must not change the meaning."""
+    """Checks that two files have compatible layouts, since each was detected separately."""
     ours, theirs = one.file.path, f"{other.file.path}:{other.dialect.first_line}"
     if one.market or other.market:
         raise UsageError("a Matrix Market file is a whole matrix; give only one")

@@ -1,4 +1,4 @@
-"""Where a GeoTIFF lies on the map, and where its windows do."""
+"""The georeferencing of a GeoTIFF, and of the result of a window job on it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +24,7 @@ class Placement:
     tags: tuple[tuple[int, Any], ...]  # each TIFF tag's code and value
 
     def windowed(self, window: Pair, stride: Pair, padding: Pair) -> "Placement":
-        """A pixel for each window: a stride wide, and with the window's centre."""
+        """Returns the result's placement: each pixel is a stride wide and centred on its window."""
         tags = dict(self.tags)
         keys = np.reshape(tags.get(KEYS, ()), (-1, 4))[1:].tolist()
         # Raster coordinates count from a pixel's corner, or else from its centre.

@@ -1,1 +1,1 @@
-"""Checkpoints: finished work is saved as a job runs, and a later run takes it up."""
+"""Checkpoints: finished work is saved as a job runs, so that a later run can resume."""

@@ -19,7 +19,7 @@ from mpimr._recovery import files, format1
 FORMAT = 2
 _MANIFEST, _LOCK = "mpimr-plan", "mpimr-lock"
 _SAVE = re.compile(r"mpimr-(\w+)-\w+\.save")
-_OURS = re.compile(rf"({_MANIFEST}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
+_CHECKPOINT_FILE = re.compile(rf"({_MANIFEST}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
 _STEP = re.compile(r"mpimr-step-\d+")
 
 
@@ -61,7 +61,7 @@ class Checkpoint:
 
     @contextmanager
     def opened(self, fingerprint: dict[str, str], strict: bool) -> Iterator["Checkpoint"]:
-        """Collective. The files stay if the job fails with something saved.
+        """Opens the folder. Its files are kept if the job fails with saved work. Collective.
 
         Another job's work is refused if `strict`, and otherwise thrown away.
         """
@@ -99,7 +99,7 @@ class Checkpoint:
         files.write(self._path(_MANIFEST), repr(asdict(self.manifest)))
 
     def start_again(self, corrections: dict[str, Any]) -> None:
-        """Forgets all work, which rested on a guess that was wrong."""
+        """Discards all saved work, and starts a new manifest with these corrections."""
         old = self.manifest
         self.manifest = Manifest(
             old.fingerprint, made_folder=old.made_folder, corrections=dict(corrections)
@@ -173,5 +173,5 @@ def _clear(folder: str, keep: str = "") -> None:
             files.remove(os.path.join(path, _LOCK))
             with suppress(OSError):
                 os.rmdir(path)
-        elif _OURS.fullmatch(name) and name != keep:
+        elif _CHECKPOINT_FILE.fullmatch(name) and name != keep:
             files.remove(path)

@@ -24,7 +24,7 @@ _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 
 
 class SavedBlob(Blob):
-    """It holds no descriptor, as a rank may take over the files of a thousand others."""
+    """A blob in a save. Each read reopens the file, as a rank may restore thousands of saves."""
 
     def __init__(self, path: str, offset: int, size: int) -> None:
         self.memory, self.size, self._path, self._offset = None, size, path, offset
@@ -35,7 +35,7 @@ class SavedBlob(Blob):
 
 
 def write(path: str, header: str, blobs: Iterable[Blob] = ()) -> None:
-    """Returns once the file is on the disk."""
+    """Writes the file atomically, and returns once it is synced to disk."""
     text, checksum = header.encode(), 0
     try:
         with open(path + UNFINISHED, "wb") as file:
@@ -58,7 +58,7 @@ def _pieces(blob: Blob) -> Iterator[bytes | memoryview]:
 
 
 def read(path: str) -> tuple[str, int] | None:
-    """A file's header and the offset of its blobs, or None if it is torn or gone."""
+    """Returns a file's header and the offset of its blobs, or None if it is corrupt or missing."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
         left, checksum = os.fstat(file.fileno()).st_size - _CHECKSUM.size, 0
         if left < _LENGTH.size:

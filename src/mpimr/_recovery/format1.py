@@ -17,7 +17,7 @@ from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import RunBuilder, scan
 from mpimr._ext.text import Text
 
-_UNNAMED = "format 1"  # the choices, until there is a plan to name them by
+_UNNAMED = "format 1"  # the key that holds the choices until a plan can name them
 
 # What each kind of stage chose before its number of partitions.
 _FIRST_CHOICE = {"tiles": "tiling", "pass": "tiling", "multiply": "blocks", "sort": "ranges"}
@@ -46,7 +46,7 @@ def name_choices(choices: dict[str, Any], stages: Sequence[str]) -> None:
 
 
 def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] | None:
-    """None if its work must be done again, since it holds a value such as the largest int64."""
+    """Upgrades a save. Returns None if it holds a value that would now decode as missing."""
     if "tallies" in save:  # format 1 kept them as counters whose names began with _
         return save
     tiled = [stage for stage in stages if _kind(stage) == "tiles"]
@@ -72,7 +72,7 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] 
             name = "streaming/runs" if stages[0] == "streaming" else "layer 1/runs"
         if name == "map/dataset" and stages[1] == "top":
             blobs = _top_rows_as_run(*blobs)
-        if name in ("map/dataset", "map/runs", "streaming/runs") and _has_mark(blobs[0]):
+        if name in ("map/dataset", "map/runs", "streaming/runs") and _has_missing_marker(blobs[0]):
             return None
         save["items"].append((name, label, blobs))
 
@@ -88,12 +88,12 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] 
 
 
 def _kind(stage: str) -> str:
-    """Such as "tiles" for "left tiles", and "pass" for "pass 2"."""
+    """Returns a stage's kind, such as "tiles" for "left tiles", or "pass" for "pass 2"."""
     return stage.rstrip("0123456789").split()[-1]
 
 
 def _table_state(number: int, label: Any, has_dataset: bool) -> str:
-    """The order was: the sink, the rows' types, any held rows, the mappers' types, the runs."""
+    """Names a state. The order was: sink, row types, any held rows, mapper types, runs."""
     if label is None:
         return "map/dataset" if has_dataset and number == 2 else "map/runs"
     mapper = number - 3 - has_dataset  # only a join has types for each of its mappers
@@ -107,7 +107,7 @@ def _top_rows_as_run(data: Blob, sizes: Blob) -> list[Blob]:
 
 
 def _with_a_count_for_each(fields: list[Field], run: Blob, index: Blob) -> list[Blob]:
-    """The fields of a tuple under mr.mean shared one count. Any other run is left as it is."""
+    """Gives each field of a tuple under mr.mean its own count. Other runs are unchanged."""
     sums = [Field(f.kind, (math.prod(f.shape) << (f.kind == "int"),)) for f in fields]
     partitions, sizes, counts = index.read(0, index.size).view(np.int64).reshape(3, -1)
     keys, values, _ = scan(
@@ -129,7 +129,7 @@ def _run(keys: Text, values: Text, partitions: Array) -> list[Blob]:
     return [Blob(run), Blob(index.reshape(-1).view(np.uint8))]
 
 
-def _has_mark(blob: Blob) -> bool:
-    """Whether it has eight 0xff, which the codec now takes for the start of a missing value."""
+def _has_missing_marker(blob: Blob) -> bool:
+    """Whether the blob has eight 0xff bytes in a row, which now mark a missing value."""
     pieces = (blob.read(at, min(at + MIB + 7, blob.size)) for at in range(0, blob.size, MIB))
     return any(b"\xff" * 8 in piece.tobytes() for piece in pieces)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,9 +33,9 @@ class SavingJournal(Journal):
         self._pending, self._recording = Save(), False
         self._restored: defaultdict[str, list[Item]] = defaultdict(list)
         self._syncs: dict[str, Callable[[], None]] = {}
-        self._can_save = True  # whether the current phase can
-        self._portion = 64 * KIB  # how much of a split is mapped between two looks at the clock
-        self._left_some = False  # whether the deadline has made this rank skip work
+        self._can_save = True  # whether the current phase can be saved
+        self._portion = 64 * KIB  # bytes of a split to map between checks of the clock
+        self._skipped_work = False  # whether the deadline has made this rank skip work
 
         def prepare() -> Manifest:
             if checkpoint.manifest.corrections != context.corrections:
@@ -47,7 +47,7 @@ class SavingJournal(Journal):
     def restore(self, stages: Sequence[str]) -> None:
         checkpoint, context = self._checkpoint, self._context
         format1.name_choices(checkpoint.manifest.choices, stages)
-        saves, self._covered, unsound = share_saves(checkpoint, stages, self._world)
+        saves, self._covered, discarded = share_saves(checkpoint, stages, self._world)
         for save in saves:
             for name in _COUNTED:
                 getattr(context, name).update(getattr(save, name))
@@ -57,8 +57,8 @@ class SavingJournal(Journal):
         context.counters["resumed_bytes"] = context.counters["input_bytes"]
         if count := context.total(len(saves)):
             context.notes.append(f"resumed from {show_count(count, 'save')} in {checkpoint.folder}")
-        if unsound:
-            context.notes.append(f"did again the work of {show_count(unsound, 'unsound save')}")
+        if discarded:
+            context.notes.append(f"did again the work of {show_count(discarded, 'unsound save')}")
         self._due = time.monotonic() + checkpoint.every
 
     def remember(self, name: str, compute: Callable[[], T]) -> T:
@@ -100,21 +100,21 @@ class SavingJournal(Journal):
             return
         portions = self._portions(splits)
         # A rank with no split still gets one interval, as it would without saves.
-        first = [*filter(None, [next(portions, None)])]
+        first = [*islice(portions, 1)]
         while True:
             with self._recorded():
                 yield self._until_due(chain(first, portions))
-            if not (first := [*filter(None, [next(portions, None)])]):
+            if not (first := [*islice(portions, 1)]):
                 break
         self._stop_if_asked()
 
     def _portions(self, splits: Iterator[Split]) -> Iterator[Split]:
-        """Parts of the splits that each take a small share of an interval, however slow the job."""
+        """Cuts splits into portions that each take a small share of the time between saves."""
         for split in splits:
             start = split.start
-            while not self._left_some:
+            while not self._skipped_work:
                 if self._checkpoint.deadline.passed:
-                    self._left_some = True  # the other splits are still taken, but not mapped
+                    self._skipped_work = True  # the other splits are still taken, but not mapped
                     break
                 units = max(self._portion * (split.stop - split.start) // max(split.size, 1), 1)
                 stop = split.stop if split.whole else min(start + units, split.stop)
@@ -128,7 +128,7 @@ class SavingJournal(Journal):
         for portion in portions:
             began = time.monotonic()
             yield portion
-            self._mark(portion.input, portion.start, portion.stop)
+            self._mark_done(portion.input, portion.start, portion.stop)
             quick = time.monotonic() - began < min(self._checkpoint.every / 16, 1)
             self._portion = max(self._portion, 2 * portion.size) if quick else portion.size // 2 + 1
             if time.monotonic() >= self._due:
@@ -145,16 +145,16 @@ class SavingJournal(Journal):
             yield from deliveries
             return
         for delivery in deliveries:
-            self._left_some |= self._checkpoint.deadline.passed
-            if not self._left_some:
+            self._skipped_work |= self._checkpoint.deadline.passed
+            if not self._skipped_work:
                 with self._recorded():
                     yield delivery
-                    self._mark(PARTITIONS, delivery.partition, delivery.partition + 1)
+                    self._mark_done(PARTITIONS, delivery.partition, delivery.partition + 1)
         self._stop_if_asked()
 
     # Saving
 
-    def _mark(self, number: int, start: int, stop: int) -> None:
+    def _mark_done(self, number: int, start: int, stop: int) -> None:
         self._checkpoint.deadline.armed, done = True, self._pending.done
         if done and done[-1][:2] == (self._stage, number) and done[-1][3] == start:
             start = done.pop()[2]
@@ -162,7 +162,7 @@ class SavingJournal(Journal):
 
     @contextmanager
     def _recorded(self) -> Iterator[None]:
-        """All that is produced or counted in this block is saved with the work that it marks."""
+        """Records what the block produces and counts, to be saved with the work it marks done."""
         context, pending, skipped = self._context, self._pending, len(self._context.skipped)
         before = {name: getattr(context, name).copy() for name in _COUNTED}
         self._flush()
@@ -192,7 +192,7 @@ class SavingJournal(Journal):
         """Collective."""
         if time.monotonic() >= self._due:
             self._save()
-        if self._world.allreduce(np.array([self._left_some], np.int64), "max")[0]:
+        if self._world.allreduce(np.array([self._skipped_work], np.int64), "max")[0]:
             self._save()
             self._world.gather(None)  # every rank has saved
             raise self._checkpoint.suspension()

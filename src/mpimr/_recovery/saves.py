@@ -1,7 +1,7 @@
 """A save: some work of one rank, with all that it produced and counted.
 
-Saves do not depend on each other, so ranks write them without a word to any other, and any set
-of them is a sound state to resume from: whatever they do not cover is done again.
+Saves are independent, so ranks write them without communicating. A job can resume from any subset
+of them: whatever work they do not cover is done again.
 """
 
 import bisect
@@ -79,7 +79,7 @@ class Save:
 def share_saves(
     checkpoint: Checkpoint, stages: Sequence[str], world: World
 ) -> tuple[list[Save], Ranges, int]:
-    """Returns this rank's share of the saves, the work that all cover, and the unsound count."""
+    """Returns this rank's saves, the work that all saves cover, and how many were discarded."""
     paths = world.once(checkpoint.saves)
     mine = {path: Save.read(path, stages) for path in paths[world.rank :: world.size]}
 
@@ -87,25 +87,25 @@ def share_saves(
         outputs = checkpoint.manifest.outputs
         for path in [path for path in outputs if not os.path.exists(path)]:
             del outputs[path]
-        unsound, covered = set(), Ranges()
+        discarded, covered = set(), Ranges()
         for path, found in sorted(item for share in shares for item in share.items()):
             done, needed = found or ([], [None])
-            # Two overlap if a rank of a killed run lived to finish one after the next run began.
+            # Saves can overlap if a rank of a killed run wrote one after the next run began.
             if set(needed) - set(outputs) or any(
                 covered.touches((s, i), a, b) for s, i, a, b in done
             ):
-                unsound.add(path)
+                discarded.add(path)
                 files.remove(path)
                 continue
             for stage, number, start, stop in done:
                 covered.add((stage, number), start, stop)
         sync(checkpoint.folder)
-        return unsound, covered
+        return discarded, covered
 
     summaries = {path: save and (save.done, save.outputs) for path, save in mine.items()}
-    unsound, covered = world.merge(summaries, select)
+    discarded, covered = world.merge(summaries, select)
     return (
-        [save for path, save in mine.items() if save and path not in unsound],
+        [save for path, save in mine.items() if save and path not in discarded],
         covered,
-        len(unsound),
+        len(discarded),
     )

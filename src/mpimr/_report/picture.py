@@ -17,11 +17,11 @@ from mpimr._io.source import ArraySource, CellSource
 from mpimr._report import png
 
 BLOCK = 1 << 18  # cells, read at a time
-THINNEST = 24  # pixels
-HUGE = 1e280  # sums of such values stay finite
+THINNEST = 24  # the minimum length of a picture's shorter side, in pixels
+MAX_MAGNITUDE = 1e280  # values are clipped to this, so that their sums stay finite
 
-# Both change evenly in lightness, so they read in grey and to the colour-blind.
-RISING = ("#1b1149", "#34489a", "#1f8a9a", "#5cc36e", "#f8ec5a")
+# Both colour maps vary evenly in lightness, so they suit greyscale and colour-blind readers.
+SEQUENTIAL = ("#1b1149", "#34489a", "#1f8a9a", "#5cc36e", "#f8ec5a")
 AROUND_ZERO = ("#14407f", "#5f9fd6", "#f6f4f0", "#ea8c5c", "#8f1622")
 
 
@@ -41,11 +41,11 @@ class _Canvas:
         scale = side / max(shape)
         self.size = [max(round(length * scale), min(THINNEST, side)) for length in shape]
         self.height, self.width = map(min, self.size, shape)  # in bins, each a pixel or more
-        self._sums, self._counts, self._gaps = np.zeros((3, self.height, self.width))
+        self._sums, self._counts, self._nodata_counts = np.zeros((3, self.height, self.width))
         self.firsts = [self._first_cells(axis) for axis in (0, 1)]
 
     def _first_cells(self, axis: int) -> Array:
-        """Where each bin begins, and the last ends."""
+        """Returns the index of each bin's first cell, followed by the length of the axis."""
         bins = self._sums.shape[axis]
         return -(-np.arange(bins + 1) * self.shape[axis] // bins)
 
@@ -62,7 +62,7 @@ class _Canvas:
             self._counts[rows, cols] -= add_up(gaps)
 
     def _cut(self, axis: int, start: int, length: int) -> tuple[slice, Array]:
-        """The bins that so many cells fall in, and their bounds among those cells."""
+        """Returns the bins that `length` cells from `start` fall in, and their relative bounds."""
         first, last = self.firsts[axis].searchsorted([start, start + length - 1], "right") - 1
         return slice(first, last + 1), (self.firsts[axis][first : last + 2] - start).clip(0, length)
 
@@ -72,30 +72,30 @@ class _Canvas:
         values, gaps = self._separate(values)
         np.add.at(self._sums.reshape(-1), bins, values.astype(float))
         np.add.at(self._counts.reshape(-1), bins, 1.0 - gaps)
-        np.add.at(self._gaps.reshape(-1), bins[gaps], 1.0)
+        np.add.at(self._nodata_counts.reshape(-1), bins[gaps], 1.0)
 
     def fill_with_zeros(self) -> None:
         """Counts the cells that were not listed."""
         heights, widths = (np.diff(firsts).astype(float) for firsts in self.firsts)
-        self._counts = np.outer(heights, widths) - self._gaps
+        self._counts = np.outer(heights, widths) - self._nodata_counts
 
     def means(self, sampled: bool) -> Array:
-        """NaN where there is no data. In a sample, a row that was read stands for those near it."""
+        """Returns each bin's mean, or NaN. If `sampled`, unread rows copy the nearest read row."""
         with np.errstate(invalid="ignore"):
             means = self._sums / self._counts
-        read = np.flatnonzero((self._counts + self._gaps).all(axis=1))
+        read = np.flatnonzero((self._counts + self._nodata_counts).all(axis=1))
         if not sampled or not len(read):
             return means
         nearest = np.interp(range(self.height), read, range(len(read))).round()
         return means[read[nearest.astype(int)]]
 
     def _separate(self, values: Array) -> tuple[Array, Array]:
-        """The values, with 0 for those that are no data; and which those are."""
+        """Returns the values with no-data replaced by 0, and a mask of the no-data."""
         gaps = ~np.isfinite(values)
         if self._nodata is not None:
             gaps |= values == self._nodata
         if values.dtype == np.float64:
-            values = values.clip(-HUGE, HUGE)
+            values = values.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
         return np.where(gaps, 0, values) if gaps.any() else values, gaps
 
 
@@ -170,7 +170,7 @@ def _extent(source: CellSource, context: Context) -> Pair:
 def _paint(means: Array, size: list[int], shape: tuple[int, ...], sampled: bool) -> Picture:
     known = np.isfinite(means)
     low, high = _range(means[known])
-    colours = RISING
+    colours = SEQUENTIAL
     if low < 0 < high and max(-low, high) < 4 * min(-low, high):
         colours, low, high = AROUND_ZERO, min(low, -high), max(-low, high)
     levels = (means.clip(low, high) - low) / (high - low or 1) * 254
@@ -185,7 +185,7 @@ def _paint(means: Array, size: list[int], shape: tuple[int, ...], sampled: bool)
 
 
 def _range(values: Array) -> tuple[float, float]:
-    """Without the rarest extremes, which would leave all else one colour."""
+    """Returns the colour range. It drops 0.5% at each end, so outliers do not flatten it."""
     if not len(values):
         return 0, 0
     ordered, rare = np.sort(values), len(values) // 200

@@ -6,22 +6,22 @@ from contextlib import suppress
 
 from mpimr._engine.trace import Step
 
-SILENCE = 2.0  # a job that ends sooner shows no line
+DELAY_SECONDS = 2.0  # a job that ends sooner shows no progress line
 
 
 class Progress:
-    """Under mpirun standard error is a pipe, so there it is a new line now and then."""
+    """Redraws one line on a terminal. On a pipe, as under mpirun, it prints occasional lines."""
 
     def __init__(self, job: str, shown: bool) -> None:
         self._job, self._in_place = job, shown and sys.stderr.isatty()
-        self._due = time.monotonic() + SILENCE if shown else float("inf")
+        self._due = time.monotonic() + DELAY_SECONDS if shown else float("inf")
         self._drawn = False
 
     def show(self, steps: list[Step]) -> None:
         if (now := time.monotonic()) < self._due:
             return
         step, elapsed = steps[-1], now - steps[0].began
-        self._due = now + (0.2 if self._in_place else min(max(elapsed / 10, SILENCE), 60))
+        self._due = now + (0.2 if self._in_place else min(max(elapsed / 10, DELAY_SECONDS), 60))
         line = f"{self._job}: {show_clock(elapsed)} {step.name}"
         if left := step.seconds_left:
             line += f" {step.fraction:.0%}, about {show_clock(left)} left"
@@ -34,7 +34,7 @@ class Progress:
         self._drawn = False
 
     def _write(self, text: str) -> None:
-        with suppress(OSError):  # nobody is watching, which is no reason to stop
+        with suppress(OSError):  # a closed stderr must not stop the job
             print(text, end="", file=sys.stderr, flush=True)
 
 

@@ -53,7 +53,7 @@ class Summary:
 
 
 def summarise(request: Request, context: Context) -> Summary:
-    """Collective."""
+    """Merges every rank's counters and skipped records into one summary. Collective."""
     mine = context.counters, context.user_counters, context.skipped
 
     def combine(ranks: list[Any]) -> Summary:

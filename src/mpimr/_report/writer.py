@@ -18,8 +18,8 @@ from mpimr._report.timeline import Timeline
 if TYPE_CHECKING:
     from mpimr._report.preview import Preview
 
-SOONEST = 0.9  # seconds between pages
-COST = 0.01  # the part of rank 0's time that they may take
+INTERVAL = 0.9  # the minimum time between rewrites of the report, in seconds
+OVERHEAD = 0.01  # the fraction of rank 0's time that rewrites may take
 
 
 class ReportWriter:
@@ -30,7 +30,7 @@ class ReportWriter:
         self._due = 0.0
 
     def open(self, steps: list[Step]) -> None:
-        """Replaces what an earlier run left, which would pass for this one's."""
+        """Replaces an earlier run's files, so that they are not mistaken for this run's."""
         for path in filter(None, (self._engine.report, self._engine.stats)):
             if path.is_dir():
                 raise UsageError(f"{path} is a folder; name a file")
@@ -45,10 +45,10 @@ class ReportWriter:
 
     def refresh(self, steps: list[Step]) -> None:
         if self._engine.report and (began := time.monotonic()) > self._due:
-            with suppress(OSError):  # the job matters more, and the next page may succeed
+            with suppress(OSError):  # a failed refresh must not fail the job
                 self._draw(self._figures("running", steps))
-            latest = max((began - steps[0].began) / 20, 2 * SOONEST)  # even on a busy host
-            self._due = began + min(max((time.monotonic() - began) / COST, SOONEST), latest)
+            latest = max((began - steps[0].began) / 20, 2 * INTERVAL)  # caps the delay
+            self._due = began + min(max((time.monotonic() - began) / OVERHEAD, INTERVAL), latest)
 
     def finish(self, steps: list[Step], summary: Summary | None, written: Written | None) -> None:
         run, preview = self._figures("finished", steps, summary), None

@@ -1,4 +1,4 @@
-"""Seeded test data. Each piece is a function of its number alone, so any rank can make it."""
+"""Seeded test data. Each piece depends only on its number, so any rank can make it."""
 
 import math
 import time
@@ -34,10 +34,10 @@ from mpimr._report.monitor import Monitor
 Seed = Annotated[int, at_least(0), "the random seed"]
 Size = Annotated[int, parse_size, "about how many bytes"]
 CELLS = 1 << 17  # in a piece
-PIECES_HELD = 32  # by each rank, on average
+PIECES_HELD = 32  # pieces that each rank holds in memory, on average
 
 
-def _scramble(numbers: Array, seed: int) -> Array:
+def _splitmix(numbers: Array, seed: int) -> Array:
     """64 random bits for each number, by the SplitMix64 finaliser."""
     bits = (numbers + np.uint64(seed * 0xD1342543DE82EF95 % 2**64)) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -46,14 +46,14 @@ def _scramble(numbers: Array, seed: int) -> Array:
 
 
 def _permute(numbers: Array, count: int, seed: int) -> Array:
-    """A random permutation of range(count): a Feistel network, walked until it lands in range."""
+    """Permutes range(count) pseudo-randomly, using a Feistel network with cycle walking."""
     half = np.uint64(((count - 1).bit_length() + 1) // 2 or 1)
     mask, outside = np.uint64((1 << int(half)) - 1), np.arange(len(numbers))
     numbers = numbers.copy()
     while len(outside):
         left, right = numbers[outside] >> half, numbers[outside] & mask
-        for turn in range(4):
-            left, right = right, left ^ _scramble(right, 4 * seed + turn + 1) & mask
+        for step in range(4):
+            left, right = right, left ^ _splitmix(right, 4 * seed + step + 1) & mask
         numbers[outside] = left << half | right
         outside = outside[numbers[outside] >= count]
     return numbers
@@ -87,7 +87,7 @@ class _Generate(Stage):
 
 class _Writer(NamedTuple):
     pieces: int
-    make: Callable[[int], None]  # makes one, and gives it to the sink
+    make: Callable[[int], None]  # makes one piece, and gives it to the sink
     sink: Pieces | MatrixSink
 
 
@@ -114,7 +114,7 @@ class Matrix:
         return np.dtype(self.dtype or ("int64" if self.decimals is None else "float64"))
 
     def _values(self, cells: Array) -> Array:
-        fractions = (_scramble(cells, 2**32 + self.seed) >> np.uint64(11)) * 2.0**-53
+        fractions = (_splitmix(cells, 2**32 + self.seed) >> np.uint64(11)) * 2.0**-53
         if self._type.kind != "f":
             low, high = math.ceil(self.low), math.floor(self.high)
             return (np.floor(fractions * (high - low + 1)) + low).astype(self._type)
@@ -148,7 +148,7 @@ class Matrix:
                 cells = cells % height * width + cells // height
             if self.density < 1:  # one from each of `listed` equal parts of the matrix
                 gap, longer = divmod(height * width, listed)
-                cells = cells * gap + np.minimum(cells, longer) + _scramble(cells, self.seed) % gap
+                cells = cells * gap + np.minimum(cells, longer) + _splitmix(cells, self.seed) % gap
             return render([*divmod(cells, width), self._values(cells)], separator)[0]
 
         return _of_text(-(-listed // CELLS), text, output, context)
@@ -175,12 +175,12 @@ class Words:
     vocabulary: Annotated[int, at_least(1), "how many different words"] = 500_000
     seed: Seed = 0
 
-    def _spell(self) -> Text:
+    def _make_vocabulary(self) -> Text:
         """Distinct words, each with a space after it. As in a language, common ones are short."""
         ranks = np.arange(self.vocabulary)
         needed = 1 + np.searchsorted(26 ** np.arange(1, 7), ranks, "right")
         lengths = needed + 1 + np.random.default_rng(self.seed).binomial(2 * needed, 0.3)
-        # The rank in base 26, random letters, and last how many letters the rank took.
+        # A word is its rank in base 26, then random letters, then a letter for the rank's length.
         letters = np.random.default_rng(self.seed).integers(0, 26, (len(ranks), 24), np.uint8)
         for place in range(needed.max()):
             letters[:, place] = np.where(place < needed, ranks // 26**place % 26, letters[:, place])
@@ -190,7 +190,7 @@ class Words:
         return Text(letters, np.stack([24 * ranks, 24 * ranks + lengths + 1], 1))
 
     def writer(self, output: Output, context: Context) -> _Writer:
-        words, shares = self._spell(), 1 / np.arange(1, self.vocabulary + 1)
+        words, shares = self._make_vocabulary(), 1 / np.arange(1, self.vocabulary + 1)
         bounds, mean = shares.cumsum(), np.average(words.sizes(), weights=shares)
 
         def text(piece: int) -> Array:

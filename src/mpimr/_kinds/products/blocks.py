@@ -23,7 +23,7 @@ from mpimr._kinds.products.product import SIDES, Product
 from mpimr._kinds.windows.axis import ceil_div, overlap
 from mpimr._kinds.windows.block import has_data
 
-LARGEST_SIDE = 4096  # of a block; a larger one is no faster, and holds up an interrupt
+LARGEST_SIDE = 4096  # of a block; larger blocks are no faster, and delay interrupts
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def plan_blocks(
     height, depth, width = sides
     real = result.dtype.kind == "f"
     itemsize = max(result.dtype.itemsize, 4)
-    # What is left is for BLAS, and for an operand's conversion.
+    # The other 3/8 of the budget is left for BLAS and for converting an operand.
     cells = max(context.budget.total * 5 // 8 // itemsize, 1024)
     arrays, ranks = (FloatSum if real else ExactSum).ARRAYS, len(context.mappers)
 
@@ -58,7 +58,7 @@ def plan_blocks(
             f"to broadcast the smaller matrix needs --memory-per-rank {needed.replace(' ', '')} "
             "or more; --algorithm blocked needs no more than it is given"
         )
-    # Every rank reads all of a broadcast matrix, which pays only if its strips are long.
+    # Every rank reads all of a broadcast matrix, which pays off only if the other is large.
     if algorithm == "broadcast" or (
         not algorithm and held <= cells // 2 and 4 * strip >= ranks * min(height, width)
     ):
@@ -82,19 +82,19 @@ def _round_up(count: int, unit: int) -> int:
 
 
 def blas_threads(context: Context) -> int:
-    """This rank's share of its node's cores, of those that it is allowed to run on."""
+    """Divides the cores that this rank may use among the mappers that share them."""
     world, cores = context.world, os.cpu_count() or 1
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(cores))
     places = world.merge((world.hosts[world.rank], allowed), list)
-    rivals = sum(
+    sharers = sum(
         host == world.hosts[world.rank] and bool(theirs & allowed)
         for host, theirs in places[: len(context.mappers)]
     )
-    return max(len(allowed) // max(rivals, 1), 1)
+    return max(len(allowed) // max(sharers, 1), 1)
 
 
 class BlockStage(Stage):
-    """An operand whose inner side is short is read as if it went on with zeros."""
+    """Multiplies block by block. If the inner sides differ, the shorter is padded with zeros."""
 
     activity = "multiply"
     resumes = ("map",)
@@ -142,7 +142,7 @@ class BlockStage(Stage):
                     product = blas.submit(
                         total.add, self._read(0, rows, inner), self._read(1, inner, cols)
                     )
-                    while wait([product], 0.01).not_done:  # other ranks need attention meanwhile
+                    while wait([product], 0.01).not_done:  # keep serving other ranks
                         self.context.poll()
                     product.result()
                     self.context.trace.advance(split.size * len(inner) // self._depth)

@@ -1,4 +1,4 @@
-"""Sums of products of blocks. Integers too go through BLAS, in digits that floats hold exactly."""
+"""Sums of block products. Integers are split into small digits, so that float BLAS is exact."""
 
 import numpy as np
 
@@ -6,13 +6,13 @@ from mpimr._base.types import Array, DType
 from mpimr._kinds.windows.sums import Overflow
 
 BITS = 20  # of a digit
-MAX_DEPTH = 1 << (53 - 2 * BITS)  # products of digits that add up without rounding
+MAX_DEPTH = 1 << (53 - 2 * BITS)  # this many digit products sum exactly in a float64
 
 
 class FloatSum:
-    """Its two buffers serve every block, since fresh memory is costly."""
+    """Accumulates float products. It reuses two buffers, since allocating memory is slow."""
 
-    ARRAYS = 2  # how many it needs, of the size of a block of the result
+    ARRAYS = 2  # the number of block-sized arrays that it needs
 
     def __init__(self, dtype: DType, cells: int) -> None:
         self._memory = np.empty((2, cells), dtype)
@@ -32,7 +32,7 @@ class FloatSum:
 
 
 class ExactSum:
-    """The sum is that of digits[t] << BITS * t. Small values need only the first."""
+    """Accumulates integers as the sum of digits[t] << BITS * t. Small values need one digit."""
 
     ARRAYS = 10
 
@@ -41,7 +41,7 @@ class ExactSum:
         self._additions = 0
 
     def add(self, left: Array, right: Array) -> None:
-        widths = _width(left), _width(right)
+        widths = _bit_width(left), _bit_width(right)
         if len(right) << sum(widths) <= 1 << 53:
             self._add(0, left.astype(np.float64) @ right.astype(np.float64))
             return
@@ -62,7 +62,7 @@ class ExactSum:
         return total
 
     def _add(self, place: int, exact: Array) -> None:
-        if self._additions == 512:  # each is at most 2**53
+        if self._additions == 512:  # each adds up to 2**53, so carry before int64 overflows
             self._digits += [np.zeros(exact.shape, np.int64) for _ in range(8 - len(self._digits))]
             self._carry()
         while len(self._digits) <= place:
@@ -78,11 +78,11 @@ class ExactSum:
         self._additions = 0
 
 
-def _width(values: Array) -> int:
+def _bit_width(values: Array) -> int:
     return max(int(values.max()), -int(values.min()), 1).bit_length()
 
 
 def _digit(values: Array, shift: int, width: int) -> Array:
-    """The top digit carries the sign."""
+    """Extracts the digit at `shift`, as float64. The top digit carries the sign."""
     digit = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64) >> shift
     return (digit if shift + BITS >= width else digit & (1 << BITS) - 1).astype(np.float64)

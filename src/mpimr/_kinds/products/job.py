@@ -29,7 +29,7 @@ from mpimr._kinds.windows.passes import Sparse
 from mpimr._kinds.windows.pool import Pool
 
 ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
-SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # in BLAS; to store and read a block
+SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # a BLAS multiply; a cell's write and read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ def plan_product(
 
 
 def _prefers_cells(product: Product, algorithm: str | None) -> bool:
-    """Whether two passes would be faster than blocks; by far, if blocks were asked for."""
+    """Whether two-pass would be faster than blocks: 100 times, if blocks were requested."""
     left, right = (s.estimate if isinstance(s, CellSource) else s.shape for s in product.sources)
     height, depth, width = left[-2], max(left[-1], right[-2]), right[-1]
     cells = [

@@ -1,6 +1,6 @@
 """Products cell by cell, in one pass or two. Their cost follows the listed cells.
 
-On the way to a reducer a cell is labelled by its operand and its one index that is not in the key.
+A shuffled cell carries the number of its operand, and whichever of its indices is not in the key.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,9 +35,9 @@ from mpimr._kinds.windows.buckets import (
 from mpimr._kinds.windows.listing import CellDataset
 from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums
 
-INSTEAD = "--algorithm blocked is the fast way for dense matrices"
+ADVICE = "--algorithm blocked is the fast way for dense matrices"
 
-# From a bucket and a cell in it, to that cell's outer and inner index.
+# Takes a bucket and a cell in it, and returns that cell's outer and inner index.
 Place = Callable[[Buckets, Any, Any], tuple[int, int]]
 
 
@@ -47,7 +47,7 @@ class Operands:
     def __init__(self, product: Product, sides: Sequence[MatrixSource], context: Context) -> None:
         self.product, self.sides, self._context = product, sides, context
         self.batch = clamp(context.budget.table // RECORD_COST, 64, 1 << 17)  # records at a time
-        self._unbounded, self._merged = np.zeros((2, 2), np.int64)
+        self._nonfinite, self._merged = np.zeros((2, 2), np.int64)
 
     def open(self) -> None:
         """Collective."""
@@ -56,7 +56,7 @@ class Operands:
         self.dtype: DType = np.dtype(np.float64 if self.result.dtype.kind == "f" else np.int64)
 
     def batches(self, splits: Iterable[Split]) -> Iterator[tuple[int, Array, Array, Array]]:
-        """The operand, and each cell's outer index, inner index and value."""
+        """Yields the operand's number, and its cells' outer indices, inner indices and values."""
         for side, split in map(untag, splits):
             yield from self._read(side, split)
 
@@ -68,23 +68,23 @@ class Operands:
             values = (values if self.dtype.kind == "f" else as_signed(values)).astype(self.dtype)
             if valid is not None:
                 values[~valid] = np.nan
-            self._unbounded[side] |= not np.isfinite(values).all()
+            self._nonfinite[side] |= not np.isfinite(values).all()
             indices = cells["row"], cells["col"]
             yield side, indices[side], indices[1 - side], values
 
     def check_zeros(self) -> None:
-        """Unlisted cells are left out, which is wrong if 0 times a value is not 0. Collective."""
+        """Refuses NaN or infinity if the other operand omits zeros: 0 * NaN is NaN. Collective."""
         left, right = self.sides
         (height, width), depth = self.result.shape, max(left.form.shape[-1], right.form.shape[-2])
         gaps = right.count < depth * width, left.count < height * depth
-        if (self._context.world.allreduce(self._unbounded, "max") & gaps).any():
+        if (self._context.world.allreduce(self._nonfinite, "max") & gaps).any():
             raise Error(
                 "one matrix holds NaN, infinity or no-data, which would turn the other's zeros "
                 "into NaN; only --algorithm blocked or broadcast does that, for dense matrices"
             )
 
-    def in_order(self, buckets: Buckets, side: str, place: Place) -> Buckets:
-        """With each cell once. `side` is the field that names a cell's operand."""
+    def deduplicate(self, buckets: Buckets, side: str, place: Place) -> Buckets:
+        """Sorts, and sums or refuses duplicates. The field `side` holds a cell's operand."""
         buckets, repeats = buckets.sorted()
         if not repeats.any():
             return buckets
@@ -97,7 +97,7 @@ class Operands:
         return buckets.summed(repeats, self.dtype.kind == "f")
 
     def recount(self, copies: Pair = (1, 1)) -> None:
-        """Counts each cell once, after `in_order` has seen so many copies of it. Collective."""
+        """Subtracts duplicates from the counts. Each was shuffled `copies` times. Collective."""
         merged = self._context.world.allreduce(self._merged, "sum") // copies
         for source, count in zip(self.sides, merged.tolist(), strict=True):
             source.count -= count
@@ -124,7 +124,7 @@ class _ProductBands(BucketStage):
 
     def _prepare(self, records: int, work: str) -> None:
         self.cut_bands(self._operands.result.shape[0], records, not self._target.sparse)
-        warn_if_slow(work, records * SECONDS_PER_RECORD, INSTEAD, self.context)
+        warn_if_slow(work, records * SECONDS_PER_RECORD, ADVICE, self.context)
 
     def write(self, rows: range, parts: Iterator[Values]) -> None:
         self._target.write_band(lambda rows, cols: 0, rows, parts)
@@ -134,7 +134,7 @@ class _ProductBands(BucketStage):
 
 
 class OnePass(_ProductBands):
-    """Sends each cell to every place in the result that needs it, which takes a dot product."""
+    """Sends each cell to every result position that needs it. Reducers take dot products."""
 
     def __init__(self, operands: Operands, context: Context) -> None:
         super().__init__("one-pass", operands.sides, operands, context)
@@ -162,7 +162,7 @@ class OnePass(_ProductBands):
         def place(buckets: Buckets, bucket: Array, cell: Array) -> tuple[int, int]:
             return int((buckets.cols if cell["col"] else buckets.rows)[bucket]), int(cell["row"])
 
-        buckets = self._operands.in_order(buckets, "col", place)
+        buckets = self._operands.deduplicate(buckets, "col", place)
         # A left cell is matched if the next in its bucket has the same inner index.
         inner = buckets.cells["row"]
         matched = np.append(inner[:-1] == inner[1:], False)
@@ -184,7 +184,7 @@ class Join(Stage):
     activity = "join"
 
     def __init__(self, operands: Operands, context: Context) -> None:
-        self.joined = CellDataset("the joined cells")  # runs of left cells, each before its right
+        self.joined = CellDataset("the joined cells")  # per index: left cells, then right cells
         super().__init__("join", operands.sides, self.joined, context)
         self._operands, self.products = operands, 0
 
@@ -206,7 +206,7 @@ class Join(Stage):
             return int(cell["col"]), int(buckets.cols[bucket])
 
         for buckets in whole_buckets(groups, self.context):
-            buckets = self._operands.in_order(buckets, "row", place)
+            buckets = self._operands.deduplicate(buckets, "row", place)
             rights = np.add.reduceat(buckets.cells["row"], buckets.bounds[:-1], dtype=np.int64)
             products = rights * (np.diff(buckets.bounds) - rights)
             if products.any():
@@ -217,7 +217,7 @@ class Join(Stage):
         self._operands.recount()
 
 
-# A sum of products on its way: a float64 in `low`, or an integer of 128 bits.
+# A partial sum: either a float64 stored in `low`, or a 128-bit integer.
 _TERM = np.dtype([("high", np.int64), ("low", np.int64)])
 
 
@@ -262,7 +262,7 @@ class Sums(_ProductBands):
         if self._operands.dtype.kind == "f":
             sums["low"] = group_sums(buckets.bounds, terms["low"].view(np.float64)).view(np.int64)
             return sums
-        # The low words are added as signed; each that was negative owes the high word 1.
+        # The low words are added as signed, so each negative one adds 1 to the high word.
         low, carry = np.empty((2, len(buckets)), np.int64)
         dots_wide(buckets.bounds, terms["low"], np.ones(len(terms), np.int64), low, carry)
         high = group_sums(buckets.bounds, terms["high"] + (terms["low"] < 0))

@@ -47,7 +47,7 @@ class Product:
         return result
 
     def summarise(self, counted: Sequence[MatrixSource], method: str) -> list[str]:
-        """`counted` are the operands, or the datasets in which their cells were counted."""
+        """Returns the summary lines. `counted` are the operands, or datasets of their cells."""
         unlisted = sum(source.unlisted for source in counted)
         self._context.counters["unlisted_cells"] = unlisted * (self._context.world.rank == 0)
         a, b = (source.form for source in counted)
@@ -55,7 +55,7 @@ class Product:
         return [f"{a} @ {b} -> {self.target.form}{grown}", method]
 
     def _check_fit(self, left: tuple[int, ...], right: tuple[int, ...]) -> None:
-        """An inner side that was inferred from cells may be too short: its last cells were 0."""
+        """Checks the inner sides. An inferred one may be short, as its last cells may be 0."""
         shorter = self.sources[left[-1] > right[-2]]
         grows = isinstance(shorter, CellSource) and not shorter.shape and not shorter.full
         if left[-1] != right[-2] and not (grows and self.missing == "zero"):

@@ -15,7 +15,7 @@ from mpimr._io.parts import PartFolder
 from mpimr._io.text.streams import TextFile
 from mpimr._kinds.job import Inputs, Job, Planner
 from mpimr._kinds.streaming.options import StreamingOptions, translate
-from mpimr._kinds.streaming.settings import Settings, settle
+from mpimr._kinds.streaming.settings import Settings, resolve_settings
 from mpimr._kinds.streaming.stage import StreamingStage
 
 
@@ -40,7 +40,7 @@ class StreamingJob(Job):
         return "folder"
 
     def _planner(self, options: dict[str, Any]) -> Planner:
-        return partial(plan_streaming, settle(StreamingOptions(**options)))
+        return partial(plan_streaming, resolve_settings(StreamingOptions(**options)))
 
     def _translate(self, arguments: list[str]) -> list[str]:
         return translate(arguments)
@@ -63,7 +63,7 @@ def plan_streaming(settings: Settings, inputs: Inputs, output: Output, context: 
 def _cut_tasks(
     paths: list[str], settings: Settings, context: Context
 ) -> tuple[list[TextFile], list[Split]]:
-    """As in Hadoop, the tasks do not depend on the ranks, and a compressed file is one."""
+    """Cuts map tasks as Hadoop does: whatever the rank count, and one per compressed file."""
     files, tasks = [*map(TextFile.of_bytes, paths)], []
     share = sum(file.size for file in files) // settings.map_tasks + 1
     size = context.engine.split_size or min(settings.split_size, share)

@@ -24,17 +24,17 @@ class _Fields:
 
     def __init__(self, items: Text, separator: bytes) -> None:
         if len(separator) == 1:
-            marks = np.flatnonzero(items.data == separator[0])
+            offsets = np.flatnonzero(items.data == separator[0])
         else:
             matches = re.finditer(re.escape(separator), items.data.data)
-            marks = np.fromiter((match.start() for match in matches), np.int64)
-        self._marks, self._width = np.append(marks, len(items.data)), len(separator)
+            offsets = np.fromiter((match.start() for match in matches), np.int64)
+        self._offsets, self._width = np.append(offsets, len(items.data)), len(separator)
         self._starts, self._stops = items.spans.T
-        self._firsts = marks.searchsorted(self._starts)
+        self._firsts = offsets.searchsorted(self._starts)
 
     def stop(self, field: int) -> Array:
-        """Fields count from 1. One that an item lacks is empty, at the item's end."""
-        return np.minimum(self._marks.take(self._firsts + (field - 1), mode="clip"), self._stops)
+        """Returns where a field ends. Fields count from 1, and a missing one is empty."""
+        return np.minimum(self._offsets.take(self._firsts + (field - 1), mode="clip"), self._stops)
 
     def start(self, field: int) -> Array:
         if field == 1:
@@ -63,7 +63,7 @@ class LineFormat:
         return keys, _between(lines, fields.start(self.key_fields + 1), stops)
 
     def lines(self, keys: Text, values: Text) -> Array:
-        """The separator is there even if the value is empty."""
+        """Joins keys and values into lines, writing the separator even for an empty value."""
         if len(self.separator) == 1:
             return render([keys, values], self.separator)[0]
         pairs = zip(keys, values, strict=True)
@@ -91,18 +91,18 @@ class KeyRange:
         return _between(keys, starts, ends)
 
     def sortable(self, keys: Text, fields: _Fields) -> Text:
-        """Bytes that ascend in the order asked for."""
+        """Encodes this part of each key as bytes that sort in the requested order."""
         part = self.select(keys, fields)
         if self.numeric:
             part = Text.of([*map(_sortable_number, part)])
         if not self.reverse:
             return part
-        closed = pack([part, _between(keys, *keys.spans[:, [0, 0]].T)], len(keys))
-        return Text(~closed.data, closed.spans)  # none is a prefix of another
+        terminated = pack([part, _between(keys, *keys.spans[:, [0, 0]].T)], len(keys))
+        return Text(~terminated.data, terminated.spans)  # valid, as no key prefixes another
 
 
 def _sortable_number(text: bytes) -> bytes:
-    """The decimal that `text` starts with, or else 0, exactly however long it is."""
+    """Encodes the leading decimal of `text` (or 0) as bytes that sort numerically and exactly."""
     match = _DECIMAL.match(text)
     assert match
     sign, whole, fraction = match.groups(b"")
@@ -113,7 +113,7 @@ def _sortable_number(text: bytes) -> bytes:
 
 
 def parse_ranges(options: str) -> tuple[KeyRange, ...]:
-    """From options such as `-k1,1 -k2,2nr`. A range with no letters takes those given alone."""
+    """Parses options such as `-k1,1 -k2,2nr`. A range with no flags takes the global -n or -r."""
     words = re.sub(r"-k\s+", "-k", options).split()
     letters = "".join(word for word in words if re.fullmatch("-[nr]+", word))
     ranges = []
@@ -141,7 +141,7 @@ class KeyRules:
         return hash_partitions(keys, count)
 
     def encode(self, keys: Text) -> Text:
-        """Keys for the engine to sort. Each ends in the whole key, so equal ones stay together."""
+        """Builds sort keys. Each ends with the original key, so that equal keys stay together."""
         if not self.sort_by:
             return keys
         fields = _Fields(keys, self.separator)

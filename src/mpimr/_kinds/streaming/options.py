@@ -39,7 +39,7 @@ class StreamingOptions:
     define: Annotated[Assignments, "NAME=VALUE: a Hadoop setting, or one of your own"] = None
 
 
-_OURS = {
+_FLAGS = {
     **{f"-{name}": f"--{name}" for name in ("mapper", "reducer", "combiner", "partitioner")},
     **{f"-{name}": f"--{name}" for name in ("output", "files", "cmdenv")},
     "-file": "--files",
@@ -48,7 +48,7 @@ _OURS = {
     "-D": "--define",
     "-jobconf": "--define",
 }
-_ONLY = {"-inputformat": "TextInputFormat", "-outputformat": "TextOutputFormat"}
+_FIXED_FORMATS = {"-inputformat": "TextInputFormat", "-outputformat": "TextOutputFormat"}
 _REFUSED = {
     *("-archives", "-cacheArchive", "-libjars", "-conf", "-fs", "-jt", "-io", "-inputreader"),
     *("-lazyOutput", "-mapdebug", "-reducedebug", "-background", "-verbose"),
@@ -56,23 +56,23 @@ _REFUSED = {
 
 
 def translate(arguments: list[str]) -> list[str]:
-    """A command line of `hadoop jar hadoop-streaming.jar`, in the spelling of `mpimr run`."""
-    ours: list[str] = []
+    """Translates the arguments of `hadoop jar hadoop-streaming.jar` into those of `mpimr run`."""
+    result: list[str] = []
     words = iter(arguments)
     for word in words:
         if word in _REFUSED:
             raise UsageError(f"Hadoop's {word} has no effect here; leave it out")
-        if word not in (*_OURS, *_ONLY, "-input"):
-            ours.append(f"--define={word[2:]}" if word.startswith("-D") else word)
+        if word not in (*_FLAGS, *_FIXED_FORMATS, "-input"):
+            result.append(f"--define={word[2:]}" if word.startswith("-D") else word)
         elif (value := next(words, None)) is None:
             raise UsageError(f"{word} needs a value")
         elif word == "-input":
-            ours += map(plain_path, re.split(r",(?![^\[]*\])", value))
-        elif word in _OURS:
-            ours.append(f"{_OURS[word]}={plain_path(value) if word == '-output' else value}")
-        elif value.rpartition(".")[2] != _ONLY[word]:
-            raise UsageError(f"{word} {value} is not supported; only {_ONLY[word]} is")
-    return ours
+            result += map(plain_path, re.split(r",(?![^\[]*\])", value))
+        elif word in _FLAGS:
+            result.append(f"{_FLAGS[word]}={plain_path(value) if word == '-output' else value}")
+        elif value.rpartition(".")[2] != _FIXED_FORMATS[word]:
+            raise UsageError(f"{word} {value} is not supported; only {_FIXED_FORMATS[word]} is")
+    return result
 
 
 def plain_path(name: str) -> str:

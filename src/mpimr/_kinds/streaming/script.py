@@ -1,4 +1,4 @@
-"""One run of a user's command, fed and drained through pipes without ever blocking on one."""
+"""Runs a user's command once, writing and reading its pipes without blocking."""
 
 import errno
 import fcntl
@@ -22,10 +22,10 @@ from mpimr._io.access import local_path
 from mpimr._kinds.streaming.options import plain_path
 from mpimr._kinds.streaming.stderr import Log
 
-FLOOD = 256 * MIB  # of standard error, with nothing read or written meanwhile
-LINGER = 5.0  # seconds of silence from an output that is still open after its command has ended
-_TICK = 0.005
-_PIPE = 256 * KIB
+FLOOD = 256 * MIB  # the most standard error allowed while no other pipe makes progress
+LINGER = 5.0  # seconds to wait on an idle output pipe that stays open after the command exits
+_POLL = 0.005  # seconds
+_PIPE_BYTES = 256 * KIB
 
 
 @dataclass(frozen=True)
@@ -70,34 +70,34 @@ class Script:
     ) -> None:
         self.log = Log(context.user_counters)
         self._command, self._task, self._take, self._context = command, task, take, context
-        self._logged = 0  # when the command last read or wrote
+        self._logged = 0  # the log's size when the command last read input or wrote output
 
     def run(self, feed: Iterable[Array], variables: dict[str, str]) -> None:
-        """Returns if the command ends well. However it ends, none of its processes is left."""
+        """Runs the command, and raises if it fails. Its processes are always killed at the end."""
         with self._started(variables) as process, selectors.PollSelector() as self._pipes:
             assert process.stdin and process.stdout and process.stderr
             self._process, output = process, process.stdout.fileno()
             for pipe in (process.stdin, process.stdout, process.stderr):
                 os.set_blocking(pipe.fileno(), False)
-                with suppress(AttributeError, OSError):  # only Linux can, and within a quota
-                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE)
-            self._pipes.register(output, selectors.EVENT_READ, self._hear_output)
-            self._pipes.register(process.stderr, selectors.EVENT_READ, self._hear_log)
+                with suppress(AttributeError, OSError):  # Linux only, and subject to a quota
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            self._pipes.register(output, selectors.EVENT_READ, self._on_stdout)
+            self._pipes.register(process.stderr, selectors.EVENT_READ, self._on_stderr)
 
             self._pipes.register(process.stdin, selectors.EVENT_WRITE)
-            with suppress(BrokenPipeError):  # it needs no more, as `head` does
+            with suppress(BrokenPipeError):  # the command may stop reading, as `head` does
                 for data in feed:
                     self._write(process.stdin.fileno(), data.data)
             self._pipes.unregister(process.stdin)
             process.stdin.close()
 
             while process.poll() is None:
-                self._attend()
+                self._poll_pipes()
             self._check_status()
-            self._heard = time.monotonic()
+            self._last_output = time.monotonic()
             while output in self._pipes.get_map():
-                self._attend()
-                if time.monotonic() > self._heard + LINGER:
+                self._poll_pipes()
+                if time.monotonic() > self._last_output + LINGER:
                     raise self._failure("ended, but left a process that holds its output open")
             self._drain_log()
 
@@ -105,7 +105,7 @@ class Script:
     def _started(self, variables: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
         command, pipe = self._command, subprocess.PIPE
         with ExitStack() as stack:
-            # It kills its process group when its input closes, so even if this rank is killed.
+            # The guard kills the process group when its stdin closes, even if this rank is killed.
             guard = subprocess.Popen(
                 ["/bin/sh", "-c", "read _; kill -9 0"], stdin=pipe, process_group=0
             )
@@ -135,39 +135,39 @@ class Script:
 
     def _write(self, descriptor: int, data: memoryview) -> None:
         while data:
-            if self._attend():
+            if self._poll_pipes():
                 with suppress(BlockingIOError):
                     data, self._logged = data[os.write(descriptor, data) :], self.log.size
-            elif self._process.poll() is not None:  # and a child of it holds the pipe
+            elif self._process.poll() is not None:  # it exited, but a child holds the pipe open
                 raise BrokenPipeError
 
-    def _attend(self) -> bool:
-        """Waits briefly, takes what the command has written, and says whether it can be fed."""
-        hungry = False
-        for key, _ in self._pipes.select(_TICK if self._pipes.get_map() else _TICK / 5):
+    def _poll_pipes(self) -> bool:
+        """Waits briefly, reads any output, and returns whether the command's stdin is writable."""
+        writable = False
+        for key, _ in self._pipes.select(_POLL if self._pipes.get_map() else _POLL / 5):
             if key.data is None:
-                hungry = True
-            elif data := os.read(key.fd, min(_PIPE, 4 * self._context.budget.chunk)):
+                writable = True
+            elif data := os.read(key.fd, min(_PIPE_BYTES, 4 * self._context.budget.chunk)):
                 key.data(data)
             else:
                 self._pipes.unregister(key.fd)
         self._context.poll()
-        return hungry
+        return writable
 
-    def _hear_output(self, data: bytes) -> None:
+    def _on_stdout(self, data: bytes) -> None:
         self._take(data)
-        self._logged, self._heard = self.log.size, time.monotonic()
+        self._logged, self._last_output = self.log.size, time.monotonic()
 
-    def _hear_log(self, data: bytes) -> None:
+    def _on_stderr(self, data: bytes) -> None:
         self.log.add(data)
         if self.log.size - self._logged > FLOOD:
             flood = f"flooded standard error with {show_size(FLOOD)} while it did nothing else"
             raise self._failure(flood)
 
     def _drain_log(self) -> None:
-        """Takes what is in the pipe, and does not wait for a process that still holds it."""
+        """Reads the rest of standard error, without waiting for the pipe to be closed."""
         assert self._process.stderr
-        self.log.add(self._process.stderr.read(4 * _PIPE) or b"")
+        self.log.add(self._process.stderr.read(4 * _PIPE_BYTES) or b"")
         self.log.close()
 
     def _check_status(self) -> None:
@@ -192,8 +192,8 @@ def _kill_group(leader: int) -> None:
 
 
 @contextmanager
-def shipped(files: list[str], scratch: str) -> Iterator[str | None]:
-    """A folder that holds these files, for the commands to run in; None if there are none."""
+def working_folder(files: list[str], scratch: str) -> Iterator[str | None]:
+    """Yields a temporary working folder that holds these files, or None if there are none."""
     if not files:
         yield None
         return

@@ -1,4 +1,4 @@
-"""What a Streaming job's options and Hadoop's settings come to. None is silently ignored."""
+"""Resolves a Streaming job's options and Hadoop's -D settings. An unused one is an error."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _RENAMED = {
     "mapred.textoutputformat.separator": "mapreduce.output.textoutputformat.separator",
     "map.output.key.field.separator": "mapreduce.map.output.key.field.separator",
 }
-_HADOOPS = re.compile(r"(mapreduce|mapred|map|stream|yarn|dfs|fs|io|ipc|hadoop|num\.key)\.")
+_HADOOP = re.compile(r"(mapreduce|mapred|map|stream|yarn|dfs|fs|io|ipc|hadoop|num\.key)\.")
 _IDENTITY = re.compile(r"org\.apache\.hadoop\..*\.Identity(Mapper|Reducer)")
 
 
@@ -37,7 +37,7 @@ _IDENTITY = re.compile(r"org\.apache\.hadoop\..*\.Identity(Mapper|Reducer)")
 class Settings:
     commands: dict[str, str]  # by role; a mapper or reducer that is absent passes its lines on
     reduce_tasks: int
-    map_tasks: int  # at least
+    map_tasks: int  # the minimum number
     split_size: int
     map_output: LineFormat
     reduce_input: LineFormat
@@ -49,18 +49,18 @@ class Settings:
 
     @property
     def combine_output(self) -> LineFormat:
-        """A combiner writes what it reads."""
+        """The format of a combiner's output, which must match that of its input."""
         same = self.reduce_input.separator == self.map_output.separator
         return self.map_output if same else self.reduce_input
 
 
 class _Defined:
-    """The -D settings. It knows which of them have been asked for."""
+    """The -D settings. It tracks which have been read, so that unused ones can be refused."""
 
     def __init__(self, assignments: list[str]) -> None:
         pairs = [text.split("=", 1) for text in assignments]
         self.values = {_RENAMED.get(name, name): value for name, value in pairs}
-        self._unused = {_RENAMED.get(name, name): name for name, _ in pairs if _HADOOPS.match(name)}
+        self._unused = {_RENAMED.get(name, name): name for name, _ in pairs if _HADOOP.match(name)}
 
     def take(self, name: str, convert: Callable[[str], T], default: T) -> T:
         if name not in self.values:
@@ -77,7 +77,7 @@ class _Defined:
             self.take(f"stream.num.{role}.output.key.fields", at_least(1), 1),
         )
 
-    def refuse_the_rest(self) -> None:
+    def refuse_unused(self) -> None:
         for name, typed in self._unused.items():
             advice = "; leave it out"
             if re.search("keypartitioner|for.partition", name):
@@ -90,7 +90,7 @@ class _Defined:
             raise UsageError(f"-D {typed} has no effect on this job{advice}")
 
 
-def settle(options: StreamingOptions) -> Settings:
+def resolve_settings(options: StreamingOptions) -> Settings:
     defined = _Defined(options.define or [])
     defined.take("mapreduce.job.name", str, "")  # scripts may read it
     tasks = _reduce_tasks(options, defined)
@@ -129,7 +129,7 @@ def settle(options: StreamingOptions) -> Settings:
         [name for names in options.files or () for name in names.split(",") if name],
         environment | dict(text.split("=", 1) for text in options.cmdenv or ()),
     )
-    defined.refuse_the_rest()
+    defined.refuse_unused()
     return settings
 
 

@@ -22,7 +22,7 @@ from mpimr._io.text.chunks import MAX_LINE
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 from mpimr._kinds.streaming.keys import LineFormat
-from mpimr._kinds.streaming.script import Command, Script, shipped
+from mpimr._kinds.streaming.script import Command, Script, working_folder
 from mpimr._kinds.streaming.settings import Settings
 from mpimr._kinds.tables.combiners import Combiner, GroupingCombiner
 from mpimr._launch.join import child_environment
@@ -55,7 +55,7 @@ class StreamingStage(Stage):
         environment = (
             child_environment() | {"mapreduce_job_maps": str(tasks)} | settings.environment
         )
-        folder = context.cleanup.enter_context(shipped(settings.files, context.scratch))
+        folder = context.cleanup.enter_context(working_folder(settings.files, context.scratch))
         self._commands = {
             role: Command.find(role, text, folder, environment, settings.checks_status)
             for role, text in settings.commands.items()
@@ -85,7 +85,7 @@ class StreamingStage(Stage):
         combiner.flush()
 
     def _read(self, split: Split) -> Iterator[Array]:
-        # A task is `whole` so that no checkpoint trims it; to the source that means the whole file.
+        # Tasks are `whole` so checkpoints never trim them, but a source takes that as a whole file.
         split = replace(split, whole=not self._files[split.input].seekable)
         for batch in self._source.batches(split, self.context):
             self.context.counters["records"] += len(batch)
@@ -109,11 +109,11 @@ class StreamingStage(Stage):
         self._reduced[partition] = 1
 
     def finish(self) -> None:
-        """The engine passes over empty partitions, but Hadoop runs a reducer for each."""
+        """Runs a reducer for each empty partition, as Hadoop does. The engine skips those."""
         world, reducers = self.context.world, self.context.reducers
         empty = np.flatnonzero(world.allreduce(self._reduced, "sum") == 0).tolist()
-        for turn, partition in enumerate(empty):
-            if reducers[turn % len(reducers)] == world.rank:
+        for number, partition in enumerate(empty):
+            if reducers[number % len(reducers)] == world.rank:
                 self.reduce(partition, iter(()))
 
     def _lines(self, groups: Iterable[Groups]) -> Iterator[Array]:
@@ -148,7 +148,7 @@ class StreamingStage(Stage):
 
         def take(data: bytes) -> None:
             held.extend(data)
-            # A command may write a line at a time, which is too little to parse with profit.
+            # Buffer the output, since parsing a line at a time would be slow.
             if len(held) >= self.context.budget.chunk and b"\n" in data:
                 end = held.rindex(b"\n") + 1
                 emit(*form.parse(bytes(held[:end])))

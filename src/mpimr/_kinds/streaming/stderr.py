@@ -1,4 +1,4 @@
-"""A script's standard error: reports for the job, and a log of which only the end is kept."""
+"""Parses a script's standard error into `reporter:` lines and a log, whose tail is kept."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from mpimr._base.errors import Error
 from mpimr._base.units import KIB
 
 MAX_COUNTERS = 10_000
-_KEPT, _LINES = 8 * KIB, 10
+_TAIL_BYTES, _TAIL_LINES = 8 * KIB, 10
 _REPORT = re.compile(
     rb"^reporter:(?:counter:([^,\n]*),(.*), *([-+]?\d{1,19})\s*?|status:(.*))\n", re.M
 )
@@ -15,27 +15,27 @@ _REPORT = re.compile(
 
 class Log:
     def __init__(self, counters: Counter[str]) -> None:
-        self.size = 0  # of what was not a report
+        self.size = 0  # bytes logged, excluding `reporter:` lines
         self._counters = counters
-        self._tail = self._open = self._status = b""
+        self._tail = self._partial_line = self._status = b""
 
     def add(self, data: bytes) -> None:
-        data = self._open + data
+        data = self._partial_line + data
         end = data.rfind(b"\n") + 1
-        if len(data) - end > _KEPT:  # too long for a report
+        if len(data) - end > _TAIL_BYTES:  # too long for a report
             end = len(data)
-        lines, self._open = data[:end], data[end:]
+        lines, self._partial_line = data[:end], data[end:]
         if b"reporter:" in lines:
-            self._obey(_REPORT.findall(lines))
+            self._apply_reports(_REPORT.findall(lines))
             lines = _REPORT.sub(b"", lines)
         self.size += len(lines)
-        self._tail = (self._tail + lines[-_KEPT:])[-_KEPT:]
+        self._tail = (self._tail + lines[-_TAIL_BYTES:])[-_TAIL_BYTES:]
 
     def close(self) -> None:
-        if self._open:
+        if self._partial_line:
             self.add(b"\n")
 
-    def _obey(self, reports: list[tuple[bytes, bytes, bytes, bytes]]) -> None:
+    def _apply_reports(self, reports: list[tuple[bytes, bytes, bytes, bytes]]) -> None:
         for (group, name, amount, _), times in Counter(reports).items():
             if amount:
                 self._counters[_printable(group + b"." + name)] += int(amount) * times
@@ -43,8 +43,8 @@ class Log:
         if len(self._counters) > MAX_COUNTERS:
             raise Error(f"the scripts report more than {MAX_COUNTERS:,} different counters")
 
-    def last_lines(self, count: int = _LINES) -> list[str]:
-        lines = (self._tail + self._open).strip(b"\n").splitlines()[-count:]
+    def last_lines(self, count: int = _TAIL_LINES) -> list[str]:
+        lines = (self._tail + self._partial_line).strip(b"\n").splitlines()[-count:]
         return [_printable(line[:300]) + "..." * (len(line) > 300) for line in lines]
 
     def __str__(self) -> str:

@@ -51,17 +51,13 @@ class ArrayStage(Stage):
         return cut([self._tiles], self.context, self._tile_size)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
+        across = len(self._across)
         for split in splits:
-            for down, tiles in groupby(range(split.start, split.stop), self._band_of):
-                self._map_band(
-                    self._down[down], [self._across[t % len(self._across)] for t in tiles]
-                )
-
-    def _band_of(self, tile: int) -> int:
-        return tile // len(self._across)
+            for down, tiles in groupby(range(split.start, split.stop), lambda t: t // across):
+                self._map_band(self._down[down], [self._across[t % across] for t in tiles])
 
     def _map_band(self, rows: range, tiles: list[range]) -> None:
-        """Tiles that lie side by side are written together, in fewer and longer pieces."""
+        """Computes adjacent tiles and writes them together, so that writes are fewer and longer."""
         cells = math.prod(self._result.shape[:-2]) * len(rows) * max(map(len, tiles))
         for first in range(0, len(tiles), step := max(self.context.budget.tile // cells, 1)):
             parts = [self._compute(rows, cols) for cols in tiles[first : first + step]]

@@ -20,13 +20,13 @@ def overlap(a: range, b: range) -> range:
 
 
 def within(part: range, whole: range) -> slice:
-    """Where `part` lies in an array that holds `whole`."""
+    """Returns the slice that selects `part` from an array that covers the indices `whole`."""
     return slice(part.start - whole.start, part.stop - whole.start)
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Window w holds the `window` cells from w * stride - before."""
+    """Window w covers `window` cells, starting at the index w * stride - before."""
 
     window: int
     stride: int
@@ -35,7 +35,7 @@ class Axis:
     ceil: bool = False
 
     def count(self, cells: int) -> int:
-        """How many windows there are, by PyTorch's rule."""
+        """Returns the number of windows along a side of `cells` cells, by PyTorch's rule."""
         slack = cells + self.before + self.after - self.window
         if not self.ceil:
             return max(slack // self.stride + 1, 0)
@@ -55,22 +55,22 @@ class Axis:
         return range(first, max(stop, first))
 
     def inside(self, cells: range) -> range:
-        """The windows that hold nothing but these cells."""
+        """Returns the windows that lie entirely within these cells."""
         return self.starting_in(range(cells.start, cells.stop - self.window + 1))
 
-    def private(self, windows: range) -> range:
-        """The cells from these windows' start up to the next one's, that no other window holds."""
+    def exclusive(self, windows: range) -> range:
+        """Returns the cells, up to the next window's start, that no other window covers."""
         after_previous = self.start(windows.start - 1) + self.window if windows.start else 0
         first = max(after_previous, self.start(windows.start))
         return range(first, max(self.start(windows.stop), first))
 
     def held(self, windows: Array, cells: int) -> Array:
-        """How many of a side's `cells` each of these windows holds."""
+        """Counts the cells, excluding padding, in each window. `cells` is the side's length."""
         starts = self.start(windows)
         return np.clip(starts + self.window, 0, cells) - np.clip(starts, 0, cells)
 
     def then(self, later: "Axis") -> "Axis":
-        """The cells that a window of windows holds. Its `count` is not to be relied on."""
+        """Composes this axis with a later layer's. The result's `count` may be wrong."""
         return Axis(
             (later.window - 1) * self.stride + self.window,
             self.stride * later.stride,

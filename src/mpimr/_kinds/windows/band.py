@@ -1,10 +1,10 @@
-"""The combiner of window jobs: a band that rolls down cells which come in order.
+"""The combiner of window jobs. It computes windows in the mapper when cells arrive in order.
 
 When cells arrive row by row (or column by column) with none left out, they fill a solid
 rectangle. The windows inside it are final whatever the rest of the input holds, so the mapper
-computes them at once. Only their results are shuffled, and the rim that other windows need.
-Nothing is assumed: the band ends at the first cell that is not the next one, and a cell that is
-listed again elsewhere meets the band's claim at the reducer.
+computes them in a sliding band, and shuffles only the results and the rectangle's edge cells.
+Order is never assumed: the band ends at the first cell that is out of sequence. The reducer is told
+which cells the band consumed, so it still detects a cell that is listed twice.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from mpimr._kinds.windows.finished import Finished, Rectangle, narrowest
 
 T = TypeVar("T")
 
-# From a block's values and its origin, and the windows wanted, to their values.
+# Takes a block's values, its origin and the windows to compute, and returns their values.
 Compute = Callable[[Array, int, int, range, range], Array]
 
 
@@ -54,7 +54,7 @@ class BandCombiner:
             band.close()
 
     def _begin(self, cells: Array) -> Array:
-        """Starts a band where a line of cells ends and the next begins, which shows its width."""
+        """Starts a band at the first wrap to a new row or column, which reveals the width."""
         for by_column, (major, minor) in enumerate([("row", "col"), ("col", "row")]):
             if wrap := find_wrap(cells, bool(by_column)):
                 extent = range(int(cells[minor][wrap]), int(cells[minor][wrap - 1]) + 1)
@@ -69,89 +69,89 @@ class BandCombiner:
 
 
 class _Band:
-    """A *line* is a row, or a column if `by_column`. Each spans the cells `extent`."""
+    """A sliding buffer of lines: rows, or columns if `by_column`. Each line covers `extent`."""
 
     def __init__(self, owner: BandCombiner, by_column: bool, top: int, extent: range) -> None:
         self._owner, self._by_column, self._extent = owner, by_column, extent
-        self._axis, along = self._turn(*owner.axes)
+        self._axis, along = self._orient(*owner.axes)
         self._across = along.inside(extent)
-        self._private = overlap(along.private(self._across), extent) or extent[:0]
-        # Rows stay in cache. Columns are turned before use, and then must make rows of some length.
+        self._exclusive = overlap(along.exclusive(self._across), extent) or extent[:0]
+        # Few rows are kept, to stay in cache. Columns are transposed, so many are needed.
         room = owner.capacity // len(extent)
         lines = room if by_column else min(max(room // 8, 4 * self._axis.window), room)
         self._lines = owner.memory[: lines * len(extent)].reshape(lines, -1)
         self._top, self._filled = top, 0
         self._first = self._next = self._axis.starting_in(range(top, top)).start  # windows
         self._results: list[Array] = []
-        self._claimed = top  # the line up to which claims have been delivered
+        self._reported = top  # consumed lines before this one have been reported
 
     def follow(self, cells: Array) -> Array:
-        """Takes cells while they are the next ones, and returns the rest."""
+        """Takes cells for as long as they are in sequence, and returns the rest."""
         while len(cells):
-            origin = self._turn(self._top, self._extent.start)
+            origin = self._orient(self._top, self._extent.start)
             taken = follow(cells, self._lines, self._filled, *origin, self._by_column)
             self._filled, cells = self._filled + taken, cells[taken:]
             if self._filled < self._lines.size:
                 break
-            self._roll()
+            self._advance()
         return cells
 
     def close(self) -> None:
-        self._roll()
+        self._advance()
         self._deliver()
         whole, rest = divmod(self._filled, len(self._extent))
-        self._release(range(self._top, self._top + whole), self._extent)
-        self._release(range(self._top + whole, self._top + whole + 1), self._extent[:rest])
+        self._scatter(range(self._top, self._top + whole), self._extent)
+        self._scatter(range(self._top + whole, self._top + whole + 1), self._extent[:rest])
 
-    def _roll(self) -> None:
-        """Computes the windows that the whole lines hold, and drops the lines that are spent."""
+    def _advance(self) -> None:
+        """Computes the windows within the complete lines, and drops lines no longer needed."""
         width = len(self._extent)
         held = range(self._top, self._top + self._filled // width)
         if windows := range(self._next, self._axis.inside(held).stop):
             values = self._lines[: len(held)]
             values = np.ascontiguousarray(values.T) if self._by_column else values
-            origin = self._turn(self._top, self._extent.start)
-            result = self._owner.compute(values, *origin, *self._turn(windows, self._across))
+            origin = self._orient(self._top, self._extent.start)
+            result = self._owner.compute(values, *origin, *self._orient(windows, self._across))
             self._results.append(narrowest(result))
             self._next = windows.stop
 
-        spent = overlap(held, range(self._axis.start(self._next)))
-        claimed = overlap(spent, self._claim()) or range(spent.stop, spent.stop)
-        self._release(range(spent.start, claimed.start), self._extent)
-        self._release(range(claimed.stop, spent.stop), self._extent)
-        self._release(claimed, overlap(self._extent, range(self._private.start)))
-        self._release(claimed, range(self._private.stop, self._extent.stop))
-        flat, dropped = self._lines.reshape(-1), len(spent) * width
+        expired = overlap(held, range(self._axis.start(self._next)))
+        consumed = overlap(expired, self._consumed_lines()) or range(expired.stop, expired.stop)
+        self._scatter(range(expired.start, consumed.start), self._extent)
+        self._scatter(range(consumed.stop, expired.stop), self._extent)
+        self._scatter(consumed, overlap(self._extent, range(self._exclusive.start)))
+        self._scatter(consumed, range(self._exclusive.stop, self._extent.stop))
+        flat, dropped = self._lines.reshape(-1), len(expired) * width
         flat[: self._filled - dropped] = flat[dropped : self._filled]
-        self._top, self._filled = self._top + len(spent), self._filled - dropped
+        self._top, self._filled = self._top + len(expired), self._filled - dropped
         if sum(result.size for result in self._results) >= self._owner.capacity // 2:
             self._deliver()
 
-    def _claim(self) -> range:
-        """The lines, so far, that only finished windows hold."""
+    def _consumed_lines(self) -> range:
+        """Returns the lines that are covered only by windows that are already computed."""
         done = range(self._first, self._next)
-        return self._axis.private(done) if done else range(0)
+        return self._axis.exclusive(done) if done else range(0)
 
     def _deliver(self) -> None:
         if self._results:
             values = np.concatenate(self._results, axis=1 + self._by_column)
             windows = range(self._next - values.shape[1 + self._by_column], self._next)
-            lines = overlap(self._claim(), range(self._claimed, self._top))
-            rectangle: Rectangle = self._turn(windows, self._across)
-            self._owner.deliver(Finished(rectangle, values, self._turn(lines, self._private)))
-            self._results, self._claimed = [], self._top
+            lines = overlap(self._consumed_lines(), range(self._reported, self._top))
+            rectangle: Rectangle = self._orient(windows, self._across)
+            self._owner.deliver(Finished(rectangle, values, self._orient(lines, self._exclusive)))
+            self._results, self._reported = [], self._top
 
-    def _release(self, lines: range, extent: range) -> None:
-        """Sends a rectangle of the band on as ordinary cells."""
+    def _scatter(self, lines: range, extent: range) -> None:
+        """Sends a rectangle of the band to the shuffle as ordinary cells."""
         if lines and extent:
             cells = np.empty((len(lines), len(extent)), CELL)
-            major, minor = self._turn("row", "col")
+            major, minor = self._orient("row", "col")
             cells[major] = np.arange(lines.start, lines.stop)[:, None]
             cells[minor] = np.arange(extent.start, extent.stop)
             held = slice(lines.start - self._top, lines.stop - self._top)
             cells["value"] = self._lines[held, within(extent, self._extent)]
             self._owner.scatter(cells.reshape(-1))
 
-    def _turn(self, a: T, b: T) -> tuple[T, T]:
-        """From (line, place in it) to (row, column), or back."""
+    def _orient(self, a: T, b: T) -> tuple[T, T]:
+        """Converts (line, position in the line) to (row, column), or back."""
         return (b, a) if self._by_column else (a, b)

@@ -26,7 +26,7 @@ class Block:
         return range(self.col, self.col + self.values.shape[2])
 
     def tile(self, rows: range, cols: range, dtype: DType, fill: Any, blank: Any = None) -> Array:
-        """These cells, with `fill` outside the matrix and `blank` (or `fill`) for no data."""
+        """Returns a rectangle, with `fill` as padding and `blank` (or `fill`) for no-data."""
         tile = self._cut(self.values, rows, cols, dtype, fill)
         if self.valid is None:
             return tile
@@ -35,7 +35,7 @@ class Block:
         )
 
     def mask(self, rows: range, cols: range, outside: bool) -> Array:
-        """Which of these cells have data."""
+        """Returns a mask of the cells that have data. Padding gets the value `outside`."""
         assert self.valid is not None
         return self._cut(self.valid, rows, cols, self.valid.dtype, outside)
 
@@ -52,9 +52,9 @@ class Block:
 
 @dataclass(frozen=True)
 class Listed:
-    """Window g is at (rows[g], cols[g]), and lists values[bounds[g]:bounds[g + 1]]: at least one.
+    """Sparse windows. Window g is at (rows[g], cols[g]), and has values[bounds[g]:bounds[g + 1]].
 
-    They come row by row. The window's other cells are 0, or have no data if `skip`.
+    Each has at least one value, in row-major order. Unlisted cells are 0, or no-data if `skip`.
     """
 
     rows: Array
@@ -68,15 +68,15 @@ class Listed:
     kernels: Array | None = None  # (windows, weights), if each window was sent its own
 
     def windows(self) -> Array:
-        """The number of each value's window."""
+        """Returns the index of the window that each value belongs to."""
         return np.repeat(np.arange(len(self.rows)), np.diff(self.bounds))
 
     def filled(self, dtype: DType, blank: Any) -> Array:
         values = self.values.astype(dtype, copy=False)
         return values if self.valid is None else np.where(self.valid, values, dtype.type(blank))
 
-    def census(self, axes: tuple[Axis, Axis]) -> tuple[Array, Array, Array]:
-        """How many cells of each window are in the matrix, are unlisted zeros, and have data."""
+    def cell_counts(self, axes: tuple[Axis, Axis]) -> tuple[Array, Array, Array]:
+        """Counts, per window, the cells in the matrix, the unlisted zeros and those with data."""
         inside = axes[0].held(self.rows, self.shape[0]) * axes[1].held(self.cols, self.shape[1])
         listed = np.diff(self.bounds)
         zeros = (inside - listed) * (not self.skip)

@@ -1,4 +1,4 @@
-"""Cells that are shuffled by the place in the result that needs them."""
+"""Buckets: cells grouped in the shuffle by the position in the result that needs them."""
 
 import sys
 from abc import abstractmethod
@@ -22,7 +22,7 @@ from mpimr._ext.text import Text
 from mpimr._kinds.windows.axis import ceil_div
 from mpimr._kinds.windows.sums import group_sums
 
-PATIENCE = 900  # seconds; a job that will take longer says so first
+WARN_ABOVE_SECONDS = 900  # a job that is expected to take longer prints a warning first
 SECONDS_PER_RECORD = 150e-9  # to emit, shuffle, sort and reduce one
 
 
@@ -35,7 +35,7 @@ class Values(NamedTuple):
 
 
 def make_keys(rows: Array | int, cols: Array | int) -> Array:
-    """Places as numbers whose bytes sort row by row."""
+    """Encodes (row, col) positions as keys whose bytes sort in row-major order."""
     places = np.asarray(rows, np.uint64) << np.uint64(32) | np.asarray(cols, np.uint64)
     return places.astype(">u8").view(np.uint64)
 
@@ -48,7 +48,7 @@ def items(array: Array) -> Text:
 
 @dataclass(frozen=True)
 class Buckets:
-    """Bucket g is the place (rows[g], cols[g]), and holds cells[bounds[g]:bounds[g + 1]]."""
+    """Bucket g is at (rows[g], cols[g]) in the result, and holds cells[bounds[g]:bounds[g + 1]]."""
 
     rows: Array
     cols: Array
@@ -57,13 +57,13 @@ class Buckets:
 
     @classmethod
     def of(cls, groups: Groups) -> "Buckets":
-        """A record's value is any number of cells."""
+        """Makes a bucket for each key. One record's value may hold any number of cells."""
         rows, cols = groups.keys.joined().view(">u4").astype(np.int64).reshape(-1, 2).T
         ends = np.append(0, groups.values.sizes().cumsum() // CELL.itemsize)
-        return cls._filled(rows, cols, ends[groups.bounds], groups.values.joined().view(CELL))
+        return cls._nonempty(rows, cols, ends[groups.bounds], groups.values.joined().view(CELL))
 
     @classmethod
-    def _filled(cls, rows: Array, cols: Array, bounds: Array, cells: Array) -> "Buckets":
+    def _nonempty(cls, rows: Array, cols: Array, bounds: Array, cells: Array) -> "Buckets":
         if (used := bounds[:-1] < bounds[1:]).all():
             return cls(rows, cols, bounds, cells)
         return cls(rows[used], cols[used], np.append(bounds[:-1][used], len(cells)), cells)
@@ -72,27 +72,27 @@ class Buckets:
         return len(self.rows)
 
     def spread(self, each: Array) -> Array:
-        """A value for each bucket, as one for each cell."""
+        """Repeats each bucket's value once for every cell in that bucket."""
         return np.repeat(each, np.diff(self.bounds))
 
     def owners(self, cells: Array) -> Array:
-        """The buckets of the cells with these numbers."""
+        """Returns the index of the bucket that holds each of these cell indices."""
         return self.bounds.searchsorted(cells, "right") - 1
 
     def select(self, wanted: Array) -> "Buckets":
-        """Only these cells, and no empty bucket."""
+        """Keeps the cells that the mask selects, and drops buckets that become empty."""
         if wanted.all():
             return self
         bounds = np.append(0, wanted.cumsum())[self.bounds]
-        return self._filled(self.rows, self.cols, bounds, self.cells[wanted])
+        return self._nonempty(self.rows, self.cols, bounds, self.cells[wanted])
 
     def sorted(self) -> tuple["Buckets", Array]:
-        """With each bucket's cells row by row; and which are in the place of the one before."""
+        """Sorts each bucket in row-major order. Also returns a mask of the duplicate cells."""
         order, repeats = sort(items(make_keys(self.cells["row"], self.cells["col"])), self.bounds)
         return replace(self, cells=self.cells[order]), repeats
 
     def summed(self, repeats: Array, is_real: Array | bool) -> "Buckets":
-        """With each run of repeats added to its first cell."""
+        """Merges duplicate cells by summing their values."""
         merged = self.select(~repeats)
         bounds = np.append(np.flatnonzero(~repeats), len(repeats))
         for kind, chosen in ((np.float64, is_real), (np.int64, np.logical_not(is_real))):
@@ -110,18 +110,18 @@ class BucketStage(Stage):
     """Each partition is a band of the result's rows, so results come out in order."""
 
     def cut_bands(self, height: int, records: int, dense: bool) -> None:
-        """For `start` to call. Of a `dense` result, even a band with no records is written."""
+        """Sets the partitions; call it in `start`. If `dense`, empty bands are written too."""
         bands = self.remember("bands", lambda: partitions_for(records * RECORD_COST, self.context))
         self._band, self._height, self._dense = ceil_div(height, bands), height, dense
         self.partitions = ceil_div(height, self._band)
 
     @abstractmethod
     def write(self, rows: range, parts: Iterator[Values]) -> None:
-        """Takes all the results in a band."""
+        """Writes all the results of one band."""
 
     @abstractmethod
     def compute(self, buckets: Buckets) -> Values | None:
-        """The results at these places."""
+        """Computes the result at each bucket's position."""
 
     def send(self, keys: Array, values: Text, store: Store) -> None:
         rows, cols = keys.view(">u4").reshape(-1, 2).T.astype(np.uint32)
@@ -145,7 +145,7 @@ class BucketStage(Stage):
 
 
 def whole_buckets(groups: Iterator[Groups], context: Context) -> Iterator[Buckets]:
-    """Joins the parts in which a large bucket arrives."""
+    """Yields complete buckets, reassembling any large one that arrives in several parts."""
     budget = max(context.budget.total, 4 * MIB)
     for key, parts in by_key(groups):
         if key is None:
@@ -164,9 +164,9 @@ def whole_buckets(groups: Iterator[Groups], context: Context) -> Iterator[Bucket
 
 
 def warn_if_slow(work: str, seconds: float, instead: str, context: Context) -> None:
-    """`seconds` is the time that one rank would need."""
+    """Warns before a long job. `seconds` is the estimated time on a single rank."""
     seconds /= len(context.mappers)
-    if seconds > PATIENCE and context.world.rank == 0:
+    if seconds > WARN_ABOVE_SECONDS and context.world.rank == 0:
         amount = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
         warning = f"mpimr: warning: {work}, which may take about {amount}; {instead}"
         print(warning, file=sys.stderr, flush=True)

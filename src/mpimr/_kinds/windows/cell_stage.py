@@ -22,14 +22,14 @@ from mpimr._kinds.windows.axis import overlap, within
 from mpimr._kinds.windows.band import BandCombiner
 from mpimr._kinds.windows.block import Block, has_data
 from mpimr._kinds.windows.destination import Destination
-from mpimr._kinds.windows.finished import MARK, TILE_KEY, Finished, Rectangle, remaining
+from mpimr._kinds.windows.finished import FINISHED_TAG, TILE_KEY, Finished, Rectangle, remaining
 from mpimr._kinds.windows.layer import Layer
 from mpimr._kinds.windows.sums import Overflow
 from mpimr._kinds.windows.tiling import plan_tiling
 
 
 class CellStage(Stage):
-    """`check` is given the input's form as soon as it is known, before anything is written."""
+    """Calls `check` with the input's form as soon as it is known, before anything is written."""
 
     resumes = ("map", "reduce")
 
@@ -61,12 +61,12 @@ class CellStage(Stage):
             source.dtype.kind == "f",
             context.budget.tile // 4,
         )
-        # The last row and column, the first ones negated, and whether a sum has overflowed.
+        # [max row, max col, -min row, -min col, overflowed], so that one maximum merges them.
         self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
         self._state = self.state("extent")
         for extent, _ in self._state.restored:
             self._extent = np.maximum(self._extent, extent)
-        self._memory = np.empty(0, np.int64), np.empty(0, np.uint8)  # a tile's, reused
+        self._memory = np.empty(0, np.int64), np.empty(0, np.uint8)  # reused by every tile
 
     # Map
 
@@ -81,8 +81,8 @@ class CellStage(Stage):
         def deliver(finished: Finished) -> None:
             keys, values = zip(*finished.records(self._tiling), strict=True)
             store.add(Text.of(keys), Text.of(values))
-            if all(claimed := finished.claimed):
-                self._include(claimed[0][0], claimed[1][0], claimed[0][-1], claimed[1][-1])
+            if all(consumed := finished.consumed):
+                self._include(consumed[0][0], consumed[1][0], consumed[0][-1], consumed[1][-1])
 
         combiner = BandCombiner(
             self._layer.axes,
@@ -106,11 +106,11 @@ class CellStage(Stage):
         self._extent = np.maximum(self._extent, [bottom, right, -top, -left, False])
 
     def _compute_inner(self, values: Array, row: int, col: int, rows: range, cols: range) -> Array:
-        """Windows inside a solid block, which the matrix's edges do not concern."""
+        """Computes windows inside a solid block. They need no padding, so any shape will do."""
         block = self._block(values, None, row, col, (MAX_SIDE, MAX_SIDE))
         try:
             return self._layer.apply(block, rows, cols)
-        except Overflow:  # an error only if no float turns up
+        except Overflow:  # harmless if a float is found later, which restarts the job
             self._extent[-1] = True
             form = self._layer.result(Form((MAX_SIDE, MAX_SIDE), self._source.dtype))
             return np.zeros((math.prod(form.shape[:-2]), len(rows), len(cols)), np.int64)
@@ -156,7 +156,7 @@ class CellStage(Stage):
         rows, cols = (
             side.cells(tile, n) for (side, tile), n in zip(sides, self._shape, strict=True)
         )
-        tile = _Tile(rows, cols, *self._room(len(rows), len(cols)), self._source)
+        tile = _Tile(rows, cols, *self._tile_buffers(len(rows), len(cols)), self._source)
         for records in parts:
             tile.add(records, self._tiling.shift)
         home = overlap(rows, sides[0][0].home(down)), overlap(cols, sides[1][0].home(across))
@@ -185,7 +185,7 @@ class CellStage(Stage):
         self._source.check_listed(self._missing)  # a cell may be in a tile that nothing visited
         self._target.complete()
 
-    def _room(self, rows: int, cols: int) -> tuple[Array, Array]:
+    def _tile_buffers(self, rows: int, cols: int) -> tuple[Array, Array]:
         if len(self._memory[0]) < rows * cols:
             self._memory = np.empty(rows * cols, np.int64), np.empty(rows * cols, np.uint8)
         bits, listed = (memory[: rows * cols].reshape(rows, cols) for memory in self._memory)
@@ -194,7 +194,7 @@ class CellStage(Stage):
 
 
 class _Tile:
-    """A tile's cells, as its records arrive. Those that are not `listed` hold stale values."""
+    """Assembles a tile from its records. Cells that are not marked `listed` hold stale values."""
 
     def __init__(
         self, rows: range, cols: range, bits: Array, listed: Array, source: CellSource
@@ -204,17 +204,17 @@ class _Tile:
         self.finished: list[Finished] = []
 
     def add(self, records: Text, shift: int) -> None:
-        is_finished = records.data[records.spans[:, 0]] == MARK
+        is_finished = records.data[records.spans[:, 0]] == FINISHED_TAG
         summing = self._source.duplicates == "sum"
         rule = ("float" if self._source.dtype.kind == "f" else "int") if summing else "refuse"
         if place := assemble(records[~is_finished], shift, self._bits, self._listed, rule):
-            raise self._repeated(self._rows[place[0]], self._cols[place[1]])
+            raise self._duplicate_error(self._rows[place[0]], self._cols[place[1]])
         for part in map(Finished.decode, records[is_finished]):
-            claimed = self._listed[self._slices(part.claimed)]
-            if claimed.any():
-                row, col = np.argwhere(claimed)[0]
-                raise self._repeated(part.claimed[0][row], part.claimed[1][col])
-            claimed[:] = 1
+            consumed = self._listed[self._slices(part.consumed)]
+            if consumed.any():
+                row, col = np.argwhere(consumed)[0]
+                raise self._duplicate_error(part.consumed[0][row], part.consumed[1][col])
+            consumed[:] = 1
             self.finished.append(part)
 
     def count_listed(self, home: Rectangle, required: bool) -> int:
@@ -227,7 +227,7 @@ class _Tile:
         return count
 
     def region(self, spans: Rectangle) -> tuple[Rectangle, Array, Array]:
-        """The part of `spans` that is in the matrix, with 0 for each cell that is not listed."""
+        """Returns the part of `spans` that is in the matrix, with unlisted cells set to 0."""
         cells = overlap(spans[0], self._rows), overlap(spans[1], self._cols)
         bits, listed = self._bits[self._slices(cells)], self._listed[self._slices(cells)]
         if not listed.all():
@@ -237,7 +237,7 @@ class _Tile:
     def _slices(self, cells: Rectangle) -> tuple[slice, slice]:
         return within(cells[0], self._rows), within(cells[1], self._cols)
 
-    def _repeated(self, row: int, col: int) -> Error:
+    def _duplicate_error(self, row: int, col: int) -> Error:
         if self._source.duplicates == "sum":
             return Error(
                 f"the values of the cell {self._source.show_cell(row, col)} overflow int64"

@@ -38,14 +38,14 @@ def _rectify(values: Array, valid: Array | None) -> Array:
 
 
 class Chain(Layer):
-    """One layer, whose window is all the cells that a result of the last layer depends on."""
+    """Several layers fused into one. Its window covers all the cells that one result needs."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = tuple(part for layer in layers for part in layer.parts)
         down, across = (reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
         self.axes, self.depth = (down, across), max(part.depth for part in self._layers)
-        self._steps = _rectifying_late(self._layers)
-        self._known: dict[Form, list[Form]] = {}
+        self._steps = _relu_after_pools(self._layers)
+        self._forms: dict[Form, list[Form]] = {}
 
     @property
     def parts(self) -> tuple[Layer, ...]:
@@ -65,13 +65,13 @@ class Chain(Layer):
     def apply(self, block: Block, rows: range, cols: range) -> Array:
         nodata = block.valid is not None
         given = Form((len(block.values), *block.shape), block.values.dtype, nodata)
-        if given not in self._known:
-            self._known[given] = [
+        if given not in self._forms:
+            self._forms[given] = [
                 *accumulate(self._steps, lambda f, step: step.result(f), initial=given)
             ]
-        forms = self._known[given]
+        forms = self._forms[given]
 
-        # Backwards, for what each layer must give the next; then forwards.
+        # Work backwards to find the region that each layer must produce, then compute forwards.
         wanted = [(rows, cols)]
         for layer, form in zip(self._steps[:0:-1], forms[-2:0:-1], strict=True):
             (down, across), (height, width) = layer.spans(*wanted[-1]), form.shape[-2:]
@@ -90,8 +90,8 @@ class Chain(Layer):
         raise NotImplementedError("listed cells go through one layer at a time")
 
 
-def _rectifying_late(layers: Sequence[Layer]) -> list[Layer]:
-    """relu keeps the order of values, so after a maximum or minimum it does the same to fewer."""
+def _relu_after_pools(layers: Sequence[Layer]) -> list[Layer]:
+    """Moves relu after a max or min pool. The result is the same, and relu sees fewer values."""
     steps = [*layers]
     for i in range(1, len(steps)):
         step = steps[i]
@@ -101,7 +101,7 @@ def _rectifying_late(layers: Sequence[Layer]) -> list[Layer]:
 
 
 def fuse(layers: Sequence[Layer], budget: Budget) -> Iterator[Layer]:
-    """Cuts the layers into chains. Tiles compute their halos twice, so those must stay small."""
+    """Groups layers into chains. Tiles recompute their halos, so a chain's must stay small."""
     group = None
     for layer in layers:
         if group is None:

@@ -106,7 +106,7 @@ class Conv2d(Layer):
         )
         if listed.valid is None:
             return self._finish(out, None, dtype)
-        inside, _, present = listed.census(self.axes)
+        inside, _, present = listed.cell_counts(self.axes)
         return self._finish(out, present == inside, dtype)
 
     def _promoted(self, dtype: DType) -> DType:

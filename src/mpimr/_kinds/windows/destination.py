@@ -35,7 +35,7 @@ class Destination:
         return str(self._output)
 
     def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:
-        """One stray index must not fill a disk. `given` is the input's shape. Collective."""
+        """Refuses a result that would fill the disk. `given` is the input's shape. Collective."""
         size = math.prod(result.shape) * np.dtype(self._dtype or result.dtype).itemsize
         if self.sparse:
             return
@@ -52,13 +52,13 @@ class Destination:
         )
 
     def open(self, result: Form) -> None:
-        """Collective."""
+        """Creates the sink for a result of this form. Collective."""
         self.form = replace(result, dtype=np.dtype(self._dtype or result.dtype))
         opener = _SparseSink if self.sparse else open_matrix_sink
         self.sink = opener(self._output, self.form, self._context)
 
     def complete(self) -> None:
-        """Collective."""
+        """Completes the sink, and records what was written. Collective."""
         self.sink.complete()
         table = Written(columns=_columns(self.form))
         self._output.written = table if self.sparse else Written(matrix=self.form)
@@ -107,7 +107,7 @@ class TemporaryArray(Destination):
 
 
 class _UnwrittenArray(ArraySource):
-    """Stands in a plan for an array that does not exist until an earlier stage has run."""
+    """A placeholder in the plan for an array that an earlier stage will write."""
 
     is_pending = True
 
@@ -123,7 +123,7 @@ class _UnwrittenArray(ArraySource):
 
 
 def require_zeros(missing: str) -> None:
-    """For a sparse result."""
+    """Refuses options that turn zeros into NaN, since the result could not be sparse."""
     if missing == "skip":
         raise UsageError("--missing skip and --nodata 0 turn zeros into NaN, so cannot be --sparse")
 
@@ -146,7 +146,7 @@ class _SparseSink(MatrixSink):
 
     def write(self, row: int, col: int, block: Array) -> None:
         plane = block[0]
-        # Other blocks may lie beside this one, and their rows go between its rows.
+        # A block narrower than the matrix is added row by row, to interleave with its neighbours.
         step = len(plane) if plane.shape[1] == self._form.shape[-1] else 1
         for top in range(0, len(plane), step):
             rows, cols = np.nonzero(plane[top : top + step])

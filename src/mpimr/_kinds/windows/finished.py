@@ -11,7 +11,7 @@ from mpimr._kinds.windows.axis import overlap, within
 from mpimr._kinds.windows.tiling import Tiling
 
 TILE_KEY = struct.Struct(">II")
-MARK = 255  # the first byte of such a record, which no packet of cells has
+FINISHED_TAG = 255  # a record's first byte; no record of plain cells starts with it
 _HEADER = struct.Struct("<B3s9q")
 
 Rectangle = tuple[range, range]
@@ -21,18 +21,18 @@ Rectangle = tuple[range, range]
 class Finished:
     windows: Rectangle
     values: Array
-    claimed: Rectangle  # cells that no other window holds, and that so were never sent
+    consumed: Rectangle  # the cells that only these windows cover, which are not shuffled
 
     def records(self, tiling: Tiling) -> Iterator[tuple[bytes, bytes]]:
         sides = [
             [
-                (tile, overlap(windows, side.windows(tile)), overlap(claimed, side.home(tile)))
+                (tile, overlap(windows, side.windows(tile)), overlap(consumed, side.home(tile)))
                 for tile in range(
                     side.owner(windows.start), (side.axis.span(windows)[-1] >> side.bits) + 1
                 )
             ]
-            for side, windows, claimed in zip(
-                (tiling.down, tiling.across), self.windows, self.claimed, strict=True
+            for side, windows, consumed in zip(
+                (tiling.down, tiling.across), self.windows, self.consumed, strict=True
             )
         ]
         for down, rows, cell_rows in sides[0]:
@@ -43,7 +43,7 @@ class Finished:
                 ends = [
                     end for r in (rows, cols, cell_rows, cell_cols) for end in (r.start, r.stop)
                 ]
-                header = _HEADER.pack(MARK, values.dtype.str.encode(), len(values), *ends)
+                header = _HEADER.pack(FINISHED_TAG, values.dtype.str.encode(), len(values), *ends)
                 yield TILE_KEY.pack(down, across), header + values.tobytes()
 
     @classmethod
@@ -57,7 +57,7 @@ class Finished:
 
 
 def narrowest(values: Array) -> Array:
-    """Integers in as few bytes as hold them."""
+    """Casts integers to the smallest dtype that holds them. Other values are unchanged."""
     if values.dtype.kind not in "iu":
         return values
     least, most = int(values.min()), int(values.max())
@@ -67,10 +67,10 @@ def narrowest(values: Array) -> Array:
 
 
 def remaining(windows: Rectangle, done: list[Rectangle]) -> Iterator[Rectangle]:
-    """Rectangles that cover what `done` leaves of `windows`."""
+    """Yields rectangles that cover the part of `windows` that is not in `done`."""
     rows, cols = windows
     edges = sorted({rows.start, rows.stop, *(end for r, _ in done for end in (r.start, r.stop))})
-    gaps: dict[range, int] = {}  # those of the strip above, and the row where each began
+    gaps: dict[range, int] = {}  # the gaps in the previous strip, and the row where each began
     for top in edges:
         left, here = cols.start, []
         spans = sorted((c.start, c.stop) for r, c in done if top in r)

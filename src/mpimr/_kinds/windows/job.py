@@ -13,7 +13,7 @@ from mpimr._kinds.windows.stencil import Stencil
 
 Size = int | str | tuple[int, int]  # 5, "5x3" or (5, 3)
 
-# For the options of these names that have no help of their own.
+# Default help text for options that have these names.
 _HELP = {
     "window": "the window's size: 5, or ROWSxCOLS",
     "stride": "the step between windows (for pooling, the window by default)",

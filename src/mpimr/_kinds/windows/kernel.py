@@ -68,7 +68,7 @@ def load_bias(bias: Any, filters: int) -> Array:
 
 
 def _numbers(given: Any, role: str, load: Callable[[str], Any]) -> tuple[str, Array]:
-    """What errors should call it, and its numbers. Text is a name for `load`."""
+    """Returns a label for error messages, and the numbers. A string is passed to `load`."""
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     label = f"the {role}" if name is None else f"--{role} {name}"
     if name and (found := original(split_dataset(name)[0])) and found.size > MAX_FILE:
@@ -111,7 +111,7 @@ def _load(name: str) -> Array:
 
 def _read_file(path: str) -> Array:
     kind = binary_format(path)
-    if kind and kind.name == "npy":  # which alone may have four axes
+    if kind and kind.name == "npy":  # only .npy may have four axes
         with open_input(path) as file:
             return np.load(BufferedReader(file))
     if kind or _has_named_cells(path):
@@ -119,7 +119,7 @@ def _read_file(path: str) -> Array:
     dense = Engine(input_format="dense")
     try:
         table = _read_matrix(path, dense)
-    except Ambiguous:  # as 0,1,2 / -1,0,1 / -2,-1,0 is; a header would be a line too many
+    except Ambiguous:  # such as 0,1,2 / -1,0,1 / -2,-1,0, whose first row looks like a header
         table = _read_matrix(path, dense, header=False)
         headed = len(table) == table.shape[1] + 1 or _as_grid(table[1:]) is not None
         if headed and _as_grid(table) is None:
@@ -137,10 +137,10 @@ def _has_named_cells(path: str) -> bool:
 
 
 def _as_grid(table: Array) -> Array | None:
-    """The matrix whose cells the rows are, if they list a full grid once each."""
+    """Reads the rows as (row, col, value). Returns None unless they fill a grid exactly once."""
     if table.shape[1] != 3 or not np.isin(places := table[:, :2], range(len(table) + 1)).all():
         return None
-    # From 1 only if they are too many to be a filter such as 1,1,1 / 1,2,1.
+    # Indices may start at 1, but up to 3 rows could be a dense filter, such as 1,1,1 / 1,2,1.
     rows, cols = (places - (len(table) > 3 and places.min() == 1)).astype(np.int64).T
     height, width = rows.max() + 1, cols.max() + 1
     if not height * width == len(np.unique(rows * width + cols)) == len(table):

@@ -21,8 +21,8 @@ class Layer(ABC):
     """A function of each window of a matrix."""
 
     axes: tuple[Axis, Axis]
-    depth = 1  # the most channels that it makes
-    can_skip = True  # `fold` takes windows whose unlisted cells have no data
+    depth = 1  # the largest number of channels that it produces
+    can_skip = True  # whether `fold` can treat unlisted cells as no-data
     kernel_records: Array | None = None  # weights that are to be sent under each window's key
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Layer(ABC):
 
     @abstractmethod
     def fold(self, listed: Listed) -> Array:
-        """What `apply` gives, shaped (channels, windows), in time that follows the listed cells."""
+        """Like `apply`, for sparse windows. Returns an array shaped (channels, windows)."""
 
     def background(self, dtype: DType) -> Array | None:
         """Each channel's value for a window of zeros, or None if `fold` cannot leave zeros out."""
@@ -83,7 +83,7 @@ class Layer(ABC):
 
 
 def make_axes(window: Any, stride: Any, padding: Any, ceil: bool) -> tuple[Axis, Axis]:
-    """Checks what a user asked for. `padding` may be "same"."""
+    """Validates the user's window options and returns both axes. `padding` may be "same"."""
     window, stride = _pair("--window", window, 1), _pair("--stride", stride, 1)
     if isinstance(padding, str) and padding == "same":
         if stride != (1, 1):

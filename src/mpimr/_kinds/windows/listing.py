@@ -47,7 +47,7 @@ class CellDataset(Dataset, MatrixSource):
 def list_cells(
     name: str, source: Matrix, missing: str, keep: bool, context: Context
 ) -> tuple[list[Stage], MatrixSource]:
-    """Any stage that must run before the form and count are known, and what to read after it.
+    """Returns any stage needed to find the matrix's form and cell count, and what to read next.
 
     With `keep`, that stage holds the cells, so that text is parsed only once.
     """
@@ -101,7 +101,7 @@ class _Survey(Stage):
 
 
 def _uncounted(context: Context) -> Context:
-    """For reading an input that a later stage will read again, and count then."""
-    twin = copy.copy(context)
-    twin.counters, twin.tallies, twin.skipped = Counter(), Counter(), []
-    return twin
+    """Copies the context with new counters, so that an input that is read twice counts once."""
+    uncounted = copy.copy(context)
+    uncounted.counters, uncounted.tallies, uncounted.skipped = Counter(), Counter(), []
+    return uncounted

@@ -1,4 +1,4 @@
-"""Windows by the textbook: a record for each (cell, window) pair, shuffled by window.
+"""The textbook window algorithm: a record for each (cell, window) pair, shuffled by window.
 
 Its cost follows the listed cells and not the shape, so sparse matrices take this path too.
 
@@ -41,7 +41,7 @@ from mpimr._kinds.windows.listing import CellDataset
 SECONDS_PER_TEST = 1.5e-9
 MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
 
-# Rows that no cell has. Such a cell is one channel of a finished result, or one weight of a kernel.
+# Reserved row numbers. They tag a record as a finished result's channel or as a kernel weight.
 FINISHED, WEIGHT = MAX_SIDE + 1, MAX_SIDE + 2
 
 
@@ -50,7 +50,7 @@ def windows_per_cell(layer: Layer) -> float:
 
 
 class PairStage(BucketStage):
-    """One layer. `check` is given the input's form before any work is done."""
+    """Computes one layer. It calls `check` with the input's form before any work is done."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class PairStage(BucketStage):
         self._check, self._target, self._scan = check, target, scan
         self._skip = missing == "skip"
         self.resumes = () if isinstance(source, CellDataset) else ("map",)
-        self._merged = 0  # cells that were added to another in the same place
+        self._merged = 0  # the number of duplicate cells that were summed
 
     def start(self) -> None:
         source, layer, target, scan = self._source, self._layer, self._target, self._scan
@@ -136,7 +136,7 @@ class PairStage(BucketStage):
             return
         taken = buckets.spread(whole)
         yield buckets.select(~taken)
-        rows, cols, values = self._fold(self._in_order(buckets.select(taken)), None)
+        rows, cols, values = self._fold(self._deduplicate(buckets.select(taken)), None)
         channels = np.tile(np.arange(len(values)), len(rows))
         cells = make_cells(FINISHED, channels, values.T.reshape(-1))
         yield Buckets(rows, cols, len(values) * np.arange(len(rows) + 1), cells)
@@ -147,7 +147,7 @@ class PairStage(BucketStage):
             self._send_kernel(make_cells(WEIGHT, np.arange(len(weights)), weights), store)
 
     def _send_kernel(self, kernel: Array, store: Store) -> None:
-        """The second mapper: the whole kernel, under the key of every window."""
+        """Acts as a second mapper, which emits the whole kernel under the key of every window."""
         context, total = self.context, math.prod(self._counts)
         if context.world.rank not in context.mappers:
             return
@@ -161,7 +161,7 @@ class PairStage(BucketStage):
     # Reduce
 
     def compute(self, buckets: Buckets) -> Values | None:
-        buckets = self._in_order(buckets)
+        buckets = self._deduplicate(buckets)
         buckets = buckets.select(buckets.spread(buckets.rows < STRAY))
         rows, kernels = buckets.cells["row"], None
         if (weights := self._layer.kernel_records) is not None:
@@ -213,8 +213,8 @@ class PairStage(BucketStage):
             values[~done] = self._fold(buckets.select(~finished), None).values.T
         return Values(buckets.rows, buckets.cols, values.T)
 
-    def _in_order(self, buckets: Buckets) -> Buckets:
-        """With each cell once, row by row."""
+    def _deduplicate(self, buckets: Buckets) -> Buckets:
+        """Sorts each bucket in row-major order, and sums or refuses duplicate cells."""
         buckets, repeats = buckets.sorted()
         if not repeats.any():
             return buckets
@@ -224,7 +224,7 @@ class PairStage(BucketStage):
             raise self._source.listed_twice(down.start(int(rows[0])), across.start(int(cols[0])))
         if self._source.duplicates != "sum":
             raise self._source.listed_twice(*cells[0].tolist()[:2])
-        # Each is counted once: in the first window that holds it.
+        # Count each duplicate only in the first window that holds it.
         first_row = (rows == 0) | (cells["row"] >= down.start(rows - 1) + down.window)
         first_col = (cols == 0) | (cells["col"] >= across.start(cols - 1) + across.window)
         self._merged += int(np.count_nonzero((first_row & first_col) | (rows >= STRAY)))

@@ -26,7 +26,7 @@ from mpimr._kinds.windows.layer import Layer
 from mpimr._kinds.windows.listing import CellDataset, guess_cells, list_cells
 from mpimr._kinds.windows.pair_stage import PairStage, windows_per_cell
 
-SMALL_AREA = 1 << 24  # tiles cover it in no time, however few cells are listed
+SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to tile
 
 Sparse = Annotated[bool, "write a table of row, col, value for the results that are not 0"]
 
@@ -101,7 +101,7 @@ class _Passes:
                 return [ArrayStage("pass 1", source, layer, target, context)]
             return [CellStage("tiles", source, layer, missing, self._check, target, context)]
 
-        # The two published algorithms read splits of the input itself, as their study's did.
+        # As published, quotient and scan read the input itself, so the survey keeps no cells.
         keep, scan = options.algorithm == "tiled", options.algorithm == "scan"
         stages, self._given = list_cells("survey", source, missing, keep, context)
         cells, check = self._given, self._check
@@ -148,12 +148,12 @@ class _Passes:
         return None
 
     def _is_sparse(self, shape: Sequence[int]) -> bool:
-        """One record costs as much as a hundred cells of a tile."""
+        """Whether going cell by cell is cheaper. A record costs as much as 100 cells of a tile."""
         records = guess_cells(self._source) * windows_per_cell(self._layer.parts[0])
         return math.prod(shape) > max(100 * records, SMALL_AREA) and not self._needs_tiles()
 
     def _check(self, given: Form) -> None:
-        """Checks the whole job, as soon as listed cells have shown their shape."""
+        """Validates the whole job, as soon as the shape of a cell input is known."""
         if not isinstance(self._source, CellSource):
             return
         self._targets[-1].check(self._layer.result(given), given.shape, self._source.size)

@@ -66,10 +66,10 @@ class Pool(Layer):
 
     def fold(self, listed: Listed) -> Array:
         dtype = listed.values.dtype
-        inside, zeros, present = listed.census(self.axes)
+        inside, zeros, present = listed.cell_counts(self.axes)
         if self.how in ("max", "min"):
             best = np.maximum if self.how == "max" else np.minimum
-            out = best.reduceat(listed.filled(*self._neutral(dtype)), listed.bounds[:-1])
+            out = best.reduceat(listed.filled(*self._identity(dtype)), listed.bounds[:-1])
             best(out, 0, out=out, where=zeros > 0)
         else:
             values = listed.filled(np.dtype(np.float64) if dtype.kind == "f" else dtype, 0)
@@ -88,22 +88,22 @@ class Pool(Layer):
         return out
 
     def _extremes(self, block: Block, spans: tuple[range, range], counts: Pair) -> Array:
-        tile = block.tile(*spans, *self._neutral(block.values.dtype))
+        tile = block.tile(*spans, *self._identity(block.values.dtype))
         return (
             tile.copy()
             if self.window == self.stride == (1, 1)
             else self._pool(self.how, tile, counts)
         )
 
-    def _neutral(self, dtype: DType) -> tuple[DType, float]:
-        """A type that the kernels take, and the value in it that never wins."""
+    def _identity(self, dtype: DType) -> tuple[DType, float]:
+        """Returns a dtype that the kernels accept, and the identity of max or min in it."""
         if dtype.kind == "f":
             return np.promote_types(dtype, np.float32), np.inf if self.how == "min" else -np.inf
         dtype = np.promote_types(dtype, np.uint8) if dtype.kind == "b" else dtype
         return dtype, np.iinfo(dtype).max if self.how == "min" else np.iinfo(dtype).min
 
     def _float_sums(self, tile: Array, counts: Pair) -> Array:
-        """Row by row through the window, which is PyTorch's order, so the bits are its bits."""
+        """Sums each window row by row, as PyTorch does, so that the results are bit-identical."""
         out, ones = np.empty((len(tile), *counts)), np.ones((1, 1, *self.window))
         for channel in range(len(tile)):
             kernels.correlate(tile[channel, None], ones, self.stride, out[channel, None])
@@ -125,7 +125,7 @@ class Pool(Layer):
         return math.prod(self.window) if whole else np.outer(down, across)
 
     def _sides(self, rows: Array, cols: Array, shape: Pair) -> list[Array]:
-        """For a mean, padding counts, as in PyTorch; what --ceil reaches past it does not."""
+        """Returns the window sides for a mean: with padding, but not --ceil's overhang."""
         return [
             np.minimum(cells + axis.after + axis.before - windows * axis.stride, axis.window)
             for axis, windows, cells in zip(self.axes, (rows, cols), shape, strict=True)

@@ -14,7 +14,7 @@ from mpimr._kinds.windows.axis import ceil_div, within
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type, make_axes
 
-# Functions tend to copy every window, so they are given about this many windows' cells at a time.
+# User functions often copy every window, so one call's windows total about this many cells.
 CELLS_PER_CALL = 1 << 20
 
 
@@ -30,7 +30,7 @@ class Stencil(Layer):
         self.axes = make_axes(window, stride, padding, ceil=False)
 
     def dtype(self, form: Form) -> DType:
-        """Found by trying the function on a few windows."""
+        """Finds the result's dtype by calling the function on a small tile of ones."""
         given = float_type(form.dtype) if form.nodata else form.dtype
         shape = [axis.window + (axis.stride if axis.stride < 64 else 0) for axis in self.axes]
         counts = [

@@ -14,34 +14,34 @@ class Overflow(Error):
 
 
 def as_signed(values: Array) -> Array:
-    """Integers as int32 or int64."""
+    """Casts integers to int32 or int64, and raises if a value does not fit."""
     if values.dtype == np.uint64 and values.max(initial=0) >> 63:
         raise Overflow
     return values.astype(np.int32 if np.can_cast(values.dtype, np.int32) else np.int64, copy=False)
 
 
 def narrowed(tile: Array, weight: int) -> Array | None:
-    """The tile in a type that holds any sum of `weight` of its values, if there is one."""
+    """Casts the tile so that a sum of `weight` values cannot overflow, or returns None."""
     bound = kernels.magnitude(tile) * weight
     return None if bound >> 63 else tile.astype(np.int64 if bound >> 31 else np.int32, copy=False)
 
 
 def wide_sums(tile: Array, bank: Array, stride: Pair, shape: tuple[int, ...], exact: bool) -> Array:
-    """Dot products in 128 bits, and from there as int64 if `exact`, or else as float64."""
+    """Computes dot products in 128 bits. Returns int64 if `exact`, and otherwise float64."""
     low, high = np.empty((2, *shape), np.int64)
-    sound = kernels.correlate_wide(tile.astype(np.int64), bank, stride, low, high)
-    return from_wide(low, high, sound, exact)
+    in_range = kernels.correlate_wide(tile.astype(np.int64), bank, stride, low, high)
+    return from_wide(low, high, in_range, exact)
 
 
-def from_wide(low: Array, high: Array, sound: bool, exact: bool) -> Array:
+def from_wide(low: Array, high: Array, in_range: bool, exact: bool) -> Array:
     fits = high == low >> 63
-    if not sound or (exact and not fits.all()):
+    if not in_range or (exact and not fits.all()):
         raise Overflow
     return low if exact else np.where(fits, low, high * 2.0**64 + low.view(np.uint64))
 
 
 def group_sums(bounds: Array, left: Array, right: Array | None = None, exact: bool = True) -> Array:
-    """The sum of `left`, or its dot product with `right`, from each bound to the next, in order."""
+    """Sums `left`, or `left * right`, in order between each pair of consecutive bounds."""
     if right is None:
         right = np.broadcast_to(left.dtype.type(1), left.shape)
     if left.dtype.kind == "f":
@@ -55,6 +55,6 @@ def group_sums(bounds: Array, left: Array, right: Array | None = None, exact: bo
 
 def add_exactly(values: Array, addend: Array) -> Array:
     total = values.astype(np.int64) + addend
-    if (((values ^ total) & (addend ^ total)) < 0).any():  # the sign that neither had
+    if (((values ^ total) & (addend ^ total)) < 0).any():  # overflow flips the sign
         raise Overflow
     return total

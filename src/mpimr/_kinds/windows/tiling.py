@@ -1,6 +1,6 @@
 """Tiles: the unit in which cells are shuffled and windows computed. Their shape affects only speed.
 
-A tile is home to a rectangle of cells, a power of two on each side. It owns the windows that
+A tile's *home* is a rectangle of cells, a power of two on each side. It owns the windows that
 start there, and so also needs a halo: the cells below and to the right that those windows reach.
 """
 
@@ -68,15 +68,15 @@ class Tiling:
 def plan_tiling(
     axes: tuple[Axis, Axis], shape: Pair, stage: Stage, grain: Pair, depth: int = 1
 ) -> Tiling:
-    """Tiles that are many halos deep, and then as close to `grain` as the budget allows.
+    """Chooses tiles much larger than their halos, and as close to `grain` as the budget allows.
 
     Collective. `shape` may be an estimate, and `depth` is the number of channels.
     """
     context = stage.context
     budget = max(context.budget.total, 4 * MIB)
     most = min(budget // (BYTES_PER_CELL * depth), 1 << 28)
-    fair = shape[0] * shape[1] // (4 * context.world.size)
-    wanted = min(context.budget.tile // depth, max(fair, 4096))
+    balanced_cells = shape[0] * shape[1] // (4 * context.world.size)
+    wanted = min(context.budget.tile // depth, max(balanced_cells, 4096))
     whole = [(side - 1).bit_length() for side in shape]
     least = [((axis.window - 1) // 8).bit_length() for axis in axes]
 
@@ -90,7 +90,7 @@ def plan_tiling(
         clamp((16 * TileAxis(axis, 16).halo - 1).bit_length(), fewest, max(most_bits, fewest))
         for axis, fewest, most_bits in zip(axes, least, whole, strict=True)
     ]
-    # Tiles shrink toward the size wanted while their halos stay small, and further if they must.
+    # Shrink toward `wanted` while the halos stay small, then further if memory requires it.
     for limit, spare in ((wanted, 5 if wanted > 4096 else 0), (most, 0)):
         while math.prod(sides(bits)) > limit:
             side = max((0, 1), key=lambda i: bits[i] - least[i])
