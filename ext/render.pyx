@@ -1,7 +1,11 @@
-"""Columns to lines of text. Floats are written as `repr` writes them, so they read back exactly."""
+"""Columns to lines of text.
+
+Floats are written as `repr` writes them, so they read back exactly, and times as `isoformat` does.
+"""
 
 from cpython.mem cimport PyMem_Free
-from libc.math cimport copysign, fabs
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.math cimport copysign, fabs, isfinite
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcpy, strlen
 
@@ -9,23 +13,37 @@ from mpimr._ext.text cimport Text
 
 import numpy as np
 
+from mpimr._ext.lists import Lists
+
 cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
     char* PyOS_double_to_string(double, char, int, int, int*) except NULL
 
 cdef enum:
     WIDEST_NUMBER = 25
+    WIDEST_TIME = 32
 
 cdef enum Kind:
     SIGNED
     UNSIGNED
     REAL
+    DATE
+    DATETIME
     TEXT
 
 cdef struct Source:
     Kind kind
-    const void* items
-    Py_ssize_t lanes
+    bint is_list
+    const void* items  # 8-byte numbers; or a Text, for text and for lists
+    const uint8_t* missing  # for each row, or NULL
+    Py_ssize_t lanes  # the elements of each row's array, whose axes have the lengths in `shape`
+    Py_ssize_t axes
+    const int64_t* shape
+
+
+cdef inline uint8_t* put(uint8_t* out, const char* text, Py_ssize_t size) noexcept:
+    memcpy(out, text, size)
+    return out + size
 
 
 cdef inline uint8_t* put_unsigned(uint8_t* out, uint64_t n, int least=1) noexcept:
@@ -62,6 +80,107 @@ cdef uint8_t* put_real(uint8_t* out, double x) except NULL:
     return out + length
 
 
+cdef inline uint8_t* put_after(uint8_t* out, uint8_t mark, uint64_t n, int digits) noexcept:
+    out[0] = mark
+    return put_unsigned(out + 1, n, digits)
+
+
+cdef uint8_t* put_date(uint8_t* out, int64_t days) noexcept:
+    # Howard Hinnant's civil_from_days. An era is 400 years, and its years start in March.
+    days += 719468
+    cdef int64_t era = (days if days >= 0 else days - 146096) // 146097
+    cdef int64_t day = days - era * 146097
+    cdef int64_t year = (day - day // 1460 + day // 36524 - day // 146096) // 365
+    day -= 365 * year + year // 4 - year // 100
+    cdef int64_t month = (5 * day + 2) // 153
+    year += 400 * era + (month >= 10)
+    out[0] = b"-"
+    out = put_unsigned(out + (year < 0), -year if year < 0 else year, 4)
+    out = put_after(out, b"-", (month + 2) % 12 + 1, 2)
+    return put_after(out, b"-", day - (153 * month + 2) // 5 + 1, 2)
+
+
+cdef uint8_t* put_datetime(uint8_t* out, int64_t micros) noexcept:
+    cdef int64_t per_day = 86_400_000_000, time = micros % per_day
+    out = put_date(out, micros // per_day - (time < 0))
+    time += per_day * (time < 0)
+    cdef int64_t seconds = time // 1_000_000
+    out = put_after(out, b"T", seconds // 3600, 2)
+    out = put_after(out, b":", seconds // 60 % 60, 2)
+    out = put_after(out, b":", seconds % 60, 2)
+    return put_after(out, b".", time % 1_000_000, 6) if time % 1_000_000 else out
+
+
+cdef inline uint8_t* put_value(uint8_t* out, Kind kind, const void* items, Py_ssize_t i) except NULL:
+    if kind == SIGNED:
+        return put_signed(out, (<const int64_t*>items)[i])
+    if kind == UNSIGNED:
+        return put_unsigned(out, (<const uint64_t*>items)[i])
+    if kind == REAL:
+        return put_real(out, (<const double*>items)[i])
+    if kind == DATE:
+        return put_date(out, (<const int64_t*>items)[i])
+    return put_datetime(out, (<const int64_t*>items)[i])
+
+
+cdef uint8_t* put_json_value(uint8_t* out, Kind kind, const uint8_t* item, int quotes) except NULL:
+    """Times are strings, as are the floats that JSON has no number for. CSV doubles `quotes`."""
+    cdef double x
+    memcpy(&x, item, 8)  # a list's numbers may not be aligned
+    if kind < REAL or (kind == REAL and isfinite(x)):
+        return put_value(out, kind, &x, 0)
+    out = put(out, b'""', quotes)
+    if kind != REAL:
+        out = put_value(out, kind, &x, 0)
+    elif x != x:
+        out = put(out, b"NaN", 3)
+    else:
+        out = put(put(out, b"-", x < 0), b"Infinity", 8)
+    return put(out, b'""', quotes)
+
+
+cdef uint8_t* put_json_array(
+    uint8_t* out, Kind kind, const uint8_t* item, Py_ssize_t lanes,
+    const int64_t* shape, Py_ssize_t axes, int quotes,
+) except NULL:
+    if axes == 0:
+        return put_json_value(out, kind, item, quotes)
+    cdef Py_ssize_t i, each = lanes // shape[0] if lanes else 0
+    out = put(out, b"[", 1)
+    for i in range(shape[0]):
+        out = put(out, b",", i > 0)
+        out = put_json_array(out, kind, item + 8 * each * i, each, shape + 1, axes - 1, quotes)
+    return put(out, b"]", 1)
+
+
+cdef uint8_t* put_list(uint8_t* out, Kind kind, Text lists, Py_ssize_t i, bint csv) except NULL:
+    cdef int64_t length = lists.size(i) // 8
+    out = put_json_array(put(out, b'"', csv), kind, lists.at(i), length, &length, 1, 1 + csv)
+    return put(out, b'"', csv)
+
+
+cdef uint8_t* put_json_text(uint8_t* out, Text column, Py_ssize_t row) except NULL:
+    cdef const uint8_t* item = column.at(row)
+    cdef const char* digits = b"0123456789abcdef"
+    cdef const char* letters = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"  # the escape of each control
+    cdef uint8_t byte, seen = 0
+    out = put(out, b'"', 1)
+    for byte in item[: column.size(row)]:
+        seen |= byte
+        if byte >= 32 and byte != b'"' and byte != b"\\":
+            out[0] = byte
+            out += 1
+            continue
+        out[0], out[1] = b"\\", letters[byte] if byte < 32 else byte
+        out += 2
+        if (out - 1)[0] == b"u":
+            out[0], out[1], out[2], out[3] = b"0", b"0", digits[byte >> 4], digits[byte & 15]
+            out += 4
+    if seen >= 128 and not column.utf8:
+        PyUnicode_DecodeUTF8(<const char*>item, column.size(row), NULL)
+    return put(out, b'"', 1)
+
+
 cdef inline bint holds_any(const uint8_t* item, Py_ssize_t size, bytes marks) noexcept:
     cdef uint8_t mark
     for mark in marks:
@@ -94,49 +213,78 @@ cdef inline bint is_formula(const uint8_t* item, Py_ssize_t size) noexcept:
     return i < size and item[i] in b"=+-@\t\r"
 
 
-def render(list columns, bytes separator, *, bint csv=False, bint guard=False, bytes refuse=b""):
+cdef class Sources:
+    """Columns as C reads them. `room` is enough for their values, if text grows by `growth`."""
+
+    cdef Source* each
+    cdef Py_ssize_t count, width, room
+    cdef list alive
+
+    def __init__(self, list columns, int growth):
+        self.count, self.width, self.alive = len(columns[0]), len(columns), []
+        self.each = <Source*>self.address(np.zeros(self.width * sizeof(Source), np.uint8))
+        for c, column in enumerate(columns):
+            self.describe(&self.each[c], column, growth)
+
+    cdef const void* address(self, array) except NULL:
+        cdef const uint8_t[::1] memory = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        self.alive.append(memory)
+        return &memory[0]
+
+    cdef describe(self, Source* source, column, int growth):
+        mask = getattr(column, "mask", None)
+        if mask is not None and mask.any():
+            source.missing = <const uint8_t*>self.address(mask.reshape(self.count, -1).any(axis=1))
+        source.lanes = 1
+        if isinstance(column, Text):
+            source.kind, source.items = TEXT, <void*>column
+            self.room += growth * int(column.sizes().sum()) + 5 * self.count
+        elif isinstance(column, Lists):
+            source.kind = REAL if column.dtype.kind == "f" else SIGNED
+            source.is_list, source.items = True, <void*>column.raw
+            self.room += (WIDEST_NUMBER + 1) * int(column.sizes().sum()) + 5 * self.count
+        else:
+            kind = "iufM".index(column.dtype.kind.replace("b", "u"))
+            kind += kind == DATE and column.dtype != "M8[D]"
+            wide = np.ascontiguousarray(column, ("i8", "u8", "f8", "M8[D]", "M8[us]")[kind])
+            source.kind, source.items, source.lanes = kind, self.address(wide), wide[:1].size
+            source.axes = wide.ndim - 1
+            source.shape = <const int64_t*>self.address(np.array(wide.shape, np.int64)) + 1
+            self.room += (WIDEST_TIME if kind >= DATE else WIDEST_NUMBER + 1) * wide.size
+
+
+def render(
+    list columns, bytes separator, *,
+    bint csv=False, bint guard=False, bytes refuse=b"", bytes missing=b"",
+):
     """Lines of fields between separators; a column of arrays gives a field for each element.
 
     With `csv`, text is quoted where it must be, and with `guard` a formula gets an apostrophe.
-    Text that holds a byte of `refuse` raises ValueError. Returns the lines and the guard count.
+    Text that holds a byte of `refuse` raises ValueError. A list is one field, as JSON, and a
+    missing value is `missing`. Returns the lines and the guard count.
     """
-    cdef Py_ssize_t count = len(columns[0]), room = 0, i, c, lane, guarded = 0
-    if count == 0:
+    if len(columns[0]) == 0:
         return np.empty(0, np.uint8), 0
-    cdef uint8_t[::1] table = np.empty(len(columns) * sizeof(Source), np.uint8)
-    cdef Source* sources = <Source*>&table[0]
-    cdef const uint64_t[:, ::1] numbers
-    alive = []
-    for c, column in enumerate(columns):
-        if isinstance(column, Text):
-            sources[c] = Source(TEXT, <void*>column, 1)
-            room += (1 + csv) * int(column.sizes().sum()) + 5 * count
-        else:
-            kind = "iuf".index(column.dtype.kind.replace("b", "u"))
-            wide = np.ascontiguousarray(column, ("i8", "u8", "f8")[kind])
-            numbers = wide.reshape(count, -1).view(np.uint64)
-            alive.append(wide)
-            sources[c] = Source(<Kind>kind, &numbers[0, 0], numbers.shape[1])
-            room += (WIDEST_NUMBER + 1) * wide.size
-
-    result = np.empty(room + 1, np.uint8)
+    cdef Sources sources = Sources(columns, 1 + csv)
+    cdef Py_ssize_t i, c, lane, size, guarded = 0
+    cdef Py_ssize_t fields = sum([sources.each[c].lanes for c in range(sources.width)])
+    result = np.empty(sources.room + sources.count * fields * len(missing) + 1, np.uint8)
     cdef uint8_t[::1] memory = result
     cdef uint8_t* out = &memory[0]
     cdef uint8_t between = separator[0]
-    cdef Source source
+    cdef const Source* source
     cdef const uint8_t* item
-    cdef Py_ssize_t size, width = len(columns)
     cdef bint formula
-    for i in range(count):
-        for c in range(width):
-            source = sources[c]
+    for i in range(sources.count):
+        for c in range(sources.width):
+            source = &sources.each[c]
             for lane in range(i * source.lanes, (i + 1) * source.lanes):
-                if source.kind == SIGNED:
-                    out = put_signed(out, (<const int64_t*>source.items)[lane])
-                elif source.kind == UNSIGNED:
-                    out = put_unsigned(out, (<const uint64_t*>source.items)[lane])
-                elif source.kind == REAL:
-                    out = put_real(out, (<const double*>source.items)[lane])
+                if source.missing and source.missing[i]:
+                    out = put(out, missing, len(missing))
+                elif source.is_list:
+                    out = put_list(out, source.kind, <Text>source.items, i, csv)
+                elif source.kind != TEXT:
+                    out = put_value(out, source.kind, source.items, lane)
                 else:
                     item, size = (<Text>source.items).at(i), (<Text>source.items).size(i)
                     if csv:
@@ -146,9 +294,40 @@ def render(list columns, bytes separator, *, bint csv=False, bint guard=False, b
                     elif holds_any(item, size, refuse):
                         raise ValueError((<Text>source.items).item(i))
                     else:
-                        memcpy(out, item, size)
-                        out += size
+                        out = put(out, <const char*>item, size)
                 out[0] = between
                 out += 1
         (out - 1)[0] = b"\n"
     return result[: out - &memory[0]], guarded
+
+
+def render_json(list columns, Text names):
+    """A line with an object for each row. Bytes that are not UTF-8 raise UnicodeDecodeError."""
+    if len(columns[0]) == 0:
+        return np.empty(0, np.uint8)
+    cdef Sources sources = Sources(columns, 6)
+    cdef Py_ssize_t i, c, marks = 6 * int(names.sizes().sum()) + 2
+    for c in range(sources.width):
+        marks += 8 + 2 * sources.each[c].lanes * sources.each[c].axes
+    result = np.empty(sources.room + sources.count * marks, np.uint8)
+    cdef uint8_t[::1] memory = result
+    cdef uint8_t* out = &memory[0]
+    cdef const Source* source
+    for i in range(sources.count):
+        for c in range(sources.width):
+            source = &sources.each[c]
+            out[0] = b"," if c else b"{"
+            out = put(put_json_text(out + 1, names, c), b":", 1)
+            if source.missing and source.missing[i]:
+                out = put(out, b"null", 4)
+            elif source.is_list:
+                out = put_list(out, source.kind, <Text>source.items, i, False)
+            elif source.kind == TEXT:
+                out = put_json_text(out, <Text>source.items, i)
+            else:
+                out = put_json_array(
+                    out, source.kind, <const uint8_t*>source.items + 8 * source.lanes * i,
+                    source.lanes, source.shape, source.axes, 1,
+                )
+        out = put(out, b"}\n", 2)
+    return result[: out - &memory[0]]

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mpimr._api.result import Result
@@ -88,7 +87,7 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
             attempt, Context(world, engine, run.monitor.trace, corrections)
         )
         run.monitor.record(summary, written)
-    return Result(Path(request.output), summary.all_counters(), written)
+    return Result._of(request.output, summary.all_counters(), written)
 
 
 def _publish(output: Output, request: Request, context: Context) -> Summary:

@@ -1,10 +1,7 @@
 """What `mr.run` returns."""
 
-import csv
-import io
-import math
 import os
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,21 +9,25 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import UsageError
-from mpimr._base.types import Array, Field
+from mpimr._base.types import Array, Column, Field, concatenate, mask_of, with_mask
+from mpimr._base.units import MIB
 from mpimr._engine.context import Context
-from mpimr._engine.source import Source
-from mpimr._io.form import Written
-from mpimr._io.registry import output_format
+from mpimr._ext.lists import Lists
+from mpimr._io.form import Form, Written
+from mpimr._io.paths import expand
+from mpimr._io.registry import output_format, read_back
 from mpimr._io.source import ArraySource
+from mpimr._io.target import Target
+from mpimr._io.to_arrow import arrow_schema, to_arrow
 
-_FORMULA_GUARD = re.compile(rb"\A'(?='* *[-=+@\t\r])")
+BAND = 8 * MIB  # of a matrix, in one batch
 
 
 @dataclass(frozen=True)
 class Result:
     """What `mr.run` returns. It is path-like, so it can be the input of the next job.
 
-    path: the output's path.
+    path: the output's path; for a folder of parts, the folder's.
     counters: the engine's totals, such as "records", and those of `mr.increment`, by name.
 
     >>> mr.run("wordcount", "book.txt", top=2).read()["key"].tolist()
@@ -37,6 +38,10 @@ class Result:
     counters: dict[str, int]
     _written: Written
 
+    @classmethod
+    def _of(cls, output: str, counters: dict[str, int], written: Written) -> "Result":
+        return cls(Path(Target.of(output).path), counters, written)
+
     def __repr__(self) -> str:
         return f"<mpimr result {self.path}>"
 
@@ -44,58 +49,89 @@ class Result:
         return os.fspath(self.path)
 
     def read(self) -> Any:
-        """The whole result in memory: a NumPy array, or for a table a dict of columns."""
+        """The whole result in memory: a NumPy array, or for a table a dict of columns.
+
+        A column with missing values is a masked array. One of lists is an array of objects.
+        """
         if self._written.matrix:
-            return self._read_matrix(self._written.matrix.shape, self._written.matrix.dtype)
-        if self._written.columns:
-            return self._read_table(self._written.columns)
-        raise UsageError(f"{self.path} is neither a matrix nor a table; open its files instead")
-
-    def _open_binary(self) -> Source | None:
-        path = os.fspath(self)
-        format = output_format(path)
-        return format.read(path, Context.alone()) if format and format.read else None
-
-    def _read_matrix(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        if isinstance(array := self._open_binary(), ArraySource):
-            return array.read_whole().astype(dtype, copy=False).reshape(shape)
-        delimiter = {".csv": ",", ".tsv": "\t"}.get(self.path.suffix.lower())
-        values = np.loadtxt(self.path, dtype, delimiter=delimiter, usecols=2 if delimiter else None)
-        return values.reshape(shape)
-
-    def _read_table(self, fields: dict[str, Field]) -> dict[str, Array]:
-        if table := self._open_binary():
-            parts = [[_typed([], field)] for field in fields.values()]
-            for batch in table.read_all(Context.alone()):
-                for column, part in zip(batch.columns, parts, strict=True):
-                    part.append(np.array(column))
-            return dict(zip(fields, map(np.concatenate, parts), strict=True))
-        rows, columns, first = self._read_fields(self.path.suffix.lower() == ".csv", fields), {}, 0
-        for name, field in fields.items():
-            last = first + math.prod(field.shape)
-            convert: Any = {"int": int, "float": float, "text": bytes.decode}.get(field.kind, bytes)
-            columns[name] = _typed(
-                [convert(item) for row in rows for item in row[first:last]], field
+            return self[:]
+        fields, batches = self._fields(), [*self.batches()]
+        return {
+            name: concatenate(
+                [_as_array(field.missing(0)), *(batch.pop(name) for batch in batches)]
             )
-            first = last
-        return columns
+            for name, field in fields.items()
+        }
 
-    def _read_fields(self, is_csv: bool, fields: dict[str, Field]) -> list[list[bytes]]:
-        text = self.path.read_bytes()
-        if [*fields] == ["row", "col", "value"]:  # of a sparse matrix
-            text = re.sub(rb"\A# shape \d+x\d+\n", b"", text)
-        if is_csv and [*fields.values()] != [Field("bytes")]:
-            csv.field_size_limit(1 << 30)
-            rows = csv.reader(io.StringIO(text.decode("latin-1"), newline=""))  # byte for byte
-            items = [[item.encode("latin-1") for item in row] for row in rows][1:]
-            if not self.counters.get("guarded_formulas"):
-                return items
-            return [[_FORMULA_GUARD.sub(b"", item) for item in row] for row in items]
-        lines = text.split(b"\n")[:-1]
-        return [line.split(b"\t") if len(fields) > 1 else [line] for line in lines]
+    def batches(self) -> Iterator[Any]:
+        """The result in order, a few megabytes of rows at a time, each as `read` would give them.
+
+        >>> words = mr.run("wordcount", "book.txt", output="words/*.parquet")
+        >>> max(int(batch["value"].max()) for batch in words.batches())
+        2
+        """
+        if form := self._written.matrix:
+            array, height = self._open_matrix(), form.shape[-2]
+            step = max(BAND * height // form.size, 1)
+            return (_band(array, form, range(height)[i : i + step]) for i in range(0, height, step))
+        fields = self._fields()
+        return (dict(zip(fields, map(_as_array, each), strict=True)) for each in self._columns())
+
+    def __getitem__(self, key: Any) -> Any:
+        """Indexes a matrix as NumPy does, but reads only the rows that a slice spans."""
+        if not (form := self._written.matrix):
+            raise UsageError(f"{self.path} is not a matrix; call read() or batches()")
+        keys, axis = [*key] if isinstance(key, tuple) else [key], len(form.shape) - 2
+        rows = range(form.shape[axis])
+        if len(keys) > axis and all(map(_is_plain, keys)):
+            if isinstance(chosen := rows[keys[axis]], int):
+                rows, keys[axis] = range(chosen, chosen + 1), 0
+            elif chosen:
+                first, last = sorted((chosen[0], chosen[-1]))
+                rows, keys[axis] = range(first, last + 1), slice(None, None, chosen.step)
+            else:
+                rows, keys[axis] = range(1), slice(0)
+        return _band(self._open_matrix(), form, rows)[tuple(keys)]
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        """A table as a stream of Arrow's, which Polars, DuckDB and pandas take."""
+        import pyarrow as pa
+
+        schema = arrow_schema(self._fields().items())
+        batches = (to_arrow(columns, schema) for columns in self._columns())
+        reader = pa.RecordBatchReader.from_batches(schema, batches)
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _fields(self) -> dict[str, Field]:
+        if self._written.matrix:
+            raise UsageError(f"{self.path} is a matrix, not a table; call read()")
+        if not self._written.columns:
+            raise UsageError(f"{self.path} is neither a matrix nor a table; open its files instead")
+        return self._written.columns
+
+    def _open_matrix(self) -> ArraySource:
+        path = os.fspath(self)
+        array = read_back(path, output_format(path), self._written, Context.alone())
+        assert isinstance(array, ArraySource)
+        return array
+
+    def _columns(self) -> Iterator[list[Column]]:
+        context = Context.alone()
+        for path in expand([os.fspath(self)]):
+            table = read_back(path, output_format(path), self._written, context)
+            yield from (batch.columns for batch in table.read_all(context))
 
 
-def _typed(items: list[Any], field: Field) -> Array:
-    if field.is_string:
-        return np.array(items, np.dtypes.StringDType() if field.kind == "text" else object)
-    return np.array(items, field.dtype).reshape(-1, *field.shape)
+def _is_plain(key: Any) -> bool:
+    return isinstance(key, slice | int | np.integer) and not isinstance(key, bool)
+
+
+def _band(array: ArraySource, form: Form, rows: range) -> Array:
+    values = array.read(rows, range(form.shape[-1])).astype(form.dtype, copy=False)
+    return values.reshape(*form.shape[:-2], len(rows), -1)
+
+
+def _as_array(column: Column) -> Any:
+    bare = with_mask(column, None)
+    values = np.fromiter(bare, object, len(bare)) if isinstance(bare, Lists) else np.array(bare)
+    return with_mask(values, mask_of(column))

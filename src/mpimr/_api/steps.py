@@ -19,6 +19,7 @@ from mpimr._base.options import Option
 from mpimr._base.settings import Engine
 from mpimr._base.types import Field
 from mpimr._io.form import Content, Form, Written
+from mpimr._io.target import Target
 from mpimr._kinds.job import Function, Job
 
 current: "ContextVar[Chain | None]" = ContextVar("chain", default=None)
@@ -60,7 +61,7 @@ class Chain(Run):
     @contextmanager
     def running(self) -> Iterator[None]:
         # Beside the output, which is a place that every rank can reach.
-        beside = os.path.dirname(os.path.realpath(self.request.output))
+        beside = os.path.dirname(os.path.realpath(Target.of(self.request.output).path))
         name = self.checkpoint.manifest.generation if self.checkpoint else os.urandom(6).hex()
         self._folder = self.world.broadcast(os.path.join(beside, f".mpimr-{name}.steps"))
         token, finished = current.set(self), False
@@ -91,12 +92,13 @@ class Chain(Run):
         """This step's result, if an earlier run finished it and the file is as it was left."""
         if not self.checkpoint or self.step not in self.checkpoint.manifest.steps:
             return None
-        stamp, counters, matrix, columns = self.checkpoint.manifest.steps[self.step]
-        if stamp != self.world.once(lambda: _stamp(output)):
+        stamp, counters, matrix, columns, *more = self.checkpoint.manifest.steps[self.step]
+        if stamp != self.world.once(lambda: _stamp(Target.of(output).path)):
             return None
         form = matrix and Form(matrix[0], np.dtype(matrix[1]))
         fields = columns and {name: Field(*field) for name, field in columns.items()}
-        return Result(Path(output), counters, Written(form, fields))
+        guarded, optional = more or ("guarded_formulas" in counters, ())  # format 1 has only that
+        return Result._of(output, counters, Written(form, fields, guarded, optional))
 
     def record(self, result: Result) -> None:
         if self.checkpoint:
@@ -107,6 +109,8 @@ class Chain(Run):
                 {name: int(count) for name, count in result.counters.items()},
                 form and (tuple(map(int, form.shape)), form.dtype.name),
                 described,
+                result._written.guarded,
+                result._written.optional,
             )
             self.world.once(self.checkpoint.write_manifest)
 

@@ -11,7 +11,7 @@ from mpimr._base.options import Option, options_of
 from mpimr._base.settings import Engine
 from mpimr._cli.parser import Parser, given
 from mpimr._io.access import open_input
-from mpimr._io.registry import INPUT_FORMATS, output_suffixes
+from mpimr._io.registry import INPUT_FORMATS, other_outputs, output_suffixes
 from mpimr._kinds.job import Job
 
 CONFIG = Option("config", str, None, "a TOML file of options; those on the command line win")
@@ -77,7 +77,8 @@ def _parser(command: str, description: str | None, operands: str, job: Job | Non
 
 
 def _output_help(job: Job | None) -> str:
-    if not job or not (content := job._writes({})):
+    content = job._writes({}) if job else None
+    if not job or not content:
         matrix, table = (", ".join(output_suffixes(kind)) for kind in ("matrix", "table"))
         formats = f"for a matrix {matrix}; for a table {table}"
     elif content == "folder":
@@ -87,7 +88,8 @@ def _output_help(job: Job | None) -> str:
         if (sparse := job._writes({"sparse": True})) and sparse != content:
             formats += f"; with --sparse {', '.join(output_suffixes(sparse))}"
     default = job.name + job.suffix if job else "JOB.h5"
-    return f"its suffix picks the format: {formats} (default: {default})".replace("%", "%%")
+    formats += f" (default: {default}). {other_outputs(content)}"
+    return f"its suffix picks the format: {formats}".replace("%", "%%")
 
 
 def with_formats(options: Iterable[Option]) -> list[Option]:

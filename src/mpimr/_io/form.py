@@ -37,6 +37,9 @@ class Written:
 
     matrix: Form | None = None
     columns: dict[str, Field] | None = None
+    # What text does not say of itself.
+    guarded: bool = False  # whether formulas have been given an apostrophe
+    optional: tuple[str, ...] = ()  # the columns in which empty text is a missing value
 
 
 def fit(values: Array, dtype: DType) -> Array:

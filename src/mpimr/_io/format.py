@@ -12,7 +12,8 @@ from typing import Any
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array, Column, Field, Pair
 from mpimr._engine.context import Context
-from mpimr._io.form import Content, Form, fit
+from mpimr._engine.source import Source
+from mpimr._io.form import Content, Form, Written, fit
 from mpimr._io.output import Order, Output
 from mpimr._io.source import ArraySource, Table
 
@@ -37,7 +38,7 @@ class TableSink(ABC):
 
     @abstractmethod
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
-        """Collective."""
+        """Collective. The output may be a `PartFolder`."""
 
 
 class RawSink(MatrixSink):
@@ -81,8 +82,11 @@ class Format:
     # To be written, it needs a suffix and a sink. Every rank calls the function that makes one.
     suffixes: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()  # other suffixes, which are accepted but never suggested
+    compresses: bool = False  # whether .gz or .zst may follow; its sinks then write `Pieces`
     matrix_sink: Callable[[Output, Form, Context], MatrixSink] | None = None
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
+    # Opens a file with the very values and types that were written, if `read` does not.
+    read_back: Callable[[str, Written], Source] | None = None
 
     library: str | None = None  # a module that writing needs; rank 0 imports it while others map
     extra: str | None = None  # the extra of mpimr that installs it, if it is optional

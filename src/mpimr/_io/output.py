@@ -14,8 +14,8 @@ from mpimr._base.types import Array
 from mpimr._base.units import show_size
 from mpimr._comm.world import SharedFile, sync
 from mpimr._engine.context import Context
-from mpimr._engine.spool import Spool
 from mpimr._io.form import Written
+from mpimr._io.target import Target
 
 T = TypeVar("T")
 Order = tuple[int, ...]
@@ -23,13 +23,12 @@ Order = tuple[int, ...]
 
 class Output:
     def __init__(self, path: str, context: Context) -> None:
-        self.path, self.suffix, self._context = path, os.path.splitext(path)[1].lower(), context
+        self.path, self.target, self._context = path, Target.of(path), context
+        self.suffix = self.target.suffix
         # A link is followed, not replaced. Rank 0 follows it, as other hosts may differ.
-        self._target = context.world.once(lambda: os.path.realpath(path))
-        name = context.world.once(
-            lambda: f".mpimr-{context.journal.output_id(self._target)}.partial"
-        )
-        self.partial = os.path.join(os.path.dirname(self._target), name)
+        self._real = context.world.once(lambda: os.path.realpath(self.target.path))
+        name = context.world.once(lambda: f".mpimr-{context.journal.output_id(self._real)}.partial")
+        self.partial = os.path.join(os.path.dirname(self._real), name)
         self.written = Written()  # what it holds, once it is complete
         self._file: SharedFile | None = None
         self._outlasts_failure = False
@@ -117,14 +116,14 @@ class Output:
     def publish(self, provenance: dict[str, Any]) -> int:
         """Gives the file its name, on rank 0, and returns its size."""
         with self._writing():
-            if os.path.exists(self._target) and not self._context.engine.overwrite:
+            if os.path.exists(self._real) and not self._context.engine.overwrite:
                 raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
             self._context.journal.release(self.partial, publishing=True)
             self.write_provenance(self.partial, provenance)
-            if os.path.exists(self._target):  # or a crash could lose both results
+            if os.path.exists(self._real):  # or a crash could lose both results
                 sync(self.partial)
-            os.replace(self.partial, self._target)
-        return os.path.getsize(self._target)
+            os.replace(self.partial, self._real)
+        return os.path.getsize(self._real)
 
     def _close(self) -> None:
         file, self._file = self._file, None
@@ -141,38 +140,6 @@ class Output:
             number = getattr(error, "errno", 0) or (buried and int(buried[1]))
             cause = os.strerror(number) if number else error
             raise Error(f"cannot write {self.path}: {cause}") from error
-
-
-class Pieces:
-    """Holds pieces of text until all their sizes, and so their places in the file, are known."""
-
-    def __init__(self, output: Output, context: Context) -> None:
-        self._output, self._context = output, context
-        self._spool = Spool(context)
-        self._state = context.journal.state("output")
-        self._held = [(tuple(order), blob) for order, (blob,) in self._state.restored]
-        self._size = 0
-
-    def add(self, order: Order, text: Array) -> None:
-        self._held.append((order, blob := self._spool.keep(text)))
-        self._state.put(order, [blob])
-
-    def flush(self) -> None:
-        """Writes every rank's pieces in order, after those of the last flush. Collective."""
-        world = self._context.world
-        offsets, size = world.merge([(order, blob.size) for order, blob in self._held], in_order)
-        mode = "ab" if self._size else "wb"
-        self._output.create(self._size + size, lambda path: open(path, mode).close())
-        self._held.reverse()
-        for offset in offsets[world.rank]:
-            _, blob = self._held.pop()  # so that its pages can become the file's
-            self._output.write(self._size + offset, blob.read(0, blob.size))
-            self._context.poll()
-        self._size += size
-
-    def complete(self) -> None:
-        self.flush()
-        self._output.complete(self._size)
 
 
 def in_order(pieces: list[list[tuple[Order, Any]]]) -> tuple[list[list[Any]], Any]:

@@ -3,64 +3,84 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from mpimr._base.errors import UsageError
+from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
+from mpimr._io.access import is_here
 from mpimr._io.output import Output
 
-_OF_A_RESULT = re.compile(r"\.?(part-([mr]-)?\d{5,}|_SUCCESS)(\.crc)?")
+SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
+MOST_PARTS = 100_000  # with more, their names would not sort
+_OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS)(.*?)(?:\.crc)?")
 
 
 class PartFolder(Output):
-    def __init__(self, path: str, context: Context) -> None:
+    def __init__(self, path: str, context: Context, endings: Collection[str] = ()) -> None:
+        """It may replace a folder of parts that have one of these `endings`, or none."""
         super().__init__(path, context)
+        self._endings = {"", *endings}
+        self._ending = self.suffix + self.target.packing if self.target.has_parts else ""
         context.world.once(self._check_replaceable)
 
     def _discard(self, *error: object) -> None:
         shutil.rmtree(self.partial, ignore_errors=True)
 
-    def create_parts(self, count: int) -> None:
-        """Makes the folder and its empty parts. Collective."""
+    def file_beside(self) -> Output:
+        """A hidden file for the ranks to write and read, which is never published. Collective."""
+        file = Output(self._real + ".draft", self._context)
+        file.path = self.path  # for errors
+        return file
+
+    def parts_for(self, size: int) -> int:
+        """How many parts so many bytes should make: one for each rank, if that is sensible."""
+        count = min(self._context.world.size, size // SMALLEST_PART)
+        return clamp(max(count, -(-size // LARGEST_PART)), 1, MOST_PARTS)
+
+    def create_parts(self, count: int, size: int = 0, head: bytes = b"") -> None:
+        """Makes the folder for `size` bytes, and its parts, which each hold `head`. Collective."""
 
         def lay_out(path: str) -> None:
             shutil.rmtree(path, ignore_errors=True)  # of a run that died, and is being resumed
             os.mkdir(path)
             for number in range(count):
-                open(self._name(number), "x").close()
+                with open(self._name(number), "xb") as file:
+                    file.write(head)
 
-        self.create(0, lay_out)
+        self.create(size, lay_out)
 
     def _open(self) -> None:
         """Each part is opened by the rank that writes it."""
 
     def _name(self, number: int) -> str:
-        return os.path.join(self.partial, f"part-{number:05}")
+        return os.path.join(self.partial, f"part-{number:05}{self._ending}")
 
     def _check_replaceable(self) -> None:
-        if not os.path.exists(self._target):
+        if not os.path.exists(self._real):
             return
         if not self._context.engine.overwrite:
             raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
-        for entry in list(os.scandir(self._target)):
-            if entry.is_dir() or not _OF_A_RESULT.fullmatch(entry.name):
+        for entry in list(os.scandir(self._real)):
+            found = _OF_A_RESULT.fullmatch(entry.name)
+            if entry.is_dir() or not found or found[1] not in self._endings:
                 raise UsageError(
-                    f"{self.path} holds {entry.name}, which is no part of a result, so it is not "
-                    "replaced; name another output"
+                    f"{self.target.path} holds {entry.name}, which is no part of a result, so it "
+                    "is not replaced; name another output"
                 )
 
     @contextmanager
-    def part(self, number: int) -> Iterator[Callable[[bytes], None]]:
-        """A function that appends to a part."""
-        size = 0
+    def open_part(self, number: int) -> Iterator[Callable[[int, memoryview], None]]:
+        """A function that writes at an offset in a part."""
 
-        def write(data: bytes) -> None:
-            nonlocal size
+        def write(offset: int, data: memoryview) -> None:
             with self._writing():
-                file.write(size, memoryview(data))
-            size += len(data)
+                file.write(offset, data)
+            self._context.tallies[self.partial] += data.nbytes
 
         with self._writing():
             file = self._context.world.open(self._name(number))
@@ -70,14 +90,42 @@ class PartFolder(Output):
             with self._writing():
                 file.close()
 
+    @contextmanager
+    def part(self, number: int) -> Iterator[Callable[[bytes], None]]:
+        """A function that appends to a part."""
+        size = 0
+
+        def append(data: bytes) -> None:
+            nonlocal size
+            write(size, memoryview(data))
+            size += len(data)
+
+        with self.open_part(number) as write:
+            yield append
+
+    @contextmanager
+    def part_by_name(self, number: int) -> Iterator[str]:
+        """A name under which a library can write a part, even on a host that does not see it."""
+        with self._writing():
+            if is_here(path := self._name(number)):
+                yield path
+                return
+            with tempfile.TemporaryDirectory(dir=self._context.scratch) as folder:
+                yield (path := os.path.join(folder, "part"))
+                with open(path, "rb") as file, self.part(number) as append:
+                    for block in iter(partial(file.read, MIB), b""):
+                        append(block)
+
     def publish(self, provenance: dict[str, Any]) -> int:
         with self._writing():
+            for name in os.listdir(self.partial):
+                self.write_provenance(os.path.join(self.partial, name), provenance)
             size = sum(entry.stat().st_size for entry in os.scandir(self.partial))
             open(os.path.join(self.partial, "_SUCCESS"), "x").close()
             self._check_replaceable()
             self._context.journal.release(self.partial, publishing=True)
-            if os.path.exists(self._target):
-                os.rename(self._target, self.draft)
-            os.rename(self.partial, self._target)
+            if os.path.exists(self._real):
+                os.rename(self._real, self.draft)
+            os.rename(self.partial, self._real)
         shutil.rmtree(self.draft, ignore_errors=True)
         return size

@@ -9,18 +9,21 @@ from functools import partial
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Pair
 from mpimr._engine.context import Context
+from mpimr._engine.source import Source
 from mpimr._io.access import open_input
-from mpimr._io.form import Content, Form
+from mpimr._io.form import Content, Form, Written
 from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.output import Output
 from mpimr._io.parts import PartFolder
 from mpimr._io.paths import split_dataset
 from mpimr._io.source import ArraySource, Table
+from mpimr._io.target import CODECS, Target
 
 _MODULES = (  # in formats/. Each defines FORMAT
     "hdf5",
     "npy",
     "text",
+    "jsonl",
     "parquet",
     "tiff",
 )
@@ -52,14 +55,34 @@ def open_binary(name: str, context: Context) -> ArraySource | Table:
     return source
 
 
+def read_back(path: str, format: Format | None, written: Written, context: Context) -> Source:
+    """A file as it was written, which is not always as a job gets it. Text needs `written`."""
+    if format and format.read_back:
+        return format.read_back(path, written)
+    return open_binary(path, context)
+
+
 def output_format(path: str) -> Format | None:
-    suffix = os.path.splitext(path)[1].lower()
-    return next((f for f in FORMATS if suffix in f.suffixes + f.aliases), None)
+    target = Target.of(path)
+    return next((f for f in FORMATS if target.suffix + target.packing in _endings(f)), None)
+
+
+def _endings(format: Format) -> list[str]:
+    packings = ["", *CODECS] if format.compresses else [""]
+    return [suffix + packing for suffix in format.suffixes + format.aliases for packing in packings]
 
 
 def output_suffixes(content: Content) -> list[str]:
     """Those that a job which writes this can use, with what is installed here."""
     return [s for f in FORMATS if f.writes(content) and f.is_installed for s in f.suffixes]
+
+
+def other_outputs(content: Content | None) -> str:
+    """What else a name can ask for, in words, for help and errors."""
+    kinds: list[Content] = [content] if content else ["matrix", "table"]
+    texts = [s for f in FORMATS if f.compresses and any(map(f.writes, kinds)) for s in f.suffixes]
+    parts = '; "DIR/*.SUFFIX" writes a table as a folder of parts' * ("table" in kinds)
+    return f"{' or '.join(CODECS)} may follow {', '.join(texts)}{parts}"
 
 
 def check_output(
@@ -69,8 +92,15 @@ def check_output(
     if content in ("matrix", "table"):
         if not (format := output_format(path)) or not format.writes(content):
             suffixes = ", ".join(output_suffixes(content))
-            raise UsageError(f"{path}: this job writes {suffixes}; name one of those")
+            others = other_outputs(content)
+            raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
         format.check_installed()
+    if (target := Target.of(path)).has_parts:
+        if content in ("matrix", "folder"):
+            raise UsageError(f"{path}: only a table is written as such parts, not a {content}")
+        if os.path.realpath(target.path) == os.getcwd():
+            raise UsageError(f'{path}: parts need a folder of their own, as in "out/*.parquet"')
+        path, content = target.path, "folder"
     if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
         raise UsageError(f"{path}: the folder {folder} does not exist")
     if not os.access(folder, os.W_OK):
@@ -91,11 +121,12 @@ def check_output(
 
 def open_output(path: str, content: Content | None, context: Context) -> Output:
     """Collective."""
-    if content == "folder":
-        return PartFolder(path, context)
     if (format := output_format(path)) and format.library and context.world.rank == 0:
         # Left until it is needed, this import would keep every rank waiting.
         context.deferred.append(partial(importlib.import_module, format.library))
+    if content == "folder" or (content == "table" and Target.of(path).has_parts):
+        endings = [end for f in FORMATS if f.writes("table") for end in _endings(f)]
+        return PartFolder(path, context, endings)
     return Output(path, context)
 
 

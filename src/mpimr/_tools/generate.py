@@ -26,7 +26,8 @@ from mpimr._ext.text import Text
 from mpimr._io.form import Form
 from mpimr._io.format import MatrixSink
 from mpimr._io.matrix_options import parse_dtype, parse_shape
-from mpimr._io.output import Output, Pieces
+from mpimr._io.output import Output
+from mpimr._io.pieces import Pieces
 from mpimr._io.registry import open_matrix_sink
 from mpimr._kinds.job import Inputs
 from mpimr._report.monitor import Monitor

@@ -3,6 +3,7 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from mpimr._engine.store import Store, read_records
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.order import range_partitions
 from mpimr._ext.text import Text
-from mpimr._io.form import Written
 from mpimr._io.output import Order, Output
 from mpimr._io.registry import open_table_sink
 from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker, retyped
@@ -90,7 +90,8 @@ class Rows:
     def complete(self) -> None:
         """Collective."""
         self._sink.complete(self.names, self._fields)
-        self.output.written = Written(columns=dict(zip(self.names, self._fields, strict=True)))
+        columns = dict(zip(self.names, self._fields, strict=True))
+        self.output.written = replace(self.output.written, columns=columns)
 
     def _layout(self, schema: Schema) -> tuple[Sequence[str], list[Field], list[int]]:
         """The names and types of the file's columns, and their places among the schema's fields."""

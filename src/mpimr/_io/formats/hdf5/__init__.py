@@ -6,7 +6,8 @@ from mpimr._engine.context import Context
 from mpimr._io.format import Format
 from mpimr._io.formats.hdf5.files import open_stored, read_provenance
 from mpimr._io.formats.hdf5.matrices import open_hdf5, open_sink
-from mpimr._io.formats.hdf5.tables import Hdf5Table, Hdf5TableSink, is_table
+from mpimr._io.formats.hdf5.sink import Hdf5TableSink
+from mpimr._io.formats.hdf5.tables import Hdf5Table, is_table
 from mpimr._io.paths import split_dataset
 from mpimr._io.source import ArraySource, Table
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from mpimr._base.errors import Error
 from mpimr._io.access import open_input
 
-VERSION = 1  # of the layout of results
+VERSION = 2  # of the layout of results. One with no missing values, times or lists is of version 1
 _AS_JSON = ("options", "inputs", "counters")
 
 
@@ -54,7 +54,7 @@ def text_type(width: int | None) -> Any:
 
 def write_provenance(path: str, provenance: dict[str, Any]) -> None:
     with open_file(path, "r+") as file:
-        file.attrs["mpimr_format"] = VERSION
+        file.attrs.setdefault("mpimr_format", 1)
         for name, value in provenance.items():
             file.attrs[name] = json.dumps(value, default=_brief) if name in _AS_JSON else value
 

@@ -1,0 +1,232 @@
+"""Writes tables as HDF5. The ranks write their own bytes of each dataset."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpimr._base.types import Array, Column, Field, Pair, mask_of
+from mpimr._base.units import MIB
+from mpimr._engine.blob import Blob
+from mpimr._engine.context import Context
+from mpimr._engine.spool import Spool
+from mpimr._ext.lists import Lists
+from mpimr._ext.text import Text, padded
+from mpimr._io.format import TableSink
+from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_provenance
+from mpimr._io.formats.hdf5.tables import EPOCHS, Draft, open_draft
+from mpimr._io.output import Order, Output, in_order
+from mpimr._io.parts import PartFolder
+
+
+class _Layout(NamedTuple):
+    """How a column is stored."""
+
+    name: str
+    field: Field
+    size: int  # of its values, in bytes
+    width: int | None  # to which its text is padded
+    masked: bool
+
+    @property
+    def has_offsets(self) -> bool:
+        return not self.width and (self.field.is_string or self.field.is_list)
+
+    def stored_size(self, rows: int) -> int:
+        values = self.width * rows if self.width else self.size
+        return values + rows * (8 * self.has_offsets + self.masked)
+
+
+@dataclass
+class _Place:
+    """Where a column's datasets start in the file."""
+
+    data: int
+    offsets: int = 0
+    mask: int = 0
+
+
+class Hdf5TableSink(TableSink):
+    """Holds the rows until their number, and the widths of their strings, are known.
+
+    The file that the ranks then write may be only a draft, which `convert` makes the result of:
+    rank 0 converts it for a single file, and every rank some of it for a folder of parts.
+    """
+
+    is_final = True  # whether the result is HDF5
+
+    def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
+        self._folder = output if isinstance(output, PartFolder) else None
+        self._output = self._folder.file_beside() if self._folder else output
+        self._context, self._spool = context, Spool(context)
+        self._attributes = {"shape": shape} if shape else {}
+        if self.is_final:
+            output.write_provenance = write_provenance
+        # For each batch: its order; its rows and each column's bytes; and blobs. Each column has
+        # two, of its data and of its items' sizes. The columns' masks follow, if any has one.
+        self._held: list[tuple[Order, Array, Sequence[Blob]]] = []
+        self._traits: Array | int = 0  # of each column: its widest string, and if one has a NUL
+        self._state = context.journal.state("output")
+        for (order, rows, traits), blobs in self._state.restored:
+            self._hold(tuple(order), rows, traits, blobs)
+
+    def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
+        parts, traits, masks = [], [], [*map(mask_of, columns)]
+        for column, mask in zip(columns, masks, strict=True):
+            data, sizes = _buffers(column, mask)
+            parts += [data, sizes]
+            is_text = isinstance(column, Text)
+            traits.append([int(sizes.max(initial=0)), not data.all()] if is_text else [0, 0])
+        if any(mask is not None for mask in masks):
+            parts += [np.empty(0) if mask is None else np.ascontiguousarray(mask) for mask in masks]
+        blobs = [self._spool.keep(part.view(np.uint8)) for part in parts]
+        self._hold(order, len(columns[0]), traits, blobs)
+        self._state.put((order, len(columns[0]), traits), blobs)
+
+    def _hold(
+        self, order: Order, rows: int, traits: list[list[int]], blobs: Sequence[Blob]
+    ) -> None:
+        sizes, count = [blob.size for blob in blobs], len(traits)
+        masked = sizes[2 * count :] or [0] * count
+        self._traits = np.maximum(self._traits, np.column_stack([traits, masked]))
+        self._held.append((order, np.array([rows, *sizes[: 2 * count : 2]]), blobs))
+
+    def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
+        world, output, count = self._context.world, self._output, len(fields)
+        zeros = np.zeros(1 + count, np.int64)
+        starts, total = world.merge([held[:2] for held in self._held], in_order)
+        rows, *sizes = (zeros + total).tolist()
+        traits = world.allreduce(np.zeros((count, 3), np.int64) + self._traits, "max").tolist()
+
+        layouts, self._ragged = [], []
+        for name, field, size, trait in zip(names, fields, sizes, traits, strict=True):
+            # Text is padded to one width unless that would bloat it, or lose what it holds.
+            widest, has_nul, masked = trait
+            is_string = self.is_final and field.kind == "text" and not has_nul
+            width = max(widest, 1) * (is_string and widest * rows <= 4 * size + 32 * rows + MIB)
+            layouts.append(_Layout(name, field, size, width or None, bool(masked)))
+            self._ragged += [name] * (is_string and not width)
+
+        def lay_out(path: str) -> list[_Place]:
+            with open_file(path, "w") as file:
+                table = file.create_group("result", track_order=True)
+                table.attrs.update(columns=list(names), rows=rows, **self._attributes)
+                if any(c.masked or c.field.is_list or c.field.kind in EPOCHS for c in layouts):
+                    file.attrs["mpimr_format"] = 2
+                return [_allocate(file, rows, layout) for layout in layouts]
+
+        expected = sum(layout.stored_size(rows) for layout in layouts)
+        places = output.create(expected, lay_out)
+        self._held.reverse()
+        for start in starts[world.rank]:
+            row, *offsets = (zeros + start).tolist()
+            _, (length, *_), blobs = self._held.pop()
+            data = [blob.read(0, blob.size) for blob in blobs]
+            masks = data[2 * count :] or [np.empty(0)] * count
+            for i, (layout, place, mask) in enumerate(zip(layouts, places, masks, strict=True)):
+                self._write(layout, place, row, offsets[i], *data[2 * i : 2 * i + 2])
+                if layout.masked:
+                    output.write(place.mask + row, mask if len(mask) else np.zeros(length, bool))
+            self._context.poll()
+
+        is_draft = not self._folder and (self._ragged or not self.is_final)
+        output.complete(expected, self._convert_whole if is_draft else None)
+        if self._folder:
+            self._convert_parts(self._folder, rows, expected)
+
+    def _write(
+        self, layout: _Layout, place: _Place, row: int, offset: int, data: Array, sizes: Array
+    ) -> None:
+        write, width, sizes = self._output.write, layout.width, sizes.view(np.int64)
+        if width:
+            text, step = Text.packed(data, sizes), MIB // width + 1
+            for start in range(0, len(text), step):
+                write(place.data + (row + start) * width, padded(text[start : start + step], width))
+            return
+        write(place.data + offset, data)
+        if layout.has_offsets:
+            first = offset // 8 if layout.field.is_list else offset
+            write(place.offsets + 8 * (row + 1), first + sizes.cumsum())
+
+    def _convert_whole(self, source: str, target: str) -> None:
+        with open_draft(source) as draft:
+            self.convert(draft, target, lambda: None)
+
+    def _convert_parts(self, folder: PartFolder, rows: int, size: int) -> None:
+        world, count = self._context.world, min(folder.parts_for(size), max(rows, 1))
+        folder.create_parts(count)
+        for number in range(world.rank, count, world.size):
+            share = range(rows * number // count, rows * (number + 1) // count)
+            with folder.part_by_name(number) as path, open_draft(self._output.partial, share) as it:
+                self.convert(it, path, self._context.poll)
+        world.gather(None)  # every part is whole
+
+    def convert(self, draft: Draft, target: str, poll: Callable[[], None]) -> None:
+        """Copies the rows. Only the library can write strings of variable length."""
+        with open_file(target, "w") as file:
+            file.attrs.update(draft.file.attrs)
+            table = file.create_group("result", track_order=True)
+            table.attrs.update(dict(draft.file["result"].attrs, rows=len(draft.rows)))
+            for name in draft.names:
+                if name in self._ragged:
+                    strings = table.create_dataset(name, (len(draft.rows),), text_type(None))
+                    for rows in draft.ranges():
+                        items = [item or "" for item in draft.read(name, rows)]
+                        start = rows.start - draft.rows.start
+                        strings[start : start + len(rows)] = np.array(items, object)
+                else:
+                    _copy(draft.file["result"][name], file, draft.rows)
+                poll()
+            for mask in draft.file.get("missing", {}).values():
+                _copy(mask, file, draft.rows)
+
+
+def _buffers(column: Column, mask: Array | None) -> tuple[Array, Array]:
+    """Its values end to end, and any sizes of its items. A missing one is empty, NaN or 0."""
+    if isinstance(column, np.ndarray):
+        values = np.array(column, order="C", copy=None if mask is None else True)
+        if mask is not None:
+            values[mask] = np.nan if values.dtype.kind == "f" else 0
+        return values.reshape(-1), np.empty(0)
+    raw = column.raw if isinstance(column, Lists) else column
+    if mask is not None:
+        raw = Text(raw.data, raw.spans * ~mask[:, None])
+    return raw.joined(), raw.sizes() // 8 if isinstance(column, Lists) else raw.sizes()
+
+
+def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
+    table, (name, field, size, width, masked) = file["result"], layout
+    if width:
+        place = _Place(allocate(table, name, (rows,), text_type(width)))
+    elif field.kind in EPOCHS:
+        place = _Place(allocate(table, name, (rows,), np.int64))
+        table[name].attrs["units"] = EPOCHS[field.kind]
+    elif not layout.has_offsets:
+        place = _Place(allocate(table, name, (rows, *field.shape), field.dtype))
+    else:
+        group, dtype = table.create_group(name), field.dtype if field.is_list else np.dtype("u1")
+        if field.is_string:
+            group.attrs["utf8"] = field.kind == "text"
+        data = allocate(group, "data", (size // dtype.itemsize,), dtype)
+        place = _Place(data, allocate(group, "offsets", (rows + 1,), np.int64))
+        group["offsets"][0] = 0
+    if masked:
+        place.mask = allocate(file.require_group("missing"), name, (rows,), bool)
+    return place
+
+
+def _copy(stored: Any, file: Any, rows: range, less: int = 0) -> None:
+    """Copies these rows of a column to the same name in another file."""
+    if not hasattr(stored, "dtype"):
+        first, last = stored["offsets"][rows.start], stored["offsets"][rows.stop]
+        file.create_group(stored.name).attrs.update(stored.attrs)
+        _copy(stored["data"], file, range(first, last))
+        _copy(stored["offsets"], file, range(rows.start, rows.stop + 1), first)
+        return
+    copy = file.create_dataset(stored.name, (len(rows), *stored.shape[1:]), stored.dtype)
+    copy.attrs.update(stored.attrs)
+    step = 4 * MIB * len(stored) // max(stored.nbytes, 1) + 1
+    for start in range(0, len(rows), step):
+        values = stored[rows.start + start : min(rows.start + start + step, rows.stop)]
+        copy[start : start + len(values)] = values - less if less else values

@@ -1,0 +1,93 @@
+"""Text that the ranks make a piece at a time, on its way to one file or to a folder of parts."""
+
+from bisect import bisect
+from itertools import groupby
+
+import numpy as np
+
+from mpimr._base.types import Array
+from mpimr._engine.context import Context
+from mpimr._engine.spool import Spool
+from mpimr._io.output import Order, Output, in_order
+from mpimr._io.parts import PartFolder
+
+
+class Pieces:
+    """Holds pieces, compressed if need be, until all their sizes and so their places are known."""
+
+    def __init__(self, output: Output, context: Context) -> None:
+        self._output, self._context = output, context
+        self._spool = Spool(context)
+        self._state = context.journal.state("output")
+        self._held = [(tuple(order), blob) for order, (blob,) in self._state.restored]
+        self._size = 0
+
+    def add(self, order: Order, text: Array) -> None:
+        self._held.append((order, blob := self._spool.keep(self._packed(text))))
+        self._state.put(order, [blob])
+
+    def _packed(self, text: Array) -> Array:
+        if not (codec := self._output.target.codec):
+            return text
+        with self._context.trace.phase("write"):
+            return np.frombuffer(codec.compress(text), np.uint8)
+
+    def flush(self) -> None:
+        """Writes every rank's pieces in order, after those of the last flush. Collective."""
+        world = self._context.world
+        offsets, size = world.merge(self._sizes(), in_order)
+        mode = "ab" if self._size else "wb"
+        self._output.create(self._size + size, lambda path: open(path, mode).close())
+        self._held.reverse()
+        for offset in offsets[world.rank]:
+            self._output.write(self._size + offset, self._take())
+        self._size += size
+
+    def _sizes(self) -> list[tuple[Order, int]]:
+        return [(order, blob.size) for order, blob in self._held]
+
+    def _take(self) -> Array:
+        self._context.poll()
+        _, blob = self._held.pop()  # so that its pages can become the file's
+        return blob.read(0, blob.size)
+
+    def complete(self, head: bytes = b"") -> None:
+        """`head` starts the file, or each part. It cannot follow a flush. Collective."""
+        start = np.frombuffer(head, np.uint8)
+        # Even nothing is compressed, if it is all there is: an empty file is not valid gzip.
+        is_needed = head or (self._output.target.codec and not self._has_text())
+        if isinstance(self._output, PartFolder):
+            self._write_parts(self._output, self._packed(start) if is_needed else start)
+            return
+        if is_needed and self._context.world.rank == 0:
+            self.add((-1,), start)
+        self.flush()
+        self._output.complete(self._size)
+
+    def _has_text(self) -> bool:
+        """Collective."""
+        return bool(self._size or self._context.total(len(self._held)))
+
+    def _write_parts(self, folder: PartFolder, head: Array) -> None:
+        """A part is a run of whole pieces, and each is written by the rank that made it."""
+        world = self._context.world
+
+        def plan(pieces: list[list[tuple[Order, int]]]) -> tuple[list[list[int]], list[int], int]:
+            offsets, size = in_order(pieces)
+            starts = np.unique([0, *(at for held in offsets for at in held if at < size)])
+            count = folder.parts_for(size)
+            evenly = np.arange(count) * (size // count)
+            return (
+                offsets,
+                np.unique(starts[starts.searchsorted(evenly, "right") - 1]).tolist(),
+                size,
+            )
+
+        offsets, cuts, size = world.merge(self._sizes(), plan)
+        folder.create_parts(len(cuts), size, head.tobytes())
+        self._held.reverse()
+        for number, mine in groupby(offsets[world.rank], lambda at: bisect(cuts, at) - 1):
+            with folder.open_part(number) as write:
+                for offset in mine:
+                    write(len(head) + offset - cuts[number], self._take().data)
+        folder.complete(size)
