@@ -1,5 +1,6 @@
 """Jobs of keys and values give plain Python's answer on any ranks."""
 
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -170,3 +171,31 @@ def test_steps(once):
     expected = [(key, min(words)) for key, words in grouped((most - n, w) for w, n in COUNTS)]
     assert rows(compute(spectrum, "in.txt")) == expected
     assert sorted(once(os.listdir)) == ["in.txt", "out.h5"]
+
+
+def test_types_that_only_one_split_shows():
+    def rare(line):
+        yield len(line) % 3, ("a", [0.5]) if line == LINES[-1] else (None, [])
+
+    expected = [(key, *value) for line in LINES for key, value in rare(line)]
+    assert rows(compute(mr.job(sort=False)(rare), "in.txt", split_size=300)) == expected
+
+
+@pytest.mark.parametrize("memory", ["32K", "1G"])
+def test_reducers_that_need_every_value(memory):
+    def sizes(line):
+        for word in line.split():
+            yield word == "w\u00e91", None if word.endswith("0") else int(word[2:]) / 7
+
+    job = mr.job(reduce=(mr.median, mr.count_distinct, mr.fsum), descending=True)(sizes)
+    groups = grouped(pair for line in LINES for pair in sizes(line) if pair[1] is not None)
+    expected = [(key, np.median(v), len({*v}), math.fsum(v)) for key, v in groups[::-1]]
+    assert rows(compute(job, "in.txt", split_size=900, memory_per_rank=memory)) == expected
+
+
+@pytest.mark.parametrize("memory", ["32K", "1G"])
+def test_a_compiled_join(memory):
+    job = mr.job(reduce=mr.join("left"))(ones)
+    job.also()(lambda line: [("w\u00e91", line)] * (line == LINES[-1]))
+    expected = [(word, 1, LINES[-1] if word == "w\u00e91" else None) for word in sorted(WORDS)]
+    assert rows(compute(job, "in.txt", "in.txt", memory_per_rank=memory)) == expected

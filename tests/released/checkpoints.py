@@ -137,6 +137,14 @@ def _pooled(inputs, output, split_size=2000, **more):
     return Case("maxpool", inputs, output, "map reduce", answer, options, **more)
 
 
+def _means():
+    return [(word, -mean, mean / 4) for word, mean in _grouped(PAIRS, fmean)]
+
+
+def _largest():
+    return [(word, 2**63 - 1 if word == "w0" else n) for word, n in _grouped(PAIRS, max)]
+
+
 def _two_passes():
     return reference.pool(reference.pool(WIDE, "sum", 21, 1), "sum", 21, 7)
 
@@ -155,6 +163,8 @@ _STREAMING = {
 
 CASES = {
     "compiled": _table("compiled", "o.h5", "map reduce sort", lambda: _grouped(PAIRS, fmean)),
+    "mean-of-tuples": _table("mean_of_tuples", "o.h5", "map reduce sort", _means),
+    "largest-int": _table("largest_int", "o.h5", "map reduce sort", _largest),
     "python": _table("python", "o.tsv", "map reduce sort", lambda: _grouped(PAIRS, median)),
     "top": _table("top", "o.h5", "map reduce", lambda: _top(TOTALS)),
     "map-only": _table("map_only", "o.csv", "map sort", lambda: sorted(PAIRS, key=lambda p: p[0])),

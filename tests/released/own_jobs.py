@@ -29,6 +29,18 @@ map_only = mr.job()(lengths)
 map_only_unsorted = mr.job(sort=False)(lengths)
 
 
+@mr.job(reduce=mr.mean)
+def mean_of_tuples(line):
+    for word, length in lengths(line):
+        yield word, (-length, length / 4)
+
+
+@mr.job(reduce=mr.max)
+def largest_int(line):
+    for word, length in lengths(line):
+        yield word, 2**63 - 1 if word == "w0" else length
+
+
 def warmest(station, countries, readings):
     log("reduce")
     for country in countries if readings else ():

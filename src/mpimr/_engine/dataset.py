@@ -19,9 +19,10 @@ class Dataset(Source):
     """
 
     is_pending = True
+    _is_consumed = False
 
     def __init__(self, name: str) -> None:
-        self.path = name
+        self.path = name  # it has no file, so messages show its name
 
     def open(self, state: SavedState, context: Context) -> None:
         self.store, self._context = Store(context, 1, state), context
@@ -38,14 +39,16 @@ class Dataset(Source):
         return iter(())
 
     def local_splits(self) -> Iterable[Split]:
-        return [Split(0, 0, 1, int(self.store.sizes[0]))]
+        return [Split(input=0, start=0, stop=1, size=int(self.store.sizes[0]))]
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        return (Batch([*records], self.path, str) for records in self.consume())
+        return (Batch([*records], self.path, "record {}".format) for records in self.consume())
 
     def consume(self) -> Iterator[tuple[Text, Text]]:
         """This rank's keys and values, in batches. Each run is freed once it has been read."""
-        runs = self.store.runs
+        if self._is_consumed:
+            raise RuntimeError(f"two stages read {self.path}, which the first one frees")
+        runs, self._is_consumed = self.store.runs, True
         runs.reverse()
         while runs:
             blob = runs.pop().blob

@@ -38,12 +38,14 @@ def execute(stage: Stage) -> None:
     """Runs one stage: split, map, shuffle, reduce and write. Collective."""
     context = stage.context
     world, trace, journal = context.world, context.trace, context.journal
-    if dataset := stage.output if isinstance(stage.output, Dataset) else None:
+    dataset = stage.output if isinstance(stage.output, Dataset) else None
+    if dataset:
         dataset.open(stage.state("dataset"), context)
     stage.start()
+    # Saved runs fit only the number of partitions that they were made for.
     stage.partitions = stage.remember("partitions", lambda: stage.partitions)
     store = Store(context, stage.partitions, stage.state("runs"))
-    journal.begin(stage.name, stage.resumes, partial(_flush, stage, store, dataset))
+    journal.begin(stage.name, _saved_phases(stage), partial(_flush, stage, store, dataset))
 
     trace.begin_step(stage.activity, stage.size)
     with trace.phase("map"):
@@ -57,7 +59,7 @@ def execute(stage: Stage) -> None:
         store.seal()
     context.counters["shuffled_records"] += int(store.counts.sum())
 
-    for start, stop in journal.reduced():
+    for start, stop in journal.reduced():  # before the job was stopped
         store.sizes[start:stop] = store.counts[start:stop] = 0
     waves, exchange = plan_waves(store, context), Exchange(store, context)
     trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
@@ -73,6 +75,12 @@ def execute(stage: Stage) -> None:
     stage.finish()
     if dataset:
         dataset.close()
+
+
+def _saved_phases(stage: Stage) -> list[str]:
+    """A dataset's records have no place that a save could mark done, so their map is not saved."""
+    reads_dataset = any(isinstance(source, Dataset) for source in stage.inputs)
+    return [phase for phase in stage.resumes if phase != "map" or not reads_dataset]
 
 
 def _flush(stage: Stage, store: Store, dataset: Dataset | None) -> None:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, TypeVar
 
-from mpimr._base.units import MIB, clamp
+from mpimr._base.units import KIB, MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.journal import SavedState
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Stage(ABC):
     """`execute` calls `start`, `map`, `settle`, `reduce` and `finish`, in that order.
 
-    Every rank has its own instance. Making one must change nothing, so that a plan can be shown
+    Every rank has its own instance. Making one must write no output, so that a plan can be shown
     without being run: work on files and saved state begins in `start`.
     """
 
@@ -88,5 +88,5 @@ class Stage(ABC):
 
 def partitions_for(size: int, context: Context) -> int:
     """Chooses a partition count: many per reducer for balance, and each about cache-sized."""
-    weight = min(4 * MIB, context.budget.partition)
-    return clamp(min(size // weight, size // 4096), 8 * len(context.reducers), 1 << 14)
+    weight = clamp(context.budget.partition, 4 * KIB, 4 * MIB)
+    return clamp(size // weight, 8 * len(context.reducers), 1 << 14)

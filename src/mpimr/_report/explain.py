@@ -51,6 +51,6 @@ def _output(output: object) -> str:
     if isinstance(output, Dataset):
         return f"{output.path} (a dataset, held by the ranks)"
     if output is None:
-        return "nothing: it finds the input's shape"
+        return "nothing: it looks at the input for the next stage"
     format = output_format(str(output))
     return f"{output} ({format})" if format else str(output)

@@ -99,7 +99,7 @@ def _of_text(count: int, text: Callable[[int], Array], output: Output, context: 
 
 @dataclass(kw_only=True)
 class Matrix:
-    """A matrix of uniform random values: cells in a .csv or .tsv, rows in a .txt, .npy or .h5."""
+    """A matrix of uniform random values: cells in a .csv or .tsv, and rows in any other format."""
 
     shape: Annotated[Pair, parse_shape, "ROWSxCOLS"]
     dtype: Annotated[str | None, parse_dtype, "the values' type (default: int64)"] = None

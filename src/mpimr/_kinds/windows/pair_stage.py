@@ -52,6 +52,8 @@ def windows_per_cell(layer: Layer) -> float:
 class PairStage(BucketStage):
     """Computes one layer. It calls `check` with the input's form before any work is done."""
 
+    resumes = ("map",)
+
     def __init__(
         self,
         name: str,
@@ -67,7 +69,6 @@ class PairStage(BucketStage):
         self._source, self._layer, self._missing = source, layer, missing
         self._check, self._target, self._scan = check, target, scan
         self._skip = missing == "skip"
-        self.resumes = () if isinstance(source, CellDataset) else ("map",)
         self._merged = 0  # the number of duplicate cells that were summed
 
     def start(self) -> None:
