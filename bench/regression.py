@@ -37,7 +37,7 @@ def time_pairs(
                 samples[python] = measure(command, turn.folder)
                 answers.append(contestant.collect(turn))
             if repeat == 0 and (difference := disagreement(*answers, tolerance)):
-                raise BenchError(f"{contestant.name}: the answers differ: {difference}")
+                raise BenchError(f"the answers differ: {difference}")
         earlier.setdefault(contestant.name, []).append(samples[sys.executable])
         pairs.append((samples[sys.executable].seconds, samples[other].seconds))
     return pairs
@@ -56,10 +56,14 @@ def main() -> None:
                 if not isinstance(each, Mpimr) or each.missing(workspace):
                     continue
                 how = options.python, options.repeats or case.repeats, case.tolerance
-                pairs = time_pairs(each, *how, workspace, earlier)
+                name = f"{case.name}: {each.name}"
+                try:
+                    pairs = time_pairs(each, *how, workspace, earlier)
+                except BenchError as error:  # the other one may lack what the case uses
+                    print(f"{name:<56}{str(error).strip().splitlines()[-1]}", flush=True)
+                    continue
                 ours, theirs = map(statistics.median, zip(*pairs, strict=True))
                 ratio = statistics.median(a / b for a, b in pairs)
-                name = f"{case.name}: {each.name}"
                 print(f"{name:<56}{ours:7.2f} s {theirs:7.2f} s {ratio:6.2f}x", flush=True)
 
 

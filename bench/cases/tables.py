@@ -8,11 +8,19 @@ from bench.workspace import BENCH
 
 COUNT_WORDS = BENCH / "jobs" / "count_words.py"
 ROW_SUMS = BENCH / "jobs" / "row_sums.py"
+LARGE_KEYS = BENCH / "jobs" / "large_keys.py"
 
 CORPUS = Text("words", megabytes=500)
 SMALL_CORPUS = Text("words", megabytes=100)
 LINES = Text("lines", megabytes=1000)
 CELLS = Matrix(10000, 5000)
+VALUES = Matrix(10000, 10000, ".npy", high=10**9)
+ROWS = Matrix(10000, 4000, ".npy", high=10**9)
+
+
+def _in_128m(job: str, input: Matrix, answer: str = "result") -> Mpimr:
+    return Mpimr(job, (f"{LARGE_KEYS}:{job}", input, "--memory-per-rank", "128M"), answer=answer)
+
 
 CASES = [
     Case(
@@ -53,5 +61,28 @@ CASES = [
             Script("Polars", ("polars_row_sums", CELLS), "out.tsv", peer="polars"),
         ],
         [faster(2, "Polars")],
+    ),
+    Case(
+        "large-key",
+        "One key with 100 million values, in 128M a rank",
+        [
+            _in_128m("streamed", VALUES),
+            _in_128m("streamed_in_order", VALUES),
+            _in_128m("compiled_sum", VALUES),
+            _in_128m("median", VALUES, answer="median"),
+            Script("NumPy", ("numpy_median", VALUES), "out.tsv", "median", "numpy"),
+        ],
+        [peak_under(300, job) for job in ("streamed", "streamed_in_order", "median")],
+        repeats=1,
+    ),
+    Case(
+        "skewed-join",
+        "A join of 40 million rows, half of them under one key, in 128M a rank",
+        [
+            _in_128m("skewed_join", ROWS),
+            Script("NumPy", ("numpy_skewed_join", ROWS), "out.tsv", peer="numpy"),
+        ],
+        [peak_under(300, "skewed_join")],
+        repeats=1,
     ),
 ]
