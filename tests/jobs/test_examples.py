@@ -1,17 +1,21 @@
 """The jobs in jobs/examples, and those of the guide, against plain references."""
 
 import csv
+import gzip
+import json
 import random
 import re
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.cluster.vq import kmeans2
 
 import mpimr as mr
 from harness import ROOT, cli, compute
-from records import rows
+from records import grouped, rows
 
 
 @pytest.fixture(params=[None, 2], ids=["here", "mpirun"])
@@ -77,12 +81,46 @@ def test_kmeans(example):
     np.testing.assert_allclose(np.array(found, float), np.c_[range(3), centres], atol=1e-12)
 
 
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_corpus(ranks):
+    rng = random.Random(0)
+    texts = [None, "short", *(f'\u00e9"{n}\n' * 9 for n in range(60)), *["Not found " * 9] * 99]
+    pages = [{"text": rng.choice(texts), "url": f"u{n}", "more": [n]} for n in range(900)]
+    Path("crawl").mkdir()
+    for n in range(4):
+        with gzip.open(f"crawl/{n}.jsonl.gz", "wt") as file:
+            file.writelines(json.dumps(page) + "\n" for page in pages[n::4])
+    flags = "-o", "kept/*.jsonl.zst", "--shortest", 20, "--memory-per-rank", "64K"
+    cli("run", "mpimr.jobs.examples.corpus:corpus", "crawl/*.jsonl.gz", *flags, ranks=ranks)
+    shards = [pa.input_stream(path).read() for path in Path("kept").glob("*.jsonl.zst")]
+    found = [(page["text"], page["url"]) for page in map(json.loads, b"".join(shards).splitlines())]
+    long = [(page["text"], page["url"]) for page in pages if len(page["text"] or "") >= 20]
+    assert sorted(found) == [(text, min(urls)) for text, urls in grouped(long)]
+
+
+def test_sessions(example):
+    rng, expected = random.Random(0), []
+    events = [(rng.choice("aaaabc"), 1_700_000_000 + 60 * rng.randrange(5000)) for _ in range(900)]
+    with open("access.log", "w") as log:
+        for user, second in events:
+            time = datetime.fromtimestamp(second, timezone(timedelta(hours=rng.randrange(-9, 9))))
+            print(f'{user} - - [{time:%d/%b/%Y:%H:%M:%S %z}] "GET / HTTP/1.1" 200 5', file=log)
+    for user, seconds in grouped(events):
+        times = np.sort(np.array(seconds, "M8[s]"))
+        for visit in np.split(times, np.flatnonzero(np.diff(times).astype(int) > 1200) + 1):
+            expected.append((user, visit[0].item(), visit[-1].item(), len(visit)))
+    header, *found = example("sessions", "access.log", pause_minutes=20, memory_per_rank="64K")
+    assert header == ["user", "start", "end", "hits"]
+    parse = datetime.fromisoformat
+    assert [(user, parse(a), parse(b), int(hits)) for user, a, b, hits in found] == expected
+
+
 def test_the_guide():
     Path("books").mkdir()
     Path("books/one.txt").write_text("The letter and the spirit\nof a letter of the law\n")
     Path("stop.txt").write_text("the of\n")
     write_csv("stations.csv", ("station", "country"), ("Oslo", "NO"), ("Pisa", "IT"))
-    write_csv("readings.csv", ("station", "celsius"), ("Oslo", 1), ("Oslo", 5), ("Rome", 9))
+    Path("readings.csv").write_text("station,celsius\nOslo,1\nOslo,5\nRome,9\nOslo,\n")
     np.save("matrix.npy", [[1, 0, 7], [4, 6, -1]])
     guide, names = (ROOT / "docs/jobs.md").read_text(), {"__name__": "__main__"}
     exec("".join(re.findall(r"(?s)```python\n(.*?)```", guide)), names)
@@ -91,8 +129,10 @@ def test_the_guide():
         return rows(compute(names[name], *inputs, **options))
 
     assert rows(names["table"]) == [("letter", 2), ("spirit", 1)]
-    assert run("climate", "readings.csv") == [("Oslo", 3, 2), ("Rome", 9, 0)]
+    assert run("climate", "readings.csv") == [("Oslo", 3, 2, 3), ("Rome", 9, 0, 1)]
+    assert run("suspect", "readings.csv") == [("Rome", 9), ("Oslo", None)]
     assert run("row_ranges", "matrix.npy") == [(0, 6), (1, 2)]
     assert run("keywords", "books", stopwords="stop.txt") == [("letter", 2), ("a", 1), ("and", 1)]
-    assert run("records", "stations.csv", "readings.csv") == [("NO", "Oslo", 5)]
+    joined = [("Oslo", "NO", 1), ("Oslo", "NO", 5), ("Oslo", "NO", None), ("Pisa", "IT", None)]
+    assert run("records", "stations.csv", "readings.csv") == joined
     assert run("spectrum", "books") == [(1, 5), (2, 3)]
