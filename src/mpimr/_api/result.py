@@ -15,7 +15,7 @@ from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
 from mpimr._io.form import Form, Written
 from mpimr._io.paths import expand
-from mpimr._io.registry import output_format, read_back
+from mpimr._io.registry import read_back
 from mpimr._io.source import ArraySource
 from mpimr._io.target import Target
 from mpimr._io.to_arrow import arrow_schema, to_arrow
@@ -110,15 +110,14 @@ class Result:
         return self._written.columns
 
     def _open_matrix(self) -> ArraySource:
-        path = os.fspath(self)
-        array = read_back(path, output_format(path), self._written, Context.alone())
+        array = read_back(os.fspath(self), Context.alone(), self._written)
         assert isinstance(array, ArraySource)
         return array
 
     def _columns(self) -> Iterator[list[Column]]:
         context = Context.alone()
         for path in expand([os.fspath(self)]):
-            table = read_back(path, output_format(path), self._written, context)
+            table = read_back(path, context, self._written)
             yield from (batch.columns for batch in table.read_all(context))
 
 

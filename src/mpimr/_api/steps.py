@@ -97,7 +97,8 @@ class Chain(Run):
             return None
         form = matrix and Form(matrix[0], np.dtype(matrix[1]))
         fields = columns and {name: Field(*field) for name, field in columns.items()}
-        guarded, optional = more or ("guarded_formulas" in counters, ())  # format 1 has only that
+        # A checkpoint of format 1 has no other record of guarding.
+        guarded, optional = more or (bool(counters.get("guarded_formulas")), ())
         return Result._of(output, counters, Written(form, fields, guarded, optional))
 
     def record(self, result: Result) -> None:

@@ -55,10 +55,11 @@ def open_binary(name: str, context: Context) -> ArraySource | Table:
     return source
 
 
-def read_back(path: str, format: Format | None, written: Written, context: Context) -> Source:
+def read_back(path: str, context: Context, written: Written | None = None) -> Source:
     """A file as it was written, which is not always as a job gets it. Text needs `written`."""
+    format = output_format(path) if written else binary_format(path)
     if format and format.read_back:
-        return format.read_back(path, written)
+        return format.read_back(path, written or Written())
     return open_binary(path, context)
 
 

@@ -24,6 +24,10 @@ class Table(Source):
     rows: int
     shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
 
+    def has_missing(self) -> bool:
+        """Whether the file says that some value is missing."""
+        return False
+
     def describe(self, first: int, record: int) -> str:
         return f"{self.path}, row {first + record}"
 

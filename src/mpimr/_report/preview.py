@@ -13,7 +13,8 @@ from mpimr._base.units import KIB, MIB
 from mpimr._engine.context import Context
 from mpimr._io.form import Written
 from mpimr._io.paths import expand
-from mpimr._io.registry import binary_format, open_binary
+from mpimr._io.registry import read_back
+from mpimr._io.target import Target
 from mpimr._io.text.dialect import Dialect
 from mpimr._report.picture import Picture, draw
 
@@ -29,31 +30,31 @@ class Preview:
     error: str | None = None  # for having neither
 
 
-def look_at(path: str, written: Written) -> Preview:
+def look_at(output: str, written: Written) -> Preview:
+    path = Target.of(output).path
     try:
         if written.matrix:
             rows, cols = written.matrix.shape[-2:]
             return Preview(draw([path], SIDE, shape=(rows, cols), budget=BUDGET))
         names = list(written.columns or ())
-        if names == ["row", "col", "value"] and os.path.getsize(path) <= BUDGET:
+        files = expand([path])
+        if names == ["row", "col", "value"] and sum(map(os.path.getsize, files)) <= BUDGET:
             with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
                 return Preview(draw([path], SIDE))
-        found = (row for file in expand([path]) for row in _rows(file))
-        top = [list(row[:COLUMNS]) for row in islice(found, ROWS + 1)]
-        if names and path.lower().endswith(".csv") and top and top[0][0].startswith(names[0]):
-            names = top.pop(0)
-        return Preview(None, names[:COLUMNS], top[:ROWS])
+        found = (row for file in files for row in (_rows(file, written) if names else _lines(file)))
+        return Preview(None, names[:COLUMNS], [list(row[:COLUMNS]) for row in islice(found, ROWS)])
     except (Error, OSError) as error:  # the result is sound, and so the job has succeeded
         return Preview(error=str(error))
 
 
-def _rows(path: str) -> Iterator[Any]:
-    if binary_format(path):
-        context = Context.alone(Engine(memory_per_rank=MIB))  # for small batches
-        for batch in open_binary(path, context).read_all(context):
-            yield from zip(*(column[: ROWS + 1].tolist() for column in batch.columns), strict=True)
-        return
+def _rows(path: str, written: Written) -> Iterator[Any]:
+    context = Context.alone(Engine(memory_per_rank=MIB))  # for small batches
+    for batch in read_back(path, context, written).read_all(context):
+        yield from zip(*(column[:ROWS].tolist() for column in batch.columns), strict=True)
+
+
+def _lines(path: str) -> Iterator[Any]:
+    """Of a streaming job's part."""
     with open(path, "rb") as file:
         lines = [line.decode(errors="replace") for line in file.read(64 * KIB).splitlines(True)]
-    dialect = Dialect(",") if path.lower().endswith(".csv") else Dialect("\t", quoted=False)
-    yield from (fields for _, _, fields in dialect.records(lines) if fields)
+    yield from (fields for _, _, fields in Dialect("\t", quoted=False).records(lines) if fields)

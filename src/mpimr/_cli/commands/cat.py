@@ -1,7 +1,7 @@
 """Print a result as text, in key order and with no header.
 
 A matrix is printed as row,col,value, a table as its columns between tabs, and text as it is.
-With --png, a matrix of any size is drawn instead.
+A missing value is an empty field. With --png, a matrix of any size is drawn instead.
 """
 
 import sys
@@ -16,7 +16,7 @@ from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._io import inputs
 from mpimr._io.paths import expand
-from mpimr._io.registry import binary_format, check_output
+from mpimr._io.registry import binary_format, check_output, read_back
 from mpimr._io.source import Table
 
 MAX_SIZE = 4096
@@ -59,8 +59,8 @@ def _draw(
 def _print(paths: list[str]) -> None:
     context = Context.alone()
     for path in paths:
-        reader = inputs.table() if binary_format(path) else inputs.lines(bytes)
-        for source in reader.open([path], context):
+        stored = [read_back(path, context)] if binary_format(path) else []
+        for source in stored or inputs.lines(bytes).open([path], context):
             separator = b"\t" if isinstance(source, Table) and not source.shape else b","
             for batch in source.read_all(context):
                 sys.stdout.buffer.write(render(batch.columns, separator)[0].data)

@@ -35,7 +35,8 @@ def _compare(sides: list[Operand], tolerance: Tolerance, context: Context) -> Ve
             a, b = ("a matrix" if side.is_matrix else "a table" for side in sides)
             return Verdict((a, b), ["A table and a matrix cannot agree."])
         return compare_matrices(sides, tolerance, context)
-    if context.corrections[_MAY_BE_CELLS] and all(side.may_be_matrix for side in sides):
+    cells = context.corrections[_MAY_BE_CELLS] and all(side.may_be_matrix for side in sides)
+    if cells and not context.world.once(lambda: any(map(Operand.has_missing, sides))):
         try:
             with context.world.together():
                 return compare_matrices(sides, tolerance, context)

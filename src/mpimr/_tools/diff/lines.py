@@ -2,31 +2,60 @@
 
 import csv
 import itertools
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from mpimr._base.errors import Error
 from mpimr._base.types import Column
+from mpimr._base.units import KIB
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._io.source import Table
+from mpimr._io.text.streams import TextFile
 from mpimr._tools.diff.operand import Operand
 
+MISSING = b"\0\xff\0"  # in place of a missing value, where both sides can tell one
 _FORMULA_GUARD = re.compile(rb"(?<![^\t])'+(?= *[-=+@\t\r])")
 _DEFAULT_NAME = re.compile(r"(key|value)[\d_]*")
 
 
 def line_sources(side: Operand, other: Operand) -> list[Source]:
     """Sources whose batches `as_lines` takes."""
-    if not is_csv(side):
-        return side.sources
-    names = {name for s in other.sources if isinstance(s, Table) for name in s.names}
-    return [_CsvRows(source, names) for source in side.sources]
+    if is_csv(side):
+        names = _names(other) or _names(side)
+        return [_CsvRows(source, names) for source in side.sources]
+    if _is_json(side) and not _is_json(other):
+        return [_JsonRows(source, other) for source in side.sources]
+    return side.sources
+
+
+def _names(side: Operand) -> set[str]:
+    """Those of its columns, if they are beyond doubt."""
+    if _is_json(side):
+        return {*_parse_json(side.head[0][0], side.paths[0])}
+    if is_csv(side) and len(side.paths) > 1:  # parts that start with the same words
+        firsts = {TextFile.of_bytes(p).peek(64 * KIB).partition(b"\n")[0] for p in side.paths[:2]}
+        names = firsts.pop().decode("latin-1").split(",")
+        return {*names} if not firsts and all(map(str.isidentifier, names)) else set()
+    return {name for source in side.sources if isinstance(source, Table) for name in source.names}
+
+
+def _is_json(side: Operand) -> bool:
+    is_named = side.is_text and side.head and re.search(r"\.jsonl(\.\w+)?$", side.paths[0].lower())
+    return bool(is_named) and bytes(side.head[0][0]).startswith(b"{")
+
+
+def missing_mark(other: Operand) -> bytes:
+    """What a missing value is spelt as, to compare it with this side. Most text has no way."""
+    return b"" if other.is_text and not _is_json(other) else MISSING
 
 
 def is_csv(side: Operand) -> bool:
@@ -36,13 +65,13 @@ def is_csv(side: Operand) -> bool:
     return b"\t" not in bytes(side.head[0][0]).partition(b'"')[0]
 
 
-def as_lines(columns: list[Column], is_text: bool) -> Text:
+def as_lines(columns: list[Column], is_text: bool, missing: bytes) -> Text:
     if is_text and isinstance(columns[0], Text):
         return columns[0]
     try:
-        data, _ = render(columns, b"\t", refuse=b"\n")
+        data, _ = render(columns, b"\t", refuse=b"\n", missing=missing)
     except ValueError:
-        return as_lines([*map(_escaped, columns)], False)
+        return as_lines([*map(_escaped, columns)], False, missing)
     ends = np.flatnonzero(data == ord("\n"))
     return Text(data, np.stack([np.append(0, ends + 1)[:-1], ends], axis=1))
 
@@ -55,7 +84,48 @@ def unguarded(line: bytes) -> bytes:
 def _escaped(column: Column) -> Column:
     if not isinstance(column, Text):
         return column
-    return Text.of([item.replace(b"\n", b"\\n") for item in Text(column.data, column.spans)])
+    items = Text(column.data, column.spans, False, column.mask)
+    return Text.of([item and item.replace(b"\n", b"\\n") for item in items])
+
+
+def _parse_json(line: bytes, path: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(row := json.loads(line), dict):
+            return row
+    raise Error(f"{path} has a line that is not a JSON object: {line[:60]!r}")
+
+
+class _JsonRows(Source):
+    """The values of each object, in their order."""
+
+    def __init__(self, lines: Source, other: Operand) -> None:
+        self._lines, self.size, self._missing = lines, lines.size, missing_mark(other)
+        # An array has a field for each element, but in JSON it looks like a list.
+        self._lanes: dict[int | None, int] = {
+            place: column[0].size
+            for place, column in enumerate(other.head)
+            if isinstance(column, np.ndarray) and column.ndim > 1
+        }
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._lines.splits(context)
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        for batch in self._lines.batches(split, context):
+            rows = (_parse_json(line, batch.path) for line in batch.columns[0] if line.strip())
+            lines = [b"\t".join(map(self._field, row.values(), itertools.count())) for row in rows]
+            yield Batch([Text.of(lines)], batch.path, str)
+
+    def _field(self, value: Any, place: int | None = None) -> bytes:
+        if value is None:
+            return b"\t".join([self._missing] * self._lanes.get(place, 1))
+        if isinstance(value, str):
+            return value.replace("\n", "\\n").encode(errors="surrogatepass")
+        if isinstance(value, list) and place in self._lanes:
+            return b"\t".join(map(self._field, np.array(value, object).flat))
+        return json.dumps(
+            int(value) if type(value) is bool else value, separators=(",", ":")
+        ).encode()
 
 
 class _CsvRows(Source):

@@ -12,8 +12,8 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._engine.stage import Stage
 from mpimr._io import inputs
-from mpimr._io.registry import binary_format
-from mpimr._io.source import ArraySource
+from mpimr._io.registry import binary_format, read_back
+from mpimr._io.source import ArraySource, Table
 from mpimr._io.text.layout import declares_matrix
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
@@ -31,8 +31,12 @@ class Operand:
 
     @classmethod
     def open(cls, paths: Sequence[str], context: Context) -> "Operand":
-        is_text = not any(map(binary_format, paths))
-        sources = (inputs.lines(bytes) if is_text else inputs.table()).open(paths, context)
+        stored = [*map(binary_format, paths)]
+        is_text = not any(stored)
+        if paths and all(stored):
+            sources = [read_back(path, context) for path in paths]
+        else:
+            sources = (inputs.lines(bytes) if is_text else inputs.table()).open(paths, context)
         batches = (batch for source in sources for batch in source.read_all(context))
         head = [c[:32].copy() for batch in itertools.islice(batches, 1) for c in batch.columns]
         return cls(paths, sources, is_text, head)
@@ -50,8 +54,13 @@ class Operand:
             cells = all(map(_CELL.fullmatch, lines[len(lines) > 1 :]))  # under any header
             rows = len(self.paths) == 1 and all(map(_NUMBERS.fullmatch, lines))
             return bool(lines) and (cells or rows)
-        kinds = [c.dtype.kind if type(c) is np.ndarray and c.ndim == 1 else "" for c in self.head]
-        return len(kinds) == 3 and all(kinds) and "f" not in kinds[:2]
+        kinds = [
+            c.dtype.kind if isinstance(c, np.ndarray) and c.ndim == 1 else "" for c in self.head
+        ]
+        return bool(re.fullmatch("[biu],[biu],[biuf]", ",".join(kinds)))
+
+    def has_missing(self) -> bool:
+        return any(isinstance(source, Table) and source.has_missing() for source in self.sources)
 
 
 class BothSides(Stage):

@@ -6,6 +6,7 @@ parses the rest, sorts them so that rows which may agree are neighbours, and pai
 
 import heapq
 import itertools
+import math
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.text import Text
-from mpimr._tools.diff.lines import as_lines, is_csv, line_sources, unguarded
+from mpimr._tools.diff.lines import MISSING, as_lines, is_csv, line_sources, missing_mark, unguarded
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 
@@ -33,7 +34,7 @@ from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 _NUMBER = re.compile(
     rb"(?<![^\s,;:(\[])"
     rb"([-+]?(?:(?:(?:0|[1-9]\d{0,299})(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan))"
-    rb"(?![^\s,;)\]])",
+    rb"(?![^\s,;)\]}])",
     re.IGNORECASE,
 )
 _COUNT = [Field("int")]
@@ -54,7 +55,8 @@ class _Cancel(BothSides):
     def map(self, splits: Iterator[Split], store: Store) -> None:
         for number, batch in self.batches(splits):
             side = self._sides[number]
-            lines = as_lines(batch.columns, self._operands[side].is_text)
+            missing = missing_mark(self._operands[1 - side])
+            lines = as_lines(batch.columns, self._operands[side].is_text, missing)
             store.add(lines, pack([np.full(len(lines), 1 - 2 * side)], len(lines)))
             self.rows[side] += len(lines)
 
@@ -165,13 +167,13 @@ class _Pair(Stage):
 
 
 def _text_fields(side: Operand) -> Iterator[int]:
-    """Which fields of its lines a stored table declares to be text."""
+    """Which fields of its lines a stored table declares to be text or times."""
     place = 0
     for column in () if side.is_text else side.head:
         # Raw bytes are whole lines, as `sort` writes them.
-        if isinstance(column, Text) and column.utf8:
+        if (field := Field.of(column)).kind in ("text", "date", "datetime"):
             yield place
-        place += 1 if isinstance(column, Text) else column[0].size
+        place += math.prod(field.shape)
 
 
 def _sortable(numbers: list[float]) -> bytes:
@@ -200,6 +202,7 @@ def compare_tables(sides: Sequence[Operand], tolerance: Tolerance, context: Cont
 
 
 def _show(row: _Row) -> str:
-    text = row.line[:160].decode(errors="backslashreplace") + "..." * (len(row.line) > 160)
+    line = row.line.replace(MISSING, b"(missing)")
+    text = line[:160].decode(errors="backslashreplace") + "..." * (len(line) > 160)
     text = "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in text)
     return text + f"  ({row.count:,} times)" * (row.count > 1)

@@ -64,6 +64,10 @@ class Hdf5Table(Table):
         if (shape := file["result"].attrs.get("shape")) is not None:
             self.shape = int(shape[0]), int(shape[1])
 
+    def has_missing(self) -> bool:
+        with open_stored(self.path) as file:
+            return "missing" in file
+
     def splits(self, context: Context) -> Iterator[Split]:
         return cut([self.rows], context, self._row_size)
 

@@ -1,53 +1,65 @@
-"""Reads a Parquet file as it was written, with its nulls, dates and lists."""
+"""Reads a Parquet file as it was written, for `Result` and the tools.
 
+A job that declares no types gets a date as text and a missing float as NaN instead.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.types import DATE, DATETIME, Array, Column, with_mask
-from mpimr._ext.lists import Lists
-from mpimr._io.formats.parquet.reader import ParquetTable, from_arrow
+from mpimr._base.types import Column, mask_of, with_mask
+from mpimr._engine.context import Context
+from mpimr._engine.source import Batch
+from mpimr._engine.splits import Split
+from mpimr._ext.text import Text
+from mpimr._io.formats.parquet.reader import ParquetTable, open_parquet
+from mpimr._io.tables.arrow import from_arrow
 
 
 class ExactTable(ParquetTable):
-    """`mr.table()` gives a date as text and a missing float as NaN. This does not."""
+    format = "parquet"
 
-    def _column(self, batch: Any, name: str) -> Column:
-        try:
-            return _exact(batch.column(name))
-        except ValueError:  # a type that no result has
-            return super()._column(batch, name)
+    def has_missing(self) -> bool:
+        with open_parquet(self.path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            found = (g.column(i).statistics for g in groups for i in range(g.num_columns))
+            return any(statistics and statistics.null_count for statistics in found)
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        row = sum(rows for rows, _ in self._groups[: split.start])
+        rows, size = self._groups[split.start]
+        step = max(4 * context.budget.chunk // max(size // rows, 8 * len(self.names)), 1)
+        with open_parquet(self.path) as file:
+            for batch in file.iter_batches(step, [split.start], self.names, use_threads=False):
+                columns = [_column(batch.column(name)) for name in self.names]
+                yield Batch(columns, self.path, partial(self.describe, row))
+                row += len(batch)
+                context.trace.advance(size * len(batch) // rows)
+                context.poll()
 
 
-def _exact(array: Any) -> Column:
+def _column(array: Any) -> Column:
+    """A type that no result has comes as the nearest that one may have, or else as text."""
     import pyarrow as pa
 
-    kind, test, count = array.type, pa.types, len(array)
+    kind, test = array.type, pa.types
     if test.is_dictionary(kind):
-        return _exact(array.dictionary_decode())
-    if test.is_list(kind) or test.is_large_list(kind):
-        ends = _numbers(array.offsets)
-        values = _numbers(array.values[ends[0] : ends[-1]])
-        wide = values.astype("f8" if values.dtype.kind == "f" else "i8", casting="same_kind")
-        column: Column = Lists.packed(wide, np.diff(ends))
-    elif test.is_fixed_size_list(kind):
-        flat = _exact(array.values.slice(array.offset * kind.list_size, count * kind.list_size))
-        column = np.asarray(flat).reshape(count, kind.list_size, *np.shape(flat)[1:])
-    else:
-        bare = pa.Array.from_buffers(kind, count, [None, *array.buffers()[1:]], 0, array.offset)
-        if kind == pa.date32():
-            column = _numbers(bare.view(pa.int32())).astype(DATE)
-        elif test.is_timestamp(kind):
-            column = _numbers(bare.cast(pa.timestamp("us")).view(pa.int64())).view(DATETIME)
-        else:
-            column = from_arrow(bare)
-    if not array.null_count:
-        return column
-    valid = np.unpackbits(np.frombuffer(array.buffers()[0], "u1"), bitorder="little")
-    return with_mask(column, valid[array.offset : array.offset + count] == 0)
-
-
-def _numbers(array: Any) -> Array:
-    if not isinstance(values := from_arrow(array), np.ndarray) or values.ndim > 1:
-        raise ValueError("not numbers")
-    return values
+        return _column(array.dictionary_decode())
+    if test.is_decimal(kind):
+        return from_arrow(array.cast(pa.string()).cast(pa.float64()))
+    if test.is_timestamp(kind):
+        with suppress(ValueError):  # if it has nanoseconds
+            return from_arrow(array.cast(pa.timestamp("us")))
+        return from_arrow(array.cast(pa.string()))
+    if test.is_fixed_size_list(kind):
+        flat = _column(array.values[array.offset * kind.list_size :][: len(array) * kind.list_size])
+        if isinstance(flat, np.ndarray):
+            arrays = flat.reshape(len(array), kind.list_size, *flat.shape[1:])
+            return with_mask(arrays, mask_of(arrays))
+    column = from_arrow(array)
+    if isinstance(column, np.ndarray) and column.dtype == object:
+        return Text.of([None if item is None else str(item) for item in column], True)
+    return column
