@@ -179,3 +179,16 @@ def test_doctor_shows_each_hosts_view(hosts, hidden):
     assert "host1: 1 rank (0)" in first and "in.txt: seen directly" in first
     assert "host2: 2 ranks (1 2)" in second and "in.txt: a copy" in second
     assert "in.txt: not seen" in third and "4 ranks on 3 hosts" in third
+
+
+@pytest.mark.parametrize("ending", [".parquet", ".tsv"])
+def test_parts_are_written_with_no_shared_disk(hosts, hidden, ending):
+    Path("in.txt").write_text("".join(f"{n}\n" for n in range(20_000)))
+    Path("job.py").write_text(
+        "import mpimr as mr\nfrom mpimr._io import parts\nparts.LARGEST_PART = 30_000\n"
+        "@mr.job()\ndef job(line):\n    yield int(line), 1"
+    )
+    Path("right.tsv").write_text("".join(f"{n}\t1\n" for n in range(20_000)))
+    run(hosts, "job.py", "in.txt", "-o", "out/*" + ending)
+    assert len(os.listdir("out")) > 4
+    assert python(hosts, "-m", "mpimr", "cat", "out").stdout == Path("right.tsv").read_text()

@@ -409,3 +409,17 @@ def test_what_is_not_needed_is_not_imported(output):
     unwanted = {"pandas"} | (set() if "parquet" in output else {"numpy.ma", "pyarrow"})
     script = f"import sys, mpimr; mpimr.run('wordcount', 'in.txt', output={output!r}).read()"
     python("-c", f"{script}; assert not sys.modules.keys() & {unwanted}")
+
+
+@pytest.mark.parametrize("output", ["out.csv.gz", "out.jsonl", "out/*.tsv", "out/*.parquet"])
+def test_a_sparse_matrix(output):
+    np.save("in.npy", matrix := np.eye(400, dtype=int))
+    result = compute("convert", "in.npy", output=output, sparse=True, report="report.html", **TIGHT)
+    assert rows(result) == [(n, n, 1) for n in range(len(matrix))]
+    assert "cannot be shown" not in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("output", ["out.h5", "out.parquet", "out.csv"])
+def test_the_report_draws_no_matrix_of_missing_cells(output):
+    write([(0, 0, None), (1, 1, 5)], output, ["row", "col", "value"], report="report.html")
+    assert "Result" in Path("report.html").read_text()

@@ -138,12 +138,12 @@ def test_limits():
 @pytest.mark.parametrize(
     ("job", "offered"),
     [
-        ("wordcount", ".h5|.csv|.tsv|.txt|.parquet"),
-        ("sort", ".txt|.h5|.csv|.tsv|.parquet"),
+        ("wordcount", ".h5|.csv|.tsv|.txt|.jsonl|.parquet"),
+        ("sort", ".txt|.h5|.csv|.tsv|.jsonl|.parquet"),
         (
             "maxpool",
             ".h5|.npy (not with Sparse)|.csv|.tsv|.txt|.tif (not with Sparse)|"
-            ".parquet (with Sparse)",
+            ".jsonl (with Sparse)|.parquet (with Sparse)",
         ),
     ],
 )

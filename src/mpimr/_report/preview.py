@@ -40,7 +40,7 @@ def look_at(output: str, written: Written) -> Preview:
         files = expand([path])
         if names == ["row", "col", "value"] and sum(map(os.path.getsize, files)) <= BUDGET:
             with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
-                return Preview(draw([path], SIDE))
+                return Preview(draw(files, SIDE))
         found = (row for file in files for row in (_rows(file, written) if names else _lines(file)))
         return Preview(None, names[:COLUMNS], [list(row[:COLUMNS]) for row in islice(found, ROWS)])
     except (Error, OSError) as error:  # the result is sound, and so the job has succeeded

@@ -128,7 +128,7 @@ class _Delimited(WrittenTable):
         if not shows_missing(self._csv, len(self.fields)):
             absent = (items.sizes() == 0) & (name in self.written.optional)
         if self._csv and self.written.guarded:
-            for row in np.flatnonzero(items.data[items.spans[:, 0]] == ord("'")):
+            for row in np.flatnonzero(items.data[items.spans[:, 0]] == ord("'")).tolist():
                 items.spans[row, 0] += bool(_GUARDED.match(items[row]))
         return with_mask(Text(items.data, items.spans, field.kind == "text"), absent)
 
