@@ -272,12 +272,12 @@ def render(
     cdef uint8_t[::1] memory = result
     cdef uint8_t* out = &memory[0]
     cdef uint8_t between = separator[0]
-    cdef const Source* source
+    cdef Source source
     cdef const uint8_t* item
     cdef bint formula
     for i in range(sources.count):
         for c in range(sources.width):
-            source = &sources.each[c]
+            source = sources.each[c]
             for lane in range(i * source.lanes, (i + 1) * source.lanes):
                 if source.missing and source.missing[i]:
                     out = put(out, missing, len(missing))
