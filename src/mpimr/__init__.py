@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mpimr._ext.text import Text as Text
     from mpimr._io.inputs import cells as cells
     from mpimr._io.inputs import csv as csv
+    from mpimr._io.inputs import files as files
     from mpimr._io.inputs import lines as lines
     from mpimr._io.inputs import table as table
     from mpimr._io.inputs import words as words
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "_base.errors": "Error UsageError",
     "_ext.text": "Text",
-    "_io.inputs": "cells csv lines table words",
+    "_io.inputs": "cells csv files lines table words",
     "_kinds.windows.conv": "Conv2d",
     "_kinds.windows.job": "Size stencil windows",
     "_api.pipeline": "Pipeline",

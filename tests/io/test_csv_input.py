@@ -162,8 +162,7 @@ def test_parquet_types():
     expected = [("a", 1.5, 1, [1, 2]), ("b", np.nan, 2, [3, 4]), ("a", 3, 3, [5, 6])]
     np.testing.assert_equal(records(mr.table(), "t.parquet"), expected)
     pq.write_table(pa.table({"n": [1, None]}), "t.parquet")
-    with pytest.raises(mr.Error, match="the column n has a missing value"):
-        records(mr.table(), "t.parquet")
+    assert records(mr.table(), "t.parquet") == [(1,), (None,)]
 
 
 def test_on_three_ranks():

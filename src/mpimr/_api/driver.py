@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from mpimr._api.result import Result
 from mpimr._base.errors import Help, UsageError
-from mpimr._base.settings import Engine, Request, files_in
+from mpimr._base.settings import Engine, Request, files_in, table_flags
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.plan import run_plan
 from mpimr._io.access import sharing
 from mpimr._io.form import Content, Written
 from mpimr._io.output import Output
-from mpimr._io.paths import expand
+from mpimr._io.paths import Items, expand
 from mpimr._io.registry import check_output, open_output
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
@@ -58,7 +58,7 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
     """Runs to the end, and starts again whenever a guess about the input is disproved."""
     request, engine, world, checkpoint = run.request, run.engine, run.world, run.checkpoint
     inputs = world.once(lambda: [expand([name]) for name in names])
-    paths = [path for files in inputs for path in files]
+    paths = [path for files in inputs for path in files if not isinstance(path, Items)]
     world.once(lambda: check_files(request, writes, paths, engine))
 
     def attempt(context: Context) -> tuple[Summary, Written]:
@@ -73,6 +73,8 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
             context.derived = run.derived
             output = open_output(request.output, writes, context)
             plan = planner(inputs, output, context)
+            if not (paths and run.derived >= {*paths}):
+                context.notes += _ignored_flags(context)
             if _explaining.get():
                 from mpimr._report.explain import explain_plan
 
@@ -90,9 +92,20 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
     return Result._of(request.output, summary.all_counters(), written)
 
 
+def _ignored_flags(context: Context) -> Iterator[str]:
+    for name, value in table_flags(context.engine).items():
+        if name not in context.honoured:
+            flag = "--" + "no-" * (value is False) + name.replace("_", "-")
+            yield f"ignored {flag}, which is for a table in text, as mr.table and mr.csv read it"
+
+
 def _publish(output: Output, request: Request, context: Context) -> Summary:
     summary = summarise(request, context)
-    provenance = {"job": request.job, "options": request.options, "inputs": request.inputs}
+    provenance = {
+        "job": request.job,
+        "options": request.options,
+        "inputs": [*map(str, request.inputs)],
+    }
     provenance |= {"version": __version__, "counters": summary.all_counters()}
     summary.counters["output_bytes"] = context.world.once(lambda: output.publish(provenance))
     return summary
@@ -102,7 +115,8 @@ def check_files(
     request: Request, writes: Content | None, inputs: list[str], engine: Engine
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
-    inputs = inputs + [path for value in request.options.values() for path in files_in(value)]
+    inputs = [path for path in inputs if not isinstance(path, Items)]
+    inputs += [path for value in request.options.values() for path in files_in(value)]
     check_output(request.output, writes, inputs, engine.overwrite)
     for flag, path, suffix in (
         ("stats", engine.stats, ".json"),

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.settings import Engine, Request, files_in
-from mpimr._io.paths import expand, split_dataset
+from mpimr._base.settings import TABLE_FLAGS, Engine, Request, files_in
+from mpimr._io.paths import Items, expand, split_dataset
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer
 
@@ -26,7 +26,7 @@ _READING = (
     "keep_formulas",
 )
 # Those of them that released checkpoints lack. A job may have an option of the same name.
-_LATER = ("limit",)
+_LATER = ("limit", *TABLE_FLAGS)
 
 
 def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
@@ -46,6 +46,10 @@ def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
 
 
 def _stamp(name: str) -> tuple[Any, ...]:
+    if isinstance(name, Items):
+        import cloudpickle
+
+        return (hashlib.sha256(cloudpickle.dumps(name.values)).digest(),)
     path, dataset = split_dataset(name)
     status = os.stat(path)
     return os.path.realpath(path), dataset, status.st_size, status.st_mtime_ns

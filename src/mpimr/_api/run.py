@@ -10,17 +10,20 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from mpimr._api.catalog import find_job
 from mpimr._api.driver import Run, check_files, drive
 from mpimr._api.result import Result
 from mpimr._api.steps import Chain, Steps, current
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import resolve
-from mpimr._base.settings import Engine, Request
+from mpimr._base.settings import Engine, Request, table_flags
+from mpimr._base.types import Array
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
 from mpimr._io.access import with_local_paths
-from mpimr._io.paths import expand
+from mpimr._io.paths import Items, expand
 from mpimr._kinds.job import Job
 from mpimr._launch.join import join, must_launch
 from mpimr._report.monitor import Monitor
@@ -34,7 +37,7 @@ PathLike = str | os.PathLike[str]
 def run(
     job: Job | PathLike,
     /,
-    *inputs: PathLike,
+    *inputs: PathLike | range | list[Any] | Array,
     output: PathLike | None = None,
     engine: Engine | None = None,
     **options: Any,
@@ -42,7 +45,8 @@ def run(
     """Runs a job, and returns its result. Under mpirun, every rank makes the same call.
 
     job: a decorated function, or a name as `mpimr run` takes it.
-    inputs: files, folders, globs or earlier results.
+    inputs: files, folders, globs or earlier results; or a range, a list or a NumPy array, whose
+        items are the records of a job of keys and values.
     output: the file to write. Its extension picks the format; the default is JOB.h5 for most jobs.
     engine: an `mr.Engine`, which says how to run the job.
     options: the job's own, or else fields of the engine, such as `overwrite=True`.
@@ -65,7 +69,7 @@ def run(
         }
         engine = replace(engine or (chain.engine if chain else Engine()), **settings)
         values = resolve(found._options(), options, found.name)
-        names = [_path(name, "an input") for name in inputs]
+        names = [*map(_input, inputs)]
         if not names:
             raise UsageError(f"{found.name} needs an input")
 
@@ -76,6 +80,12 @@ def run(
     from mpimr._launch.remote import call_on_ranks
 
     return call_on_ranks(engine, partial(run, job, *names, output=output, engine=engine, **options))
+
+
+def _input(value: Any) -> str:
+    if isinstance(value, range | list) or (isinstance(value, np.ndarray) and value.ndim):
+        return Items.of(value)
+    return _path(value, "an input")
 
 
 def _path(value: Any, role: str) -> str:
@@ -113,13 +123,15 @@ def _run_here(
                 derived = chain.derived if chain else set()
                 if engine.limit and not job._has_records and not derived >= {*inputs}:
                     raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
+                for items in (i for i in inputs if isinstance(i, Items) and not job._has_records):
+                    raise UsageError(f"{job.name} reads files, not {items}; save it to one")
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
                 result = drive(
                     planner, writes, inputs, Run(shown, engine, world, monitor, checkpoint, derived)
                 )
             if chain:
                 chain.record(result)
-    if chain and engine.limit:  # which applies to the chain's own inputs, not to its results
+    if chain and (engine.limit or table_flags(engine)):  # which are not for the chain's results
         chain.derived.update(chain.world.once(lambda: expand([os.fspath(result)])))
     if chain and shown is not request:
         chain.result = result
@@ -161,7 +173,8 @@ def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
     chain.world.once(lambda: check_files(request, job.content, expand(request.inputs), engine))
     with chain.monitor, chain.running():
         try:
-            job(*request.inputs, output=request.output, **request.options)
+            given = (name.values if isinstance(name, Items) else name for name in request.inputs)
+            job(*given, output=request.output, **request.options)
         except Error:
             raise
         except (Exception, SystemExit) as error:

@@ -3,16 +3,22 @@
 import codecs
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least, convert_fields, options_of
 from mpimr._base.units import KIB, parse_size
 
 Count = Annotated[int | None, at_least(1)]
+# The engine's options that say how a table in text is read.
+TABLE_FLAGS = (
+    *("separator", "decimal", "skip_lines", "header"),
+    *("thousands", "comment", "escape", "na", "short_rows"),
+)
 
 
 def _budget(value: Any) -> int:
@@ -36,6 +42,21 @@ def _encoding(value: Any) -> str:
     except (LookupError, TypeError):
         raise ValueError("the name of a text encoding, such as latin-1") from None
     return codecs.lookup(value).name
+
+
+def _matching(pattern: str, expected: str) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value), value)
+        if not isinstance(mark, str) or not re.fullmatch(pattern, mark):
+            raise ValueError(expected)
+        return mark
+
+    return convert
+
+
+_text = _matching(r'[^"\r\n]+', "text with no quote and no line end")
+_grouping = _matching(r"[^-+\d\r\n]", "one mark, such as a comma, or space")
+_escape = _matching(r"[!#-/:-@[-`{-~]", "one mark, such as a backslash")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +99,17 @@ class Engine:
     ] = "strict"
     max_bad_records: Annotated[int, at_least(0), "skip and count this many bad records"] = 0
 
+    # How to read a table in text. Each part that is not given is judged from the file's head.
+    separator: Annotated[str | None, _text, "between fields: tab, space, or any text"] = None
+    decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
+    thousands: Annotated[str | None, _grouping, "the mark between groups of digits"] = None
+    skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
+    header: Annotated[bool | None, "whether the first line names the columns"] = None
+    comment: Annotated[str | None, _text, "what a line of comment starts with"] = None
+    escape: Annotated[str | None, _escape, "the mark before a quote that is only text"] = None
+    na: Annotated[list[str] | None, "one more word for a missing value; may be repeated"] = None
+    short_rows: Annotated[bool, "fill a row that lacks its last fields with missing values"] = False
+
     limit: Annotated[Count, "to try a job of keys and values: read only the first N records"] = None
     profile: Annotated[bool, "show where the job's own code spent its time"] = False
 
@@ -89,12 +121,21 @@ class Engine:
 
     def __post_init__(self) -> None:
         convert_fields(self)
+        for one, other in (("thousands", "decimal"), ("escape", "separator")):
+            if getattr(self, one) and getattr(self, one) == getattr(self, other):
+                raise UsageError(f"--{one} and --{other} each need a mark of their own")
 
 
 # Lists each field's help text in `help(mr.Engine)`.
 Engine.__doc__ = f"{Engine.__doc__}\n" + "".join(
     f"    {field.name}: {get_args(field.type)[-1]}\n" for field in fields(Engine)
 )
+
+
+def table_flags(engine: Engine) -> dict[str, Any]:
+    """Those of TABLE_FLAGS that were given."""
+    values = {name: getattr(engine, name) for name in TABLE_FLAGS}
+    return {name: value for name, value in values.items() if value is not getattr(Engine, name)}
 
 
 def engine_options(*names: str) -> list[Option]:

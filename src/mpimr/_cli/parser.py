@@ -13,6 +13,8 @@ _METAVARS = {
     "SIZE": ("memory_per_rank", "split_size", "size"),
     "SECONDS": ("checkpoint_every", "time_limit"),
     "DIR": ("scratch", "checkpoint", "root", "state"),
+    "MARK": ("thousands", "comment", "escape"),
+    "WORD": ("na",),
     "JOB.OPTION": ("allow_text",),
 }
 

@@ -45,6 +45,7 @@ class Context:
         self.journal = Journal()
         self.corrections = corrections  # what earlier attempts have learned about the input
         self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
+        self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
         self.cleanup = ExitStack()  # closed when the attempt ends
         self.deferred: list[Callable[[], object]] = []  # slow calls, put off until mapping starts
         self.counters: Counter[str] = Counter()  # for people to read

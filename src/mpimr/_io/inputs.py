@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
 from typing import Any
 
 from mpimr._base.errors import Error, UsageError
+from mpimr._base.settings import table_flags
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.registry import binary_format, open_binary
-from mpimr._io.source import Table
-from mpimr._io.text.layout import is_matrix
+from mpimr._io.paths import Items
+from mpimr._io.registry import binary_format
+from mpimr._io.tables.declared import Parameters, declare
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 
@@ -27,16 +28,22 @@ class Input:
     """A way to read files as records. Its sources are read one after another."""
 
     open: Callable[[Sequence[str], Context], list[Source]]
+    # If what it reads depends on the mapper: makes the input for one with these parameters.
+    fitted: Callable[[Parameters], "Input"] | None = None
 
 
-def lines(kind: type = str) -> Input:
+def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Input:
     """Reads each line as a `kind`: str without its line end, or bytes less only the newline.
+
+    With a `delimiter`, a record ends at that instead, and may span lines.
 
     >>> @mr.job(input=mr.lines(bytes), reduce=mr.count)
     ... def lengths(line):
     ...     yield len(line), None
     """
-    return _plain(kind, words=False)
+    if delimiter is not None and not (isinstance(delimiter, str | bytes) and delimiter):
+        raise UsageError(f"a delimiter is str or bytes, and is not empty: {delimiter!r}")
+    return _plain(kind, False, delimiter.encode() if isinstance(delimiter, str) else delimiter)
 
 
 def words(kind: type = str) -> Input:
@@ -49,17 +56,21 @@ def words(kind: type = str) -> Input:
     return _plain(kind, words=True)
 
 
-def _plain(kind: type, words: bool) -> Input:
+def _plain(kind: type, words: bool, delimiter: bytes | None = None) -> Input:
     if kind not in (str, bytes):
         raise UsageError(f"text is read as str or bytes, not as {kind!r}")
 
     def open_text(paths: Sequence[str], context: Context) -> list[Source]:
-        _refuse_binary(paths if kind is str else ())
-        files = [
+        _check_files(paths, text=kind is str)
+        texts = [
             TextFile.of_text(path, context.engine) if kind is str else TextFile.of_bytes(path)
             for path in paths
         ]
-        return [PlainText(files, words=words, utf8=kind is str)]
+        if delimiter:
+            from mpimr._io.text.delimited import DelimitedText
+
+            return [DelimitedText(texts, delimiter, utf8=kind is str)]
+        return [PlainText(texts, words=words, utf8=kind is str)]
 
     return Input(open_text)
 
@@ -76,16 +87,20 @@ def cells(**layout: Any) -> Input:
     """
     if unknown := layout.keys() - {*_LAYOUT}:
         raise UsageError(f"mr.cells takes {', '.join(_LAYOUT)}, not {min(unknown)}")
-    options = MatrixOptions(**layout)
+    MatrixOptions(**layout)  # so that a wrong one is refused at once
 
     def open_cells(paths: Sequence[str], context: Context) -> list[Source]:
-        return [open_matrix(paths, options, context)]
+        _check_files(paths)
+        flags = table_flags(context.engine) if not any(map(binary_format, paths)) else {}
+        stated = {name: flags[name] for name in flags.keys() & {*_LAYOUT} - layout.keys()}
+        context.honoured.update(stated)
+        return [open_matrix(paths, MatrixOptions(**layout, **stated), context)]
 
     return Input(open_cells)
 
 
-def csv(**columns: type) -> Input:
-    """Reads these `columns` of a CSV or TSV table, each as str, bytes, int or float.
+def csv(**columns: Any) -> Input:
+    """Reads these `columns` of a CSV or TSV table, each in a type that `mr.table` takes.
 
     They are found by the names in the header, or else taken in order from the first.
 
@@ -93,68 +108,85 @@ def csv(**columns: type) -> Input:
     ... def totals(city, amount):
     ...     yield city, amount
     """
-    if not columns or not {*columns.values()} <= {str, bytes, int, float}:
-        raise UsageError("mr.csv takes columns such as city=str, each str, bytes, int or float")
+    if not columns:
+        raise UsageError("mr.csv takes columns and their types, such as city=str")
+    types = {
+        name: t._replace(rounds=not t.optional and t.kind is float)
+        for name, t in declare(columns).items()
+    }
 
     def open_csv(paths: Sequence[str], context: Context) -> list[Source]:
-        _refuse_binary(paths)
-        return [_csv_table(paths, columns, context)]
+        from mpimr._io.tables.opening import open_declared
+
+        _check_files(paths, text=True)
+        return open_declared(paths, types, context, is_csv=True)
 
     return Input(open_csv)
 
 
-def table(*names: str) -> Input:
-    """Reads every column of an earlier result or a Parquet file. A matrix gives row, col and value.
+def table(*names: str, **columns: Any) -> Input:
+    """Reads a table from CSV, JSON lines, Parquet or a result. A matrix gives row, col and value.
 
-    With `names`, only those columns of an HDF5 or Parquet table are read, in that order.
+    columns: those to read, by name, each as str, bytes, int, float, bool, date, datetime, list[int]
+        or list[float], and perhaps `| None`. A nested field is `**{"user.id": int}`, and a folder
+        such as year=2020 gives a column too. A value that would change in its type is an error.
+    names: those to read in the types that they are stored in. With neither, all are read.
 
-    >>> @mr.job(input=mr.table("value"), reduce=mr.count)
+    >>> @mr.job(input=mr.table(value=int | None), reduce=mr.count)
     ... def histogram(value):
     ...     yield value, None
     """
+    if (names and columns) or not all(isinstance(name, str) for name in names):
+        raise UsageError('mr.table takes names, as in ("a", "b"), or types, as in (a=int, b=str)')
+    types = declare(columns)
 
-    def open_named(path: str, context: Context) -> Source:
-        found = binary_format(path) and open_binary(path, context)
-        if not isinstance(found, Table):
-            raise Error(f"{path} is no HDF5 or Parquet table; name a text's columns with mr.csv")
-        if absent := [name for name in names if name not in found.names]:
-            raise Error(f"{path} has no column {absent[0]!r}; it has {', '.join(found.names)}")
-        found.names = [*names]
-        return found
+    def open_tables(mapper: Parameters, paths: Sequence[str], context: Context) -> list[Source]:
+        from mpimr._io.tables.opening import open_declared, open_named, open_plain
 
-    def open_tables(paths: Sequence[str], context: Context) -> list[Source]:
-        if names:
-            return [open_named(path, context) for path in paths]
-        sources: list[Source] = []
-        for binary, group in groupby(paths, lambda path: bool(binary_format(path))):
-            if binary:
-                sources += [open_binary(path, context) for path in group]
-            elif is_matrix(TextFile.of_text((texts := [*group])[0], context.engine)):
-                sources += cells().open(texts, context)
-            else:
-                sources.append(_csv_table(texts, None, context))
-        return sources
+        if types:
+            return open_declared(paths, types, context)
+        return open_named(paths, names, context) if names else open_plain(paths, mapper, context)
 
-    return Input(open_tables)
+    return Input(partial(open_tables, Parameters()), lambda p: Input(partial(open_tables, p)))
 
 
-def natural(columns: int) -> Input:
-    """For a mapper of so many columns: lines of text, or the columns of files that have them."""
+def files() -> Input:
+    """Gives a mapper the path of each file, as a task of its own.
+
+    >>> @mr.job(input=mr.files())
+    ... def sizes(path):
+    ...     with open(path, "rb") as file:
+    ...         yield path, len(file.read())
+    """
+
+    def open_names(paths: Sequence[str], context: Context) -> list[Source]:
+        from mpimr._io.items import FileNames
+
+        _check_files(paths)
+        return [FileNames(paths)]
+
+    return Input(open_names)
+
+
+def natural(mapper: Parameters) -> Input:
+    """For a mapper that names no input: lines of text, or the columns of what has them."""
 
     def open_any(paths: Sequence[str], context: Context) -> list[Source]:
-        stored = columns > 1 or (paths and all(map(binary_format, paths)))
-        return (table() if stored else lines()).open(paths, context)
+        stored = paths and all(isinstance(path, Items) or binary_format(path) for path in paths)
+        return fit(table() if mapper.required > 1 or stored else lines(), mapper).open(
+            paths, context
+        )
 
     return Input(open_any)
 
 
-def _csv_table(paths: Sequence[str], columns: dict[str, type] | None, context: Context) -> Source:
-    from mpimr._io.text.csv_table import CsvTable
-
-    return CsvTable(paths, columns, context)
+def fit(input: Input, mapper: Parameters) -> Input:
+    return input.fitted(mapper) if input.fitted else input
 
 
-def _refuse_binary(paths: Sequence[str]) -> None:
+def _check_files(paths: Sequence[str], text: bool = False) -> None:
     for path in paths:
-        if found := binary_format(path):
+        if isinstance(path, Items):
+            raise UsageError(f"this job reads files, not {path}; pass each path as an input")
+        if found := text and binary_format(path):
             raise Error(f"{path} is {found}, but this job reads text")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array
+from mpimr._base.types import Array, mask_of
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
@@ -47,7 +47,10 @@ class TableCells(CellSource):
 
     def _numbers(self, batch: Batch) -> list[Array]:
         columns = [batch.columns[place] for place in self._places]
-        numbers = [c for c in columns if isinstance(c, np.ndarray) and c.ndim == 1]
+        for mask in (mask for mask in map(mask_of, columns) if mask is not None):
+            raise Error(f"{batch.describe(int(mask.argmax()))}: a cell has a missing value")
+        arrays = [c for c in columns if isinstance(c, np.ndarray)]
+        numbers = [c for c in arrays if c.ndim == 1 and c.dtype.kind in "biuf"]
         if len(numbers) < 3:
             raise Error(f"{self.path} is a table with text or arrays in it, not a matrix")
         return numbers

@@ -4,15 +4,33 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from mpimr._base.errors import Error
 from mpimr._io.access import original
+
+
+class Items(str):
+    """A range, a list or an array as an input. It goes wherever a file's name does."""
+
+    values: Any
+
+    @classmethod
+    def of(cls, values: Any) -> "Items":
+        shape = "x".join(map(str, getattr(values, "shape", [len(values)])))
+        kind = "a list" if isinstance(values, list) else "an array"
+        items = cls(values if isinstance(values, range) else f"{kind} of {shape}")
+        items.values = values
+        return items
 
 
 def expand(names: Sequence[str]) -> list[str]:
     """Files, the files in folders at any depth, and the matches of globs, in a fixed order."""
     files: list[str] = []
     for name in names:
+        if isinstance(name, Items):
+            files.append(name)
+            continue
         if os.path.exists(split_dataset(name)[0]):
             matches = [name]
         elif not (matches := _match(name)):

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +17,16 @@ from mpimr._ext.parse import CELL
 from mpimr._io.form import Form
 from mpimr._io.placement import Placement
 
+if TYPE_CHECKING:
+    from mpimr._io.tables.declared import Types
+
 
 class Table(Source):
     """Named columns in one binary file."""
 
-    names: list[str]
+    names: list[str]  # a job may narrow them, and only those are read
+    nested: Sequence[str] = ()  # the fields inside columns, such as user.id, which it may name too
+    types: "Types | None" = None  # what the job will convert the columns to, if it declares them
     rows: int
     shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
 

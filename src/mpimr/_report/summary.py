@@ -38,7 +38,7 @@ class Summary:
         return "\n  ".join(lines)
 
     def after(self, earlier: "Summary | None", output: str) -> "Summary":
-        """Adds up a chain's jobs. The notes are those of the job that wrote `output`."""
+        """Adds up a chain's jobs. Its notes are of the one that wrote `output`, or on flags."""
         if earlier is None:
             return self
         shown = earlier if earlier.output == output != self.output else self
@@ -46,7 +46,9 @@ class Summary:
         for name in [name for name in counters if name.startswith("output_")]:
             counters[name] = shown.counters[name]
         own = add_counters([earlier.user_counters, self.user_counters])
-        return replace(shown, counters=counters, user_counters=own)
+        ignored = [note for note in earlier.notes + self.notes if note.startswith("ignored --")]
+        notes = [*dict.fromkeys(shown.notes + ignored)]
+        return replace(shown, counters=counters, user_counters=own, notes=notes)
 
     def all_counters(self) -> dict[str, int]:
         return {**self.counters, **self.user_counters}
@@ -64,6 +66,9 @@ def summarise(request: Request, context: Context) -> Summary:
             context.check_rejects(total["bad_records"], examples[0])
             notes.append(f"skipped {show_count(total['bad_records'], 'bad record')}, such as")
             notes += [f"  {example}" for example in examples]
+        if total["missing_floats"]:
+            count = show_count(total["missing_floats"], "missing field")
+            notes.append(f"read {count} as NaN; a column declared `float | None` gives None")
         user = add_counters(user_counters)
         return Summary(request.job, request.output, len(ranks), 0, total, user, notes)
 

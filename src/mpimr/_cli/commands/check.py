@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least, options_of, resolve
-from mpimr._base.settings import Engine
+from mpimr._base.settings import TABLE_FLAGS, Engine
 from mpimr._base.units import GIB, show_count
 from mpimr._cli.invocation import Invocation, parse_invocation
 from mpimr._comm.world import World
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
 
 def _plain_trial(call: Invocation, records: int, folder: str) -> Trial:
     """The baseline: one process, one split of each file, one partition and no combiner."""
-    kept = {name: getattr(call.engine, name) for name in _KEPT_SETTINGS}
+    kept = {name: getattr(call.engine, name) for name in _KEPT_SETTINGS + TABLE_FLAGS}
     engine = Engine(**kept, split_size=GIB, no_combine=True, quiet=True)
     inputs = call.inputs
     if not isinstance(call.job, TableJob):

@@ -164,7 +164,7 @@ def stream_chunks(
             with context.trace.phase("read") if context else nullcontext():
                 held += text.readinto(memoryview(buffer)[held:size])
             if last := held < size:
-                if held and buffer[held - 1] != ord("\n"):
+                if held and file.lined and buffer[held - 1] != ord("\n"):
                     buffer[held] = ord("\n")
                     held += 1
                 end = held
@@ -194,7 +194,9 @@ def read_chunks(
     with open_input(file.path) as stream:
         if stream.seek(0, os.SEEK_END) != file.size:
             raise Error(f"{file.path} changed while it was being read, or differs between hosts")
-        offset = _next_line(stream, start - 1, stop) if start > file.start else file.start
+        offset = max(start, file.start)
+        if file.lined and start > file.start:
+            offset = _next_line(stream, start - 1, stop)
         size = min(size, max(stop - offset, 0) + 256)
         buffer = bytearray(size + PADDING)
         while offset < stop:
@@ -204,10 +206,13 @@ def read_chunks(
                 end = stream.readinto(memoryview(buffer)[:size]) or 0
             if end < min(size, file.size - offset):
                 raise Error(f"{file.path} shrank while it was being read")
-            if offset + end >= file.size and buffer[end - 1] != ord("\n"):
+            if file.lined and offset + end >= file.size and buffer[end - 1] != ord("\n"):
                 buffer[end] = ord("\n")
                 end += 1
-            last = buffer.find(b"\n", min(stop - offset - 1, end), end)
+            if file.lined:
+                last = buffer.find(b"\n", min(stop - offset - 1, end), end)
+            else:  # the range was scanned, so it ends where a record does
+                last = stop - offset - 1 if stop - offset <= end else -1
             if end := last + 1 or (find_end or last_line_end)(buffer, end):
                 yield Chunk(file, offset, buffer, 0, end)
                 offset += end

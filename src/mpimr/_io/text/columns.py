@@ -1,18 +1,21 @@
 """What a table adds to its dialect: the place and the type of each column."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from mpimr._base.errors import Error
-from mpimr._io.text.dialect import BLANKS, MISSING, Dialect, is_number
+from mpimr._base.settings import Engine
+from mpimr._base.units import KIB
+from mpimr._io.tables.declared import Declared, Lacks, Types
+from mpimr._io.text.dialect import BLANKS, MISSING, Dialect, Quoted, is_number
 from mpimr._io.text.head import Head, Row
 from mpimr._io.text.header import has_numbers, place_names
+from mpimr._io.text.sniff import sniff
 from mpimr._io.text.streams import TextFile
 
 WIDENING: list[type] = [int, float, str]  # each holds the values of those before it
-_INTEGER = re.compile(r"\s*[-+]?[0-9]+(\.0*)?\s*")
+_SWAPPED = str.maketrans(",.", ".,")
 
 
 @dataclass(frozen=True)
@@ -21,28 +24,44 @@ class Columns:
 
     file: TextFile  # which starts at its data
     dialect: Dialect
-    types: dict[str, type]
+    types: Types
     places: tuple[int, ...] = ()
     note: str = ""  # a guess that the user should hear of
 
-    def convert(self, field: str, kind: type) -> Any:
-        """Raises ValueError if the field is not of that type."""
-        if kind in (str, bytes):
-            return field.encode(errors="strict" if kind is str else "surrogateescape")
-        mark = self.dialect.decimal or "."
-        if kind is int:
-            grouped = self.dialect.separator == ";" and ".000" in field  # it may be a thousand
-            plain = _INTEGER.fullmatch(field) and not grouped
-            if plain and -(2**63) <= (n := int(field.split(".")[0])) < 2**63:
-                return n
-        elif field.strip() in self.dialect.missing:
-            return float("nan")
-        elif field.isascii() and "_" not in field and (mark == "." or "." not in field):
-            return float(field.replace(mark, "."))
-        raise ValueError(field)
+    def read(self, field: str, type: Declared) -> str | None:
+        """A field as `convert_value` takes it: None if missing, and a number in plain form."""
+        dialect = self.dialect
+        if type.kind in (str, bytes):
+            # Alone on its line, "" is how a missing value is written.
+            empty = not field and not (isinstance(field, Quoted) and dialect.width > 1)
+            return None if field in dialect.na or (empty and type.optional) else field
+        if field.strip() in dialect.missing:
+            return None
+        if type.kind in (int, float):
+            field = dialect.ungrouped(field)
+            if type.kind is float and dialect.decimal == ",":
+                return field.translate(_SWAPPED)
+            if type.kind is int and (dialect.separator == ";" or dialect.thousands):
+                return field.replace(".000", ",000")  # which is refused, as it may be a thousand
+        return field
 
 
-def locate(head: Head, types: dict[str, type]) -> Columns:
+def judge_table(path: str, types: Types, engine: Engine) -> Head:
+    """The head of a file, with what the flags state in its dialect."""
+    stated = Dialect(
+        decimal=engine.decimal or {",": ".", ".": ","}.get(engine.thousands or "", ""),
+        thousands=engine.thousands or "",
+        comment=engine.comment or "",
+        escape=engine.escape or "",
+        na=tuple(engine.na or ()),
+        short_rows=engine.short_rows,
+    )
+    given = {name: getattr(engine, name) for name in ("separator", "skip_lines", "header")}
+    kinds = {name: type.kind for name, type in types.items()}
+    return sniff(TextFile.of_text(path, engine), columns=kinds, stated=stated, **given)
+
+
+def locate(head: Head, types: Types) -> Columns:
     """Finds the declared columns by name, or else by position."""
     path, dialect, header, note = head.file.path, head.dialect, head.dialect.header, ""
     if not head.rows and not header:
@@ -65,13 +84,36 @@ def locate(head: Head, types: dict[str, type]) -> Columns:
             note = _took(head.above[-1], role)
         elif _may_be_title(head):
             note = _took(head.rows[0], "a record")
-    floats = [place for place, kind in zip(places, types.values(), strict=True) if kind is float]
+    floats = [n for n, type in zip(places, types.values(), strict=True) if type.kind is float]
     mark, unclear = head.decimal_mark(floats)
-    dialect = replace(dialect, decimal="" if unclear else mark)
+    dialect = replace(
+        dialect,
+        decimal=dialect.decimal or ("" if unclear else mark),
+        nullable=any(type.optional and type.kind in (str, bytes) for type in types.values()),
+        sparse=all(type.optional for type in types.values()),
+    )
     return Columns(head.file, dialect, types, places, note)
 
 
-def _check_positions(head: Head, types: Mapping[str, type]) -> None:
+def check_names(head: Head, names: Sequence[str], engine: Engine) -> None:
+    """Refuses to go by position, unless there is no header and the file has just these columns."""
+    header, path = head.dialect.header, head.file.path
+    if place_names(header, names) or engine.header is False or not (header or head.rows):
+        return
+    # Words above words are a header only to a reader that has no names to go by.
+    if header := header or judge_table(path, {}, engine).dialect.header:
+        lack = Lacks.of(path, _unplaced(header, names) or [*names], header)
+        raise Lacks(f"{lack}; if that line is a record, pass --no-header", lack.names)
+    if head.dialect.width > len(names):
+        way = "declare them all, or pass --no-header to take the first ones"
+        raise Lacks(f"{path} has {head.dialect.width} columns and no header; {way}")
+
+
+def _unplaced(header: Sequence[str], names: Iterable[str]) -> list[str]:
+    return [name for name in names if not place_names(header, [name])]
+
+
+def _check_positions(head: Head, types: Types) -> None:
     """Refuses to take the first columns if there are too few, or the header suggests others."""
     header, width = head.dialect.header, head.dialect.width
     found = [place_names(header, [name]) for name in types]
@@ -79,7 +121,9 @@ def _check_positions(head: Head, types: Mapping[str, type]) -> None:
     others = any(header[len(types) :]) or (0 < len(header) < width and len(types) < width)
     if width < len(types) or misplaced or others:
         has = f"the columns {', '.join(header)[:300]}" if header else f"{width} columns"
-        raise Error(f"{head.file.path} has {has}, but the job reads {', '.join(types)}")
+        way = "; --separator names the mark between fields" if width < len(types) else ""
+        fault = f"{head.file.path} has {has}, but the job reads {', '.join(types)}{way}"
+        raise Lacks(fault, _unplaced(header, types))
 
 
 def infer(head: Head) -> Columns:
@@ -90,12 +134,20 @@ def infer(head: Head) -> Columns:
             head.file, head.dialect, {}, note=_took(head.above[-1], "a header") if header else ""
         )
     names = header if len({*header}) == len(places) else [str(n + 1) for n in places]
-    types = {name: narrowest(head.column(n)) for n, name in enumerate(names)}
+    dialect, types = head.dialect, {}
+    optional = bool(dialect.na or dialect.short_rows)  # a user who names missing values gets them
+    for place, name in enumerate(names):
+        fields = [
+            field for field in head.column(place) if not optional or field not in dialect.missing
+        ]
+        swapped = [field.translate(_SWAPPED) for field in fields]
+        kind = narrowest(swapped if dialect.decimal == "," else fields)
+        types[name] = Declared(kind, optional, rounds=True)
     usual = head.header or head.dialect.separator == "\t" or not head.file.has_suffix("csv")
     if not usual or not has_numbers(head) or _may_be_title(head):
         role = "a header" if head.header else "a record"
         note = _took(head.header or head.rows[0], role) + "; mr.csv can name the columns"
-    return Columns(head.file, head.dialect, types, places, note)
+    return Columns(head.file, replace(dialect, nullable=optional), types, places, note)
 
 
 def _may_be_title(head: Head) -> bool:
@@ -104,6 +156,19 @@ def _may_be_title(head: Head) -> bool:
     padded = row.filled == row.words == 1 < head.rows[-1].filled
     sentence = head.dialect.separator == BLANKS and not has_numbers(head)
     return not head.header and (padded or sentence or row.spaced)
+
+
+def note_total(file: TextFile) -> str:
+    """Says so if the last line looks like a spreadsheet's row of totals."""
+    with file.open() as (text, _):
+        if file.seekable:
+            text.seek(max(file.size - 4 * KIB, 0))
+        tail = text.read(64 * KIB)
+    lines = [line for line in tail.decode(errors="replace").splitlines() if line.strip(" \t,;|")]
+    totals = [line for line in lines if re.match(r"(?i)\W*(grand )?totals?\b", line)]
+    if len(tail) == 64 * KIB or not totals or totals != lines[1:][-1:]:
+        return ""
+    return f"took the last line of {file.path}, {totals[0][:100]!r}, for a record"
 
 
 def _took(row: Row, role: str) -> str:

@@ -14,10 +14,17 @@ BLANKS = " "  # as a separator: any run of spaces and tabs
 MIXED = ",\t"  # as Hadoop writes a key of several fields, and then a value
 MISSING = ("", "NA", "N/A", "#N/A", "NULL", "null")
 MINUS = "\N{MINUS SIGN}"
+GROUPED = r"\s*[-+]?[1-9]\d{0,2}(?:%s\d\d)*(?:%s\d{3})+(?:%s\d*)?\s*"  # also as in 12,34,567
+# What stands for a long separator and for "" while `csv` reads a line. No decoded text has them.
+_SEPARATOR, _QUOTES = "\ud800", "\ud801"
 # The start of a comment, but not of a spreadsheet's #N/A or #DIV/0!.
 COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]{3,}[!?]))")
 SPACED_COMMENT = re.compile(r"\s*[#%]+( |$)")
 _NUMBER = re.compile(r"\s*[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)\s*", re.I | re.A)
+
+
+class Quoted(str):
+    """An empty field in quotes, which is text and not a missing value."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +40,28 @@ class Dialect:
     width: int = 0  # the number of fields in a record
     header: tuple[str, ...] = ()
     first_line: int = 1  # of the data, below any titles, comments and header
+    nullable: bool = False  # "" is told from an empty field
+    sparse: bool = False  # a line of only separators is a record, of missing values
+    # These are never judged. A user states them.
+    thousands: str = ""
+    comment: str = ""
+    escape: str = ""
+    na: tuple[str, ...] = ()  # missing in a column of any type
+    short_rows: bool = False
 
     def split(self, line: str) -> list[str]:
         """The fields of one line. A quote that is not closed is tolerated."""
         if self.separator == MIXED:
             return re.split("[,\t]", line)
+        if self.escape and self.escape in line:
+            return self._restore(next(self._reader([line], strict=False), []))
         if self.separator == BLANKS:
             if line.isascii() and '"' not in line:
                 return line.split()
             found = re.findall(r'"((?:[^"]|"")*)"(?![^ \t])|([^ \t]+)', line)
             return [plain or quoted.replace('""', '"') for quoted, plain in found]
         if self.quoted and '"' in line:
-            return next(self._reader([line], strict=False))
+            return self._restore(next(self._reader([line], strict=False)))
         return line.split(self.separator)
 
     def records(self, lines: Iterable[str]) -> Iterator[tuple[int, int, list[str] | None]]:
@@ -55,32 +72,49 @@ class Dialect:
         lines, stop = iter(lines), 0
         for line in lines:
             start, stop = stop, stop + 1
-            if self._spans_lines and '"' in line:
+            if self.comment and line.lstrip(" ").startswith(self.comment):
+                continue
+            if self._spans_lines and ('"' in line or (self.escape and self.escape in line)):
                 reader = self._reader(chain([line], lines), strict=True)
                 try:
-                    fields = next(reader)
+                    fields = self._restore(next(reader))
                 except csv.Error:
                     fields = None
                 stop = start + reader.line_num
             else:
                 fields = self.split(line.rstrip("\r\n"))
-            if fields is None or "".join(fields).strip() or line.startswith('""'):
+            kept = fields is None or (self.sparse and len(fields) == self.width)
+            if kept or "".join(fields or ()).strip() or line.startswith('""'):
                 if fields and self.padded:
-                    fields = [field.strip(" ") for field in fields]
+                    fields = [field and field.strip(" ") for field in fields]
                 yield start, stop, fields
 
     def find_end(self, buffer: bytearray, size: int) -> int:
         """The end of the last whole record in buffer[:size], or 0."""
-        if self._spans_lines:
-            return scan_quotes(buffer, size, ord(self.separator))[0]
-        return last_line_end(buffer, size)
+        if not self._spans_lines:
+            return last_line_end(buffer, size)
+        # What the scan does not know is overwritten, in a copy, so that every byte keeps its place.
+        mark, text = self.separator.encode(), buffer
+        if self.escape:
+            text = bytearray(re.sub(b"(?s)%b." % re.escape(self.escape.encode()), b"__", text))
+        if len(mark) > 1:
+            text, mark = text.replace(mark, b"\x1f" * len(mark)), b"\x1f"
+        return scan_quotes(text, size, ord(mark))[0]
+
+    def ungrouped(self, field: str) -> str:
+        """A number without its thousands marks, or any other field as it is."""
+        if self.thousands and self.thousands in field:
+            mark = re.escape(self.thousands)
+            if re.fullmatch(GROUPED % (mark, mark, f"[{self.decimal or '.,'}]"), field):
+                return field.replace(self.thousands, "")
+        return field
 
     def is_comment(self, line: str, fields: list[str]) -> bool:
         """Whether a table's line is a comment, and not data such as `#tag,5`.
 
         One sign alone is not enough, since skipping a record would change the answer.
         """
-        if not COMMENT.match(line):
+        if self.comment or not COMMENT.match(line):
             return False
         spaced, blanks = bool(SPACED_COMMENT.match(line)), self.separator == BLANKS
         wordy = self.numbered and (blanks or not any(map(is_number, fields)))
@@ -93,8 +127,38 @@ class Dialect:
     def _reader(self, lines: Iterable[str], strict: bool) -> Any:
         csv.field_size_limit(max(MAX_LINE, csv.field_size_limit()))
         return csv.reader(
-            lines, delimiter=self.separator, skipinitialspace=self.padded, strict=strict
+            map(self._prepare, lines),
+            delimiter=self.separator if len(self.separator) == 1 else _SEPARATOR,
+            escapechar=self.escape or None,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.padded or self.separator == BLANKS,
+            strict=strict,
         )
+
+    def _prepare(self, line: str) -> str:
+        mark = self.separator
+        if len(mark) > 1:
+            line, mark = line.replace(mark, _SEPARATOR), _SEPARATOR
+        if self.escape:  # before any other character it is text, as in C:\data
+            special = f'"\r\n{mark}{self.escape}'
+            pairs = f"(?s){re.escape(self.escape)}(.)"
+            line = re.sub(pairs, lambda m: self.escape * (m[1] not in special) + m[0], line)
+        if self.nullable and self.quoted and '""' in line:
+            line = re.sub(
+                rf'(?<![^{re.escape(mark)}])""(?![^{re.escape(mark)}\r\n])', _QUOTES, line
+            )
+        return line
+
+    def _restore(self, fields: list[str]) -> list[str]:
+        if len(self.separator) == 1 and not self.nullable:
+            return fields
+        marks = {ord(_SEPARATOR): self.separator, ord(_QUOTES): '"'}
+        return [Quoted() if field == _QUOTES else field.translate(marks) for field in fields]
+
+
+def is_grouped(field: str) -> bool:
+    """Whether it would be a number with some mark for thousands."""
+    return bool(re.fullmatch(GROUPED % ("[,.' ]", "[,.' ]", "[.,]"), field))
 
 
 def is_number(field: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from mpimr._io.text.dialect import BLANKS, MINUS, is_number, is_value, is_word
+from mpimr._io.text.dialect import BLANKS, MINUS, is_grouped, is_number, is_value, is_word
 from mpimr._io.text.head import Head, Row
 
 _MOST_TITLES = 20
@@ -55,7 +55,9 @@ def _below_titles(head: Head, columns: Mapping[str, type], headed: bool) -> Head
         return head.below(n + (headed or _is_header(head, n, False)))
     pairs = zip(rows[n].raw, columns.values(), strict=False)
     values = {field.strip().removeprefix(MINUS) for field, kind in pairs if kind in (int, float)}
-    worded = bool(values - {*dialect.missing}) and not any(map(is_number, values))
+    worded = bool(values - {*dialect.missing}) and not any(
+        is_number(v) or is_grouped(v) for v in values
+    )
     named = any(place_names(rows[n].raw, [name]) for name in columns)
     return head.below(n + (headed or worded or named))
 

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from itertools import dropwhile, islice
+from itertools import chain, dropwhile, islice
 
 from mpimr._base.errors import Error
 from mpimr._base.units import KIB
@@ -18,6 +18,7 @@ from mpimr._io.text.header import find_data, has_numbers, place_names
 from mpimr._io.text.streams import TextFile, misencoded
 
 _TABLE_ROWS = 200  # that are judged
+_PLAIN = Dialect()
 
 
 def sniff(
@@ -28,9 +29,17 @@ def sniff(
     separator: str | None = None,
     skip_lines: int | None = None,
     header: bool | None = None,
+    stated: Dialect = _PLAIN,
 ) -> Head:
-    """`columns` are those that a job declares. The other options override what is judged."""
-    lines = dropwhile(lambda row: row.line <= (skip_lines or 0), read_lines(file))
+    """`columns` are those that a job declares. The rest is stated, and so is not judged."""
+    lines = read_lines(file)
+    for row in lines:
+        if row.line > (skip_lines or 0):
+            lines = chain([row], lines)
+            break
+        file = replace(file, start=row.stop)
+    if stated.comment:
+        lines = (row for row in lines if not row.text.lstrip(" ").startswith(stated.comment))
     content, comments = _sample(lines, matrix)
     if content and "\0" in content[0].text[:2]:
         raise Error(f"{file.path}:{content[0].line}: {misencoded()}")
@@ -38,7 +47,8 @@ def sniff(
         file, separator = replace(file, start=content.pop(0).stop), separator or hint[1]
 
     def read(mark: str) -> Head:
-        dialect = Dialect(mark, missing=(*MISSING, "n/a") if columns else MISSING)
+        missing = (*MISSING, *["n/a"] * bool(columns), *stated.na)
+        dialect = replace(stated, separator=mark, missing=missing)
         head = _cut(Head(file, dialect, content, [], comments), matrix, bool(columns))
         if not head.rows or header is False:
             return head
@@ -110,16 +120,23 @@ def _cut(head: Head, matrix: bool, named: bool) -> Head:
     widths = Counter(row.width for row in plain)
     tied = {row.filled for row in plain[-1:] if _is_numeric(row)}
     width = max(widths, key=lambda n: (widths[n] * (n > 1), n in tied), default=0)
+    if dialect.short_rows:
+        width = max(widths, default=0)
     later = [field for row in plain if row.width == width for field in row.raw[1:] if field]
     dialect = replace(dialect, width=width, padded=bool(later) and {f[0] for f in later} == {" "})
     rows = _records(lines, dialect) if dialect.padded else rows
+    if dialect.short_rows:
+        rows = [
+            row if row.marked else replace(row, raw=row.raw + [""] * (width - row.width))
+            for row in rows
+        ]
     return replace(head, dialect=dialect, rows=rows).with_header(None)
 
 
 def _records(lines: list[Row], dialect: Dialect) -> list[Row]:
     texts = (row.text + "\n" for row in lines)
     found = (
-        Row(lines[start].line, lines[start].start, lines[stop - 1].stop, lines[start].text, fields)
+        replace(lines[start], stop=lines[stop - 1].stop, raw=[*map(dialect.ungrouped, fields)])
         for start, stop, fields in dialect.records(texts)
         if fields
     )

@@ -46,6 +46,7 @@ class TextFile:
     codec: str | None = None
     encoding: str | None = None  # if the bytes must be decoded, or their line ends changed
     errors: str = "strict"
+    lined: bool = True  # False if its records need not end with a newline
 
     @classmethod
     def of_bytes(cls, path: str) -> "TextFile":

@@ -1,23 +1,29 @@
 """The decorator `mr.job`, and the plan of such a job: the user's stage, and perhaps a sort."""
 
+import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, NoReturn
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
+from mpimr._base.settings import TABLE_FLAGS, Engine
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
 from mpimr._io.form import Content
-from mpimr._io.inputs import Input, natural
+from mpimr._io.inputs import Input, fit, natural
 from mpimr._io.output import Output
+from mpimr._io.paths import Items
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join
 from mpimr._kinds.tables.rows import Rows
-from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, positional
+from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, parameters_of
 from mpimr._kinds.tables.stage import TableStage
 
 MAX_TOP = 1_000_000
@@ -151,8 +157,8 @@ def _mapper(function: Function, input: Input | None, batch: bool) -> Mapper:
         raise UsageError(
             f"`input` takes a way to read, such as mr.lines() or mr.cells(): {input!r}"
         )
-    columns = [p for p in positional(function) if p.default is p.empty]
-    return Mapper(function, input or natural(len(columns)), batch)
+    mapper = parameters_of(function)
+    return Mapper(function, fit(input, mapper) if input else natural(mapper), batch)
 
 
 def _takes_only_values(function: object) -> bool:
@@ -221,10 +227,20 @@ def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple
         raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
     sources: list[tuple[int, Source]] = []
     for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True)):
-        opened = mapper.input.open(paths, context)
+        opened = _read(mapper, paths, context)
         for source in opened:
             mapper.check(source.names)
         if (limit := context.engine.limit) and opened and not context.derived >= {*paths}:
             opened = [FirstRecords(opened, limit)]
         sources += [(side, source) for source in opened]
     return sources
+
+
+def _read(mapper: Mapper, paths: Sequence[str], context: Context) -> list[Source]:
+    files = Counter(os.path.realpath(path) for path in paths if not isinstance(path, Items))
+    for path, count in files.most_common(1):
+        context.notes += [f"read {path} {count} times, as often as it is named"] * (count > 1)
+    if context.derived >= {*paths}:  # the flags describe a chain's own inputs, not its results
+        context = copy(context)
+        context.engine = replace(context.engine, **{f: getattr(Engine, f) for f in TABLE_FLAGS})
+    return mapper.input.open(paths, context)

@@ -12,6 +12,7 @@ from mpimr._base.options import Option, options_of
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._io.inputs import Input
+from mpimr._io.tables.declared import Parameters
 from mpimr._kinds.job import Function
 from mpimr._kinds.tables.folds import Fold, Join
 
@@ -26,12 +27,10 @@ class Mapper:
 
     def check(self, columns: Sequence[str]) -> None:
         """Refuses columns that the function cannot take, or would take each for another."""
-        parameters = positional(self.function)
-        if not columns or not parameters or any(p.kind is p.VAR_POSITIONAL for p in parameters):
-            return
-        names = [p.name for p in parameters]
-        fits = sum(p.default is p.empty for p in parameters) <= len(columns) <= len(names)
-        if not fits or (names != [*columns] and sorted(names) == sorted(columns)):
+        parameters = parameters_of(self.function)
+        names = [*parameters.names]
+        swapped = names != [*columns] and sorted(names) == sorted(columns)
+        if columns and (swapped or not parameters.takes(len(columns))):
             raise Error(
                 f"{name_of(self.function)} takes ({', '.join(names)}), but the input's columns are "
                 f"({', '.join(columns)}); change its parameters, or its `input`"
@@ -134,6 +133,12 @@ def positional(function: Function) -> list[inspect.Parameter]:
     except ValueError:  # a built-in
         return []
     return [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+
+
+def parameters_of(mapper: Function) -> Parameters:
+    found = positional(mapper)
+    names = [] if any(p.kind is p.VAR_POSITIONAL for p in found) else [p.name for p in found]
+    return Parameters(tuple(names), sum(p.default is p.empty for p in found))
 
 
 def name_of(function: Any) -> str:

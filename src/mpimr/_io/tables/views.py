@@ -1,0 +1,89 @@
+"""Sources that change the records of another: their types, or which columns they have."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source
+from mpimr._engine.splits import Split
+from mpimr._io.tables.convert import column_of, convert_batch, with_nans, without
+from mpimr._io.tables.declared import Types
+from mpimr._io.tables.values import Misfit, convert_value
+
+
+class _View(Source):
+    def __init__(self, source: Source, names: Sequence[str]) -> None:
+        self._source, self.names = source, [*names]
+        self.path, self.format = source.path, source.format
+        self.size, self.files = source.size, source.files
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._source.splits(context)
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        changed = (self._change(batch, context) for batch in self._source.batches(split, context))
+        return filter(len, changed)
+
+    def verify(self, context: Context) -> None:
+        self._source.verify(context)
+
+    def _change(self, batch: Batch, context: Context) -> Batch:
+        raise NotImplementedError
+
+
+class Converted(_View):
+    """The source's columns of these names, in these types."""
+
+    def __init__(self, source: Source, types: Types) -> None:
+        super().__init__(source, [*types])
+        self._types = types
+
+    def _change(self, batch: Batch, context: Context) -> Batch:
+        columns = [batch.columns[self._source.names.index(name)] for name in self.names]
+        return convert_batch(replace(batch, columns=columns), self._types, context)
+
+
+class Arranged(_View):
+    """The source's columns of these names, but those in `folders` come from each file's path."""
+
+    def __init__(self, source: Source, names: Sequence[str], folders: Types) -> None:
+        super().__init__(source, names)
+        self._folders = folders
+
+    def _change(self, batch: Batch, context: Context) -> Batch:
+        columns: dict[str, Any] = dict(zip(self._source.names, batch.columns, strict=True))
+        values, rows = folder_values(batch.path), np.zeros(len(batch), int)
+        for name, type in self._folders.items():
+            try:
+                column = column_of([convert_value(values[name], type)], type)[rows]
+            except Misfit as fault:
+                said = f"the folder's {name} {fault}"
+                return without(batch, dict.fromkeys(range(len(batch)), said), context)
+            (columns[name],) = with_nans([column], [type], context)
+        return replace(batch, columns=[columns[name] for name in self.names])
+
+
+class Refused(_View):
+    """Every record is a bad one, for the same reason."""
+
+    def __init__(self, source: Source, fault: str) -> None:
+        super().__init__(source, ())
+        self._fault = fault
+
+    def _change(self, batch: Batch, context: Context) -> Batch:
+        return without(batch, dict.fromkeys(range(len(batch)), self._fault), context)
+
+
+def folder_values(path: str) -> Mapping[str, str | None]:
+    """The columns that folders such as year=2020 give to the files in them, as Hive has it."""
+    pairs = (part.partition("=") for part in os.path.dirname(path).split(os.sep))
+    return {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, mark, value in pairs
+        if name and mark
+    }

@@ -1,0 +1,67 @@
+"""What CSV and JSON lines share: PyArrow reads each chunk, or else it is read record by record."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from mpimr._base.types import Column
+from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, Source
+from mpimr._engine.splits import Split
+from mpimr._io.tables.convert import column_of, with_nans
+from mpimr._io.tables.declared import Types
+from mpimr._io.tables.values import Misfit
+from mpimr._io.text.chunks import Chunk, FindEnd, TextFiles, last_line_end
+from mpimr._io.text.streams import TextFile
+
+
+class ChunkedTable(Source):
+    """In each method, `file` is a number in the list of files."""
+
+    def __init__(self, files: Sequence[TextFile], types: Types, ends: list[FindEnd] | None) -> None:
+        """`ends` has a function for each file, if a record may be longer than a line."""
+        self._text, self._ends, self.types, self.names = TextFiles(files), ends, types, [*types]
+        self.path = files[0].path if files else "no file"
+        self.size, self.files = self._text.size, len(files)
+
+    @abstractmethod
+    def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
+        """None if PyArrow refuses the chunk, or may read it otherwise than `_values` does."""
+
+    @abstractmethod
+    def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, Any]]:
+        """Each record, after its offset in the chunk."""
+
+    @abstractmethod
+    def _values(self, record: Any, file: int) -> list[Any]:
+        """Raises Misfit with what is wrong with the record."""
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._text.splits(context, self._ends)
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        file, types = split.input, self.types.values()
+        find_end = self._ends[file] if self._ends else last_line_end
+        for chunk in self._text.chunks(split, context, find_end):
+            describe = partial(self._describe, chunk, file)
+            if not (columns := self._read_quickly(chunk, file)):
+                starts, *values = [*zip(*self._rows(chunk, file, context), strict=True)] or [()]
+                columns, describe = [*map(column_of, values, types)], partial(_at, chunk, starts)
+            if columns and len(columns[0]):
+                yield Batch(with_nans(columns, types, context), chunk.file.path, describe)
+
+    def _rows(self, chunk: Chunk, file: int, context: Context) -> Iterator[tuple[Any, ...]]:
+        for start, record in self._records(chunk, file):
+            try:
+                yield start, *self._values(record, file)
+            except Misfit as fault:
+                context.reject(partial(chunk.describe, start, str(fault)))
+
+    def _describe(self, chunk: Chunk, file: int, record: int) -> str:
+        return chunk.describe(next(islice(self._records(chunk, file), record, None), (0,))[0])
+
+
+def _at(chunk: Chunk, starts: Sequence[int], record: int) -> str:
+    return chunk.describe(starts[record])
