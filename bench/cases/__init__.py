@@ -1,10 +1,21 @@
 """Every case, grouped by topic."""
 
-from bench.cases import clusters, formats, hadoop, products, recovery, startup, tables, windows
+from bench.cases import (
+    clusters,
+    formats,
+    hadoop,
+    products,
+    recovery,
+    startup,
+    table_inputs,
+    tables,
+    windows,
+)
 
 GROUPS = {
     "windows": windows.CASES,
     "tables": tables.CASES,
+    "table-inputs": table_inputs.CASES,
     "products": products.CASES,
     "formats": formats.CASES,
     "recovery": recovery.CASES,

@@ -84,6 +84,7 @@ def test_random_tables(write, seed, monkeypatch):
         (1, None, int, "has a missing value; declare it `int | None`"),
         (1.0, 1.5, int, "is not a 64-bit integer"),
         (1, 2**53 + 1, float, "is an integer that a float would round"),
+        ("1", "0xFFFFFFFFFFFFFFFF", int, "is not a 64-bit integer"),
         (1, 2, bool, "is not true or false"),
         ("2024-02-29", "2023-02-29", date, "is not a date"),
         ("2024-02-29", "0000-01-01", date, "is not a date"),
@@ -109,6 +110,15 @@ def test_a_column_that_a_file_lacks(write, kind):
     with pytest.raises(mr.Error, match=f"{path} has no column 'c'; it has a, b"):
         read(input, path)
     assert read(input, path, max_bad_records=2) == []
+
+
+def test_an_integer_may_be_spelled_as_a_float():
+    for text in ("n,v\n1,17.00\n2,%s\n", '{"n":1,"v":17.00}\n{"n":2,"v":%s}\n'):
+        input = mr.table(n=int, v=int)
+        assert read(input, save(text % "9007199254740993.0")) == [(1, 17), (2, 2**53 + 1)]
+        assert read(input, save(text % "-3.0")) == [(1, 17), (2, -3)]
+        for fraction in ("1.00000000000000000001", "1e-400", "4503599627370497.5"):
+            assert read(input, save(text % fraction), max_bad_records=1) == [(1, 17)]
 
 
 @pytest.mark.parametrize("write", FORMATS)
@@ -146,6 +156,12 @@ def test_hive_folders(write):
         read(mr.table(to=str), "in")
     if write is not as_csv:
         assert read(mr.table("x", "year"), "in") == [(1, 2020), (2, 2021)]
+
+
+def test_a_rare_key_need_not_be_in_every_folder():
+    save('{"x": 1}', "in/year=2020/t.jsonl")
+    save('{"x": 2, "rare": 3}', "in/year=2021/t.jsonl")
+    assert read(mr.table(year=int, rare=int | None), "in") == [(2020, None), (2021, 3)]
 
 
 def test_a_result_and_a_folder_of_several_formats():

@@ -49,6 +49,11 @@ def test_items_of_several_columns():
         received([(1, 2), 3], width=2)
 
 
+def test_items_may_be_declared():
+    job = mr.job(input=mr.table(n=float, day=date))(lambda n, day: [(n, day.year)])
+    assert compute(job, [(1, "2024-01-31")])["value"].tolist() == [2024]
+
+
 def test_slow_items_are_spread_over_the_ranks():
     job = mr.job(reduce=mr.count)(lambda n: time.sleep(0.2) or [(os.getpid(), None)])
     counts = compute(job, range(12), ranks=3, stats="stats.json")["value"]

@@ -9,7 +9,7 @@ import mpimr as mr
 from harness import cli, compute
 from mpimr._cli.commands import info
 
-PAIRS, WORDS, MASSES = mr.csv(a=int, b=int), mr.csv(n=int, s=str), mr.csv(s=str, x=float)
+PAIRS, WORDS, MASSES = mr.csv(a=int, b=int), mr.csv(n=int, s=str), mr.csv(s=str, mass=float)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ PAIRS, WORDS, MASSES = mr.csv(a=int, b=int), mr.csv(n=int, s=str), mr.csv(s=str,
         ('1,"say \\"hi\\", then go"\n', WORDS, {"escape": "\\"}, [(1, 'say "hi", then go')]),
         ('x,"1,234.5"\n', MASSES, {"thousands": ","}, [("x", 1234.5)]),
         ("x;1.234,5\ny;2.000\n", MASSES, {"thousands": "."}, [("x", 1234.5), ("y", 2000)]),
-        ("x;1,234\n", MASSES, {"decimal": ","}, [("x", 1.234)]),
+        ("x\t1,234\n", MASSES, {"decimal": ","}, [("x", 1.234)]),
         ("a,b\n1,2\n3\n", mr.csv(a=int, b=int | None), {"short_rows": True}, [(1, 2), (3, None)]),
         ("s,x\nx,1\ny,-\n", mr.csv(s=str, x=int | None), {"na": "-"}, [("x", 1), ("y", None)]),
         ("a,b\n1,2\n// x\n3,4\n", PAIRS, {"comment": "//"}, [(1, 2), (3, 4)]),
@@ -76,7 +76,7 @@ def test_declared_columns_go_by_position_only_with_no_header():
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_a_row_of_totals_is_noted(pack):
-    rows = read(MASSES, save(pack(b"s,x\na,1\nTotal,1\n")), notes=(notes := []))
+    rows = read(MASSES, save(pack(b"s,mass\na,1\nTotal,1\n")), notes=(notes := []))
     assert rows == [("a", 1), ("Total", 1)]
     assert notes == ["took the last line of t.csv, 'Total,1', for a record"]
 
@@ -120,6 +120,6 @@ def test_info_gives_a_declaration(capsys):
     assert "day=str, n=float, town=str" in shown
     assert "mr.table(day=date, n=int | None, town=str)" in shown
     shown = said(save('{"user": {"id": 1}, "v": [0.5]}'))
-    assert "mr.table(**{'user.id': int | None, 'v': list[float] | None})" in shown
+    assert "mr.table(**{'user.id': int, 'v': list[float]})" in shown
     shown = said(parquet(ok=[True, False], s=["a", None]))
     assert "ok=int, s=str | None" in shown and "mr.table(ok=bool, s=str | None)" in shown

@@ -29,6 +29,7 @@ class ItemSource(Source):
         values, width = items.values, len(parameters)
         self.path, self._rows = str(items), len(values)
         self._columns: list[Any] = [values]
+        self.names = parameters
         if isinstance(values, np.ndarray) and values.dtype.names:
             self.names = values.dtype.names
             self._columns = [values[name] for name in self.names]

@@ -45,6 +45,18 @@ def split_dataset(name: str) -> tuple[str, str | None]:
     return (file, "/" + dataset) if mark and not original(name) else (name, None)
 
 
+def folder_values(path: str) -> dict[str, str | None]:
+    """The columns that folders such as year=2020 give to the files in them, as Hive has it."""
+    from urllib.parse import unquote
+
+    pairs = (part.partition("=") for part in os.path.dirname(path).split(os.sep))
+    return {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, mark, value in pairs
+        if name and mark
+    }
+
+
 def _match(pattern: str) -> list[str]:
     """As in a folder, a wildcard passes over names such as _SUCCESS."""
     typed = [part for part in pattern.split(os.sep) if part.startswith("_")]

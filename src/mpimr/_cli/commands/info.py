@@ -17,16 +17,16 @@ from mpimr._base.units import show_shape, show_size
 from mpimr._cli.invocation import with_formats
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
+from mpimr._engine.source import Source
 from mpimr._io.format import Format
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import expand, split_dataset
+from mpimr._io.paths import expand, folder_values, split_dataset
 from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.tables.convert import type_of
 from mpimr._io.tables.declared import Declared, Types, show_declaration
 from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.tables.views import folder_values
 from mpimr._io.text.columns import Columns, infer, judge_table
 from mpimr._io.text.dialect import MIXED, Dialect
 from mpimr._io.text.json_table import JsonTable, is_json
@@ -80,7 +80,11 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
     stored = {"compression": file.codec, "encoding": context.engine.encoding}
     if not context.engine.separator and is_json(file):
         table = JsonTable([file], None, (), context)
-        return {"format": table.format} | stored | _typed(table.types, table.types)
+        return (
+            {"format": table.format}
+            | stored
+            | _typed(table.types, _first_types(table, context) or table.types)
+        )
     if table_flags(context.engine).keys() - {"separator", "decimal", "skip_lines", "header"}:
         return _table(path, context) | stored  # no matrix is read with those
     try:
@@ -96,6 +100,8 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
         return _table(path, context) | stored | {"as a matrix": fault}
     if layout.dialect.header and 1 < len(layout.dialect.header) <= 50:
         found = _table(path, context)
+        if any(row.words > 1 for row in judge_table(path, {}, context.engine).regular):
+            return found | stored  # only the first column of a matrix may have words
         facts |= {"as a table": found.get("columns"), "to declare": found.get("to declare")}
     return facts
 
@@ -164,22 +170,22 @@ def _best_type(fields: list[str], inferred: Declared, table: Columns) -> Declare
     return Declared(inferred.kind, inferred.optional or "" in fields)
 
 
+def _first_types(source: Source, context: Context) -> Types:
+    """Those that suit the first batch."""
+    with suppress(Error, Replan):
+        for batch in islice(source.read_all(context), 1):
+            return dict(zip(source.names, map(type_of, batch.columns), strict=True))
+    return {}
+
+
 def _stored_types(table: Table, context: Context) -> Facts:
-    """Judged from the first batch."""
-
-    def first_types() -> Types:
-        with suppress(Error):
-            for batch in islice(table.read_all(context), 1):
-                return dict(zip(table.names, map(type_of, batch.columns), strict=True))
-        return {}
-
-    plain = first_types()
+    plain = _first_types(table, context)
     leaves = (
         name for name in table.names if not any(n.startswith(name + ".") for n in table.nested)
     )
     table.names = [*leaves, *table.nested]
     table.types = {name: Declared(float) for name in table.names}  # as stored, but for decimals
-    facts = _typed(plain, first_types())
+    facts = _typed(plain, _first_types(table, context))
     return {"types": facts["columns"], "to declare": facts["to declare"]}
 
 

@@ -125,12 +125,16 @@ def _parse(text: Text, type: Declared, mask: Array | None) -> Column:
     if type.item or not text.utf8 or (text.data | 32 == ord("x")).any():  # PyArrow takes 0x10
         raise ValueError
     import pyarrow as pa
+    import pyarrow.compute as pc
 
+    strings = to_arrow(text)
+    if type.kind is int and (text.data == ord(".")).any():  # as pandas writes one, 17.0
+        strings = pc.replace_substring_regex(strings, r"\.0*$", "")
     moments = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
     targets = {int: [pa.int64()], float: [pa.float64()], bool: [pa.bool_()], date: [pa.date32()]}
     for target in targets.get(type.kind, moments):
         with suppress(ValueError):
-            parsed = _cast(from_arrow(to_arrow(text).cast(target)), type, mask)
+            parsed = _cast(from_arrow(strings.cast(target)), type, mask)
             if not may_be_rounded(parsed):
                 return parsed
     raise ValueError

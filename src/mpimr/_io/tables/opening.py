@@ -9,15 +9,15 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import Items
+from mpimr._io.paths import Items, folder_values
 from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import Table
 from mpimr._io.tables.declared import Declared, Lacks, Parameters, Types
-from mpimr._io.tables.views import Arranged, Converted, Refused, folder_values
+from mpimr._io.tables.views import Arranged, Converted, Refused
 from mpimr._io.text.columns import narrowest
 from mpimr._io.text.csv_table import CsvTable
 from mpimr._io.text.json_table import JsonTable, is_json
-from mpimr._io.text.layout import is_matrix
+from mpimr._io.text.layout import declares_matrix, is_matrix
 from mpimr._io.text.streams import TextFile
 
 
@@ -27,33 +27,28 @@ def open_declared(
     """With `is_csv`, every file is taken for CSV, and its columns may be found by position."""
     groups = [("csv", [*paths])] if is_csv else _by_format(paths, context)
 
-    def open_group(format: str, group: list[str], types: Types) -> Source:
+    def open_group(format: str, group: list[str], types: Types) -> list[Source]:
         try:
             if format == "csv":
-                return CsvTable(group, types, context, by_name=not is_csv)
+                return [CsvTable(group, types, context, by_name=not is_csv)]
             if format == "json":
-                return JsonTable(_texts(group, context), types, (), context)
-            return Converted(_narrowed(_open(format, group, (), context), [*types], types), types)
+                return [JsonTable(_texts(group, context), types, (), context)]
+            source = _open(format, group, [*types], context)
+            return [Converted(_narrowed(source, [*types], types), types)]
         except Lacks as lack:
-            if len(group) > 1:
-                raise
-            if folders := {n: types[n] for n in lack.names if n in folder_values(group[0])}:
+            if format == "csv" and len(group) > 1:  # each has a header of its own
+                return [source for path in group for source in open_group(format, [path], types)]
+            if folders := {name: types[name] for name in _folders(group, lack.names)}:
                 own = {name: type for name, type in types.items() if name not in folders}
-                inner = open_group(format, group, own) if own else _open(format, group, (), context)
-                return inner if isinstance(inner, Refused) else Arranged(inner, [*types], folders)
+                inner = (
+                    open_group(format, group, own) if own else [_open(format, group, (), context)]
+                )
+                return [Arranged(source, [*types], folders) for source in inner]
             if not context.engine.max_bad_records:
                 raise
-            return Refused(_open(format, group, (), context), str(lack))
+            return [Refused(_open(format, group, (), context), str(lack))]
 
-    sources = []
-    for format, group in groups:
-        try:
-            sources.append(open_group(format, group, types))
-        except Lacks:
-            if len(group) == 1:
-                raise
-            sources += [open_group(format, [path], types) for path in group]
-    return sources
+    return [source for format, group in groups for source in open_group(format, group, types)]
 
 
 def open_named(paths: Sequence[str], names: Sequence[str], context: Context) -> list[Source]:
@@ -121,7 +116,13 @@ def _open(format: str, paths: list[str], wanted: Sequence[str], context: Context
         return open_binary(paths[0], context)
     if format == "json":
         return JsonTable(_texts(paths, context), None, wanted, context)
-    if not table_flags(context.engine) and is_matrix(_texts(paths[:1], context)[0]):
+    (file,), flagged = _texts(paths[:1], context), bool(table_flags(context.engine))
+    # Flags say that it is a table, unless the file itself says otherwise.
+    if (
+        declares_matrix(file.peek(256).decode("utf-8-sig", "replace"))
+        if flagged
+        else is_matrix(file)
+    ):
         return open_matrix(paths, MatrixOptions(), context)
     return CsvTable(paths, None, context)
 

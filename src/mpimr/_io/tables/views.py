@@ -1,16 +1,15 @@
 """Sources that change the records of another: their types, or which columns they have."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
+from mpimr._io.paths import folder_values
 from mpimr._io.tables.convert import column_of, convert_batch, with_nans, without
 from mpimr._io.tables.declared import Types
 from mpimr._io.tables.values import Misfit, convert_value
@@ -77,13 +76,3 @@ class Refused(_View):
 
     def _change(self, batch: Batch, context: Context) -> Batch:
         return without(batch, dict.fromkeys(range(len(batch)), self._fault), context)
-
-
-def folder_values(path: str) -> Mapping[str, str | None]:
-    """The columns that folders such as year=2020 give to the files in them, as Hive has it."""
-    pairs = (part.partition("=") for part in os.path.dirname(path).split(os.sep))
-    return {
-        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for name, mark, value in pairs
-        if name and mark
-    }

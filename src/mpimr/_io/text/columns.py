@@ -41,7 +41,7 @@ class Columns:
             field = dialect.ungrouped(field)
             if type.kind is float and dialect.decimal == ",":
                 return field.translate(_SWAPPED)
-            if type.kind is int and (dialect.separator == ";" or dialect.thousands):
+            if type.kind is int and dialect.may_group:
                 return field.replace(".000", ",000")  # which is refused, as it may be a thousand
         return field
 

@@ -45,7 +45,7 @@ class CsvTable(ChunkedTable):
     def __init__(
         self, paths: Sequence[str], types: Types | None, context: Context, by_name: bool = False
     ) -> None:
-        self._tables = []
+        self._tables, self._by_name = [], by_name
         for head in (judge_table(path, types or {}, context.engine) for path in paths):
             if types and by_name:
                 check_names(head, [*types], context.engine)
@@ -72,7 +72,7 @@ class CsvTable(ChunkedTable):
         types = dict(zip(table.places, self.types.values(), strict=True))
         guessed = {n: bytes for n, t in types.items() if self._correction and t.kind is not str}
         try:
-            read = _read_columns(text, dialect, {n: type.kind for n, type in types.items()})
+            read = self._read_arrays(text, dialect, {n: type.kind for n, type in types.items()})
             texts = _read_columns(text, dialect, guessed) if guessed else []
         except ValueError:
             return None
@@ -90,6 +90,20 @@ class CsvTable(ChunkedTable):
                 return None
             columns.append(whole)
         return columns
+
+    def _read_arrays(self, text: bytes, dialect: Dialect, kinds: dict[int, Any]) -> list[Column]:
+        """PyArrow refuses 17.0 as an integer, so integers get a second chance, as text."""
+        try:
+            # It also takes 0xFF, which jobs that use mr.csv may rely on.
+            if self._by_name and int in kinds.values() and (b"0x" in text or b"0X" in text):
+                raise ValueError
+            return _read_columns(text, dialect, kinds)
+        except ValueError:
+            if self._correction or int not in kinds.values() or dialect.may_group:
+                raise
+            return _read_columns(
+                text, dialect, {n: str if k is int else k for n, k in kinds.items()}
+            )
 
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | None]]:
         dialect = self._tables[file].dialect

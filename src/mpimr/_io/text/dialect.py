@@ -121,6 +121,11 @@ class Dialect:
         return sum([spaced, blanks, wordy, len(fields) != self.width]) >= 2
 
     @property
+    def may_group(self) -> bool:
+        """Whether 1.000 may be a thousand."""
+        return self.separator == ";" or bool(self.thousands)
+
+    @property
     def _spans_lines(self) -> bool:
         return self.quoted and self.separator != BLANKS
 

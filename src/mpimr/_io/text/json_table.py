@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import accumulate, islice
+from itertools import accumulate, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from mpimr._base.errors import Error, Replan
 from mpimr._base.types import Column
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
+from mpimr._io.paths import folder_values
 from mpimr._io.tables.arrow import from_arrow
 from mpimr._io.tables.convert import convert_whole, may_be_rounded
 from mpimr._io.tables.declared import KINDS, Declared, Lacks, Types
@@ -26,6 +27,8 @@ from mpimr._io.text.streams import TextFile, misencoded
 MAX_DEPTH = 100  # of objects and lists inside one another
 _HEAD_RECORDS = 200
 _DECODER = json.JSONDecoder(parse_float=Decimal)  # so that no digit is lost before it converts
+# A fraction under a billion can round to a whole float only if it is spelled in such a way.
+_NEARLY_WHOLE = (rb"\.\d*?(?:0{6}|9{6})", rb"-(?<=\d[eE]-)")
 _ABSENT = object()
 
 
@@ -61,7 +64,7 @@ class JsonTable(ChunkedTable):
         self._corrected: dict[str, str] = context.corrections.get(self._correction, {})
         self._kinds: dict[str, Any] = {}  # that are inferred. None means that all were null
         if types:
-            _check_keys(files, types, context.notes)
+            _check_keys(files, types, context)
         else:
             for record in (record for file in files for record in _head(file)[0]):
                 for name, value in _flatten(record):
@@ -77,7 +80,7 @@ class JsonTable(ChunkedTable):
         if not self.types or any(name in text for name in dotted):
             return None
         try:
-            arrays = _read_arrays(text, self.types, _count_objects(text))
+            arrays = self._read_arrays(text, _count_objects(text))
         except (ValueError, TypeError, NotImplementedError):
             return None
         columns = []
@@ -87,6 +90,20 @@ class JsonTable(ChunkedTable):
                 return None
             columns.append(column)
         return columns
+
+    def _read_arrays(self, text: bytes, count: int) -> list[Any]:
+        """PyArrow refuses 17.0 as an integer, so integers get a second chance, as floats."""
+        try:
+            return _read_arrays(text, self.types, count)
+        except ValueError:
+            floats = {name: Declared(float) for name, t in self.types.items() if t.kind is int}
+            if self._correction or not floats or any(map(re.search, _NEARLY_WHOLE, repeat(text))):
+                raise
+        arrays = _read_arrays(text, self.types | floats, count)
+        for name, array in zip(self.types, arrays, strict=True):
+            if name in floats and (np.abs(from_arrow(array)) > 1e9).any():  # type: ignore[arg-type]
+                raise ValueError
+        return arrays
 
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, bytearray]]:
         lines = chunk.buffer[: chunk.stop].split(b"\n")
@@ -163,22 +180,24 @@ def _head(file: TextFile) -> tuple[list[dict[str, Any]], bool]:
     return records, next(rows, None) is None
 
 
-def _check_keys(files: Sequence[TextFile], types: Types, notes: list[str]) -> None:
-    """A key may be rare, so one that is optional need only be in some file."""
+def _check_keys(files: Sequence[TextFile], types: Types, context: Context) -> None:
+    """A key may be rare, so one that may be missing need only be somewhere in the files."""
     unseen, whole, keys = [*types], True, dict[str, Any]()
     for file in files:
         records, is_all = _head(file)
         absent = [name for name in types if all(_find(r, name) is _ABSENT for r in records)]
-        keys = dict(pair for record in records for pair in _flatten(record)) if absent else keys
-        needed = [name for name in absent if not types[name].optional]
-        if records and needed and (is_all or any(not types[n].may_miss for n in needed)):
-            raise Lacks.of(file.path, absent if len(files) == 1 else needed, keys)
+        if absent and records:
+            keys = dict(pair for record in records for pair in _flatten(record))
+            needed = [n for n in absent if not (types[n].optional if is_all else types[n].may_miss)]
+            if needed and not context.engine.max_bad_records:
+                raise Lacks.of(file.path, needed, keys)
         unseen, whole = [name for name in unseen if name in absent], whole and is_all
     if unseen and keys:
-        lack = Lacks.of(files[0].path, unseen, keys)
-        if whole or any(f"{name}=" in files[0].path for name in unseen):
+        named = [name for name in unseen if name in folder_values(files[0].path)]
+        lack = Lacks.of(files[0].path, named or unseen, keys)
+        if whole or named:
             raise lack
-        notes.append(f"the head of {lack}")
+        context.notes.append(f"the head of {lack}")
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -190,7 +209,8 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 def _leaves(kinds: dict[str, Any]) -> list[str]:
     """An object is no column where its keys are."""
-    return [name for name in kinds if not any(other.startswith(name + ".") for other in kinds)]
+    parents = {name.rpartition(".")[0] for name in kinds if "." in name}
+    return [name for name in kinds if name not in parents]
 
 
 def _kind_of(value: Any) -> Any:
