@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import mpimr as mr
+from mpimr._base.options import Parameters
 from mpimr._base.types import as_list
 from mpimr._engine.context import Context
 from mpimr._io.inputs import fit
 from mpimr._io.paths import expand
-from mpimr._io.tables.declared import Parameters
 
 
 def read(input, *paths, mapper="", notes=None, **settings):

@@ -64,6 +64,15 @@ def test_a_record_spans_lines_under_any_flags(split_size):
     assert rows == [(1, "a::\n2::b"), (3, 'x"\n4::y'), (5, "c\nd"), *[(6, "e")] * 20]
 
 
+def test_one_column_may_have_blanks_in_it():
+    assert read(mr.table(name=str), save("name\nAnn Lee\nBo Ray\n")) == [("Ann Lee",), ("Bo Ray",)]
+
+
+def test_a_point_may_mark_thousands_where_the_decimal_mark_is_a_comma():
+    with pytest.raises(mr.Error, match="--thousands"):
+        read(PAIRS, save("1\t1.000\n"), decimal=",")
+
+
 def test_an_edge_list():
     assert read(PAIRS, save("1 2\n1 3\n2  3\n")) == [(1, 2), (1, 3), (2, 3)]
 

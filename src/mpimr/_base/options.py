@@ -50,6 +50,16 @@ class Option:
             raise UsageError(f"{self.flag} takes {expected}, not {value!r}") from None
 
 
+class Parameters:
+    """A mapper's positional parameters. With no names, it takes any number of columns."""
+
+    def __init__(self, names: tuple[str, ...] = (), required: int = 0) -> None:
+        self.names, self.required = names, required
+
+    def takes(self, count: int) -> bool:
+        return not self.names or self.required <= count <= len(self.names)
+
+
 def _choose(value: Any, choices: tuple[Any, ...]) -> Any:
     for choice in choices:
         if str(choice) == str(value):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from mpimr._base.errors import Error, UsageError
+from mpimr._base.options import Parameters
 from mpimr._base.settings import table_flags
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -13,7 +14,6 @@ from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
 from mpimr._io.registry import binary_format
-from mpimr._io.tables.declared import Parameters, declare
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 
@@ -108,6 +108,8 @@ def csv(**columns: Any) -> Input:
     ... def totals(city, amount):
     ...     yield city, amount
     """
+    from mpimr._io.tables.declared import declare
+
     if not columns:
         raise UsageError("mr.csv takes columns and their types, such as city=str")
     types = {
@@ -136,6 +138,8 @@ def table(*names: str, **columns: Any) -> Input:
     ... def histogram(value):
     ...     yield value, None
     """
+    from mpimr._io.tables.declared import declare
+
     if (names and columns) or not all(isinstance(name, str) for name in names):
         raise UsageError('mr.table takes names, as in ("a", "b"), or types, as in (a=int, b=str)')
     types = declare(columns)

@@ -36,16 +36,6 @@ class Declared(NamedTuple):
 Types = dict[str, Declared]
 
 
-class Parameters(NamedTuple):
-    """A mapper's positional parameters. With no names, it takes any number of columns."""
-
-    names: tuple[str, ...] = ()
-    required: int = 0
-
-    def takes(self, count: int) -> bool:
-        return not self.names or self.required <= count <= len(self.names)
-
-
 class Lacks(Error):
     """A file does not have some columns that a job reads."""
 

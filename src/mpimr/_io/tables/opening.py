@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from mpimr._base.errors import Error
+from mpimr._base.options import Parameters
 from mpimr._base.settings import table_flags
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -12,7 +13,7 @@ from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items, folder_values
 from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import Table
-from mpimr._io.tables.declared import Declared, Lacks, Parameters, Types
+from mpimr._io.tables.declared import Declared, Lacks, Types
 from mpimr._io.tables.views import Arranged, Converted, Refused
 from mpimr._io.text.columns import narrowest
 from mpimr._io.text.csv_table import CsvTable
@@ -57,7 +58,7 @@ def open_named(paths: Sequence[str], names: Sequence[str], context: Context) -> 
     for format, group in _by_format(paths, context):
         source = _open(format, group, names, context)
         if not isinstance(source, Table | JsonTable):
-            way = "declare its columns' types, as in mr.table(city=str)"
+            way = "declare its columns' types in mr.table or mr.csv, as in city=str"
             raise Error(f"{group[0]} is no HDF5 or Parquet table, nor JSON lines; {way}")
         sources.append(_chosen(source, names, _folders(paths, names)))
     return sources

@@ -123,7 +123,7 @@ class Dialect:
     @property
     def may_group(self) -> bool:
         """Whether 1.000 may be a thousand."""
-        return self.separator == ";" or bool(self.thousands)
+        return self.separator == ";" or self.decimal == "," or bool(self.thousands)
 
     @property
     def _spans_lines(self) -> bool:

@@ -200,8 +200,9 @@ def _has_columns(head: Head, columns: Mapping[str, type]) -> bool:
         return False
     if len(columns) > 1 or {int, float} & {*columns.values()}:
         return True
-    if columns:
-        return bool(place_names(head.dialect.header, [*columns]))
+    if columns:  # under a shorter header, the first field must be R's number for the row
+        fits = len(head.dialect.header) == head.dialect.width or head.rows[0].raw[0] == "1"
+        return fits and bool(place_names(head.dialect.header, [*columns]))
     if head.file.has_suffix("csv"):  # a short first line names its one column
         titles = [row for row in head.above if not row.marked]
         return _all_numbers(head) and all(row.width == head.dialect.width for row in titles[:1])

@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 from mpimr._base.errors import Error, blame
-from mpimr._base.options import Option, options_of
+from mpimr._base.options import Option, Parameters, options_of
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._io.inputs import Input
-from mpimr._io.tables.declared import Parameters
 from mpimr._kinds.job import Function
 from mpimr._kinds.tables.folds import Fold, Join
 

@@ -21,6 +21,8 @@ def declared_column(array: Any, kind: Any) -> Column:
                 [raw and str(UUID(bytes=raw)) for raw in array.storage.to_pylist()], True
             )
         return declared_column(array.storage, kind)
+    if kind is str and (pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)):
+        return from_arrow(array.cast(pa.string()))
     if pa.types.is_decimal(array.type) and kind is float:
         return _floats(array)
     if pa.types.is_decimal(array.type) and kind is int:
