@@ -17,8 +17,8 @@ from mpimr._io.form import Form, Written
 from mpimr._io.paths import expand
 from mpimr._io.registry import read_back
 from mpimr._io.source import ArraySource
+from mpimr._io.tables.arrow import arrow_schema, record_batch
 from mpimr._io.target import Target
-from mpimr._io.to_arrow import arrow_schema, to_arrow
 
 BAND = 8 * MIB  # of a matrix, in one batch
 
@@ -98,7 +98,7 @@ class Result:
         import pyarrow as pa
 
         schema = arrow_schema(self._fields().items())
-        batches = (to_arrow(columns, schema) for columns in self._columns())
+        batches = (record_batch(columns, schema) for columns in self._columns())
         reader = pa.RecordBatchReader.from_batches(schema, batches)
         return reader.__arrow_c_stream__(requested_schema)
 

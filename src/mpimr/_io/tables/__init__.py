@@ -1,1 +1,1 @@
-"""Tables as input: declared types, the one conversion to them, and the choice of columns."""
+"""Tables: declared types, the one conversion to them, the choice of columns, and Arrow."""

@@ -1,5 +1,6 @@
 """Between PyArrow's arrays and columns, by their buffers: `to_numpy` and `array` import pandas."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,14 +54,49 @@ def values_of(array: Any, dtype: Any) -> Array:
     ]
 
 
-def to_arrow(text: Text) -> Any:
-    """As strings, whose encoding is not checked."""
+def arrow_type(field: Field) -> Any:
     import pyarrow as pa
 
-    ends, mask = np.concatenate([[0], text.sizes().cumsum()]), mask_of(text)
-    valid = None if mask is None else pa.py_buffer(np.packbits(~mask, bitorder="little"))
-    buffers = [valid, pa.py_buffer(ends), pa.py_buffer(text.joined())]
-    return pa.Array.from_buffers(pa.large_string(), len(text), buffers)
+    if field.is_string:
+        return pa.large_string() if field.kind == "text" else pa.large_binary()
+    kind = pa.from_numpy_dtype(field.dtype)
+    for length in reversed(field.shape):
+        kind = pa.list_(kind, length)
+    return pa.large_list(kind) if field.is_list else kind
+
+
+def arrow_schema(fields: Iterable[tuple[str, Field]]) -> Any:
+    import pyarrow as pa
+
+    return pa.schema([(name, arrow_type(field)) for name, field in fields])
+
+
+def record_batch(columns: Sequence[Column], schema: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.RecordBatch.from_arrays([*map(to_arrow, columns)], schema=schema)
+
+
+def to_arrow(column: Column) -> Any:
+    """The encoding of text is not checked."""
+    import pyarrow as pa
+
+    field, mask = Field.of(column), mask_of(column)
+    buffers: list[Any] = [None if mask is None else np.packbits(~mask, bitorder="little")]
+    inner = None
+    if not isinstance(column, np.ndarray):
+        buffers.append(np.append(0, column.sizes().cumsum()))
+        if field.is_list:
+            inner = [to_arrow(column.joined())]
+        else:
+            buffers.append(column.joined())
+    elif field.shape:
+        inner = [to_arrow(np.asarray(column).reshape(-1, *field.shape[1:]))]
+    else:
+        values = np.ascontiguousarray(column, field.dtype).view(np.int64)
+        buffers.append(values.astype(np.int32) if field.kind == "date" else values)
+    buffers = [None if buffer is None else pa.py_buffer(buffer) for buffer in buffers]
+    return pa.Array.from_buffers(arrow_type(field), len(column), buffers, children=inner)
 
 
 def _sizes(lists: Any) -> Array:

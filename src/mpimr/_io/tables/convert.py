@@ -120,7 +120,7 @@ def _exactly(values: Array, kind: Any) -> Array:
 def _parse(text: Text, type: Declared, mask: Array | None) -> Column:
     if type.kind in (str, bytes):
         if type.kind is str and not text.utf8:
-            to_arrow(text).validate(full=True)
+            to_arrow(Text(text.data, text.spans, True, mask)).validate(full=True)
         return Text(text.data, text.spans, type.kind is str)
     if type.item or not text.utf8 or (text.data | 32 == ord("x")).any():  # PyArrow takes 0x10
         raise ValueError

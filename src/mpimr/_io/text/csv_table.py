@@ -204,9 +204,8 @@ def _with_missing(column: Column, type: Declared, dialect: Dialect) -> Column:
         return column
     import pyarrow.compute as pc
 
-    return with_mask(
-        column, np.asarray(from_arrow(pc.is_in(to_arrow(column), to_arrow(Text.of(words, True)))))
-    )
+    found = pc.is_in(to_arrow(column), to_arrow(Text.of(words, True)))
+    return with_mask(column, np.asarray(from_arrow(found)))
 
 
 def _squeeze(data: Array) -> bytes:

@@ -35,7 +35,7 @@ class _Layout(NamedTuple):
 
     def stored_size(self, rows: int) -> int:
         values = self.width * rows if self.width else self.size
-        return values + rows * (8 * self.has_offsets + self.masked)
+        return values + 8 * (rows + 1) * self.has_offsets + rows * self.masked
 
 
 @dataclass
@@ -118,6 +118,9 @@ class Hdf5TableSink(TableSink):
 
         expected = sum(layout.stored_size(rows) for layout in layouts)
         places = output.create(expected, lay_out)
+        for place in places if world.rank == 0 else ():
+            if place.offsets:  # not through the library, which crashes if the disk is full
+                output.write(place.offsets, np.zeros(1, np.int64))
         self._held.reverse()
         for start in starts[world.rank]:
             row, *offsets = (zeros + start).tolist()
@@ -210,7 +213,6 @@ def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
             group.attrs["utf8"] = field.kind == "text"
         data = allocate(group, "data", (size // dtype.itemsize,), dtype)
         place = _Place(data, allocate(group, "offsets", (rows + 1,), np.int64))
-        group["offsets"][0] = 0
     if masked:
         place.mask = allocate(file.require_group("missing"), name, (rows,), bool)
     return place

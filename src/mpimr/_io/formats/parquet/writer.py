@@ -7,7 +7,7 @@ from mpimr._base.types import Field
 from mpimr._base.units import show_shape
 from mpimr._io.formats.hdf5.sink import Hdf5TableSink
 from mpimr._io.formats.hdf5.tables import Draft
-from mpimr._io.to_arrow import arrow_schema, to_arrow
+from mpimr._io.tables.arrow import arrow_schema, record_batch
 
 
 class ParquetSink(Hdf5TableSink):
@@ -25,5 +25,5 @@ class ParquetSink(Hdf5TableSink):
             schema = schema.with_metadata({"shape": show_shape(shape)})
         with pq.ParquetWriter(target, schema) as writer:
             for columns in chain([first], groups):
-                writer.write_batch(to_arrow(columns, schema))
+                writer.write_batch(record_batch(columns, schema))
                 poll()
