@@ -149,6 +149,31 @@ def test_damage_costs_only_time(matrix, damage):
     assert result.counters["cells"] == matrix.size
 
 
+@pytest.mark.parametrize("damage", ["cut", "zero", "bit", "header", "none"])
+@pytest.mark.parametrize(("job", "output"), [("convert", "o.h5"), ("matmul", "o.npy")])
+def test_saved_work_in_the_output_is_checked(job, output, damage, capfd):
+    np.save("a.npy", matrix := np.random.default_rng(0).integers(1, 9, (200, 200)))
+    inputs, options = ["a.npy"] * (1 + (job == "matmul")), {"memory_per_rank": "128K"}
+    for _ in range(3):
+        stop_once(job, *inputs, output=output, split_size=20_000, **options)
+    partial = next(Path().glob(".mpimr-*.partial"))
+    data = np.fromfile(partial, np.uint8)
+    expected = matrix @ matrix if job == "matmul" else matrix
+    first = data.tobytes().index(expected[0, :4].tobytes())
+    if damage == "cut":
+        data = data[: first + 9]
+    elif damage == "zero":
+        data[first:] = 0
+    elif damage != "none":
+        data[first if damage == "bit" else 1] ^= 1
+    data.tofile(partial)
+    result = mr.run(job, *inputs, output=output, checkpoint="saved", split_size=20_000, **options)
+    assert_same(result.read(), expected)
+    said = capfd.readouterr().err
+    assert ("did again" in said) == (damage != "none")
+    assert damage not in ("bit", "none") or "resumed from" in said
+
+
 def test_another_runs_checkpoint_is_refused_with_the_reason(matrix):
     write_cells("in.csv", matrix)
     stop_once("maxpool", "in.csv", output="o.h5", **TIGHT)

@@ -59,9 +59,15 @@ class Journal:
         """Part of the hidden name of an unfinished output. A resumed run gets the same one."""
         return os.urandom(6).hex()
 
-    def lay_out(self, path: str, make: Callable[[str], T]) -> T:
-        """Makes a file that saved work may be written to, unless an earlier run did. On rank 0."""
+    def lay_out(self, path: str, size: int, make: Callable[[str], int]) -> int:
+        """Makes a file that saved work may be written to, unless an earlier run did. On rank 0.
+
+        `make` returns the offset of the `size` bytes that the ranks will write.
+        """
         return make(path)
+
+    def wrote(self, path: str, offset: int, data: memoryview) -> None:
+        """Notes a write to an output, so that a resumed run can check it."""
 
     def keeps(self, path: str, sync: Callable[[], None]) -> bool:
         """Whether the file is kept after a failure. If so, `sync` is called before each save."""

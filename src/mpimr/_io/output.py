@@ -84,12 +84,14 @@ class Output:
         self._outlasts_failure = journal.keeps(
             self.partial, lambda: self._file.sync() if self._file else None
         )
-        return self.create(size, lambda path: journal.lay_out(path, lay_out))
+        return self.create(size, lambda path: journal.lay_out(path, size, lay_out))
 
     def write(self, offset: int, data: Array) -> None:
         assert self._file
         with self._writing():
-            self._file.write(offset, np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
+            raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
+            self._file.write(offset, raw)
+        self._context.journal.wrote(self.partial, offset, raw)
         self._context.tallies[self.partial] += data.nbytes
 
     def complete(self, size: int, convert: Callable[[str, str], object] | None = None) -> None:

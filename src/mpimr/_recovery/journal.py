@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from mpimr._engine.journal import Item, Journal, SavedState
 from mpimr._engine.splits import Split
 from mpimr._recovery import format1
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
+from mpimr._recovery.extents import Extents
 from mpimr._recovery.saves import PARTITIONS, Save, share_saves
 
 T = TypeVar("T")
@@ -208,14 +209,19 @@ class SavingJournal(Journal):
         names = os.fsencode(path), os.fsencode(os.path.realpath(self._checkpoint.folder))
         return hashlib.sha256(b"\0".join(names)).hexdigest()[:12]
 
-    def lay_out(self, path: str, make: Callable[[str], T]) -> T:
-        outputs = self._checkpoint.manifest.outputs
-        if path not in outputs:
-            outputs[path] = make(path)
+    def lay_out(self, path: str, size: int, make: Callable[[str], int]) -> int:
+        manifest = self._checkpoint.manifest
+        if path not in manifest.outputs:
+            manifest.outputs[path] = offset = make(path)
+            manifest.headers[path] = asdict(Extents.around(path, offset, size))
             sync(path)
             sync(os.path.dirname(path))
             self._checkpoint.write_manifest()
-        return outputs[path]
+        return manifest.outputs[path]
+
+    def wrote(self, path: str, offset: int, data: memoryview) -> None:
+        if self._recording and path in self._syncs:
+            self._pending.extents.setdefault(path, Extents()).add(offset, data)
 
     def keeps(self, path: str, sync: Callable[[], None]) -> bool:
         self._syncs[path] = sync

@@ -15,7 +15,8 @@ from typing import Any
 from mpimr._comm.world import World, sync
 from mpimr._engine.blob import Blob
 from mpimr._recovery import files, format1
-from mpimr._recovery.checkpoint import Checkpoint
+from mpimr._recovery.checkpoint import Checkpoint, Manifest
+from mpimr._recovery.extents import Extents
 
 Key = tuple[str, int]  # a stage's name, and one of its inputs or PARTITIONS
 PARTITIONS = -1
@@ -58,10 +59,11 @@ class Save:
     tallies: Counter[str] = field(default_factory=Counter)
     skipped: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)  # unfinished files that hold part of the work
+    extents: dict[str, Extents] = field(default_factory=dict)  # where it is in each
 
     def write(self, path: str) -> None:
         items = [(name, label, [b.size for b in blobs]) for name, label, blobs in self.items]
-        header = json.dumps(vars(self) | {"items": items})
+        header = json.dumps(vars(self) | {"items": items}, default=vars)
         files.write(path, header, [blob for _, _, blobs in self.items for blob in blobs])
 
     @classmethod
@@ -72,8 +74,14 @@ class Save:
         for _, _, blobs in header["items"]:
             for i, size in enumerate(blobs):
                 blobs[i], offset = files.SavedBlob(path, offset, size), offset + size
+        header["extents"] = {name: Extents(**e) for name, e in header.get("extents", {}).items()}
         upgraded = format1.upgrade_save(header, stages)
         return cls(**upgraded) if upgraded else None
+
+    def check_outputs(self) -> bool:
+        """Checks the extents of the files that this host can see, and keeps only the others."""
+        visible = filter(os.path.exists, [*self.extents])
+        return all(self.extents.pop(path).are_intact(path) for path in visible)
 
 
 def share_saves(
@@ -83,29 +91,41 @@ def share_saves(
     paths = world.once(checkpoint.saves)
     mine = {path: Save.read(path, stages) for path in paths[world.rank :: world.size]}
 
-    def select(shares: list[dict[str, Any]]) -> tuple[set[str], Ranges]:
-        outputs = checkpoint.manifest.outputs
-        for path in [path for path in outputs if not os.path.exists(path)]:
-            del outputs[path]
+    def select(shares: list[dict[str, Save | None]]) -> tuple[set[str], Ranges]:
+        outputs = _sound_outputs(checkpoint.manifest)
         discarded, covered = set(), Ranges()
-        for path, found in sorted(item for share in shares for item in share.items()):
-            done, needed = found or ([], [None])
-            # Saves can overlap if a rank of a killed run wrote one after the next run began.
-            if set(needed) - set(outputs) or any(
-                covered.touches((s, i), a, b) for s, i, a, b in done
+        for path, save in sorted(item for share in shares for item in share.items()):
+            if (
+                not (save and outputs.issuperset(save.outputs) and save.check_outputs())
+                # Saves can overlap if a rank of a killed run wrote one after the next run began.
+                or any(covered.touches((s, i), a, b) for s, i, a, b in save.done)
             ):
                 discarded.add(path)
                 files.remove(path)
                 continue
-            for stage, number, start, stop in done:
+            for stage, number, start, stop in save.done:
                 covered.add((stage, number), start, stop)
         sync(checkpoint.folder)
         return discarded, covered
 
-    summaries = {path: save and (save.done, save.outputs) for path, save in mine.items()}
+    summaries = {
+        path: Save(save.done, outputs=save.outputs, extents=save.extents)
+        if save and save.check_outputs()
+        else None
+        for path, save in mine.items()
+    }
     discarded, covered = world.merge(summaries, select)
     return (
         [save for path, save in mine.items() if save and path not in discarded],
         covered,
         len(discarded),
     )
+
+
+def _sound_outputs(manifest: Manifest) -> set[str]:
+    """Forgets each unfinished output that is gone or has a damaged header. Returns the others."""
+    for path in [*manifest.outputs]:
+        header = Extents(**manifest.headers.get(path, {}))
+        if not (os.path.exists(path) and header.are_intact(path)):
+            del manifest.outputs[path]
+    return {*manifest.outputs}
