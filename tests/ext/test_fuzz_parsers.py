@@ -13,7 +13,15 @@ from decimal import Context, Decimal
 
 import numpy as np
 
-from mpimr._ext.parse import CELL, MAX_SIDE, PADDING, CellParser, RowParser, scan_quotes
+from mpimr._ext.parse import (
+    CELL,
+    MAX_SIDE,
+    PADDING,
+    CellParser,
+    RowParser,
+    TableParser,
+    scan_quotes,
+)
 from mpimr._ext.text import split_lines, split_words
 
 ROUNDS = int(os.environ.get("MPIMR_FUZZ_ROUNDS", 120))
@@ -283,4 +291,27 @@ def test_record_ends_among_quotes():
         for _ in range(20):
             text = "".join(draw.choices('a,"""\n\r', k=draw.randint(1, 30)))
             data = np.frombuffer(text.encode(), np.uint8).copy()
-            assert scan_quotes(data, len(text), ord(","))[0] == records.match(text).end(), text
+            assert scan_quotes(data, len(text), ord(",")) == records.match(text).end(), text
+
+
+def test_a_table_of_any_bytes_stays_in_its_buffers():
+    """test_table_parser.py checks the values. This is for the sanitizers."""
+    columns, read = {0: ("t", ("", "NA"), True, False), 1: ("f", ("",), True, False)}, 0
+    columns[2] = "i", ("NA",), False, False
+    for draw in draws():
+        for _ in range(40):
+            width, mark = draw.randint(1, 3), draw.choice(", \t")
+            flags = {
+                name: draw.random() < 0.5 for name in ("quoted", "sparse", "guessed", "pointed")
+            }
+            own = {place: columns[place] for place in range(width)}
+            parser = TableParser(
+                width, own, separator=mark.encode(), point=b".", comments=b"#", **flags
+            )
+            parts = draw.choices([*ODD, *'"\n\r\xff' * 4, *mark * 20], k=draw.randrange(8))
+            text = "".join(parts).encode("latin-1")
+            data = np.frombuffer(text + b"\n" * PADDING, np.uint8).copy()
+            if found := parser.parse(data, len(text)):
+                edges, read = found[0][0].ravel(), read + 1
+                assert (np.diff(edges, prepend=0, append=len(text)) >= 0).all()
+    assert read

@@ -122,8 +122,8 @@ def _parse(text: Text, type: Declared, mask: Array | None) -> Column:
         if type.kind is str and not text.utf8:
             to_arrow(Text(text.data, text.spans, True, mask)).validate(full=True)
         return Text(text.data, text.spans, type.kind is str)
-    if type.item or not text.utf8 or (text.data | 32 == ord("x")).any():  # PyArrow takes 0x10
-        raise ValueError
+    if type.item or not text.utf8 or (type.kind is int and (text.data | 32 == ord("x")).any()):
+        raise ValueError  # PyArrow would take 0x10
     import pyarrow as pa
     import pyarrow.compute as pc
 

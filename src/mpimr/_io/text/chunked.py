@@ -1,4 +1,4 @@
-"""What CSV and JSON lines share: PyArrow reads each chunk, or else it is read record by record."""
+"""What CSV and JSON lines share: compiled code reads a plain chunk, and Python any other."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ class ChunkedTable(Source):
 
     @abstractmethod
     def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
-        """None if PyArrow refuses the chunk, or may read it otherwise than `_values` does."""
+        """None if the chunk has a fault, or might be read otherwise than `_values` reads it."""
 
     @abstractmethod
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, Any]]:

@@ -127,7 +127,7 @@ class TextFiles:
         self, split: Split, context: Context, find_end: FindEnd | None = None
     ) -> Iterator[Chunk]:
         file, size = self.files[split.input], context.budget.chunk
-        if find_end:  # PyArrow parses these, and each call has a fixed cost
+        if find_end:  # these become batches of several columns, each with a fixed cost
             size *= 4
         chunks: Iterator[tuple[Chunk, int]]  # each with the stored bytes read so far
         if isinstance(split, ScannedSplit) and split.chunk:

@@ -1,21 +1,18 @@
 """Tables in text with a separator between fields."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
-
 from mpimr._base.errors import Error, Replan
 from mpimr._base.settings import TABLE_FLAGS
-from mpimr._base.types import Array, Column, mask_of, with_mask
+from mpimr._base.types import Column, with_mask
 from mpimr._engine.context import Context
-from mpimr._ext.parse import scan_quotes
+from mpimr._ext.parse import PADDING, TableParser
 from mpimr._ext.text import Text
-from mpimr._io.tables.arrow import from_arrow, to_arrow
-from mpimr._io.tables.convert import convert_whole, may_be_rounded
+from mpimr._io.tables.convert import convert_whole
 from mpimr._io.tables.declared import KINDS, Declared, Types
 from mpimr._io.tables.values import Misfit, convert_value
 from mpimr._io.text.chunked import ChunkedTable
@@ -34,7 +31,8 @@ from mpimr._io.text.columns import (
 from mpimr._io.text.dialect import BLANKS, MINUS, Dialect, is_grouped, is_number
 from mpimr._io.text.streams import misencoded
 
-_UNIT = "\x1f"  # stands for a long separator, since PyArrow takes one byte
+_UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
+_HEX = re.compile(r"[ \t]*0[xX][0-9a-fA-F]{1,16}[ \t]*")
 
 
 class CsvTable(ChunkedTable):
@@ -45,7 +43,7 @@ class CsvTable(ChunkedTable):
     def __init__(
         self, paths: Sequence[str], types: Types | None, context: Context, by_name: bool = False
     ) -> None:
-        self._tables, self._by_name = [], by_name
+        self._tables, self._takes_hex = [], bool(types) and not by_name  # only mr.csv does
         for head in (judge_table(path, types or {}, context.engine) for path in paths):
             if types and by_name:
                 check_names(head, [*types], context.engine)
@@ -66,44 +64,20 @@ class CsvTable(ChunkedTable):
         super().__init__(files, types, [table.dialect.find_end for table in self._tables])
 
     def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
-        table, dialect = self._tables[file], self._tables[file].dialect
-        if not table.places or not (text := _for_arrow(chunk, dialect)):
+        table = self._tables[file]
+        if not table.places or not (text := _for_parser(chunk, table.dialect)):
             return None
-        types = dict(zip(table.places, self.types.values(), strict=True))
-        guessed = {n: bytes for n, t in types.items() if self._correction and t.kind is not str}
-        try:
-            read = self._read_arrays(text, dialect, {n: type.kind for n, type in types.items()})
-            texts = _read_columns(text, dialect, guessed) if guessed else []
-        except ValueError:
+        parser = _parser(table, self.types, guessed=bool(self._correction))
+        if not (found := parser.parse(text, len(text) - PADDING)):
             return None
-        by_place = dict(zip(types, read, strict=True))
-        if any(map(_may_lose_digits, texts, map(by_place.get, guessed))):
-            return None
-        # A line of only blanks and separators is no record.
-        blank = np.logical_and.reduce([*map(_may_be_blank, read)])
-        if blank.any() and not dialect.sparse and _has_blank_record(text, dialect):
-            return None
-        columns = []
-        for column, type in zip(read, types.values(), strict=True):
-            whole = convert_whole(_with_missing(column, type, dialect), type)
-            if whole is None or (not type.rounds and may_be_rounded(whole)):
+        columns, is_ascii = [], text.isascii()
+        for (values, mask), type in zip(found, self.types.values(), strict=True):
+            if values.ndim == 2:  # the conversion checks strings that are not yet marked as UTF-8
+                values = Text(text, values, is_ascii or type.kind is not str)
+            if (column := convert_whole(with_mask(values, mask), type)) is None:
                 return None
-            columns.append(whole)
+            columns.append(column)
         return columns
-
-    def _read_arrays(self, text: bytes, dialect: Dialect, kinds: dict[int, Any]) -> list[Column]:
-        """PyArrow refuses 17.0 as an integer, so integers get a second chance, as text."""
-        try:
-            # It also takes 0xFF, which jobs that use mr.csv may rely on.
-            if self._by_name and int in kinds.values() and (b"0x" in text or b"0X" in text):
-                raise ValueError
-            return _read_columns(text, dialect, kinds)
-        except ValueError:
-            if self._correction or int not in kinds.values() or dialect.may_group:
-                raise
-            return _read_columns(
-                text, dialect, {n: str if k is int else k for n, k in kinds.items()}
-            )
 
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | None]]:
         dialect = self._tables[file].dialect
@@ -121,6 +95,8 @@ class CsvTable(ChunkedTable):
         for (name, type), place in zip(self.types.items(), table.places, strict=True):
             field = table.read(record[place], type) if place < len(record) else None
             is_guess = self._correction and type.kind is not str
+            if type.kind is int and self._takes_hex and _HEX.fullmatch(field or ""):
+                field = str(int(field or "", 16))
             if is_guess and field and (MINUS in field or loses_digits(field, type.kind)):
                 raise self._widen(name, str)
             try:
@@ -163,108 +139,38 @@ def _explain(name: str, type: Declared, field: str | None, fault: Misfit) -> str
     return f"{name} {fault}" + ", or pass --na WORD if it means missing" * (not is_number(field))
 
 
-def _for_arrow(chunk: Chunk, dialect: Dialect) -> bytes | None:
-    """The chunk's text with one mark between fields, unless PyArrow would misread it."""
-    text, mark = memoryview(chunk.buffer)[: chunk.stop].tobytes(), dialect.separator.encode()
-    if (
-        dialect.padded
-        or text.startswith(b"\xef\xbb\xbf")
-        or (dialect.sparse and dialect.width == 1)
-    ):
+def _for_parser(chunk: Chunk, dialect: Dialect) -> bytearray | None:
+    """A padded copy with one byte for a separator, unless the parser would misread it."""
+    text, mark = chunk.buffer[: chunk.stop + PADDING], dialect.separator.encode()
+    text[chunk.stop :] = b"\n" * PADDING
+    if dialect.padded or (dialect.escape and dialect.escape.encode() in text):
         return None
-    if any(sign and sign.encode() in text for sign in (dialect.escape, dialect.comment)):
-        return None
-    marked = dialect.numbered or dialect.separator == BLANKS  # a comment may pass for a record
-    if marked and (b"#" in text or b"%" in text) and re.search(rb"\n[ \t]*[#%]", b"\n" + text):
+    if dialect.separator == BLANKS and any(space in text for space in b"\v\f\x1c\x1d\x1e\x1f"):
         return None
     if len(mark) > 1:
-        return (
-            None if b'"' in text or _UNIT.encode() in text else text.replace(mark, _UNIT.encode())
-        )
-    if dialect.separator == BLANKS:
-        return None if b'"' in text else _squeeze(np.frombuffer(text, np.uint8))
-    if (
-        dialect.nullable
-        and b'""' in text
-        and re.search(rb'(?<![^\n%b])""(?![^\r\n%b])' % (2 * (re.escape(mark),)), text)
-    ):
-        return None  # PyArrow cannot tell "" from an empty field
-    return text if not dialect.quoted or scan_quotes(text, len(text), ord(mark))[1] else None
+        return None if b'"' in text or _UNIT in text else text.replace(mark, _UNIT)
+    return text
 
 
-def _arrow_mark(dialect: Dialect) -> str:
-    return dialect.separator if len(dialect.separator.encode()) == 1 else _UNIT
-
-
-def _with_missing(column: Column, type: Declared, dialect: Dialect) -> Column:
-    """PyArrow has found the missing numbers. This finds the rest, as `Columns.read` does."""
-    is_text = type.kind in (str, bytes)
-    words = (*dialect.na, *[""] * type.optional) if is_text else dialect.missing
-    if not isinstance(column, Text) or not words:
-        return column
-    import pyarrow.compute as pc
-
-    found = pc.is_in(to_arrow(column), to_arrow(Text.of(words, True)))
-    return with_mask(column, np.asarray(from_arrow(found)))
-
-
-def _squeeze(data: Array) -> bytes:
-    """Leaves one space between fields, and none at the ends of a line."""
-    blank = (data == ord(" ")) | (data == ord("\t"))
-    inside = ~blank & (data != ord("\n")) & (data != ord("\r"))
-    data = data[~blank | np.roll(inside, 1)]  # keeps only the blank that ends a field
-    return data.tobytes().replace(b"\t", b" ").replace(b" \r", b"\r").replace(b" \n", b"\n")
-
-
-def _read_columns(text: bytes, dialect: Dialect, kinds: Mapping[int, Any]) -> list[Column]:
-    import pyarrow as pa
-    import pyarrow.csv
-
-    types = {int: pa.int64(), float: pa.float64(), bytes: pa.binary()}
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(text),
-        pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=len(text) + 1,
-            column_names=[*map(str, range(dialect.width))],
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=_arrow_mark(dialect),
-            quote_char=dialect.quoted and '"',
-            newlines_in_values=dialect.quoted,
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types={
-                str(place): types.get(kind, pa.string()) for place, kind in kinds.items()
-            },
-            include_columns=[*map(str, kinds)],
-            null_values=dialect.missing,
-            decimal_point=dialect.decimal or ".",
-        ),
+def _parser(table: Columns, types: Types, guessed: bool) -> TableParser:
+    dialect, mark, columns = table.dialect, table.dialect.separator.encode(), {}
+    for place, type in zip(table.places, types.values(), strict=True):
+        missing = dialect.na if type.kind in (str, bytes) else dialect.missing
+        role = {int: "i", float: "f"}.get(type.kind, "t")
+        columns[place] = role, missing, type.optional, type.rounds and not guessed
+    # Where these do not hold, a comment has the wrong number of fields.
+    may_pass_for_record = dialect.numbered or dialect.separator == BLANKS
+    return TableParser(
+        dialect.width,
+        columns,
+        separator=mark if len(mark) == 1 else _UNIT,
+        point=(dialect.decimal or ".").encode(),
+        comments=dialect.comment.encode()[:1] or b"#%" * may_pass_for_record,
+        quoted=dialect.quoted,
+        sparse=dialect.sparse,
+        guessed=guessed,
+        pointed=not guessed and not dialect.may_group,
     )
-    return [from_arrow(column.combine_chunks()) for column in table.columns]
-
-
-def _may_lose_digits(texts: Column, values: Any) -> bool:
-    """Whether some field has a leading zero, or is a long integer that was read as a float."""
-    assert isinstance(texts, Text)
-    data, (starts, stops) = np.append(texts.data, np.zeros(3, np.uint8)), texts.spans.T
-    starts = starts + (data[starts] == ord("-"))
-    digit_follows = (starts + 1 < stops) & (data[starts + 1] - ord("0") < 10)
-    huge = values.dtype.kind == "f" and np.abs(np.asarray(values)) >= 2**53
-    return bool((((data[starts] == ord("0")) | huge) & digit_follows).any())
-
-
-def _may_be_blank(column: Column) -> Any:
-    if not isinstance(column, Text):
-        return np.zeros(len(column), bool) if (mask := mask_of(column)) is None else mask
-    firsts = np.append(column.data, np.uint8(0))[column.spans[:, 0]]
-    return (column.sizes() == 0) | (firsts <= ord(" "))
-
-
-def _has_blank_record(text: bytes, dialect: Dialect) -> bool:
-    filler = b" \t" + _arrow_mark(dialect).encode()
-    return any(line and not line.strip(filler) for line in text.splitlines())
 
 
 def _check_headers(tables: list[Columns]) -> None:

@@ -99,7 +99,7 @@ class Dialect:
             text = bytearray(re.sub(b"(?s)%b." % re.escape(self.escape.encode()), b"__", text))
         if len(mark) > 1:
             text, mark = text.replace(mark, b"\x1f" * len(mark)), b"\x1f"
-        return scan_quotes(text, size, ord(mark))[0]
+        return scan_quotes(text, size, ord(mark))
 
     def ungrouped(self, field: str) -> str:
         """A number without its thousands marks, or any other field as it is."""
