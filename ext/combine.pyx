@@ -198,26 +198,31 @@ def extreme(number[:, ::1] best, const int32_t[::1] groups, const number[:, ::1]
 
 
 def add_moments(double[:, ::1] moments, const int32_t[::1] groups, const double[:, ::1] values):
-    """Keeps triples of (count, mean, sum of squared deviations), by Chan's update.
+    """Keeps (count, origin, mean, sum of squared deviations) for each lane, by Chan's update.
 
-    The values are numbers, or such triples themselves.
+    The values are numbers, or such states themselves. The mean is measured from the origin, which
+    is the first value. Far from zero, as times are, its small steps would otherwise round away.
     """
-    cdef Py_ssize_t i, lane, lanes = moments.shape[1] // 3
+    cdef Py_ssize_t i, lane, lanes = moments.shape[1] // 4
     cdef bint merging = values.shape[1] > lanes
     cdef double* own
-    cdef double count, mean, squares, delta
+    cdef const double* other
+    cdef double count = 1, origin, mean = 0, squares = 0, delta
     with nogil:
         for i in range(groups.shape[0]):
             for lane in range(lanes):
-                own = &moments[groups[i], 3 * lane]
+                own = &moments[groups[i], 4 * lane]
                 if merging:
-                    count, mean, squares = values[i, 3 * lane], values[i, 3 * lane + 1], values[i, 3 * lane + 2]
+                    other = &values[i, 4 * lane]
+                    count, origin, mean, squares = other[0], other[1], other[2], other[3]
                 else:
-                    count, mean, squares = 1, values[i, lane], 0
-                delta = mean - own[1]
-                own[2] += squares + delta * (delta * (own[0] * count / (own[0] + count)))
+                    origin = values[i, lane]
+                if own[0] == 0:
+                    own[1] = origin
+                delta = (origin - own[1]) + (mean - own[2])
+                own[3] += squares + delta * (delta * (own[0] * count / (own[0] + count)))
                 own[0] += count
-                own[1] += delta * (count / own[0])
+                own[2] += delta * (count / own[0])
 
 
 # Any sum of doubles is an integer times 2**-1074, which so many words hold in two's complement.

@@ -213,6 +213,31 @@ def test_files_are_matched_by_name():
     assert read(mr.table(), save("a,b\n1,2\n"), save("b,a\n4,3\n", "u.csv")) == [(1, 2), (3, 4)]
 
 
+def test_files_of_several_formats_are_matched_by_name():
+    paths = save("x,y\n1,2\n"), save('{"y":20,"x":10}', "t.jsonl"), parquet(y=[200], x=[100])
+    assert read(mr.table(), *paths) == [(1, 2), (10, 20), (100, 200)]
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_a_duration_keeps_its_unit(unit):
+    path = parquet(t=pa.array([timedelta(seconds=5)], pa.duration(unit)))
+    assert read(mr.table(t=str), path) == [("0:00:05",)]
+    with pytest.raises(mr.Error, match="not a 64-bit integer"):
+        read(mr.table(t=int), path)
+
+
+def test_an_open_quote_says_how_many_lines_it_takes():
+    with pytest.raises(mr.Error, match=r":3: .*takes in 3 lines"):
+        read(mr.table(a=str, b=int), save('a,b\nx,1\n"y,2\nz,3\n"w",4\nv,5\n'))
+
+
+def test_an_arrow_file_is_named():
+    with pa.ipc.new_file("t.arrow", pa.schema({"a": pa.int64()})):
+        pass
+    with pytest.raises(mr.Error, match="Feather"):
+        read(mr.table(a=int), "t.arrow")
+
+
 def test_decimals():
     long = [Decimal("12345678901234567.01"), Decimal("12345678901234567.02")]
     parquet(k=long, price=[Decimal("0.10"), None], count=[Decimal("17.00")] * 2)

@@ -3,11 +3,13 @@
 import itertools
 import math
 import random
+import statistics
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import mpimr as mr
@@ -123,10 +125,12 @@ def test_nan_is_a_value_and_not_a_missing_one(count):
     assert np.isnan(results).all() and distinct == count + 1
 
 
-def test_std_of_numbers_far_from_zero():
-    numbers = (1e9 + np.random.default_rng(0).normal(size=900)).tolist()
-    [(_, found)] = run([(0, x) for x in numbers], SMALL, reduce=mr.std)
-    assert found == pytest.approx(np.std(numbers), rel=1e-6)
+@BUDGETS
+@pytest.mark.parametrize("step", [1, 0.25])
+def test_std_of_ascending_numbers_far_from_zero(step, engine):
+    numbers = [1_700_000_000_000_000 + n // 10 * step for n in range(900)]
+    [(_, found)] = run([(0, x) for x in numbers], engine, reduce=mr.std)
+    assert found == pytest.approx(statistics.pstdev(numbers), rel=1e-12)
 
 
 def listed(key, values):
@@ -232,6 +236,13 @@ def test_a_batch_yields_masks_times_and_lists():
         (None, datetime(2024, 1, 1, 0, 0, 1), "a", [1], None, date(2000, 1, 2)),
         (2, None, None, [], None, date(2000, 1, 2)),
     ]
+
+
+def test_a_null_of_arrow_leaves_integers_whole():
+    ids = [2**60 + 1, None]
+    job = mr.job(batch=True)(lambda lines: [(0, (pa.array(ids), pa.chunked_array([ids])))])
+    Path("in.txt").write_text("x\n")
+    assert rows(compute(job, "in.txt")) == [(0, id, id) for id in ids]
 
 
 def test_a_time_with_a_zone_is_kept_as_utc():

@@ -19,7 +19,7 @@ from mpimr._io.paths import split_dataset
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.target import CODECS, Target
 
-_MODULES = (  # in formats/. Each defines FORMAT
+_MODULES = (  # in formats/. Each defines FORMAT, and the first magic that matches wins
     "hdf5",
     "npy",
     "text",
@@ -33,14 +33,19 @@ FORMATS: list[Format] = [
 READABLE = {format.name: format for format in FORMATS if format.read}
 TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
 INPUT_FORMATS = (*TEXT_LAYOUTS, *READABLE)
+_UNREADABLE = {  # by their magic, so that they are not taken for text
+    rb"CDF[\1\2\5]": "netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read",
+    rb"ARROW1\0\0": "an Arrow or Feather file; save it as Parquet, which can be read",
+}
 
 
 def binary_format(name: str) -> Format | None:
     """The format that a file's first bytes announce. None means text."""
     with open_input(split_dataset(name)[0]) as file:
         head = file.read(520) or b""
-    if re.match(rb"CDF[\1\2\5]", head):
-        raise Error(f"{name} is netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read")
+    for magic, advice in _UNREADABLE.items():
+        if re.match(magic, head):
+            raise Error(f"{name} is {advice}")
     return next((f for f in FORMATS if f.magic and re.match(f.magic, head, re.DOTALL)), None)
 
 

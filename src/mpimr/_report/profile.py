@@ -15,7 +15,7 @@ from mpimr._report.progress import show_seconds
 
 SHOWN = 12
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_LIBRARIES = (os.path.join(_PACKAGE, "_"), sysconfig.get_path("stdlib"), "<frozen")
+_LIBRARIES = (os.path.join(_PACKAGE, "_"), sysconfig.get_path("stdlib"), "<frozen", "<string>")
 
 
 @contextmanager
@@ -54,5 +54,9 @@ def _is_users(code: Any) -> bool:
 def _name(code: Any) -> str:
     if isinstance(code, str):
         method = re.fullmatch(r"<method '(\w+)' of '([\w.]+)' objects>", code)
-        return f"{method[2]}.{method[1]}" if method else code.strip("<>").split()[-1]
+        return (
+            f"{method[2]}.{method[1]}"
+            if method
+            else re.sub(r"built-in \w+ | of .*", "", code[1:-1])
+        )
     return f"{code.co_name} ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"

@@ -72,7 +72,7 @@ def open_plain(paths: Sequence[str], parameters: Parameters, context: Context) -
         _open(format, group, names[: parameters.required] if format == "items" else wanted, context)
         for format, group in _by_format(paths, context)
     ]
-    _match_names([source for source in sources if isinstance(source, Table)], names, context.notes)
+    sources = _in_one_order(sources, names, context.notes)
     for number, source in enumerate(sources):
         outer = {name: type for name, type in folders.items() if name not in source.names}
         if not source.names or parameters.takes(len(source.names)):
@@ -160,13 +160,19 @@ def _folders(paths: Sequence[str], names: Sequence[str]) -> Types:
     return types
 
 
-def _match_names(tables: list[Table], parameters: Sequence[str], notes: list[str]) -> None:
+def _in_one_order(
+    sources: list[Source], parameters: Sequence[str], notes: list[str]
+) -> list[Source]:
     """Puts the columns of files that have the same names in one order."""
-    if first := min(tables, key=lambda table: table.names != [*parameters], default=None):
-        others = [table for table in tables if sorted(table.names) != sorted(first.names)]
-        for table in tables:
-            if sorted(table.names) == sorted(first.names):
-                table.names = [*first.names]
-        for table in [each for each in others if len(each.names) == len(first.names)][:1]:
-            theirs, ours = (", ".join(each.names)[:100] for each in (table, first))
-            notes.append(f"took the columns {theirs} of {table.path} by position, for {ours}")
+    named = [source for source in sources if source.names]
+    if not (first := min(named, key=lambda each: [*each.names] != [*parameters], default=None)):
+        return sources
+    order, ours = [*first.names], sorted(first.names)
+    others = [s for s in named if len(s.names) == len(order) and sorted(s.names) != ours]
+    for other in others[:1]:
+        theirs, own = (", ".join(names)[:100] for names in (other.names, order))
+        notes.append(f"took the columns {theirs} of {other.path} by position, for {own}")
+    return [
+        _chosen(s, order, {}) if sorted(s.names) == ours and [*s.names] != order else s
+        for s in sources
+    ]

@@ -72,26 +72,27 @@ class CsvTable(ChunkedTable):
             return None
         columns, is_ascii = [], text.isascii()
         for (values, mask), type in zip(found, self.types.values(), strict=True):
-            if values.ndim == 2:  # the conversion checks strings that are not yet marked as UTF-8
-                values = Text(text, values, is_ascii or type.kind is not str)
-            if (column := convert_whole(with_mask(values, mask), type)) is None:
+            utf8 = is_ascii or type.kind is not str  # if not, the conversion checks it
+            read = Text(text, values, utf8) if values.ndim == 2 else values
+            if (column := convert_whole(with_mask(read, mask), type)) is None:
                 return None
             columns.append(column)
         return columns
 
-    def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | None]]:
+    def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | int]]:
+        """A record whose quotes are malformed comes as the number of its lines."""
         dialect = self._tables[file].dialect
         lines = chunk.buffer[: chunk.stop].splitlines(keepends=True)
         texts = [line.decode(errors="surrogateescape") for line in lines]
         starts = [0, *accumulate(map(len, lines))]
-        for first, _, fields in dialect.records(texts):
+        for first, stop, fields in dialect.records(texts):
             if not dialect.is_comment(texts[first], fields or []):
-                yield starts[first], fields
+                yield starts[first], stop - first if fields is None else fields
 
-    def _values(self, record: list[str] | None, file: int) -> list[Any]:
+    def _values(self, record: list[str] | int, file: int) -> list[Any]:
         table, row = self._tables[file], []
         _check_width(record, table)
-        assert record is not None
+        assert isinstance(record, list)
         for (name, type), place in zip(self.types.items(), table.places, strict=True):
             field = table.read(record[place], type) if place < len(record) else None
             is_guess = self._correction and type.kind is not str
@@ -114,9 +115,10 @@ class CsvTable(ChunkedTable):
         return Replan({self._correction: {name: kind.__name__ for name, kind in kinds.items()}})
 
 
-def _check_width(fields: list[str] | None, table: Columns) -> None:
-    if fields is None:
+def _check_width(fields: list[str] | int, table: Columns) -> None:
+    if isinstance(fields, int):
         fault = "a quoted field is not closed, or has text after its closing quote"
+        fault += f"; its record takes in {fields:,} lines" * (fields > 1)
         raise Misfit(f"{fault} (if a backslash marks the quotes inside, pass --escape '\\')")
     width = table.dialect.width
     short = len(fields) < width and not table.dialect.short_rows

@@ -165,13 +165,13 @@ class Mean(Sum):
 
 class Std(Aggregate):
     def __init__(self, field: Field) -> None:
-        super().__init__(field, _state("float", field, 3))
+        super().__init__(field, _state("float", field, 4))
 
     def add_lanes(self, numbers: Array, lanes: Array) -> None:
         combine.add_moments(self.columns[0], numbers, lanes.astype(np.float64, copy=False))
 
     def results(self, states: list[Array]) -> Array:
-        return np.sqrt(states[0][:, 2::3] / states[0][:, ::3])
+        return np.sqrt(states[0][:, 3::4] / states[0][:, ::4])
 
 
 class ExactSum(Aggregate):

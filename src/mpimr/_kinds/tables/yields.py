@@ -1,6 +1,7 @@
 """Turns what a user's function yields into columns. Nothing is cast, except to a wider type."""
 
 import reprlib
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -76,7 +77,7 @@ def _typed(items: Any) -> tuple[Field, Column]:
     if isinstance(items, Text | Lists):
         return Field.of(items), items
     if not isinstance(items, list):
-        items = np.asanyarray(items)
+        items = _as_array(items)
         if items.dtype.kind not in "OSUT":
             return Field.of(column := _from_array(items)), column
         items = items.tolist()
@@ -95,6 +96,20 @@ def _typed(items: Any) -> tuple[Field, Column]:
     except ValueError as error:
         raise Mistyped(f"it yielded what cannot be stored: {error}") from None
     return Field.of(column), column
+
+
+def _as_array(items: Any) -> Array:
+    """NumPy would make floats of the integers of Arrow, Polars or pandas, if one were missing."""
+    array = np.asanyarray(items)
+    if array is not items and array.ndim == 1 and array.dtype.kind in "fO":
+        import pyarrow as pa
+
+        with suppress(ValueError, TypeError):
+            is_stream = hasattr(items, "__arrow_c_stream__")
+            column = pa.chunked_array(items) if is_stream else pa.array(items)
+            if column.null_count and not pa.types.is_floating(column.type):
+                return np.fromiter(column.to_pylist(), object, len(column))
+    return array
 
 
 def _from_objects(items: list[Any], kind: str) -> Column:

@@ -84,7 +84,9 @@ class Check:
         """Yields variations that each differ in one way from a run that has already agreed."""
         spec, plain = self._spec, self._plain
         if spec:
-            reducer = f"The reducer {name_of(spec.reduce)}"
+            reducer = (
+                f"The reducer {name_of(spec.reduce) if callable(spec.reduce) else spec.reduce}"
+            )
             order, state = f"{reducer} {_ORDER}", f"{reducer} {_KEY_STATE}"
         else:
             reducer = "The job"

@@ -21,6 +21,8 @@ def declared_column(array: Any, kind: Any) -> Column:
                 [raw and str(UUID(bytes=raw)) for raw in array.storage.to_pylist()], True
             )
         return declared_column(array.storage, kind)
+    if pa.types.is_duration(array.type):  # as a bare number, it would lose its unit
+        return np.fromiter(array.cast(pa.duration("us")).to_pylist(), object, len(array))
     if kind is str and (pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)):
         return from_arrow(array.cast(pa.string()))
     if pa.types.is_decimal(array.type) and kind is float:
