@@ -2,10 +2,11 @@
 
 import argparse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from mpimr._api.catalog import find_job
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, options_of
 from mpimr._base.settings import Engine
@@ -17,7 +18,7 @@ from mpimr._kinds.job import Job
 CONFIG = Option("config", str, None, "a TOML file of options; those on the command line win")
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Invocation:
     name: str  # as it was typed
     job: Job

@@ -3,10 +3,10 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._base.units import MIB
 from mpimr._comm.world import MessageBuffer, World
@@ -16,7 +16,7 @@ from mpimr._engine.store import RECORD_COST, Store
 TOLERANCE = 1.02  # a reducer's load may exceed the mean by this factor, to keep data local
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Wave:
     """Partitions that are exchanged and reduced together, in order of their owners."""
 

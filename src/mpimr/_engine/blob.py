@@ -1,9 +1,8 @@
 """Bytes that are read in the same way whether they are in memory or in a file."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._ext.records import copy_extents
 
@@ -30,7 +29,7 @@ class Blob:
         copy_extents(self.read(0, self.size), starts, sizes, out, places)
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Delivery:
     """A partition at its reducer: `count` records, in extents of a blob."""
 

@@ -1,11 +1,12 @@
 """A partition's records, sorted and grouped by key within the budget."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._engine.blob import Delivery
 from mpimr._engine.context import Context
@@ -19,7 +20,7 @@ from mpimr._ext.text import Text
 Batches = Iterator[tuple[Text, Text]]
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Groups:
     """Ascending distinct keys. The i-th has values[bounds[i]:bounds[i + 1]], in no set order.
 

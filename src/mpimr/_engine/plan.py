@@ -1,12 +1,12 @@
 """A plan, and the one runner that runs every plan. `execute` is the whole engine in outline."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -18,7 +18,7 @@ from mpimr._engine.store import Store
 from mpimr._engine.trace import Key
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Plan:
     """The stages of a job, in the order that they run."""
 

@@ -1,10 +1,10 @@
 """A run: immutable records, grouped by partition."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._base.units import KIB
 from mpimr._engine.blob import Blob
@@ -12,7 +12,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Run:
     """Records of the ascending `partitions`; the i-th has the bytes offsets[i]:offsets[i + 1]."""
 

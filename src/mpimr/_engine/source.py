@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Column
 from mpimr._base.units import KIB, MIB, clamp, show_count
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Batch:
     """Some records of one file, as columns. The next batch may reuse their memory."""
 

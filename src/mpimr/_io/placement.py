@@ -1,10 +1,11 @@
 """The georeferencing of a GeoTIFF, and of the result of a window job on it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Pair
 
 SCALE, TIE_POINTS, TRANSFORM, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
@@ -19,7 +20,7 @@ TAG_TYPES = {
 _RASTER_TYPE, _PIXEL_IS_POINT = 1025, 2
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Placement:
     tags: tuple[tuple[int, Any], ...]  # each TIFF tag's code and value
 

@@ -1,16 +1,17 @@
 """The closing summary."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.settings import Request
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.trace import add_counters
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Summary:
     job: str
     output: str

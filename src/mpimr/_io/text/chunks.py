@@ -13,6 +13,7 @@ from io import RawIOBase
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, clamp, show_size
@@ -30,7 +31,7 @@ PIECE = MIB  # the most text that rank 0 scans, or sends, at a time
 FindEnd = Callable[[bytearray, int], int]
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Chunk:
     """Whole lines, with their newlines, in buffer[start:stop]. The buffer is padded and reused."""
 
@@ -78,7 +79,7 @@ class ScannedSplit(Split):
     chunk: Chunk | None = field(default=None, repr=False)  # the text, if a rank cannot seek to it
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class TextFiles:
     files: Sequence[TextFile]
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.units import KIB
@@ -18,7 +19,7 @@ WIDENING: list[type] = [int, float, str]  # each holds the values of those befor
 _SWAPPED = str.maketrans(",.", ".,")
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Columns:
     """The columns that a job reads from one file. It has none if the head has no data."""
 

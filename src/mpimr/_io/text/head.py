@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.units import KIB
 from mpimr._io.text.chunks import stream_chunks
 from mpimr._io.text.dialect import BLANKS, COMMENT, SPACED_COMMENT, Dialect, is_number, is_value
@@ -60,7 +61,7 @@ class Row:
         return bool(SPACED_COMMENT.match(self.text))
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Head:
     file: TextFile  # which starts at the data
     dialect: Dialect

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import pairwise
 from typing import Literal
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
@@ -30,7 +31,7 @@ class Ambiguous(Error):
     """The first line, or the first column, may be data or names."""
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Layout:
     file: TextFile  # which starts at its first line of data
     format: Literal["cells", "dense", "empty"]

@@ -1,8 +1,8 @@
 """The header of a Matrix Market file. Its entries are cells, or dense text of one column."""
 
 import re
-from dataclasses import dataclass
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Pair
 from mpimr._base.units import show_shape
@@ -16,7 +16,7 @@ _WORDS = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Market:
     array: bool  # every value, column by column, with no indices
     field: str

@@ -7,11 +7,12 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.units import KIB, MIB
@@ -38,7 +39,7 @@ _REFUSED = {  # formats that cannot be read, each with its first bytes and its s
 }
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class TextFile:
     path: str
     size: int  # as it is stored

@@ -1,15 +1,15 @@
 """What a layer is given: a rectangle of a matrix, or the cells that are listed in some windows."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array, DType, Pair
 from mpimr._kinds.windows.axis import Axis, overlap, within
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Block:
     values: Array  # (channels, rows, cols)
     row: int
@@ -50,7 +50,7 @@ class Block:
         return tile
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Listed:
     """Sparse windows. Window g is at (rows[g], cols[g]), and has values[bounds[g]:bounds[g + 1]].
 

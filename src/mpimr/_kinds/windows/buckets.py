@@ -3,11 +3,12 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, show_size
@@ -46,7 +47,7 @@ def items(array: Array) -> Text:
     )
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Buckets:
     """Bucket g is at (rows[g], cols[g]) in the result, and holds cells[bounds[g]:bounds[g + 1]]."""
 

@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._kinds.windows.axis import overlap, within
 from mpimr._kinds.windows.tiling import Tiling
@@ -17,7 +17,7 @@ _HEADER = struct.Struct("<B3s9q")
 Rectangle = tuple[range, range]
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Finished:
     windows: Rectangle
     values: Array

@@ -6,8 +6,8 @@ start there, and so also needs a halo: the cells below and to the right that tho
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import MIB, clamp, show_shape, show_size
@@ -17,7 +17,7 @@ from mpimr._kinds.windows.axis import Axis, overlap
 BYTES_PER_CELL = 32  # a tile, its mask, a padded copy and its result
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class TileAxis:
     axis: Axis
     bits: int
@@ -54,7 +54,7 @@ class TileAxis:
             window = self.windows(tile).stop
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Tiling:
     down: TileAxis
     across: TileAxis

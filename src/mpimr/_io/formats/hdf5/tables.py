@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import DATE, DATETIME, Column, with_mask
 from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
@@ -83,7 +83,7 @@ class Hdf5Table(Table):
                 context.poll()
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Draft:
     """Some rows of a table that the ranks have written, to be converted."""
 
