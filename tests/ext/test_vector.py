@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from harness import python, write_cells
+from mpimr._ext import kernels
+from mpimr._ext.cpu import VECTOR
 
 SCRIPT = """
 import hashlib, sys
@@ -44,3 +46,7 @@ def test_the_same_bits():
     assert name == "portable"
     assert len(portable) == 18 * len(paths)
     assert portable == fastest
+
+
+def test_the_kernels_are_those_of_this_processor():
+    assert kernels.correlate.__module__ == f"mpimr._ext.kernels_{VECTOR}"
