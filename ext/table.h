@@ -99,6 +99,30 @@ INLINE bool is_among(const Words *words, Field field)
     return false;
 }
 
+/* Reads a sign and up to eight bytes of digits and a point, with no branch on how many there are.
+ * Returns false for any other field. */
+INLINE bool read_short_number(const Table *table, const Column *column, Field field, int64_t *out)
+{
+    bool negative = *field.start == '-';
+    const uint8_t *p = field.start + negative;
+    int64_t size = field.stop - p;
+    if (size < 1 || size > 8 || (table->guessed && *p == '0' && is_digit(p[1])))
+        return false;
+    uint64_t digits = load_digits(p) << 8 * (8 - size); /* so zeros come before them */
+    uint64_t mark = non_digits(digits) >> 7, has_point = mark != 0;
+    uint64_t at_point = mark * 0xff, before = mark - has_point;
+    if (mark & (mark - 1) || (digits & at_point) != mark * (table->point ^ '0') ||
+        has_point & (column->role == 'i' || size == 1))
+        return false;
+    int64_t whole = join_digits((digits & before) << 8 | (digits & ~(before | at_point)));
+    int decimals = 7 - __builtin_ctzll(mark | 1ull << 56) / 8;
+    if (column->role == 'i')
+        *out = (whole ^ -(int64_t)negative) + negative;
+    else /* both are exact, so the quotient is rounded once */
+        *out = as_bits(whole / exact_powers[decimals]) | (uint64_t)negative << 63;
+    return true;
+}
+
 INLINE bool read_number(const Table *table, const Column *column, Field field, int64_t *out)
 {
     Number n;
@@ -136,6 +160,7 @@ INLINE bool read_field(const Table *table, const Column *column, Field field, bo
         field.stop--;
     column->values[row] = 0;
     return (column->mask[row] = is_among(&column->missing, field)) ||
+           read_short_number(table, column, field, &column->values[row]) ||
            read_number(table, column, field, &column->values[row]);
 }
 

@@ -57,6 +57,10 @@ def random_table(rng):
 
     def field(kind):
         text = rng.choice(ODD if rng.random() < 0.1 else USUAL[kind])
+        if kind in (int, float) and rng.random() < 0.3:
+            text = rng.choice(["", "-"]) + "".join(
+                rng.choices("0123456789.", k=rng.randrange(1, 11))
+            )
         text = text.replace(".", dialect.decimal or ".")
         needs_quotes = any(mark in text for mark in (dialect.separator, "\n", '"'))
         in_quotes = rng.random() < (0.9 if needs_quotes else 0.1)
@@ -82,7 +86,7 @@ def test_random_chunks(seed):
             found = [[*row] for row in zip(*map(as_list, columns), strict=True)]
             assert repr(found) == repr(expected), (text, table._tables[0])
             compared += 1
-    assert compared > 700
+    assert compared > 500
 
 
 def test_mr_csv_takes_hexadecimal():
