@@ -20,7 +20,7 @@ def disagreement(ours: Path, theirs: Path, tolerance: float) -> str | None:
     the size of its terms, however near zero the sum is.
     """
     suffixes = {ours.suffix, theirs.suffix}
-    if suffixes & {"", ".csv"}:  # part files, or cells in any order
+    if suffixes & {"", ".csv", ".parquet"}:  # part files, or rows in any order
         return _by_mpimr_diff(ours, theirs, tolerance)
     if suffixes == {".txt"}:
         return None if filecmp.cmp(ours, theirs, shallow=False) else "the bytes differ"
