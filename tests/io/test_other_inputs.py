@@ -110,3 +110,8 @@ def test_delimited_records_from_windows_and_in_another_encoding():
     with pytest.raises(mr.Error, match=r"t\.csv:3: not UTF-8"):
         read(paragraphs, save(b"a\n\n\xff\n\nc"))
     assert read(paragraphs, "t.csv", max_bad_records=1) == [("a",), ("c",)]
+
+
+def test_a_list_of_paths_is_records_and_a_note_says_so(capfd):
+    mr.run(mr.job()(lambda path: [(path, None)]), [save("a\n")], output="out.tsv")
+    assert "pass *paths" in capfd.readouterr().err
