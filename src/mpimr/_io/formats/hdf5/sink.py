@@ -6,18 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, Pair, mask_of
+from mpimr._base.types import Array, Column, Field, Pair
 from mpimr._base.units import MIB
-from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
-from mpimr._ext.lists import Lists
 from mpimr._ext.text import Text, padded
 from mpimr._io.format import TableSink
 from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_provenance
 from mpimr._io.formats.hdf5.tables import EPOCHS, Draft, open_draft
 from mpimr._io.output import Order, Output, in_order
 from mpimr._io.parts import PartFolder
+from mpimr._io.tables.held import HeldBatch
 
 
 class _Layout(NamedTuple):
@@ -63,41 +62,24 @@ class Hdf5TableSink(TableSink):
         self._attributes = {"shape": shape} if shape else {}
         if self.is_final:
             output.write_provenance = write_provenance
-        # For each batch: its order; its rows and each column's bytes; and blobs. Each column has
-        # two, of its data and of its items' sizes. The columns' masks follow, if any has one.
-        self._held: list[tuple[Order, Array, Sequence[Blob]]] = []
-        self._traits: Array | int = 0  # of each column: its widest string, and if one has a NUL
         self._state = context.journal.state("output")
-        for (order, rows, traits), blobs in self._state.restored:
-            self._hold(tuple(order), rows, traits, blobs)
+        self._held = [
+            (tuple(order), HeldBatch(rows, traits, blobs))
+            for (order, rows, traits), blobs in self._state.restored
+        ]
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
-        parts, traits, masks = [], [], [*map(mask_of, columns)]
-        for column, mask in zip(columns, masks, strict=True):
-            data, sizes = _buffers(column, mask)
-            parts += [data, sizes]
-            is_text = isinstance(column, Text)
-            traits.append([int(sizes.max(initial=0)), not data.all()] if is_text else [0, 0])
-        if any(mask is not None for mask in masks):
-            parts += [np.empty(0) if mask is None else np.ascontiguousarray(mask) for mask in masks]
-        blobs = [self._spool.keep(part.view(np.uint8)) for part in parts]
-        self._hold(order, len(columns[0]), traits, blobs)
-        self._state.put((order, len(columns[0]), traits), blobs)
-
-    def _hold(
-        self, order: Order, rows: int, traits: list[list[int]], blobs: Sequence[Blob]
-    ) -> None:
-        sizes, count = [blob.size for blob in blobs], len(traits)
-        masked = sizes[2 * count :] or [0] * count
-        self._traits = np.maximum(self._traits, np.column_stack([traits, masked]))
-        self._held.append((order, np.array([rows, *sizes[: 2 * count : 2]]), blobs))
+        self._held.append((order, batch := HeldBatch.of(columns, self._spool)))
+        self._state.put((order, *batch.label), batch.blobs)
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         world, output, count = self._context.world, self._output, len(fields)
         zeros = np.zeros(1 + count, np.int64)
-        starts, total = world.merge([held[:2] for held in self._held], in_order)
+        lengths = [(order, np.array([b.rows, *b.value_sizes()])) for order, b in self._held]
+        starts, total = world.merge(lengths, in_order)
         rows, *sizes = (zeros + total).tolist()
-        traits = world.allreduce(np.zeros((count, 3), np.int64) + self._traits, "max").tolist()
+        own = [np.column_stack([batch.traits, batch.masked()]) for _, batch in self._held]
+        traits = world.allreduce(np.max([np.zeros((count, 3), np.int64), *own], 0), "max").tolist()
 
         layouts, self._ragged = [], []
         for name, field, size, trait in zip(names, fields, sizes, traits, strict=True):
@@ -124,13 +106,14 @@ class Hdf5TableSink(TableSink):
         self._held.reverse()
         for start in starts[world.rank]:
             row, *offsets = (zeros + start).tolist()
-            _, (length, *_), blobs = self._held.pop()
-            data = [blob.read(0, blob.size) for blob in blobs]
-            masks = data[2 * count :] or [np.empty(0)] * count
-            for i, (layout, place, mask) in enumerate(zip(layouts, places, masks, strict=True)):
-                self._write(layout, place, row, offsets[i], *data[2 * i : 2 * i + 2])
+            _, batch = self._held.pop()
+            for i, (layout, place) in enumerate(zip(layouts, places, strict=True)):
+                data, item_sizes, mask = batch.buffers(i)
+                self._write(layout, place, row, offsets[i], data, item_sizes)
                 if layout.masked:
-                    output.write(place.mask + row, mask if len(mask) else np.zeros(length, bool))
+                    output.write(
+                        place.mask + row, np.zeros(batch.rows, bool) if mask is None else mask
+                    )
             self._context.poll()
 
         is_draft = not self._folder and (self._ragged or not self.is_final)
@@ -141,7 +124,7 @@ class Hdf5TableSink(TableSink):
     def _write(
         self, layout: _Layout, place: _Place, row: int, offset: int, data: Array, sizes: Array
     ) -> None:
-        write, width, sizes = self._output.write, layout.width, sizes.view(np.int64)
+        write, width = self._output.write, layout.width
         if width:
             text, step = Text.packed(data, sizes), MIB // width + 1
             for start in range(0, len(text), step):
@@ -183,19 +166,6 @@ class Hdf5TableSink(TableSink):
                 poll()
             for mask in draft.file.get("missing", {}).values():
                 _copy(mask, file, draft.rows)
-
-
-def _buffers(column: Column, mask: Array | None) -> tuple[Array, Array]:
-    """Its values end to end, and any sizes of its items. A missing one is empty, NaN or 0."""
-    if isinstance(column, np.ndarray):
-        values = np.array(column, order="C", copy=None if mask is None else True)
-        if mask is not None:
-            values[mask] = np.nan if values.dtype.kind == "f" else 0
-        return values.reshape(-1), np.empty(0)
-    raw = column.raw if isinstance(column, Lists) else column
-    if mask is not None:
-        raw = Text(raw.data, raw.spans * ~mask[:, None])
-    return raw.joined(), raw.sizes() // 8 if isinstance(column, Lists) else raw.sizes()
 
 
 def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
