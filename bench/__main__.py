@@ -69,9 +69,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _print_cases(chosen: list[tuple[str, Case]]) -> None:
     for group, case in chosen:
-        print(f"{group:<10}{case.name:<24}{case.title}")
+        print(f"{group:<14}{case.name:<24}{case.title}")
         for target in case.targets:
-            print(f"{'':<36}{target.claim}: {target.goal}")
+            print(f"{'':<40}{target.claim}: {target.goal}")
 
 
 if __name__ == "__main__":

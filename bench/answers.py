@@ -7,19 +7,26 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+import pyarrow.parquet as pq
 
+from bench.tables import scramble
 from bench.workspace import MPIMR
 
 BLOCK = 1 << 22  # values compared at a time
 
 
-def disagreement(ours: Path, theirs: Path, tolerance: float) -> str | None:
+def disagreement(ours: Path, theirs: Path, tolerance: float, any_order: bool = False) -> str | None:
     """How the answers differ, or None if they agree.
 
-    Matrices may differ by `tolerance` times their largest magnitude: rounding in a sum follows
-    the size of its terms, however near zero the sum is.
+    Matrices and columns of floats may differ by `tolerance` times their largest magnitude: rounding
+    in a sum follows the size of its terms, however near zero the sum is.
     """
     suffixes = {ours.suffix, theirs.suffix}
+    if suffixes == {".parquet"} or any(ours.glob("*.jsonl.gz")):
+        return _columns(_read_table(ours), _read_table(theirs), tolerance, any_order)
     if suffixes & {"", ".csv", ".parquet"}:  # part files, or rows in any order
         return _by_mpimr_diff(ours, theirs, tolerance)
     if suffixes == {".txt"}:
@@ -62,6 +69,55 @@ def _matrices(left: np.ndarray, right: np.ndarray, tolerance: float) -> str | No
             first, *rest = map(int, np.unravel_index(equal.argmin(), equal.shape))
             return f"{a[(first, *rest)]} against {b[(first, *rest)]} at {(start + first, *rest)}"
     return None
+
+
+def _read_table(path: Path) -> pa.Table:
+    """A Parquet file or a folder of JSON lines, with one type for each kind of value."""
+    if path.is_dir():
+        table = pa.concat_tables(map(pa.json.read_json, sorted(path.glob("*.jsonl.gz"))))
+    else:
+        table = pq.read_table(path)
+    return table.cast(pa.schema((field.name, _widest(field.type)) for field in table.schema))
+
+
+def _widest(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_integer(kind):
+        return pa.int64()
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return pa.float64()
+    return pa.large_string()
+
+
+def _columns(left: pa.Table, right: pa.Table, tolerance: float, any_order: bool) -> str | None:
+    if left.schema != right.schema:
+        return f"the columns\n{left.schema}\nagainst\n{right.schema}"
+    if len(left) != len(right):
+        return f"{len(left)} rows against {len(right)}"
+    if not len(left) or any(column.null_count for column in left.columns + right.columns):
+        return "no rows, or a missing value, which no case expects"
+    if any_order:
+        same = np.array_equal(_sorted_row_hashes(left), _sorted_row_hashes(right))
+        return None if same else "some rows differ"
+    for name, a, b in zip(left.column_names, left.columns, right.columns, strict=True):
+        if a.type == pa.float64():
+            if difference := _matrices(a.to_numpy(), b.to_numpy(), tolerance):
+                return f"{name}: {difference}"
+        elif (row := pc.index(pc.equal(a, b), False).as_py()) >= 0:
+            return f"{name}: {a[row]} against {b[row]} at {row}"
+    return None
+
+
+def _sorted_row_hashes(table: pa.Table) -> np.ndarray:
+    """Sorting a 64-bit hash of each row takes a fraction of the time of sorting the rows."""
+    hashes = np.zeros(len(table), np.int64)
+    for column in table.columns:
+        if column.type == pa.large_string():
+            text = column.combine_chunks().dictionary_encode()
+            bits = np.fromiter(map(hash, text.dictionary.to_pylist()), np.int64)[text.indices]
+        else:
+            bits = column.to_numpy().view(np.int64)
+        hashes = scramble(hashes ^ bits)
+    return np.sort(hashes)
 
 
 def _by_mpimr_diff(ours: Path, theirs: Path, tolerance: float) -> str | None:

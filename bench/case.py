@@ -17,6 +17,7 @@ class Case:
     targets: list[Target] = field(default_factory=list)
     tolerance: float = 0.0  # between answers; exact by default
     repeats: int = 5
+    any_order: bool = False  # of the rows of a table, which must then agree exactly
 
 
 @dataclass

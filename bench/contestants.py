@@ -20,6 +20,7 @@ PEERS = {
     "duckdb": ("duckdb", None),
     "hadoop": ("pyspark", "javac"),
     "numpy": ("numpy", None),
+    "orjson": ("orjson", None),
     "polars": ("polars", None),
     "python": (None, None),
     "sort": (None, "sort"),
@@ -73,7 +74,7 @@ class Turn:
 class Contestant(ABC):
     name: str
     arguments: tuple[Argument, ...]
-    output: str | None = "out.h5"  # a file or folder, whose suffix says how to read it
+    output: str | None = "out.h5"  # a file, a folder or FOLDER/*.SUFFIX
     answer: str = "result"  # contestants with the same label must agree
     peer: str | None = None  # a key of PEERS
 
@@ -82,6 +83,9 @@ class Contestant(ABC):
         named = (each.file if isinstance(each, Phrase) else each for each in self.arguments)
         return [each for each in named if isinstance(each, Input)]
 
+    def files(self, workspace: Workspace) -> list[Path]:
+        return [file for item in self.inputs for file in item.files(workspace)]
+
     def missing(self, workspace: Workspace) -> str | None:
         """Why this contestant cannot run here, if it cannot."""
         module, program = PEERS[self.peer] if self.peer else (None, None)
@@ -89,7 +93,7 @@ class Contestant(ABC):
             return f"{module} is not installed"
         if program and not shutil.which(program):
             return f"{program} is not installed"
-        return None
+        return next(filter(None, (item.missing(workspace) for item in self.inputs)), None)
 
     @abstractmethod
     def prepare(self, turn: Turn) -> list[str]:
@@ -97,7 +101,7 @@ class Contestant(ABC):
 
     def collect(self, turn: Turn) -> Path | None:
         """Where the answer of the finished run is."""
-        return turn.folder / self.output if self.output else None
+        return turn.folder / self.output.partition("/*")[0] if self.output else None
 
 
 @dataclass(frozen=True)

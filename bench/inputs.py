@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,14 @@ class Input(ABC):
     def path(self, workspace: Workspace) -> Path:
         return workspace.data / self.name(workspace.scale)
 
+    def files(self, workspace: Workspace) -> list[Path]:
+        path = self.path(workspace)
+        return sorted(path.iterdir()) if path.is_dir() else [path]
+
+    def missing(self, workspace: Workspace) -> str | None:
+        """Why this input cannot be generated here, if it cannot."""
+        return None
+
     def provide(self, workspace: Workspace) -> Path:
         path = self.path(workspace)
         if not path.exists():
@@ -40,6 +48,25 @@ class Input(ABC):
                 self.write(draft, workspace)
                 draft.rename(path)
         return path
+
+
+@dataclass(frozen=True)
+class Tenth(Input):
+    """Another input at a tenth of the scale."""
+
+    whole: Input
+
+    def name(self, scale: float) -> str:
+        return self.whole.name(scale / 10)
+
+    def size(self, scale: float) -> int:
+        return self.whole.size(scale / 10)
+
+    def missing(self, workspace: Workspace) -> str | None:
+        return self.whole.missing(replace(workspace, scale=workspace.scale / 10))
+
+    def write(self, path: Path, workspace: Workspace) -> None:
+        self.whole.write(path, replace(workspace, scale=workspace.scale / 10))
 
 
 @dataclass(frozen=True)

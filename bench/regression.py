@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import inputs
 from bench.answers import disagreement
+from bench.case import Case
 from bench.cases import GROUPS
 from bench.contestants import Contestant, Mpimr, Turn
 from bench.measure import Sample, measure, warm
@@ -21,7 +22,7 @@ def time_pairs(
     contestant: Contestant,
     other: str,
     repeats: int,
-    tolerance: float,
+    case: Case,
     workspace: Workspace,
     earlier: dict[str, list[Sample]],
 ) -> list[tuple[float, float]]:
@@ -33,10 +34,12 @@ def time_pairs(
             for python in (sys.executable, other)[:: -1 if repeat % 2 else 1]:
                 turn = Turn(workspace, Path(tempfile.mkdtemp(dir=folder)), earlier)
                 command = [python if w == sys.executable else w for w in contestant.prepare(turn)]
-                warm(item.path(workspace) for item in contestant.inputs)
+                warm(contestant.files(workspace))
                 samples[python] = measure(command, turn.folder)
                 answers.append(contestant.collect(turn))
-            if repeat == 0 and (difference := disagreement(*answers, tolerance)):
+            if repeat == 0 and (
+                difference := disagreement(*answers, case.tolerance, case.any_order)
+            ):
                 raise BenchError(f"the answers differ: {difference}")
         earlier.setdefault(contestant.name, []).append(samples[sys.executable])
         pairs.append((samples[sys.executable].seconds, samples[other].seconds))
@@ -55,7 +58,7 @@ def main() -> None:
             for each in case.contestants:
                 if not isinstance(each, Mpimr) or each.missing(workspace):
                     continue
-                how = options.python, options.repeats or case.repeats, case.tolerance
+                how = options.python, options.repeats or case.repeats, case
                 name = f"{case.name}: {each.name}"
                 try:
                     pairs = time_pairs(each, *how, workspace, earlier)

@@ -34,10 +34,11 @@ def run_case(
             outcome.absent[contestant.name] = f"not run: {reason}"
 
     try:
-        inputs.provide((item for each in contestants for item in each.inputs), workspace)
+        present = [each for each in contestants if each.name not in outcome.absent]
+        inputs.provide((item for each in present for item in each.inputs), workspace)
         # Alternating spreads a machine's slow spells over all of the contestants.
         for _ in range(repeats or case.repeats):
-            _run_round(contestants, case.tolerance, workspace, cap, outcome)
+            _run_round(contestants, case, workspace, cap, outcome)
     except BenchError as error:
         outcome.errors.append(str(error))
 
@@ -48,7 +49,7 @@ def run_case(
 
 def _run_round(
     contestants: list[Contestant],
-    tolerance: float,
+    case: Case,
     workspace: Workspace,
     cap: float | None,
     outcome: Outcome,
@@ -66,7 +67,7 @@ def _run_round(
             other, expected = first_answers.setdefault(contestant.answer, (name, answer))
             if other == name:
                 continue
-            if difference := disagreement(expected, answer, tolerance):
+            if difference := disagreement(expected, answer, case.tolerance, case.any_order):
                 raise BenchError(f"{other} and {name} disagree: {difference}")
             if (pair := f"{other} = {name}") not in outcome.agreed:
                 outcome.agreed.append(pair)
@@ -80,7 +81,7 @@ def _take_turn(
     try:
         command = contestant.prepare(turn)
         outcome.commands[name] = shlex.join(command)
-        warm(item.path(turn.workspace) for item in contestant.inputs)
+        warm(contestant.files(turn.workspace))
         sample = measure(command, turn.folder, cap)
         answer = contestant.collect(turn)
         if answer and not answer.exists():

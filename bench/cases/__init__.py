@@ -9,6 +9,7 @@ from bench.cases import (
     startup,
     table_inputs,
     tables,
+    user_jobs,
     windows,
 )
 
@@ -16,6 +17,7 @@ GROUPS = {
     "windows": windows.CASES,
     "tables": tables.CASES,
     "table-inputs": table_inputs.CASES,
+    "user-jobs": user_jobs.CASES,
     "products": products.CASES,
     "formats": formats.CASES,
     "recovery": recovery.CASES,

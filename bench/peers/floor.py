@@ -1,4 +1,4 @@
-"""The floor under any job: start the ranks and read the bytes. Arguments: FILE ..."""
+"""The floor under any job: start the ranks and read the bytes. Arguments: FILE-or-FOLDER ..."""
 
 import os
 import sys
@@ -8,7 +8,11 @@ from mpi4py import MPI
 rank, ranks = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 buffer = bytearray(256 * 1024)  # reused and small enough to stay in the cache
 
+paths = []
 for path in sys.argv[1:]:
+    paths += [entry.path for entry in os.scandir(path)] if os.path.isdir(path) else [path]
+
+for path in paths:
     size = os.path.getsize(path)
     start, stop = size * rank // ranks, size * (rank + 1) // ranks
     with open(path, "rb", buffering=0) as file:
