@@ -44,6 +44,7 @@ class Context:
         self.world, self.engine, self.trace = world, engine, trace
         self.journal = Journal()
         self.corrections = corrections  # what earlier attempts have learned about the input
+        self.may_restart = False  # whether a `Replan` would be caught
         self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
         self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
         self.cleanup = ExitStack()  # closed when the attempt ends
@@ -100,6 +101,7 @@ class Context:
 def replanning(attempt: Callable[[Context], T], context: Context) -> T:
     """Calls `attempt`, and again with corrections whenever it raises `Replan`."""
     while True:
+        context.may_restart = True
         try:
             return attempt(context)
         except Replan as replan:

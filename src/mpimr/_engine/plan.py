@@ -1,12 +1,14 @@
 """A plan, and the one runner that runs every plan. `execute` is the whole engine in outline."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from mpimr._base.classes import quick_dataclass
+from mpimr._base.errors import Interrupted, Suspended
 from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -51,8 +53,9 @@ def execute(stage: Stage) -> None:
     with trace.phase("map"):
         granted = world.deal(journal.unmapped(stage.splits()), len(context.mappers))
         local = tag(source.local_splits() for source in stage.inputs)
-        for splits in journal.intervals(granted):
-            stage.map(chain(_track_splits(splits, stage), local), store)
+        with _confirming(stage):
+            for splits in journal.intervals(granted):
+                stage.map(chain(_track_splits(splits, stage), local), store)
         for source in stage.inputs:
             source.verify(context)
         stage.settle(store)
@@ -75,6 +78,18 @@ def execute(stage: Stage) -> None:
     stage.finish()
     if dataset:
         dataset.close()
+
+
+@contextmanager
+def _confirming(stage: Stage) -> Iterator[None]:
+    """Lets a failure stand only if no wrong guess about the input can have caused it."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, Interrupted | Suspended):
+            for source in stage.inputs:
+                source.confirm(stage.context)
+        raise
 
 
 def _saved_phases(stage: Stage) -> list[str]:

@@ -52,6 +52,12 @@ class Source(ABC):
     def verify(self, context: Context) -> None:  # noqa: B027
         """Runs the checks that need the whole input, once it has been mapped. Collective."""
 
+    def confirm(self, context: Context) -> None:  # noqa: B027
+        """Raises `Replan` if a wrong guess has given this rank records that are not in the input.
+
+        It is called when a map fails, since such a record may be the cause.
+        """
+
 
 class FirstRecords(Source):
     """The first `count` records of some sources, for --limit. One rank reads them."""

@@ -31,6 +31,9 @@ class _View(Source):
     def verify(self, context: Context) -> None:
         self._source.verify(context)
 
+    def confirm(self, context: Context) -> None:
+        self._source.confirm(context)
+
     def _change(self, batch: Batch, context: Context) -> Batch:
         raise NotImplementedError
 

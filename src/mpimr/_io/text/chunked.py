@@ -13,16 +13,15 @@ from mpimr._engine.splits import Split
 from mpimr._io.tables.convert import column_of, with_nans
 from mpimr._io.tables.declared import Types
 from mpimr._io.tables.values import Misfit
-from mpimr._io.text.chunks import Chunk, FindEnd, TextFiles, last_line_end
+from mpimr._io.text.chunks import Chunk, TextFiles, last_line_end
 from mpimr._io.text.streams import TextFile
 
 
 class ChunkedTable(Source):
     """In each method, `file` is a number in the list of files."""
 
-    def __init__(self, files: Sequence[TextFile], types: Types, ends: list[FindEnd] | None) -> None:
-        """`ends` has a function for each file, if a record may be longer than a line."""
-        self._text, self._ends, self.types, self.names = TextFiles(files), ends, types, [*types]
+    def __init__(self, files: Sequence[TextFile], types: Types) -> None:
+        self._text, self.types, self.names = TextFiles(files), types, [*types]
         self.path = files[0].path if files else "no file"
         self.size, self.files = self._text.size, len(files)
 
@@ -39,12 +38,14 @@ class ChunkedTable(Source):
         """Raises Misfit with what is wrong with the record."""
 
     def splits(self, context: Context) -> Iterator[Split]:
-        return self._text.splits(context, self._ends)
+        return self._text.splits(context)
+
+    def _chunks(self, split: Split, context: Context) -> Iterator[Chunk]:
+        return self._text.chunks(split, context, last_line_end)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         file, types = split.input, self.types.values()
-        find_end = self._ends[file] if self._ends else last_line_end
-        for chunk in self._text.chunks(split, context, find_end):
+        for chunk in self._chunks(split, context):
             describe = partial(self._describe, chunk, file)
             if not (columns := self._read_quickly(chunk, file)):
                 starts, *values = [*zip(*self._rows(chunk, file, context), strict=True)] or [()]

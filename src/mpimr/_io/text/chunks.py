@@ -1,8 +1,8 @@
 """Cuts text files into splits, and reads each as chunks of whole lines.
 
 A split is usually a range of bytes, and a line is in the split of its first byte. Where only the
-text before a byte can say what it means (compression, quotes, row numbers), rank 0 scans the
-file to find the splits.
+text before a byte can say what it means (compression, a delimiter, row numbers), rank 0 scans
+the file to find the splits.
 """
 
 import os
@@ -87,9 +87,14 @@ class TextFiles:
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def splits(self, context: Context, ends: Sequence[FindEnd] | None = None) -> Iterator[Split]:
-        """`ends` has a function for each file, if a record may be longer than a line."""
-        ranged = [file.seekable and not ends for file in self.files]
+    def splits(
+        self, context: Context, ends: Sequence[FindEnd] | None = None, ranges: bool = True
+    ) -> Iterator[Split]:
+        """`ends` has a function for each file, if a record may be longer than a line.
+
+        Without `ranges`, even a file that can be read from the middle is scanned.
+        """
+        ranged = [file.seekable and ranges for file in self.files]
         share = self.size // 8
         for number, file in enumerate(self.files):
             if ranged[number] or not file.size:
@@ -197,7 +202,7 @@ def read_chunks(
             raise Error(f"{file.path} changed while it was being read, or differs between hosts")
         offset = max(start, file.start)
         if file.lined and start > file.start:
-            offset = _next_line(stream, start - 1, stop)
+            offset = next_line(stream, start - 1, stop)
         size = min(size, max(stop - offset, 0) + 256)
         buffer = bytearray(size + PADDING)
         while offset < stop:
@@ -229,7 +234,7 @@ def _doubled(size: int, file: TextFile, offset: int) -> int:
     return min(2 * size, MAX_LINE)
 
 
-def _next_line(stream: RawIOBase, offset: int, stop: int) -> int:
+def next_line(stream: RawIOBase, offset: int, stop: int) -> int:
     """The offset just past the first newline from `offset` on, or `stop` if that is sooner."""
     stream.seek(offset)
     while offset < stop and (block := stream.read(min(stop - offset, 16384))):

@@ -10,6 +10,7 @@ from mpimr._base.errors import Error, Replan
 from mpimr._base.settings import TABLE_FLAGS
 from mpimr._base.types import Column, with_mask
 from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
 from mpimr._ext.parse import PADDING, TableParser
 from mpimr._ext.text import Text
 from mpimr._io.tables.convert import convert_whole
@@ -29,6 +30,7 @@ from mpimr._io.text.columns import (
     note_total,
 )
 from mpimr._io.text.dialect import BLANKS, MINUS, Dialect, is_grouped, is_number
+from mpimr._io.text.quoted import QuotedFiles
 from mpimr._io.text.streams import misencoded
 
 _UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
@@ -61,7 +63,20 @@ class CsvTable(ChunkedTable):
         for name, wider in context.corrections.get(self._correction, {}).items():
             types[name] = types[name]._replace(kind=KINDS[wider])
         files = [table.file for table in self._tables]
-        super().__init__(files, types, [table.dialect.find_end for table in self._tables])
+        self._quoted = QuotedFiles(files, [table.dialect for table in self._tables])
+        super().__init__(files, types)
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._quoted.splits(context)
+
+    def verify(self, context: Context) -> None:
+        self._quoted.verify(context)
+
+    def confirm(self, context: Context) -> None:
+        self._quoted.confirm(context)
+
+    def _chunks(self, split: Split, context: Context) -> Iterator[Chunk]:
+        return self._quoted.chunks(split, context)
 
     def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
         table = self._tables[file]

@@ -31,7 +31,7 @@ class DelimitedText(Source):
         self.size, self.files = self._text.size, len(files)
 
     def splits(self, context: Context) -> Iterator[Split]:
-        return self._text.splits(context, [self._find_end] * self.files)
+        return self._text.splits(context, [self._find_end] * self.files, ranges=False)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for chunk in self._text.chunks(split, context, self._find_end):

@@ -74,7 +74,7 @@ class Dialect:
             start, stop = stop, stop + 1
             if self.comment and line.lstrip(" ").startswith(self.comment):
                 continue
-            if self._spans_lines and ('"' in line or (self.escape and self.escape in line)):
+            if self.spans_lines and ('"' in line or (self.escape and self.escape in line)):
                 reader = self._reader(chain([line], lines), strict=True)
                 try:
                     fields = self._restore(next(reader))
@@ -91,15 +91,39 @@ class Dialect:
 
     def find_end(self, buffer: bytearray, size: int) -> int:
         """The end of the last whole record in buffer[:size], or 0."""
-        if not self._spans_lines:
+        if not self.spans_lines:
             return last_line_end(buffer, size)
-        # What the scan does not know is overwritten, in a copy, so that every byte keeps its place.
-        mark, text = self.separator.encode(), buffer
+        text, mark = self._simplified(buffer)
+        return scan_quotes(text, size, ord(mark))
+
+    def guess_start(self, text: bytes) -> tuple[int, int]:
+        """Where a record starts in a text that starts with a line, perhaps inside a quoted field.
+
+        Of the two readings it takes the one that stays well formed for longer, and says how long.
+        """
+        plain, mark = self._simplified(text)
+        mark, inside = re.escape(mark), rb'(?:[^"]++|"")*+"'
+        field = rb'(?:"%b|[^"%b\r\n]*+)' % (inside, mark)
+        any_width = self.padded or self.short_rows or len(self.separator.encode()) > 1
+        count = b"*+" if any_width else b"{%d}" % max(self.width - 1, 0)
+        records = re.compile(rb"(?:%b(?:%b)%b\r?\n|\r?\n)*+" % (field, mark + field, count))
+        starts = [0]
+        if rest := re.match(rb"%b(?:%b)*+\r?\n" % (inside, mark + field), plain):
+            starts.append(rest.end())
+        reaches = {at: found.end() for at in starts if (found := records.match(plain, at))}
+        return max(reaches.items(), key=lambda reading: reading[1])
+
+    def _simplified(self, text: bytes | bytearray) -> tuple[bytes | bytearray, bytes]:
+        """As plain CSV with a separator of one byte, in which every byte keeps its place."""
+        mark = self.separator.encode()
         if self.escape:
-            text = bytearray(re.sub(b"(?s)%b." % re.escape(self.escape.encode()), b"__", text))
+            text = re.sub(b"(?s)%b." % re.escape(self.escape.encode()), b"__", text)
         if len(mark) > 1:
             text, mark = text.replace(mark, b"\x1f" * len(mark)), b"\x1f"
-        return scan_quotes(text, size, ord(mark))
+        if self.padded:
+            padding = rb'(?<![^%b\n]) +(?=")' % re.escape(mark)
+            text = re.sub(padding, lambda spaces: mark * len(spaces[0]), text)
+        return text, mark
 
     def ungrouped(self, field: str) -> str:
         """A number without its thousands marks, or any other field as it is."""
@@ -126,7 +150,7 @@ class Dialect:
         return self.separator == ";" or self.decimal == "," or bool(self.thousands)
 
     @property
-    def _spans_lines(self) -> bool:
+    def spans_lines(self) -> bool:
         return self.quoted and self.separator != BLANKS
 
     def _reader(self, lines: Iterable[str], strict: bool) -> Any:

@@ -72,7 +72,7 @@ class JsonTable(ChunkedTable):
             self._kinds |= {name: KINDS[kind] for name, kind in self._corrected.items()}
             names = wanted if wanted and self._kinds.keys() >= {*wanted} else _leaves(self._kinds)
             types = {name: Declared(self._kinds[name] or str, optional=True) for name in names}
-        super().__init__(files, types, None)
+        super().__init__(files, types)
 
     def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
         text = memoryview(chunk.buffer)[: chunk.stop].tobytes()
