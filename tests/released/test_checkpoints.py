@@ -87,9 +87,8 @@ def test_a_saved_value_is_never_taken_for_a_missing_one(name, stop):
 def test_by_steps(name, stop):
     with stopped(name, stop) as (case, left):
         runs = left["runs"] + ("top" in name)  # picking the top rows is now a stage, and may stop
-        # The release's scan of a CSV file made splits of up to twice --split-size.
-        settings = {"split_size": 4000} if name.startswith("join") else {}
-        result = next(filter(None, (case.step(**settings) for _ in range(runs))), None)
+        runs += name.startswith("join") and stop == "map"  # a CSV file is now cut at other bytes
+        result = next(filter(None, (case.step() for _ in range(runs))), None)
         assert result, f"the release needed only {left['runs']} more runs"
         check(name, left, case.read(result), result.counters)
 
