@@ -22,6 +22,19 @@ INLINE void store32(void *p, uint32_t x) { memcpy(p, &x, 4); }
 INLINE double as_double(uint64_t bits) { double x; memcpy(&x, &bits, 8); return x; }
 INLINE uint64_t as_bits(double x) { return load64(&x); }
 
+/* As memcpy, but with no call for the sizes that most keys and values have. */
+INLINE void copy_bytes(uint8_t *out, const uint8_t *in, int64_t n)
+{
+    if (n >= 8 && n <= 16) {
+        store64(out, load64(in));
+        store64(out + n - 8, load64(in + n - 8));
+    } else if (n > 16 && n <= 32) {
+        memcpy(out, in, 16);
+        memcpy(out + n - 16, in + n - 16, 16);
+    } else
+        memcpy(out, in, n);
+}
+
 /* The first min(n, 8) bytes at p, zero-filled. Nothing at or past `limit` is read. */
 INLINE uint64_t load_head(const uint8_t *p, int64_t n, const uint8_t *limit)
 {

@@ -9,6 +9,7 @@ cdef extern from "bits.h" nogil:
     uint32_t load32(const void*)
     void store64(void*, uint64_t)
     void store32(void*, uint32_t)
+    void copy_bytes(uint8_t* out, const uint8_t* source, int64_t n)
     double as_double(uint64_t)
     uint64_t as_bits(double)
     uint64_t load_head(const uint8_t* p, int64_t n, const uint8_t* limit)
@@ -18,6 +19,7 @@ cdef extern from "bits.h" nogil:
 
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t)
     int leading_zeros "__builtin_clzll"(uint64_t)
+    int trailing_zeros "__builtin_ctzll"(uint64_t)
     void prefetch "__builtin_prefetch"(const void*)
     bint add_overflows "__builtin_add_overflow"(...)
 

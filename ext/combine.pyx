@@ -2,135 +2,109 @@
 
 cimport cython
 from libc.math cimport isfinite
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
-from bits cimport as_bits, hash_bytes, likely, load32, load64, load_head, mix, prefetch
-from mpimr._ext.text cimport Span, Text
+from bits cimport as_bits, prefetch
+from mpimr._ext.text cimport Text
 
 import numpy as np
 
-cdef enum:
-    SHORT = 11  # a key of up to this many bytes lies in its slot, so a probe is one cache miss
-    LONG = 255
-    AHEAD = 128  # how many slots are prefetched before the first is read
+cdef extern from "keys.h" nogil:
+    enum: NARROW, WIDE, AHEAD
 
-cdef struct Slot:
-    uint64_t head  # the key's first 8 bytes, or its hash if it is long
-    uint32_t tail  # the key's next 3 bytes, and its length plus 1; 0 in a free slot
-    int32_t number
+    ctypedef struct Keys:
+        uint64_t* slots
+        int words, bits
+        uint8_t* data
+        int64_t* offsets
+        int64_t count
 
-# Masks for the bytes of a short key of each length.
-cdef uint64_t[SHORT + 1] HEADS
-cdef uint32_t[SHORT + 1] TAILS
-for n in range(SHORT + 1):
-    TAILS[n], HEADS[n] = divmod(int.from_bytes(b"\xff" * n), 1 << 64)
-
-
-cdef inline Slot describe(const uint8_t* key, int64_t size, const uint8_t* limit) noexcept nogil:
-    if likely((size <= SHORT) & (key + 16 <= limit)):
-        return Slot(load64(key) & HEADS[size], (load32(key + 8) & TAILS[size]) << 8 | (size + 1), 0)
-    if size <= SHORT:
-        return Slot(load_head(key, size, limit), load_head(key + 8, size - 8, limit) << 8 | (size + 1), 0)
-    return Slot(hash_bytes(key, size, limit), LONG, 0)
-
-
-cdef inline uint64_t home(Slot slot) noexcept nogil:
-    return mix(slot.head, slot.tail) * 0x9e3779b97f4a7c15ULL >> 32
+    int64_t longest_inline(int words)
+    void look_up(
+        Keys*, const uint8_t* base, const uint8_t* limit, const int64_t* spans, int count, bint adds,
+        int32_t* numbers,
+    )
+    void rehash(Keys*, const Keys* old)
 
 
 @cython.final
 cdef class KeyTable:
     """Numbers distinct keys from 0, in the order in which they first appear."""
 
-    cdef uint64_t[:, ::1] memory
-    cdef Slot* slots
-    cdef uint64_t mask
+    cdef Keys table
+    cdef uint64_t[::1] slots
     cdef uint8_t[::1] data
     cdef int64_t[::1] offsets
-    cdef readonly Py_ssize_t count
+    cdef int64_t sparse_slots
 
-    def __init__(self):
-        self.data = np.empty(1024, np.uint8)
-        self.offsets = np.zeros(1, np.int64)
-        self.rehash(4 * AHEAD)
+    def __init__(self, int64_t cache=0, int64_t expected=0):
+        """While it takes under `cache` bytes it stays nearly empty, so that few keys collide."""
+        self.data, self.offsets = np.empty(1024, np.uint8), np.zeros(1, np.int64)
+        self.table.data, self.sparse_slots = &self.data[0], cache // (8 * WIDE)
+        self.resize(int(2 * (expected + AHEAD)).bit_length(), NARROW)
+
+    @property
+    def count(self):
+        return self.table.count
 
     @property
     def nbytes(self):
-        return self.memory.nbytes + self.offsets[self.count] + 8 * self.count
+        return self.slots.nbytes + self.offsets[self.table.count] + 8 * self.table.count
 
     def keys(self):
-        return Text.packed(self.data, np.diff(self.offsets[: self.count + 1]))
-
-    cdef rehash(self, Py_ssize_t size):
-        cdef uint64_t[:, ::1] memory = np.zeros((size, 2), np.uint64)
-        cdef Slot* slots = <Slot*>&memory[0, 0]
-        cdef const uint8_t* data = &self.data[0]
-        cdef Slot slot
-        cdef uint64_t at
-        cdef Py_ssize_t i
-        # Oldest first: those tend to be the common keys, and so are found at the first probe.
-        for i in range(self.count):
-            slot = describe(data + self.offsets[i], self.offsets[i + 1] - self.offsets[i], data + self.data.shape[0])
-            slot.number, at = i, home(slot) & (size - 1)
-            while slots[at].tail:
-                at = (at + 1) & (size - 1)
-            slots[at] = slot
-        self.memory, self.slots, self.mask = memory, slots, size - 1
-        self.offsets = grown(self.offsets, self.count + 1, size // 2 + 1)
-
-    cdef int32_t insert(self, Slot* slot, Slot wanted, const uint8_t* key, int64_t size) except -1:
-        cdef int64_t end = self.offsets[self.count]
-        if end + size > self.data.shape[0]:
-            self.data = grown(self.data, end, 2 * (end + size))
-        memcpy(&self.data[end], key, size)
-        slot[0] = Slot(wanted.head, wanted.tail, self.count)
-        self.count += 1
-        self.offsets[self.count] = end + size
-        return slot.number
-
-    cdef inline bint holds(self, int32_t number, const uint8_t* key, int64_t size) noexcept:
-        cdef int64_t start = self.offsets[number]
-        return self.offsets[number + 1] - start == size and not memcmp(&self.data[start], key, size)
+        ends = np.asarray(self.offsets)[: self.table.count + 1]
+        return Text(self.data, np.stack([ends[: len(ends) - 1], ends[1:]], 1))
 
     def number(self, Text keys):
         """The number of each key. New keys get the next numbers."""
+        if self.table.words == NARROW and needs_wide_slots(keys):
+            self.resize(self.table.bits, WIDE)
+        return self.look_up(keys, True)
+
+    def find(self, Text keys):
+        """The number of each key, or -1 if it has none."""
+        return self.look_up(keys, False)
+
+    cdef look_up(self, Text keys, bint adds):
         result = np.empty(keys.count, np.int32)
-        cdef int32_t[::1] out = result
-        cdef Py_ssize_t first
+        cdef int32_t[::1] numbers = result
+        cdef Py_ssize_t first, count
         for first in range(0, keys.count, AHEAD):
-            if 2 * <uint64_t>(self.count + AHEAD) > self.mask:
-                self.rehash(2 * (self.mask + 1))
-            self.look_up(keys, keys.span + first, min(AHEAD, keys.count - first), &out[first])
+            count = min(<Py_ssize_t>AHEAD, keys.count - first)
+            if adds:
+                self.make_room(keys.total(first, first + count))
+            look_up(&self.table, keys.base, keys.limit, &keys.span[first].start, count, adds, &numbers[first])
         return result
 
-    cdef int look_up(self, Text keys, const Span* spans, Py_ssize_t n, int32_t* out) except -1:
-        cdef const uint8_t* base = keys.base
-        cdef const uint8_t* limit = keys.limit
-        cdef Slot* slots = self.slots
-        cdef uint64_t mask = self.mask
-        cdef Slot wanted[AHEAD]
-        cdef Slot* homes[AHEAD]
-        cdef int misses[AHEAD]
-        cdef int i, missed = 0
-        for i in range(n):
-            wanted[i] = describe(base + spans[i].start, spans[i].stop - spans[i].start, limit)
-            homes[i] = slots + (home(wanted[i]) & mask)
-            prefetch(homes[i])
-        for i in range(n):  # branch-free, so that the cache misses overlap
-            out[i], misses[missed] = homes[i].number, i
-            missed += (homes[i].head != wanted[i].head) | (homes[i].tail != wanted[i].tail) | (wanted[i].tail == LONG)
-        for i in misses[:missed]:
-            out[i] = self.probe(homes[i] - slots, wanted[i], base + spans[i].start, spans[i].stop - spans[i].start)
+    cdef int make_room(self, int64_t size) except -1:
+        """For AHEAD more keys, of `size` bytes in all."""
+        cdef int64_t slots = 1LL << self.table.bits, used = self.offsets[self.table.count]
+        if (16 if slots < self.sparse_slots else 2) * (self.table.count + AHEAD) > slots:
+            self.resize(self.table.bits + 1, self.table.words)
+        if used + size > self.data.shape[0]:
+            self.data = grown(self.data, used, 2 * (used + size))
+            self.table.data = &self.data[0]
         return 0
 
-    cdef inline int32_t probe(self, uint64_t at, Slot wanted, const uint8_t* key, int64_t size) except -1:
-        while self.slots[at].tail:
-            if self.slots[at].head == wanted.head and self.slots[at].tail == wanted.tail:
-                if wanted.tail != LONG or self.holds(self.slots[at].number, key, size):
-                    return self.slots[at].number
-            at = (at + 1) & self.mask
-        return self.insert(self.slots + at, wanted, key, size)
+    cdef resize(self, int bits, int words):
+        cdef Keys old = self.table
+        # The slots start on a cache line, so that none lies across two.
+        memory = np.zeros((<int64_t>words << bits) + 8, np.uint64)
+        cdef uint64_t[::1] slots = memory[(-memory.__array_interface__["data"][0] % 64) // 8 :]
+        self.offsets = grown(self.offsets, old.count + 1, (1LL << bits - 1) + 1)
+        self.table.slots, self.table.offsets = &slots[0], &self.offsets[0]
+        self.table.bits, self.table.words = bits, words
+        if old.count:
+            rehash(&self.table, &old)
+        self.slots = slots
+
+
+cdef bint needs_wide_slots(Text keys) noexcept:
+    """Whether many of the first keys fit in a wide slot, and not in a narrow one."""
+    cdef Py_ssize_t i, count = min(keys.count, 256), between = 0
+    for i in range(count):
+        between += longest_inline(NARROW) < keys.size(i) <= longest_inline(WIDE)
+    return between > count // 4
 
 
 cdef grown(memory, Py_ssize_t used, Py_ssize_t size):
@@ -155,11 +129,18 @@ def count(int64_t[:, ::1] totals, const int32_t[::1] groups):
 
 
 def add(number[:, ::1] totals, const int32_t[::1] groups, const number[:, ::1] values):
-    cdef Py_ssize_t i, lane
+    cdef Py_ssize_t i, lane, n = groups.shape[0], lanes = values.shape[1]
+    cdef number* total = &totals[0, 0]
+    cdef const number* value = &values[0, 0]
     with nogil:
-        for i in range(groups.shape[0]):
-            for lane in range(values.shape[1]):
-                totals[groups[i], lane] += values[i, lane]
+        if lanes == 1:
+            for i in range(n):
+                prefetch(total + groups[min(i + 64, n - 1)])
+                total[groups[i]] += value[i]
+        else:
+            for i in range(n):
+                for lane in range(lanes):
+                    total[groups[i] * lanes + lane] += value[i * lanes + lane]
 
 
 def add_wide(int64_t[:, ::1] totals, const int32_t[::1] groups, const int64_t[:, ::1] values):
@@ -167,12 +148,13 @@ def add_wide(int64_t[:, ::1] totals, const int32_t[::1] groups, const int64_t[:,
 
     The values are int64, or such pairs themselves.
     """
-    cdef Py_ssize_t i, lane, lanes = totals.shape[1] // 2
+    cdef Py_ssize_t i, lane, n = groups.shape[0], lanes = totals.shape[1] // 2
     cdef bint paired = values.shape[1] > lanes
     cdef int64_t* total
     cdef uint64_t low
     with nogil:
-        for i in range(groups.shape[0]):
+        for i in range(n):
+            prefetch(&totals[groups[min(i + 64, n - 1)], 0])
             for lane in range(lanes):
                 total = &totals[groups[i], 2 * lane]
                 low = values[i, lane << paired]

@@ -1,9 +1,10 @@
-"""Sorting, grouping and range partitioning of byte strings, seven bytes at a time."""
+"""Sorting and range partitioning of byte strings, seven bytes at a time; and selection."""
 
+from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from bits cimport leading_zeros, load_head, swap_bytes
+from bits cimport leading_zeros, load_head, mix, swap_bytes, trailing_zeros
 from mpimr._ext.text cimport Text
 
 import numpy as np
@@ -11,7 +12,9 @@ import numpy as np
 cdef enum:
     GOES_ON = 8  # a digit's low byte when its key has more than seven bytes left
     FEW = 24     # up to this many items, insertion sort beats counting sort
-    MOST_BITS = 11
+    MOST_BITS = 14  # that one pass sorts by, while its items stay in cache
+    FEWER_BITS = 10  # and when they do not
+    IN_CACHE = 1 << 16
 
 cdef struct Item:
     uint64_t digit
@@ -63,10 +66,11 @@ cdef inline Task* sort_few(Item* items, Task task, uint8_t* repeats, Task* top) 
     return top
 
 
-cdef void radix_sort(Text keys, Item* items, Item* spare, uint8_t* repeats, Task* stack, Task* top) noexcept nogil:
+cdef void radix_sort(
+    Text keys, Item* items, Item* spare, int64_t* cursors, uint8_t* repeats, Task* stack, Task* top
+) noexcept nogil:
     """A stable MSD radix sort on the highest bits that differ. Disjoint tasks bound the stack."""
-    cdef int64_t cursors[(1 << MOST_BITS) + 1]
-    cdef int64_t i, n, start
+    cdef int64_t i, n, start, nearly
     cdef uint64_t differ, mask
     cdef int bits, shift
     cdef Task task
@@ -82,8 +86,9 @@ cdef void radix_sort(Text keys, Item* items, Item* spare, uint8_t* repeats, Task
             top = sort_few(items, task, repeats, top)
             continue
 
-        bits = min(64 - leading_zeros(n), MOST_BITS)
-        shift, mask = max(64 - leading_zeros(differ) - bits, 0), (1 << bits) - 1
+        bits = min(64 - leading_zeros(n), MOST_BITS if n < IN_CACHE else FEWER_BITS)
+        bits = min(bits, 64 - leading_zeros(differ) - trailing_zeros(differ))
+        shift, mask = 64 - leading_zeros(differ) - bits, (1 << bits) - 1
         memset(cursors, 0, (mask + 2) * sizeof(int64_t))
         for i in range(task.start, task.stop):
             cursors[(items[i].digit >> shift & mask) + 1] += 1
@@ -94,12 +99,16 @@ cdef void radix_sort(Text keys, Item* items, Item* spare, uint8_t* repeats, Task
             cursors[items[i].digit >> shift & mask] += 1
         memcpy(items + task.start, spare, n * sizeof(Item))
 
-        start = 0
+        # A stretch of small buckets is nearly sorted, so one insertion sort finishes them all.
+        start = nearly = task.start
         for i in range(<int64_t>mask + 1):
-            if cursors[i] - start > 1:
-                top[0] = Task(task.start + start, task.start + cursors[i], task.depth, True)
+            if task.start + cursors[i] - start > FEW:
+                top = sort_few(items, Task(nearly, start, task.depth, True), repeats, top)
+                nearly = task.start + cursors[i]
+                top[0] = Task(start, nearly, task.depth, True)
                 top += 1
-            start = cursors[i]
+            start = task.start + cursors[i]
+        top = sort_few(items, Task(nearly, task.stop, task.depth, True), repeats, top)
 
 
 def sort(Text keys, const int64_t[::1] bounds):
@@ -112,6 +121,7 @@ def sort(Text keys, const int64_t[::1] bounds):
     cdef int64_t[:, :, ::1] memory = table
     cdef uint8_t[::1] repeats = repeated
     cdef int64_t[:, ::1] tasks = np.empty((keys.count // 2 + 1, 4), np.int64)
+    cdef int64_t[::1] cursors = np.empty((1 << MOST_BITS) + 1, np.int64)
     cdef Item* items = <Item*>&memory[0, 0, 0]
     cdef Task* stack = <Task*>&tasks[0, 0]
     cdef Py_ssize_t i
@@ -120,7 +130,7 @@ def sort(Text keys, const int64_t[::1] bounds):
             items[i].index = i
         for i in range(bounds.shape[0] - 1):
             stack[0] = Task(bounds[i], bounds[i + 1], 0, False)
-            radix_sort(keys, items, items + keys.count, &repeats[0], stack, stack + 1)
+            radix_sort(keys, items, items + keys.count, &cursors[0], &repeats[0], stack, stack + 1)
     return table[0, :, 1].copy(), repeated.view(bool)
 
 
@@ -160,4 +170,63 @@ def range_partitions(Text keys, Text splitters):
                 else:
                     low = half
             out[i] = 2 * low + (order == 0)
+    return result
+
+
+def scatter(const int32_t[::1] groups, const int64_t[::1] items, int64_t[::1] cursors, int64_t[::1] out):
+    """Puts each item at its group's cursor, and moves that on."""
+    cdef Py_ssize_t i
+    cdef int64_t at
+    with nogil:
+        for i in range(groups.shape[0]):
+            at = cursors[groups[i]]
+            out[at], cursors[groups[i]] = items[i], at + 1
+
+
+cdef inline int64_t move_to_front(double* values, int64_t n, double pivot, bint equal) noexcept nogil:
+    """Those below the pivot, or else those equal to it. Returns how many. It has no branch to mispredict."""
+    cdef int64_t i, front = 0
+    cdef double value
+    for i in range(n):
+        value = values[i]
+        values[i], values[front] = values[front], value
+        front += value == pivot if equal else value < pivot
+    return front
+
+
+cdef void select(double* values, int64_t n, int64_t place) noexcept nogil:
+    """Quickselect: puts at `place` what sorting would, with no greater value before it."""
+    cdef int64_t front
+    cdef double pivot
+    while n > 1:
+        pivot = values[mix(n, place) % <uint64_t>n]
+        front = move_to_front(values, n, pivot, False)
+        if place < front:
+            n = front
+            continue
+        if not front:
+            front = move_to_front(values, n, pivot, True)
+            if place < front:
+                return
+        values, n, place = values + front, n - front, place - front
+
+
+def middles(double[::1] values, const int64_t[::1] bounds):
+    """The lower and upper middle value of each segment, which it reorders; NaN if it has one, or none."""
+    result = np.full((2, bounds.shape[0] - 1), NAN)
+    cdef double[:, ::1] out = result
+    cdef double* own
+    cdef double low
+    cdef int64_t i, j, n, nans
+    with nogil:
+        for i in range(bounds.shape[0] - 1):
+            own, n, nans = &values[bounds[i]], bounds[i + 1] - bounds[i], 0
+            for j in range(n):
+                nans += own[j] != own[j]
+            if n and not nans:
+                select(own, n, n // 2)
+                low = own[(n - 1) // 2]
+                for j in range(0 if n % 2 else n // 2):
+                    low = max(low, own[j])
+                out[0, i], out[1, i] = low, own[n // 2]
     return result

@@ -6,12 +6,15 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 from posix.unistd cimport pread
 
-from bits cimport hash_bytes, likely
+from bits cimport copy_bytes, hash_bytes, likely, unlikely
 from mpimr._ext.text cimport Text
 
 import os
 
 import numpy as np
+
+cdef enum:
+    MOST_LENGTHS = 16  # bytes that the two lengths of a record can take
 
 
 cdef inline uint8_t* put_length(uint8_t* out, uint64_t n) noexcept nogil:
@@ -23,17 +26,13 @@ cdef inline uint8_t* put_length(uint8_t* out, uint64_t n) noexcept nogil:
     return out + 1
 
 
-cdef inline int64_t length_size(uint64_t n) noexcept nogil:
-    cdef int64_t size = 1
-    while n >> 7 * size:
-        size += 1
-    return size
-
-
 cdef inline int64_t get_length(const uint8_t* data, int64_t* at, int64_t stop) noexcept nogil:
     """Reads a varint. One that is cut off by `stop` reads as more than is left."""
     cdef int64_t n = 0
     cdef int shift = 0
+    if likely(at[0] < stop and data[at[0]] < 128):
+        at[0] += 1
+        return data[at[0] - 1]
     while at[0] < stop and shift < 56:
         n |= <int64_t>(data[at[0]] & 127) << shift
         at[0] += 1
@@ -59,43 +58,54 @@ cdef class RunBuilder:
 
     def add(self, Text keys, Text values, const int32_t[::1] parts, Py_ssize_t first):
         """Adds records from `first` on while there is room. Returns the index of the next."""
-        cdef Py_ssize_t i, key, value, size
+        cdef Py_ssize_t i, key, value, size = self.size, count = self.count
+        cdef Py_ssize_t stop = min(keys.count, first + self.parts.shape[0] - count)
+        cdef uint8_t* data = &self.data[0]
+        cdef int64_t* stops = &self.stops[0]
         cdef uint8_t* out
-        for i in range(first, keys.count):
+        for i in range(first, stop):
             key, value = keys.size(i), values.size(i)
-            size = length_size(key) + length_size(value) + key + value
-            if not likely(self.size + size <= self.data.shape[0] and self.count < self.parts.shape[0]):
-                if self.count:
-                    return i
-                self.data = np.empty(size, np.uint8)  # a record is never cut
-            out = put_length(put_length(&self.data[self.size], key), value)
-            memcpy(out, keys.at(i), key)
-            memcpy(out + key, values.at(i), value)
-            self.size += size
-            self.parts[self.count], self.stops[self.count] = parts[i], self.size
-            self.count += 1
-        return keys.count
+            if unlikely(size + key + value + MOST_LENGTHS > self.data.shape[0]):
+                if count:
+                    break
+                self.data = np.empty(key + value + MOST_LENGTHS, np.uint8)  # a record is never cut
+                data = &self.data[0]
+            out = put_length(put_length(data + size, key), value)
+            copy_bytes(out, keys.at(i), key)
+            copy_bytes(out + key, values.at(i), value)
+            stops[count] = size = out + key + value - data
+            count += 1
+        memcpy(&self.parts[self.count], &parts[first], (count - self.count) * sizeof(int32_t))
+        first += count - self.count
+        self.size, self.count = size, count
+        return first
 
     def drain(self, Py_ssize_t partitions, uint8_t[::1] out):
         """Moves the records to `out`, and returns the bytes and records of each partition."""
         totals = np.zeros((2, partitions), np.int64)
         cdef int64_t[::1] sizes = totals[0], counts = totals[1]
         cdef int64_t[::1] cursors = np.empty(partitions, np.int64)
-        cdef Py_ssize_t i, start = 0, size
+        cdef const int32_t* parts = &self.parts[0]
+        cdef const int64_t* stops = &self.stops[0]
+        cdef const uint8_t* data = &self.data[0]
+        cdef Py_ssize_t i, start = 0, size, at, count = self.count
+        if partitions == 1:
+            sizes[0], counts[0], count = self.size, self.count, 0
+            memcpy(&out[0], data, self.size)
         with nogil:
-            for i in range(self.count):
-                sizes[self.parts[i]] += self.stops[i] - start
-                counts[self.parts[i]] += 1
-                start = self.stops[i]
+            for i in range(count):
+                sizes[parts[i]] += stops[i] - start
+                counts[parts[i]] += 1
+                start = stops[i]
             start = 0
             for i in range(partitions):
                 cursors[i] = start
                 start += sizes[i]
             start = 0
-            for i in range(self.count):
-                size = self.stops[i] - start
-                memcpy(&out[cursors[self.parts[i]]], &self.data[start], size)
-                cursors[self.parts[i]] += size
+            for i in range(count):
+                size, at = stops[i] - start, cursors[parts[i]]
+                cursors[parts[i]] = at + size
+                copy_bytes(&out[at], data + start, size)
                 start += size
         self.count = self.size = 0
         return totals[0], totals[1]
@@ -123,6 +133,18 @@ def scan(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] 
                 at = done = at + key + value
                 count += 1
     return Text(data, spans[0, :count]), Text(data, spans[1, :count]), done
+
+
+def running_weights(Text keys, Text values, int64_t start, int64_t cost):
+    """The total weight after each record, if one weighs its bytes and `cost` more."""
+    result = np.empty(keys.count, np.int64)
+    cdef int64_t[::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(keys.count):
+            start += keys.size(i) + values.size(i) + cost
+            out[i] = start
+    return result
 
 
 def hash_partitions(Text keys, uint64_t partitions):

@@ -4,7 +4,9 @@ cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memcmp, memcpy
+
+from bits cimport copy_bytes
 
 import numpy as np
 
@@ -71,6 +73,8 @@ cdef class Text:
         mask = None if self.mask is None else self.mask[which]
         if isinstance(which, np.ndarray) and which.dtype.kind in "iu":
             return Text(self.data, self.spans.take(which, axis=0), self.utf8, mask)
+        if type(which) is np.ndarray and which.dtype == bool and which.shape == (self.count,):
+            return Text(self.data, self.spans.compress(which, axis=0), self.utf8, mask)
         return Text(self.data, self.spans[which], self.utf8, mask)
 
     def __iter__(self):
@@ -81,10 +85,21 @@ cdef class Text:
         return np.array(self.tolist(), dtype or (np.dtypes.StringDType() if plain else object))
 
     def __eq__(self, other):
-        return np.asarray(self) == other
+        if isinstance(other, str) and self.utf8:
+            return self.equals(other.encode(errors="surrogatepass"))
+        return self.equals(other) if isinstance(other, bytes) and not self.utf8 else np.asarray(self) == other
 
     def __ne__(self, other):
-        return np.asarray(self) != other
+        return ~(self == other) if isinstance(other, str | bytes) else np.asarray(self) != other
+
+    cdef equals(self, bytes word):
+        result = np.empty(self.count, bool)
+        cdef uint8_t[::1] out = result.view(np.uint8)
+        cdef const uint8_t* letters = word
+        cdef Py_ssize_t i, size = len(word)
+        for i in range(self.count):
+            out[i] = self.size(i) == size and not memcmp(self.at(i), letters, size)
+        return result if self.mask is None else result & ~self.mask
 
     def __reduce__(self):
         return Text.packed, (self.joined(), self.sizes(), self.utf8, self.mask)
@@ -104,15 +119,13 @@ cdef class Text:
 
     def joined(self):
         """The items' bytes, end to end, in a new array."""
-        cdef Py_ssize_t i, total = 0
-        for i in range(self.count):
-            total += self.size(i)
-        result = np.empty(total, np.uint8)
+        cdef Py_ssize_t i
+        result = np.empty(self.total(0, self.count), np.uint8)
         cdef uint8_t[::1] memory = result
         cdef uint8_t* out = &memory[0]
         with nogil:
             for i in range(self.count):
-                memcpy(out, self.at(i), self.size(i))
+                copy_bytes(out, self.at(i), self.size(i))
                 out += self.size(i)
         return result
 

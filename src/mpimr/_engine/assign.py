@@ -25,8 +25,8 @@ class Wave:
     counts: Array  # of records
 
 
-def plan_waves(store: Store, context: Context) -> list[Wave]:
-    """Assigns the partitions, and groups them into waves that fit in memory. Collective."""
+def plan_waves(store: Store, context: Context, owners: Array | None = None) -> list[Wave]:
+    """Assigns any partitions without `owners`, and groups them into waves. Collective."""
     world = context.world
     sizes, counts = world.allreduce(np.stack([store.sizes, store.counts]), "sum")
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
@@ -34,6 +34,8 @@ def plan_waves(store: Store, context: Context) -> list[Wave]:
 
     def plan(seconds_per_byte: list[float | None]) -> list[Wave]:
         reducers = rate_slowness(seconds_per_byte, context.reducers)
+        if owners is not None:
+            return _make_waves(weights, counts, owners, reducers, limit)
         return schedule(weights, counts, holders, reducers, world.hosts, limit)
 
     return world.merge(context.trace.seconds_per_byte, plan)
@@ -62,10 +64,15 @@ def schedule(
 
     `reducers` gives the slowness of each.
     """
-    owners = assign(weights, holders, reducers, hosts)
+    return _make_waves(weights, counts, assign(weights, holders, reducers, hosts), reducers, limit)
+
+
+def _make_waves(
+    weights: Array, counts: Array, owners: Array, reducers: Mapping[int, float], limit: int
+) -> list[Wave]:
     # Small waves stay in cache, but each costs a few collectives.
     share = int(weights.sum()) // len(reducers)
-    costs = weights * np.array([reducers[owner] for owner in owners.tolist()])
+    costs = weights * np.array([reducers.get(owner, 1) for owner in owners.tolist()])
     numbers = _number_waves(costs, owners, max(share // 32, 8 * MIB), limit)
     order = np.lexsort((owners, numbers))[np.count_nonzero(weights == 0) :]
     waves = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)

@@ -30,6 +30,7 @@ class Budget:
         self.chunk = clamp(total // 64, 256, 256 * KIB)  # of input, read at a time
         self.run = clamp(total // 32, 256, 256 * MIB)  # of records, grouped at a time
         self.table = clamp(total // 8, KIB, GIB)  # a combiner's, which doubles as it grows
+        self.sparse = min(total // 128, 2 * MIB)  # a hash table this small stays nearly empty
         self.round = clamp(total // 32, 256, GIB)  # sent or received in one Alltoallv
         self.partition = clamp(total // 8, KIB, GIB)  # reduced in memory
         self.tile = clamp(total // 128, 16, 1 << 20)  # cells, at about 32 bytes each

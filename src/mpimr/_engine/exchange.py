@@ -16,6 +16,8 @@ from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._engine.store import Store
+from mpimr._ext.records import scan
+from mpimr._ext.text import Text
 
 
 class Exchange:
@@ -43,9 +45,7 @@ class Exchange:
         outgoing = np.zeros(world.size, np.int64)
         np.add.at(outgoing, wave.owners, sizes)
         extents = _Extents(self._store, wave, outgoing)
-        context.counters["shuffled_bytes"] += int(outgoing.sum())
-        context.trace.stats.received_bytes += int(incoming.sum())
-        context.trace.sent += outgoing
+        _count_traffic(context, outgoing, incoming)
 
         # Small rounds stay in cache, but each visits every run and every rank.
         wanted = max(4 * MIB, 64 * KIB * max(len(self._store.runs), world.size))
@@ -95,6 +95,28 @@ class _Extents:
         firsts = _starts(store.sizes[wave.partitions]) - _starts(outgoing)[wave.owners]
         self.places = firsts + self.sizes.cumsum(axis=0) - self.sizes
         self.owners = wave.owners
+
+
+def all_gather(store: Store, context: Context) -> tuple[Text, Text]:
+    """Gives every rank the keys and values of all ranks' stores, in one order. Collective."""
+    world, totals = context.world, np.zeros((2, context.world.size), np.int64)
+    totals[:, world.rank] = store.sizes.sum(), store.counts.sum()
+    sizes, counts = world.allreduce(totals, "sum")
+    own = [np.empty(0, np.uint8), *(run.blob.read(0, run.blob.size) for run in store.runs)]
+    data, outgoing = np.empty(sizes.sum(), np.uint8), np.full(world.size, sizes[world.rank])
+    with context.trace.phase("shuffle"):
+        world.alltoallv(
+            MessageBuffer(np.concatenate(own), outgoing, 0 * sizes), _contiguous(data, sizes)
+        )
+    _count_traffic(context, outgoing, sizes)
+    context.counters["shuffled_records"] += int(counts[world.rank])
+    return scan(data, np.array([0]), np.array([len(data)]), counts.sum())[:2]
+
+
+def _count_traffic(context: Context, outgoing: Array, incoming: Array) -> None:
+    context.counters["shuffled_bytes"] += int(outgoing.sum())
+    context.trace.stats.received_bytes += int(incoming.sum())
+    context.trace.sent += outgoing
 
 
 def _exchange_sizes(world: World, sizes: Array, owners: Array) -> Array:

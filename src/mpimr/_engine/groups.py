@@ -42,6 +42,10 @@ class Groups:
         """The group that each value is in."""
         return np.repeat(np.arange(len(self.keys), dtype=np.int32), np.diff(self.bounds))
 
+    def each_key(self) -> Text:
+        """The key of each value."""
+        return self.keys if len(self.keys) == len(self.values) else self.keys[self.numbers()]
+
     def sorted(self) -> "Groups":
         """Returns these groups with each key's values in ascending order."""
         return replace(self, values=self.values[sort(self.values, self.bounds)[0]])
@@ -51,10 +55,12 @@ class Groups:
             yield key, self.values[start:stop]
 
 
-def group(delivery: Delivery, context: Context) -> Iterator[Groups]:
+def group(delivery: Delivery, context: Context, sort: bool = True) -> Iterator[Groups]:
+    """Without `sort`, a partition that fits in memory comes as it is, a record to each group."""
     blob, starts, stops = delivery.blob, delivery.starts, delivery.stops
     if blob.memory is not None and _fits(int((stops - starts).sum()), delivery.count, context):
-        yield Groups.of(*scan(blob.memory, starts, stops, delivery.count)[:2])
+        keys, values, _ = scan(blob.memory, starts, stops, delivery.count)
+        yield Groups.of(keys, values) if sort else Groups(keys, np.arange(len(keys) + 1), values)
     else:
         yield from _split_again(
             lambda: (
@@ -119,16 +125,11 @@ class Backlog:
     def batches(self, ordered: bool = False) -> Iterator[Text]:
         if ordered:
             return (part.keys[part.numbers()] for part in self.grouped())
-        return (values for values, _ in self._read())
+        return (values for values, _ in self._store.records())
 
     def grouped(self) -> Iterator[Groups]:
         """Returns the distinct values in ascending order, as keys. Group sizes are their counts."""
-        return _split_again(self._read, self._context)
-
-    def _read(self) -> Batches:
-        self._store.seal()
-        for run in self._store.runs:
-            yield from read_records(run.blob, 0, run.blob.size, self._context)
+        return _split_again(self._store.records, self._context)
 
 
 def enumerate_each(counts: Array, most: int) -> Iterator[tuple[Array, Array]]:

@@ -64,12 +64,13 @@ def execute(stage: Stage) -> None:
 
     for start, stop in journal.reduced():  # before the job was stopped
         store.sizes[start:stop] = store.counts[start:stop] = 0
-    waves, exchange = plan_waves(store, context), Exchange(store, context)
+    waves, exchange = plan_waves(store, context, stage.owners), Exchange(store, context)
     trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
     for wave in waves:
         for delivery in journal.reducing(exchange.deliver(wave)):
             with trace.phase("reduce"):
-                stage.reduce(delivery.partition, _track_keys(group(delivery, context), stage))
+                groups = group(delivery, context, stage.sorts_keys)
+                stage.reduce(delivery.partition, _track_keys(groups, stage))
             trace.advance(delivery.count)
             context.poll()
 
@@ -117,9 +118,11 @@ def _track_splits(splits: Iterator[Split], stage: Stage) -> Iterator[Split]:
 
 
 def _track_keys(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
-    """Yields the groups unchanged, and records the key with the most records for the report."""
+    """Passes the groups on, and records the key with the most records for the report."""
     trace, key, records = stage.context.trace, None, 0
     for groups in batches:
+        if trace.detailed and groups.whole and not stage.sorts_keys:
+            groups = Groups.of(groups.each_key(), groups.values)
         if trace.detailed and len(counts := np.diff(groups.bounds)):
             most = int(counts.argmax())
             earlier = records if not groups.whole and groups.keys[most] == key else 0

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mpimr._engine.store import RECORD_COST
+from mpimr._ext.records import running_weights
 from mpimr._ext.text import Text
 
 Sample = list[tuple[bytes, int]]  # keys, and the weight of the records that each stands for
@@ -21,7 +22,7 @@ class Sampler:
     def add(self, keys: Text, values: Text) -> None:
         if not len(keys):
             return
-        ends = self.weight + (keys.sizes() + values.sizes() + RECORD_COST).cumsum()
+        ends = running_weights(keys, values, self.weight, RECORD_COST)
         self.weight = int(ends[-1])
         while True:
             if self.weight <= self._step * self._most_keys:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Column
@@ -32,6 +33,7 @@ class Source(ABC):
     files = 1
     is_pending = False  # True if an earlier stage of the plan has yet to write it
     names: Sequence[str] = ()  # of the columns, if they are known
+    partitioning: Any = None  # how the job that made its local splits spread the rows among them
 
     @abstractmethod
     def splits(self, context: Context) -> Iterator[Split]:
@@ -40,6 +42,10 @@ class Source(ABC):
     def local_splits(self) -> Iterable[Split]:
         """The splits that only this rank can read, because it holds their records."""
         return ()
+
+    def order_of(self, split: Split) -> tuple[int, ...] | None:
+        """The order with which a job added a local split's rows. It starts with their partition."""
+        return None
 
     @abstractmethod
     def batches(self, split: Split, context: Context) -> Iterator[Batch]: ...
@@ -84,7 +90,8 @@ def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Spl
     They shrink as the work runs out, so that the ranks end together with few splits in all.
     """
     ranks, left = len(context.mappers), unit * sum(lengths)
-    smallest = clamp(left // (16 * ranks), 4 * KIB, 4 * MIB)
+    # A small input is shared too, since its mapper may be slow.
+    smallest = clamp(left // (16 * ranks), 1 if ranks > 1 else 4 * KIB, 4 * MIB)
     for number, length in enumerate(lengths):
         start = 0
         while start < length:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, TypeVar
 
+from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
@@ -25,6 +26,8 @@ class Stage(ABC):
 
     activity = "map"  # what the progress line calls the map
     partitions = 1  # `start` may set it
+    owners: Array | None = None  # the reducer of each partition, if `start` must choose them
+    sorts_keys = True  # False if `reduce` needs its records neither sorted nor grouped
     splits_are_known = True  # False if they depend on what `start` decides
     counts_input = True  # False if its input was already counted, or was made by this job
     # The phases that a checkpoint can save. All that such a phase produces must be in the store,

@@ -80,6 +80,19 @@ class Store:
         self._index_size = sum(run.index_size for run in self.runs)
         self._spool = Spool(self._context)  # the old scratch file is freed with its last run
 
+    def records(self) -> Iterator[tuple[Text, Text]]:
+        """Every key and value, in batches."""
+        self.seal()
+        for run in self.runs:
+            yield from read_records(run.blob, 0, run.blob.size, self._context)
+
+    def consume(self) -> Iterator[tuple[Text, Text]]:
+        """As `records`, but each run is freed once it has been read."""
+        self.runs.reverse()
+        while self.runs:
+            blob = self.runs.pop().blob
+            yield from read_records(blob, 0, blob.size, self._context)
+
     def segments(self, partition: int) -> Iterator[tuple[Blob, int, int]]:
         """Where a partition's records are."""
         for run in self.runs:

@@ -20,4 +20,12 @@ cdef class Text:
     cdef inline int64_t size(self, Py_ssize_t i) noexcept nogil:
         return self.span[i].stop - self.span[i].start
 
+    cdef inline int64_t total(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef int64_t size = 0
+        cdef Py_ssize_t i
+        for i in range(first, stop):
+            size += self.size(i)
+        return size
+
     cdef object item(self, Py_ssize_t i)
+    cdef equals(self, bytes word)

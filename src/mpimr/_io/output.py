@@ -22,6 +22,8 @@ Order = tuple[int, ...]
 
 
 class Output:
+    partitioning: Any = None  # how a job has spread its rows; a kept table tells its readers
+
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.target, self._context = path, Target.of(path), context
         self.suffix = self.target.suffix

@@ -16,7 +16,7 @@ from mpimr._base.errors import Error, Suspended, UsageError
 from mpimr._comm.world import World
 from mpimr._recovery import files, format1
 
-FORMAT = 2
+FORMAT = 3
 _MANIFEST, _LOCK = "mpimr-plan", "mpimr-lock"
 _SAVE = re.compile(r"mpimr-(\w+)-\w+\.save")
 _CHECKPOINT_FILE = re.compile(rf"({_MANIFEST}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
@@ -130,9 +130,9 @@ class Checkpoint:
             saved, self.manifest.fingerprint = self.manifest.fingerprint, fingerprint
             # An option that a later release adds is not in an older manifest.
             changed = [name for name in saved if saved[name] != fingerprint.get(name)]
-            if not changed:
+            if not changed and fields["format"] == FORMAT:  # format 2 had other records
                 return self.manifest, True
-            if strict and self._has_work():
+            if changed and strict and self._has_work():
                 files.remove(self._path(_LOCK))
                 differs = "job" if "job" in changed else ", ".join(changed)
                 raise UsageError(

@@ -26,10 +26,11 @@ _FIRST_CHOICE |= dict.fromkeys(("layer", "one-pass", "sums"), "bands")
 
 def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
     if fields["format"] == 1:
-        fields["format"], fields["corrections"] = 2, fields.pop("lessons")
+        fields["format"], fields["corrections"] = 3, fields.pop("lessons")
         # Only a window job asks for its passes, and they were its first choice.
         choices = fields["choices"]
         fields["choices"] = {_UNNAMED: choices, "passes": choices[0]} if choices else {}
+        fields["choices"]["by ranges"] = False
     return fields
 
 

@@ -17,7 +17,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, Field, mask_of, with_mask
 from mpimr._ext import combine
 from mpimr._ext.codec import pack, unpack
-from mpimr._ext.order import sort
+from mpimr._ext.order import scatter, sort
 from mpimr._ext.text import Text
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold
@@ -28,6 +28,7 @@ class Aggregate(ABC):
     """One reducer of one field, for numbered keys. Each column of the state has a row for a key."""
 
     start: Any = 0  # what a key's state starts as
+    collects = False  # whether a state grows with each value
 
     def __init__(self, field: Field, *state: Field) -> None:
         self.field, self.fields = field, state
@@ -99,6 +100,18 @@ def _grown(array: Array, used: int, rows: int) -> Array:
     grown = np.empty((rows, *array.shape[1:]), array.dtype)
     grown[:used] = array[:used]
     return grown
+
+
+def gather_groups(parts: Sequence[tuple[Array, Array]], groups: int) -> tuple[Array, Array]:
+    """Sorts 8-byte items by their numbers, stably. Returns them as int64, and their bounds."""
+    bounds = np.zeros((groups + 1, 1), np.int64)
+    for numbers, _ in parts:
+        combine.count(bounds[1:], numbers)
+    bounds = bounds.cumsum()
+    out, cursors = np.empty(bounds[-1], np.int64), bounds.copy()
+    for numbers, items in parts:
+        scatter(numbers, items.view(np.int64), cursors, out)
+    return out, bounds
 
 
 def _lanes(column: Any) -> Array:
@@ -291,6 +304,7 @@ class States:
     def __init__(self, aggregates: Sequence[tuple[Aggregate, slice]]) -> None:
         self.aggregates = aggregates
         self.fields = [field for aggregate, _ in aggregates for field in aggregate.fields]
+        self.collect = any(aggregate.collects for aggregate, _ in aggregates)
 
     @property
     def nbytes(self) -> int:

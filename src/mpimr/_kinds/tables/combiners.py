@@ -1,10 +1,12 @@
 """Where a mapper's records go: to the store, perhaps through a combiner."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from mpimr._base.types import Array, Column, concatenate, mask_of, with_mask
+from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.store import RECORD_COST
@@ -18,10 +20,10 @@ Send = Callable[[Text, Text], None]  # packed keys and values
 
 def pack_keys(columns: Sequence[Column], count: int) -> Text:
     """Equal keys get equal bytes: there is one zero, and one NaN."""
-    return pack([*map(_canonical, columns)], count)
+    return pack([*map(canonical, columns)], count)
 
 
-def _canonical(column: Column) -> Column:
+def canonical(column: Column) -> Column:
     if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
         return column
     values = np.asarray(column)
@@ -45,46 +47,58 @@ class Combiner:
 
 
 class FoldingCombiner(Combiner):
-    """Folds values into a hash table, and sends the states when it is full."""
+    """Folds values into a hash table, and sends the states when it is full.
+
+    Where keys seldom repeat, the table only costs time, so records then bypass it for a while.
+    """
 
     def __init__(self, send: Send, states: States, context: Context) -> None:
         super().__init__(send)
-        self._states, self._context, self._table = states, context, KeyTable()
-
-    def add(self, keys: Text, values: list[Column]) -> None:
-        if self._context.engine.no_combine:
-            self._states.resize(len(keys))
-            self._states.add(np.arange(len(keys), dtype=np.int32), values)
-            self._send_states(keys)
-        else:
-            self._fold(self._table.number(keys), values)
+        self._states, self._budget = states, context.budget
+        self._table, self._folded = KeyTable(self._budget.sparse), 0
+        self._bypass = math.inf if context.engine.no_combine else 0  # for so many more records
 
     def add_columns(self, keys: list[Column], values: list[Column]) -> None:
-        """Ordered input has long runs of one key, which is then looked up once."""
-        starts = None if self._context.engine.no_combine else _long_runs(keys)
-        if starts is None:
-            super().add_columns(keys, values)
-        else:
+        count = len([*keys, *values][0])
+        if self._bypass > 0:
+            self._bypass -= count
+            self._states.resize(count)
+            self._states.add(np.arange(count, dtype=np.int32), values)
+            self._send_states(pack_keys(keys, count))
+        elif not keys:
+            self._fold(self._table.number(pack([], 1)).repeat(count), values)
+        elif (starts := _long_runs(keys)) is None:
+            self._fold(self._table.number(pack_keys(keys, count)), values)
+        else:  # ordered input has long runs of one key, which is then looked up once
             numbers = self._table.number(pack_keys([keys[0][starts]], len(starts)))
-            self._fold(numbers.repeat(np.diff(starts, append=len(keys[0]))), values)
+            self._fold(numbers.repeat(np.diff(starts, append=count)), values)
 
     def _fold(self, numbers: Array, values: list[Column]) -> None:
-        self._states.resize(self._table.count)
-        self._states.add(numbers, values)
-        if self._table.nbytes + self._states.nbytes > self._context.budget.table:
+        table, states = self._table, self._states
+        states.resize(table.count)
+        states.add(numbers, values)
+        self._folded += len(numbers)
+        size, distinct = table.nbytes + states.nbytes, table.count / self._folded
+        # Among so many records, keys of which a table could hold all would have begun to repeat.
+        is_futile = table.count > 1 << 18 and distinct > 0.99
+        if is_futile or size > self._budget.table:
+            self._bypass = 16 * self._folded * (distinct > 0.75)
+            self.flush()
+        elif states.collect and size > 8 * MIB and distinct < 1 / 128:  # while it is in cache
             self.flush()
 
     def flush(self) -> None:
         if self._table.count:
             self._send_states(self._table.keys())
-            self._table = KeyTable()
+            self._table, self._folded = KeyTable(self._budget.sparse), 0
 
     def _send_states(self, keys: Text) -> None:
-        states = self._states.states()
-        for start in range(
-            0, len(keys), step := self._context.budget.chunk * len(keys) // self._states.nbytes + 1
-        ):
-            super().add(keys[start : start + step], [s[start : start + step] for s in states])
+        states, step = (
+            self._states.states(),
+            self._budget.chunk * len(keys) // self._states.nbytes + 1,
+        )
+        for start in range(0, len(keys), step):
+            self.add(keys[start : start + step], [s[start : start + step] for s in states])
         self._states.resize(0)
 
 
@@ -92,8 +106,9 @@ def _long_runs(keys: list[Column]) -> Array | None:
     """Where each run of equal keys starts, if they are single numbers and seldom change."""
     if len(keys) != 1 or type(key := keys[0]) is not np.ndarray:
         return None
-    changes = np.append(True, key[1:] != key[:-1])
-    return np.flatnonzero(changes) if np.count_nonzero(changes) <= len(key) // 4 else None
+    changes = key[1:] != key[:-1]
+    is_ordered = np.count_nonzero(changes) < len(key) // 4
+    return np.flatnonzero(np.append(True, changes)) if is_ordered else None
 
 
 class GroupingCombiner(Combiner):

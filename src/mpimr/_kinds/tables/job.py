@@ -15,6 +15,7 @@ from mpimr._base.settings import TABLE_FLAGS, Engine
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
+from mpimr._engine.stage import Stage
 from mpimr._io.form import Content
 from mpimr._io.inputs import Input, fit, natural
 from mpimr._io.output import Output
@@ -22,9 +23,10 @@ from mpimr._io.paths import Items
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join
+from mpimr._kinds.tables.mappers import Mappers
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, parameters_of
-from mpimr._kinds.tables.stage import TableStage
+from mpimr._kinds.tables.stage import CombineStage, TableStage
 
 MAX_TOP = 1_000_000
 MAX_PARTITIONS = 1 << 16
@@ -213,10 +215,19 @@ def plan_table(
     spec: TableSpec, options: dict[str, Any], inputs: Inputs, output: Output, context: Context
 ) -> Plan:
     sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
-    rows = Rows(spec, output, context)
-    stage = TableStage(spec, options, sources, rows, context)
-    stage.counts_input = not context.engine.limit
-    return Plan([stage, rows.later] if rows.later else [stage], rows.summarise)
+    # A checkpoint of format 1 holds records that were partitioned by their hash.
+    by_ranges = context.journal.remember("by ranges", lambda: spec.reduces_in_order)
+    mappers, rows = Mappers(spec, options, context), Rows(spec, output, context, by_ranges)
+    stages: list[Stage]
+    if by_ranges:
+        stages = [combine := CombineStage(mappers, sources, rows, context), combine.later]
+    elif isinstance(spec.reduce, Join):
+        from mpimr._kinds.tables.join_stages import join_stages
+
+        stages = [*join_stages(mappers, sources, rows, context)]
+    else:
+        stages = [TableStage("map", mappers, sources, rows, context)]
+    return Plan([*stages, rows.later] if rows.later else stages, rows.summarise)
 
 
 def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple[int, Source]]:

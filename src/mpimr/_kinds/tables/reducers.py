@@ -3,7 +3,7 @@
 import itertools
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -15,11 +15,11 @@ from mpimr._base.types import Array, Column, Field, concatenate
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, by_key
+from mpimr._engine.spool import Spool
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
-from mpimr._kinds.job import Function
 from mpimr._kinds.tables import folds
-from mpimr._kinds.tables.aggregates import States, make_aggregate
+from mpimr._kinds.tables.aggregates import Aggregate, States, make_aggregate
 from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.combiners import (
     Combiner,
@@ -28,11 +28,12 @@ from mpimr._kinds.tables.combiners import (
     Send,
     pack_keys,
 )
+from mpimr._kinds.tables.distinct import CountDistinct
 from mpimr._kinds.tables.folds import Fold
-from mpimr._kinds.tables.holistic import HOLISTIC
+from mpimr._kinds.tables.mappers import Mappers, side_of
+from mpimr._kinds.tables.median import LargeMedian, Median
 from mpimr._kinds.tables.rows import Rows
-from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
-from mpimr._kinds.tables.spec import TableSpec
+from mpimr._kinds.tables.schema import Part, Schema
 
 
 class Reducer(ABC):
@@ -66,16 +67,8 @@ class Reducer(ABC):
         backlogs = [Backlog(self._context) for _ in range(sides or 1)]
         for part in parts:
             for side, backlog in enumerate(backlogs):
-                backlog.add(side_of(part, side)[0] if sides else part.values)
+                backlog.add(side_of(part.values, side)[1] if sides else part.values)
         return backlogs
-
-
-def side_of(groups: Groups, side: int) -> tuple[Text, Array]:
-    """One input's values, and their bounds. In a join, a value starts with its input's number."""
-    values = groups.values
-    chosen = unpack(values, [Field("int")], False)[0] == side
-    bounds = np.append(0, np.cumsum(chosen))[groups.bounds]
-    return Text(values.data, values.spans[chosen] + [8, 0]), bounds
 
 
 class FoldReducer(Reducer):
@@ -90,32 +83,41 @@ class FoldReducer(Reducer):
             schema.value.is_tuple and reduce not in (folds.count, folds.count_distinct)
         )
         self._states = self._new_states()
-        self._holistic = [(HOLISTIC[f](p), which) for f, p, which in self._tasks if f in HOLISTIC]
+        self._distinct = [
+            (CountDistinct(part), which)
+            for fold, part, which in self._tasks
+            if fold == folds.count_distinct
+        ]
 
-    def _new_states(self) -> States:
-        return States(
-            [(make_aggregate(f, p), which) for f, p, which in self._tasks if f not in HOLISTIC]
-        )
+    def _new_states(self, large: bool = False) -> States:
+        def make(fold: Fold, value: Part) -> Aggregate:
+            if fold != folds.median:
+                return make_aggregate(fold, value)
+            return LargeMedian(value, Spool(self._context)) if large else Median(value)
+
+        tasks = (task for task in self._tasks if task[0] != folds.count_distinct)
+        return States([(make(fold, value), which) for fold, value, which in tasks])
 
     def combiner(self, send: Send) -> Combiner:
-        if self._holistic:
+        if self._distinct:
             return Combiner(send)
         return FoldingCombiner(send, self._new_states(), self._context)
 
     def reduce_whole(self, groups: Groups) -> None:
         self._restart(len(groups.keys))
         values = self._take(groups)
-        results = [each.of_groups(values[which], groups.bounds) for each, which in self._holistic]
-        self._add_rows(groups.keys, results)
+        counts = [each.of_groups(values[which], groups.bounds) for each, which in self._distinct]
+        self._add_rows(groups.keys, counts)
 
     def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
+        usual, self._states = self._states, self._new_states(large=True)
         self._restart(1)
-        backlogs = [Backlog(self._context) for _ in self._holistic]
+        backlogs = [Backlog(self._context) for _ in self._distinct]
         for values in map(self._take, parts):
-            for (each, which), backlog in zip(self._holistic, backlogs, strict=True):
-                columns = values[which]
-                backlog.add(pack_keys(columns, len(columns[0]))[~each.missing(columns)])
-        self._add_rows(key, [each.of_backlog(backlogs.pop(0)) for each, _ in self._holistic])
+            for (each, which), backlog in zip(self._distinct, backlogs, strict=True):
+                backlog.add(each.present(values[which]))
+        self._add_rows(key, [each.of_backlog(backlogs.pop(0)) for each, _ in self._distinct])
+        self._states = usual
 
     def of_values(self, groups: Groups) -> Text:
         """Each group's plain values folded into one, as the combiner of a Python reducer."""
@@ -129,7 +131,7 @@ class FoldReducer(Reducer):
 
     def _take(self, groups: Groups) -> list[Column]:
         """Puts the records into the states, and returns their columns."""
-        if self._holistic:
+        if self._distinct:
             columns = unpack(groups.values, self.schema.value.fields)
             self._states.add(groups.numbers(), columns)
         else:
@@ -137,16 +139,16 @@ class FoldReducer(Reducer):
             self._states.merge(groups.numbers(), columns)
         return columns
 
-    def _results(self, holistic: list[Column]) -> list[Column]:
-        aggregates, rest = iter(self._states.aggregates), iter(holistic)
+    def _results(self, distinct: list[Column]) -> list[Column]:
+        aggregates, rest = iter(self._states.aggregates), iter(distinct)
         each = (
-            [next(rest)] if f in HOLISTIC else next(aggregates)[0].finish()
+            [next(rest)] if f == folds.count_distinct else next(aggregates)[0].finish()
             for f, _, _ in self._tasks
         )
         return [*chain.from_iterable(each)]
 
-    def _add_rows(self, keys: Text, holistic: list[Column]) -> None:
-        values, key = self._results(holistic), self.schema.key
+    def _add_rows(self, keys: Text, distinct: list[Column]) -> None:
+        values, key = self._results(distinct), self.schema.key
         schema = Schema(key, Part(tuple(map(Field.of, values)), self._is_tuple))
         self._rows.add((self._partition, 0), schema, unpack(keys, key.fields) + values)
 
@@ -167,21 +169,13 @@ def _assign_fields(reduce: Fold | tuple[Fold, ...], value: Part) -> list[tuple[F
 
 
 class PythonReducer(Reducer):
-    """A user's function. In a join it gets a list for each input, whose values are `sides`."""
+    """A user's function. In a join it gets a list for each input."""
 
-    def __init__(
-        self,
-        spec: TableSpec,
-        bind: Callable[[Function], Function],
-        types: SchemaTracker,
-        schema: Schema,
-        sides: Sequence[Part] | None,
-        rows: Rows,
-        context: Context,
-    ) -> None:
+    def __init__(self, mappers: Mappers, schema: Schema, rows: Rows, context: Context) -> None:
         super().__init__(schema, rows, context)
+        spec, bind, types = mappers.spec, mappers.bind, mappers.types[0]
         assert callable(spec.reduce)
-        self._spec, self._sides = spec, sides
+        self._spec, self._sides = spec, mappers.values() if spec.is_join else None
         self._reduce = Caller(bind(spec.reduce), rows.types, self._add_rows, context)
         self._combines = spec.combine is not None and not context.engine.no_combine
         if isinstance(spec.combine, Fold):
@@ -264,7 +258,10 @@ class PythonReducer(Reducer):
         if self._sides is None:
             lists = [_lists(groups.values, groups.bounds, value)]
         else:
-            lists = [_lists(*side_of(groups, n), part) for n, part in enumerate(self._sides)]
+            lists = []
+            for side, part in enumerate(self._sides):
+                places, own = side_of(groups.values, side)
+                lists.append(_lists(own, places.searchsorted(groups.bounds), part))
         self._call_each(
             caller, groups.keys, [[*map(iter, each)] for each in lists] if streamed else lists
         )

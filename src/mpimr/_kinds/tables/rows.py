@@ -1,7 +1,6 @@
 """The rows of a result on their way to the file: as they come, sorted, or only the top ones."""
 
 import itertools
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,15 +12,16 @@ from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.groups import Groups
-from mpimr._engine.ranges import Sampler, splitters
+from mpimr._engine.partitioning import Partitioning, RangePartitioning
+from mpimr._engine.sorting import SortStage
 from mpimr._engine.splits import Split
-from mpimr._engine.stage import Stage, partitions_for
-from mpimr._engine.store import Store, read_records
+from mpimr._engine.stage import Stage
+from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
-from mpimr._ext.order import range_partitions
 from mpimr._ext.text import Text
 from mpimr._io.output import Order, Output
 from mpimr._io.registry import open_table_sink
+from mpimr._kinds.tables.folds import Join
 from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker, retyped
 from mpimr._kinds.tables.spec import TableSpec, name_of
 
@@ -31,10 +31,12 @@ _PLACEHOLDERS = {"none": Field("text"), "list": Field("ints")}  # for a type tha
 class Rows:
     """Writes rows as they come, or else leaves them to a later stage that puts them in order."""
 
-    def __init__(self, spec: TableSpec, output: Output, context: Context) -> None:
+    def __init__(self, spec: TableSpec, output: Output, context: Context, in_order: bool) -> None:
+        """With `in_order`, the rows come sorted already."""
         self.spec, self.output, self._context = spec, output, context
-        ordering = _Top if spec.top is not None else _Sort if spec.sort else None
+        ordering = _Top if spec.top is not None else _Sort if spec.sort and not in_order else None
         self.later = ordering(self, context) if ordering else None
+        self.destination = self.later.dataset if self.later else output
 
     def start(self, stage: Stage) -> None:
         function = self.spec.reduce or self.spec.mappers[0].function
@@ -42,8 +44,6 @@ class Rows:
         self._sink = open_table_sink(self.output, self._context)
         self._untyped = Dataset("rows with a column that has been only None")
         self._untyped.open(stage.state("untyped rows"), self._context)
-        if self.later:
-            self.later.restore()
 
     def add(
         self, order: Pair, schema: Schema, columns: list[Column], origins: Column | None = None
@@ -52,7 +52,7 @@ class Rows:
         (schema, columns), count = self.types.admit(schema, columns), len(columns[0])
         self._context.counters["output_rows"] += count * (self.spec.top is None)
         if self.later:
-            self.later.hold(schema, columns, origins)
+            self.later.add(schema, columns, origins)
         elif any(field.kind in ("none", "list") for field in schema.fields):
             orders = np.broadcast_to(order, (count, 2))
             self._untyped.add(pack([orders], count), pack(columns, count))
@@ -75,7 +75,12 @@ class Rows:
         if self.later:
             self.later.release()
 
-    def settle(self) -> None:
+    def partitioned(self, partitioning: Partitioning | None) -> None:
+        """Says that the first item of each row's order is its key's partition under this."""
+        if not self.later:
+            self.output.partitioning = partitioning
+
+    def finish(self) -> None:
         """Agrees on the columns, once every row has been added. Collective."""
         self.flush()
         self.schema = self.types.settle(self._context.world) or self._empty_schema()
@@ -86,6 +91,8 @@ class Rows:
             for start, stop in itertools.pairwise([0, *changes.tolist(), len(rows)]):
                 columns = unpack(rows[start:stop], self.schema.fields)
                 self.write(tuple(orders[start].tolist()), self.schema, columns)
+        if not self.later:
+            self.complete()
 
     def complete(self) -> None:
         """Collective."""
@@ -118,95 +125,69 @@ class Rows:
         return Schema(Part((key,)), Part((Field("int"),) * values, values > 1))
 
 
-class _Ordering(Stage):
+class _Sort(SortStage):
     """The job's second stage. While the first runs, it takes the rows into its input dataset."""
 
-    activity = "sort"
-
-    def __init__(self, name: str, rows: Rows, context: Context) -> None:
-        self.dataset, self._rows = Dataset("the rows"), rows
-        super().__init__(name, [self.dataset], rows.output, context)
-
-    @abstractmethod
-    def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None: ...
-
-    def restore(self) -> None:
-        """Takes note of any rows that a checkpoint has put in the dataset."""
-
-    def release(self) -> None:
-        """Puts in the dataset any rows that `hold` has kept back."""
-
-    def finish(self) -> None:
-        self._rows.complete()
-
-
-class _Sort(_Ordering):
-    """Each partition is a range of keys, so the partitions in order are the sorted result."""
-
-    resumes = ("reduce",)
-
     def __init__(self, rows: Rows, context: Context) -> None:
-        super().__init__("sort", rows, context)
-        self._sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
+        super().__init__("sort", "the rows", rows.output, context)
+        self._rows, self._added, self._descending = rows, 0, rows.spec.descending
         self._repeats = not rows.spec.folds  # whether rows may share a key
-        self._added, self._descending = 0, rows.spec.descending
+        self._by_values = isinstance(rows.spec.reduce, Join)  # which then decide their order
 
-    def restore(self) -> None:
-        for run in self.dataset.store.runs:
-            for keys, values in read_records(run.blob, 0, run.blob.size, self.context):
-                self._sampler.add(keys, values)
-
-    def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
+    def add(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
         keys, values = columns[:width], columns[width:]
+        if self._by_values:
+            ties, values = values, []
+        elif origins is not None and self._repeats and values:
+            ties = [origins, np.arange(self._added, self._added + count)]
+            self._added += count
+        else:
+            ties = []
         if self._descending:
             keys, values = [*map(_descending, keys)], columns
-        if origins is not None and self._repeats and schema.value.fields:
-            keys += [origins, np.arange(self._added, self._added + count)]
-            self._added += count
-        packed = pack(keys, count), pack(values, count)
-        self._sampler.add(*packed)
-        self.dataset.add(*packed)
+        self.dataset.add(pack(keys + ties, count), pack(values, count))
 
-    def start(self) -> None:
-        self._cuts = Text.of(self.remember("ranges", self._choose_cuts))
-        self.partitions = 2 * len(self._cuts) + 1
-
-    def _choose_cuts(self) -> list[bytes]:
-        context, sampler = self.context, self._sampler
-        most = min(partitions_for(2 * context.total(sampler.weight), context), 1 << 12)
-        return context.world.merge(sampler.sample(), lambda each: splitters(each, 1, most).tolist())
-
-    def map(self, splits: Iterator[Split], store: Store) -> None:
-        for keys, values in self.dataset.consume():
-            store.add(keys, values, range_partitions(keys, self._cuts))
+    def release(self) -> None:
+        """Puts in the dataset any rows that `add` has kept back."""
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        key, value = self._rows.schema
+        key, value = schema = self._rows.schema
         tied = self._repeats and value.fields
         for part in groups:
             if self._descending:
-                columns = unpack(part.values, key.fields + value.fields)
+                columns = unpack(part.values, schema.fields)
+            elif self._by_values:
+                columns = unpack(part.each_key(), schema.fields)
             else:
-                keys = (
-                    part.keys if len(part.keys) == len(part.values) else part.keys[part.numbers()]
-                )
-                columns = unpack(keys, key.fields, not tied) + unpack(part.values, value.fields)
-            self._rows.write((partition,), self._rows.schema, columns)
+                columns = unpack(part.each_key(), key.fields, not tied)
+                columns += unpack(part.values, value.fields)
+            self._rows.write((partition,), schema, columns)
+
+    def finish(self) -> None:
+        key, value = self._rows.schema
+        if key.fields and not self._descending:
+            keys = unpack(self.cuts, key.fields, not (self._repeats and value.fields))
+            cuts = pack(keys, len(self.cuts))
+            self._rows.output.partitioning = RangePartitioning(key.fields, cuts)
+        self._rows.complete()
 
 
-class _Top(_Ordering):
+class _Top(Stage):
     """Each rank keeps its best rows, and one partition picks the best of those.
 
     A row is packed with its values reversed and first, so that the best have the least bytes.
     """
 
+    activity = "sort"
+
     def __init__(self, rows: Rows, context: Context) -> None:
-        super().__init__("top", rows, context)
+        self.dataset, self._rows = Dataset("the rows"), rows
+        super().__init__("top", [self.dataset], rows.output, context)
         self._wanted, self._count = rows.spec.top or 0, 0
         self._held: list[Text] = []
 
-    def hold(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
+    def add(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
         if not schema.value.fields or any(not f.is_number or f.shape for f in schema.value.fields):
             raise Error(f"`top` needs numbers as values, but the job's are {schema.value}")
@@ -238,6 +219,9 @@ class _Top(_Ordering):
             self._rows.write((0,), self._rows.schema, columns)
             if not (wanted := wanted - len(best)):
                 return
+
+    def finish(self) -> None:
+        self._rows.complete()
 
 
 def _reversed(column: Column) -> Column:

@@ -63,6 +63,12 @@ class TableSpec:
         return (self.reduce,) if isinstance(self.reduce, Fold) else ()
 
     @property
+    def reduces_in_order(self) -> bool:
+        """Whether one shuffle, by ranges of keys, both groups the records and sorts the rows."""
+        reordered = self.descending or self.top or self.partition or self.partitions
+        return bool(self.folds and self.sort and not reordered)
+
+    @property
     def is_join(self) -> bool:
         """Whether the reducer takes each input's values apart: `reduce(key, left, right)`."""
         if len(self.mappers) == 1 or not callable(self.reduce) or self.batch_reduce:

@@ -1,0 +1,96 @@
+"""A loop of joins. The links are sorted by their source once, and stay where they are after that.
+
+mpimr run -n 4 mpimr.jobs.examples.pagerank:pagerank edges.txt --rounds 10 -o ranks.csv
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpimr as mr
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Pairs = Iterator[tuple[Any, Any]]
+DAMPING = 0.85
+
+
+@mr.job(batch=True, sort=False, columns=["source", "target"])
+def _edges(first: Ints, second: Ints) -> Pairs:
+    """The two columns, whatever their names."""
+    for column in first, second:
+        if not isinstance(column, np.ndarray) or column.dtype.kind not in "iu":
+            raise mr.Error("each edge must be two integers")
+        if np.ma.is_masked(column):
+            raise mr.Error("an edge lacks one of its nodes")
+    yield first, second
+
+
+@mr.job(batch=True, reduce=mr.sum, columns=["node", "degree"])
+def _degrees(source: Ints, target: Ints) -> Pairs:
+    yield source, 1
+    yield target, 0
+
+
+@mr.job(batch=True, reduce=mr.join(), columns=["source", "target", "degree"])
+def _links(source: Ints, target: Ints) -> Pairs:
+    yield source, target
+
+
+@_links.also(batch=True)
+def _by_node(node: Ints, degree: Ints) -> Pairs:
+    yield node, degree
+
+
+@mr.job(batch=True, sort=False, columns=["node", "rank"])
+def _equal_ranks(node: Ints, degree: Ints, *, rank: float) -> Pairs:
+    yield node, rank
+
+
+@mr.job(batch=True, reduce=mr.join(), sort=False, columns=["source", "target", "degree", "rank"])
+def _flows(source: Ints, target: Ints, degree: Ints) -> Pairs:
+    yield source, (target, degree)
+
+
+@_flows.also(batch=True)
+def _rank_by_node(node: Ints, rank: Floats) -> Pairs:
+    yield node, rank
+
+
+@mr.job(batch=True, reduce=mr.sum, columns=["total"])
+def _total(source: Ints, target: Ints, degree: Ints, rank: Floats) -> Pairs:
+    yield None, (rank / degree).sum()
+
+
+@mr.job(batch=True, reduce=mr.sum, columns=["node", "rank"])
+def _ranks(source: Ints, target: Ints, degree: Ints, rank: Floats) -> Pairs:
+    yield target, DAMPING * rank / degree
+
+
+@_ranks.also(batch=True)
+def _jumps(node: Ints, degree: Ints, *, share: float) -> Pairs:
+    yield node, share
+
+
+@mr.steps
+def pagerank(
+    *edges: str, output: str, rounds: Annotated[int, "how often the ranks are passed on"] = 10
+) -> None:
+    """The PageRank of each node, from a table of edges: a source and a target, both integers."""
+    if rounds < 1:
+        raise mr.UsageError("--rounds must be at least 1")
+    pairs = mr.run(_edges, *edges)
+    nodes = mr.run(_degrees, pairs)
+    if not (count := nodes.counters.get("output_rows")):
+        raise mr.Error("the input has no edges")
+    links, ranks = mr.run(_links, pairs, nodes), mr.run(_equal_ranks, nodes, rank=1 / count)
+    del pairs
+
+    for left in reversed(range(rounds)):
+        flows = mr.run(_flows, links, ranks)
+        # All rank that does not follow a link is shared evenly, that of dead ends included.
+        share = (1 - DAMPING * mr.run(_total, flows).read()["total"][0]) / count
+        ranks = mr.run(_ranks, flows, nodes, share=float(share), output=None if left else output)
+        del flows

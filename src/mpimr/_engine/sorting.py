@@ -1,0 +1,51 @@
+"""A stage that shuffles by ranges of keys, so that its partitions in order are sorted."""
+
+from collections.abc import Iterator
+
+from mpimr._engine.context import Context
+from mpimr._engine.dataset import Dataset
+from mpimr._engine.journal import SavedState
+from mpimr._engine.ranges import Sampler, splitters
+from mpimr._engine.splits import Split
+from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.store import Store
+from mpimr._ext.order import range_partitions
+from mpimr._ext.text import Text
+
+MOST_RANGES = 1 << 12
+
+
+class SampledDataset(Dataset):
+    def open(self, state: SavedState, context: Context) -> None:
+        super().open(state, context)
+        self.sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
+        for keys, values in self.store.records():  # which a checkpoint has restored
+            self.sampler.add(keys, values)
+
+    def add(self, keys: Text, values: Text) -> None:
+        self.sampler.add(keys, values)
+        super().add(keys, values)
+
+
+class SortStage(Stage):
+    """The stage before it writes `dataset`. The ranges are cut from a sample of that."""
+
+    activity = "sort"
+    resumes = ("reduce",)
+
+    def __init__(self, name: str, reads: str, output: object, context: Context) -> None:
+        self.dataset = SampledDataset(reads)
+        super().__init__(name, [self.dataset], output, context)
+
+    def start(self) -> None:
+        self.cuts = Text.of(self.remember("ranges", self._choose_cuts))
+        self.partitions = 2 * len(self.cuts) + 1
+
+    def _choose_cuts(self) -> list[bytes]:
+        context, sampler = self.context, self.dataset.sampler
+        most = min(partitions_for(context.total(sampler.weight), context), MOST_RANGES)
+        return context.world.merge(sampler.sample(), lambda each: splitters(each, 1, most).tolist())
+
+    def map(self, splits: Iterator[Split], store: Store) -> None:
+        for keys, values in self.dataset.consume():
+            store.add(keys, values, range_partitions(keys, self.cuts))

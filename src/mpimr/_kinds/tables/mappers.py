@@ -1,0 +1,110 @@
+"""A job's mappers, with their inputs and the types that they have yielded."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, Column, as_list
+from mpimr._engine.context import Context
+from mpimr._engine.source import Source
+from mpimr._engine.splits import Split, untag
+from mpimr._engine.stage import Stage
+from mpimr._ext.text import Text
+from mpimr._kinds.tables import folds, running
+from mpimr._kinds.tables.calls import Caller
+from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
+from mpimr._kinds.tables.spec import Arguments, TableSpec, name_of
+
+Sources = Sequence[tuple[int, Source]]  # each with its side: the number of the mapper that reads it
+Emit = Callable[[int, Schema, list[Column]], None]  # takes a side, and some of its records
+_SIDE = np.array([8, 0])  # added to a span, it leaves out the side
+
+
+class Mappers:
+    def __init__(self, spec: TableSpec, options: dict[str, Any], context: Context) -> None:
+        self.spec, self._options, self._context = spec, options, context
+        self._callers: dict[int, Caller] = {}
+
+    def start(self, stage: Stage, rows: SchemaTracker) -> None:
+        """Makes the side data. `rows` has the types of the job's result. Collective."""
+        spec = self.spec
+        self.bind = Arguments(spec, self._options, self._context).bind
+        self._context.counters["records"] += 0
+        # A join matches keys, and a compiled reducer other than a count takes values.
+        takes_values = {*spec.folds} - {folds.count} or isinstance(spec.combine, Fold)
+        required = ["key"] * spec.is_join + ["value"] * bool(takes_values)
+        self.types = [
+            SchemaTracker(name_of(mapper.function), f"mapper {side}", stage, required)
+            for side, mapper in enumerate(spec.mappers)
+        ]
+        if not spec.is_join:  # only the sides of a join may differ in their values
+            self.types = [self.types[0] if spec.reduce else rows] * len(spec.mappers)
+
+    def map(self, splits: Iterable[Split], sources: Sources, emit: Emit) -> None:
+        """While `emit` runs, `place` says which split its records are from."""
+        context, self._emit = self._context, emit
+        for split in splits:
+            self.place = split.input, split.start
+            number, own = untag(split)
+            side, source = sources[number]
+            caller = self._callers[side] = self._callers.get(side) or self._make_caller(side)
+            for batch in source.batches(own, context):
+                running.now.path = batch.path
+                if self.spec.mappers[side].batch:
+                    caller.batch(batch.columns, batch.describe)
+                else:
+                    caller.each([*map(as_list, batch.columns)], batch.describe)
+                context.counters["records"] += len(batch)
+            caller.flush()
+        running.now.path = None
+
+    def _make_caller(self, side: int) -> Caller:
+        function, deliver = self.bind(self.spec.mappers[side].function), partial(self._take, side)
+        return Caller(function, self.types[side], deliver, self._context, tolerant=True)
+
+    def _take(self, side: int, schema: Schema, columns: list[Column], calls: Array | None) -> None:
+        self._context.counters["mapped_records"] += len(columns[0])
+        self._emit(side, schema, columns)
+
+    def save(self) -> None:
+        for types in self.types:
+            types.save()
+
+    def settle(self) -> Schema | None:
+        """Agrees on the types. Returns the key's, with the first side's value. Collective."""
+        schemas = [types.settle(self._context.world) for types in self.types]
+        first = next(filter(None, schemas), None)
+        return first and Schema(self.common_key(), first.value)
+
+    def values(self) -> list[Part]:
+        """The type of each side's values, as far as it is known."""
+        return [types.schema.value if types.schema else Part(()) for types in self.types]
+
+    def common_key(self) -> Part:
+        keys = {types.schema.key: types.function for types in self.types if types.schema}
+        common: Part | None = next(iter(keys))
+        for key in keys:
+            if not (common := common and common.merged(key)):
+                found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
+                raise Error(f"the inputs of a join must have keys of one type: {found}")
+        assert common
+        return common
+
+
+def with_side(side: int, values: list[Column], count: int) -> list[Column]:
+    """In a join, a value starts with its side."""
+    return [np.full(count, side), *values]
+
+
+def without_side(values: Text) -> Text:
+    return Text(values.data, values.spans + _SIDE)
+
+
+def side_of(values: Text, side: int) -> tuple[Array, Text]:
+    """The places of one side's values, and those values."""
+    places = np.flatnonzero(values.data[values.spans[:, 0] + _SIDE[0] - 1] == side)
+    return places, without_side(values[places])
