@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from mpimr._io.target import Target
 
 T = TypeVar("T")
 Order = tuple[int, ...]
+Write = Callable[[int, Array], None]  # writes an array's bytes at an offset in a file
 
 
 class Output:
@@ -91,10 +92,23 @@ class Output:
     def write(self, offset: int, data: Array) -> None:
         assert self._file
         with self._writing():
-            raw = np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
-            self._file.write(offset, raw)
+            self._file.write(offset, raw := bytes_of(data))
         self._context.journal.wrote(self.partial, offset, raw)
         self._context.tallies[self.partial] += data.nbytes
+
+    # A sink that uses these three can write a folder of parts too.
+
+    def deal(self, sizes: Sequence[int]) -> list[range]:
+        """Which of some consecutive pieces, of these sizes, each file should hold."""
+        return [range(len(sizes))]
+
+    def create_files(self, count: int, size: int, lay_out: Callable[[int, str], T]) -> list[T]:
+        """As `create`, for the files that `deal` asked for. `lay_out` gets the number of each."""
+        return [self.create(size, lambda path: lay_out(0, path))]
+
+    @contextmanager
+    def open_file(self, number: int) -> Iterator[Write]:
+        yield self.write
 
     def complete(self, size: int, convert: Callable[[str, str], object] | None = None) -> None:
         """Checks that `size` bytes were written. Collective.
@@ -144,6 +158,10 @@ class Output:
             number = getattr(error, "errno", 0) or (buried and int(buried[1]))
             cause = os.strerror(number) if number else error
             raise Error(f"cannot write {self.path}: {cause}") from error
+
+
+def bytes_of(data: Array) -> memoryview:
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8).data
 
 
 def in_order(pieces: list[list[tuple[Order, Any]]]) -> tuple[list[list[Any]], Any]:

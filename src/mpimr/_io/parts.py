@@ -4,16 +4,21 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mpimr._base.errors import UsageError
+from mpimr._base.types import Array
 from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._io.access import is_here
-from mpimr._io.output import Output
+from mpimr._io.output import Output, T, Write, bytes_of
 
 SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
 MOST_PARTS = 100_000  # with more, their names would not sort
@@ -42,17 +47,25 @@ class PartFolder(Output):
         count = min(self._context.world.size, size // SMALLEST_PART)
         return clamp(max(count, -(-size // LARGEST_PART)), 1, MOST_PARTS)
 
-    def create_parts(self, count: int, size: int = 0, head: bytes = b"") -> None:
-        """Makes the folder for `size` bytes, and its parts, which each hold `head`. Collective."""
+    def deal(self, sizes: Sequence[int]) -> list[range]:
+        if not (size := sum(sizes)):
+            return [range(len(sizes))]
+        starts, count = np.cumsum([0, *sizes[:-1]]), self.parts_for(size)
+        cuts = starts[starts.searchsorted(np.arange(count) * (size // count), "right") - 1]
+        firsts = dict.fromkeys(starts.searchsorted(cuts).tolist())
+        return [range(*ends) for ends in pairwise([*firsts, len(sizes)])]
 
-        def lay_out(path: str) -> None:
+    def create_files(self, count: int, size: int, lay_out: Callable[[int, str], T]) -> list[T]:
+        def lay_out_all(path: str) -> list[T]:
             shutil.rmtree(path, ignore_errors=True)  # of a run that died, and is being resumed
             os.mkdir(path)
-            for number in range(count):
-                with open(self._name(number), "xb") as file:
-                    file.write(head)
+            return [lay_out(number, self._name(number)) for number in range(count)]
 
-        self.create(size, lay_out)
+        return self.create(size, lay_out_all)
+
+    def create_parts(self, count: int, size: int = 0, head: bytes = b"") -> None:
+        """Makes the folder for `size` bytes, and its parts, which each hold `head`. Collective."""
+        self.create_files(count, size, lambda number, path: Path(path).write_bytes(head))
 
     def _open(self) -> None:
         """Each part is opened by the rank that writes it."""
@@ -74,12 +87,10 @@ class PartFolder(Output):
                 )
 
     @contextmanager
-    def open_part(self, number: int) -> Iterator[Callable[[int, memoryview], None]]:
-        """A function that writes at an offset in a part."""
-
-        def write(offset: int, data: memoryview) -> None:
+    def open_file(self, number: int) -> Iterator[Write]:
+        def write(offset: int, data: Array) -> None:
             with self._writing():
-                file.write(offset, data)
+                file.write(offset, bytes_of(data))
             self._context.tallies[self.partial] += data.nbytes
 
         with self._writing():
@@ -97,10 +108,10 @@ class PartFolder(Output):
 
         def append(data: bytes) -> None:
             nonlocal size
-            write(size, memoryview(data))
+            write(size, np.frombuffer(data, np.uint8))
             size += len(data)
 
-        with self.open_part(number) as write:
+        with self.open_file(number) as write:
             yield append
 
     @contextmanager

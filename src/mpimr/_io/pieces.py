@@ -74,20 +74,15 @@ class Pieces:
 
         def plan(pieces: list[list[tuple[Order, int]]]) -> tuple[list[list[int]], list[int], int]:
             offsets, size = in_order(pieces)
-            starts = np.unique([0, *(at for held in offsets for at in held if at < size)])
-            count = folder.parts_for(size)
-            evenly = np.arange(count) * (size // count)
-            return (
-                offsets,
-                np.unique(starts[starts.searchsorted(evenly, "right") - 1]).tolist(),
-                size,
-            )
+            starts = sorted({0, size, *(at for held in offsets for at in held)})
+            parts = folder.deal(np.diff(starts).tolist())
+            return offsets, [starts[part.start] for part in parts], size
 
         offsets, cuts, size = world.merge(self._sizes(), plan)
         folder.create_parts(len(cuts), size, head.tobytes())
         self._held.reverse()
         for number, mine in groupby(offsets[world.rank], lambda at: bisect(cuts, at) - 1):
-            with folder.open_part(number) as write:
+            with folder.open_file(number) as write:
                 for offset in mine:
-                    write(len(head) + offset - cuts[number], self._take().data)
+                    write(len(head) + offset - cuts[number], self._take())
         folder.complete(size)

@@ -65,10 +65,12 @@ def arrow_type(field: Field) -> Any:
     return pa.large_list(kind) if field.is_list else kind
 
 
-def arrow_schema(fields: Iterable[tuple[str, Field]]) -> Any:
+def arrow_schema(
+    fields: Iterable[tuple[str, Field]], metadata: dict[str, str] | None = None
+) -> Any:
     import pyarrow as pa
 
-    return pa.schema([(name, arrow_type(field)) for name, field in fields])
+    return pa.schema([(name, arrow_type(field)) for name, field in fields], metadata)
 
 
 def record_batch(columns: Sequence[Column], schema: Any) -> Any:

@@ -53,15 +53,12 @@ class Hdf5TableSink(TableSink):
     rank 0 converts it for a single file, and every rank some of it for a folder of parts.
     """
 
-    is_final = True  # whether the result is HDF5
-
     def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
         self._folder = output if isinstance(output, PartFolder) else None
         self._output = self._folder.file_beside() if self._folder else output
         self._context, self._spool = context, Spool(context)
         self._attributes = {"shape": shape} if shape else {}
-        if self.is_final:
-            output.write_provenance = write_provenance
+        output.write_provenance = write_provenance
         self._state = context.journal.state("output")
         self._held = [
             (tuple(order), HeldBatch(rows, traits, blobs))
@@ -85,7 +82,7 @@ class Hdf5TableSink(TableSink):
         for name, field, size, trait in zip(names, fields, sizes, traits, strict=True):
             # Text is padded to one width unless that would bloat it, or lose what it holds.
             widest, has_nul, masked = trait
-            is_string = self.is_final and field.kind == "text" and not has_nul
+            is_string = field.kind == "text" and not has_nul
             width = max(widest, 1) * (is_string and widest * rows <= 4 * size + 32 * rows + MIB)
             layouts.append(_Layout(name, field, size, width or None, bool(masked)))
             self._ragged += [name] * (is_string and not width)
@@ -116,7 +113,7 @@ class Hdf5TableSink(TableSink):
                     )
             self._context.poll()
 
-        is_draft = not self._folder and (self._ragged or not self.is_final)
+        is_draft = not self._folder and self._ragged
         output.complete(expected, self._convert_whole if is_draft else None)
         if self._folder:
             self._convert_parts(self._folder, rows, expected)

@@ -1,15 +1,25 @@
 """Parquet tables."""
 
-from mpimr._io.format import Format
+from mpimr._base.types import Pair
+from mpimr._engine.context import Context
+from mpimr._io.format import Format, TableSink
 from mpimr._io.formats.parquet.exact import ExactTable
 from mpimr._io.formats.parquet.reader import ParquetTable
-from mpimr._io.formats.parquet.writer import ParquetSink
+from mpimr._io.output import Output
+
+
+def _open_sink(output: Output, context: Context, shape: Pair | None) -> TableSink:
+    from mpimr._io.formats.parquet.writer import ParquetSink
+
+    return ParquetSink(output, context, shape)
+
 
 FORMAT = Format(
     name="parquet",
     magic=rb"PAR1\x15",
     read=lambda path, context: ParquetTable(path),
     suffixes=(".parquet",),
-    table_sink=ParquetSink,
+    table_sink=_open_sink,
     read_back=lambda path, written: ExactTable(path),
+    library="pyarrow",
 )

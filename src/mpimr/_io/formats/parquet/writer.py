@@ -1,29 +1,190 @@
-"""Writes Parquet tables."""
+"""Writes tables as Parquet. Each rank encodes its own rows, and writes them in their place.
 
-from collections.abc import Callable
-from itertools import chain
+A rank encodes a *piece* at a time: rows that are neighbours in the file, as pages of each column.
+Rank 0 then deals the pieces into row groups. One group may so have pages from many ranks, and its
+size does not depend on how the rows arrived.
+"""
 
-from mpimr._base.types import Field
-from mpimr._base.units import show_shape
-from mpimr._io.formats.hdf5.sink import Hdf5TableSink
-from mpimr._io.formats.hdf5.tables import Draft
-from mpimr._io.tables.arrow import arrow_schema, record_batch
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from mpimr._base.types import Column, Field, Pair, concatenate
+from mpimr._base.units import MIB, show_shape
+from mpimr._engine.blob import Blob
+from mpimr._engine.context import Context
+from mpimr._engine.spool import Spool
+from mpimr._io.format import TableSink
+from mpimr._io.formats.parquet.footer import MAGIC, RowGroup, encode_footer
+from mpimr._io.formats.parquet.pages import Pages, encode_column
+from mpimr._io.output import Order, Output, in_order
+from mpimr._io.tables.held import HeldBatch
+
+# A row group, or a piece, ends once it has this many rows or bytes.
+GROUP_ROWS, GROUP_SIZE = 1 << 17, 16 * MIB
 
 
-class ParquetSink(Hdf5TableSink):
-    """The ranks write an HDF5 table in parallel, which is then converted."""
+class _Piece(NamedTuple):
+    rows: int
+    columns: list[Pages]
 
-    is_final = False
+    @property
+    def size(self) -> int:
+        return sum(pages.size for pages in self.columns)
 
-    def convert(self, draft: Draft, target: str, poll: Callable[[], None]) -> None:
-        import pyarrow.parquet as pq
 
-        groups = ([draft.read(name, rows) for name in draft.names] for rows in draft.ranges())
-        first = next(groups)
-        schema = arrow_schema(zip(draft.names, map(Field.of, first), strict=True))
-        if (shape := draft.file["result"].attrs.get("shape")) is not None:
-            schema = schema.with_metadata({"shape": show_shape(shape)})
-        with pq.ParquetWriter(target, schema) as writer:
-            for columns in chain([first], groups):
-                writer.write_batch(record_batch(columns, schema))
-                poll()
+class _Encoded(NamedTuple):
+    piece: _Piece
+    blob: Blob  # its columns, end to end
+
+    @property
+    def rows(self) -> int:
+        return self.piece.rows
+
+
+class _Run:
+    """Batches that follow one another in the file, and are to be one piece."""
+
+    def __init__(self) -> None:
+        self.batches: list[HeldBatch] = []
+        self.rows = self.size = 0
+
+    def add(self, batch: HeldBatch) -> None:
+        self.batches.append(batch)
+        self.rows, self.size = self.rows + batch.rows, self.size + batch.size
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it would make a fair row group by itself."""
+        return self.rows >= GROUP_ROWS // 4 or self.size >= GROUP_SIZE // 4
+
+
+class ParquetSink(TableSink):
+    """A large run of one order is encoded at once. Others wait until their neighbours are known."""
+
+    def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
+        self._output, self._context, self._spool = output, context, Spool(context)
+        self._metadata = {"shape": show_shape(shape)} if shape else {}
+        self._state = context.journal.state("output")  # it has the batches, not their pages
+        self._held: list[tuple[Order, HeldBatch | _Encoded]] = [
+            (tuple(order), HeldBatch(rows, traits, blobs))
+            for (order, rows, traits), blobs in self._state.restored
+            if rows
+        ]
+        self._order: Order = ()
+        self._run = _Run()
+
+    def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
+        self._fields: Sequence[Field] = [*map(Field.of, columns)]
+        if order != self._order:
+            self._end_run()
+        self._order, batch = order, HeldBatch.of(columns, self._spool)
+        self._state.put((order, *batch.label), batch.blobs)
+        self._run.add(batch)
+        if self._is_full(self._run):
+            self._end_run()
+
+    def _is_full(self, run: _Run) -> bool:
+        return run.rows >= GROUP_ROWS or run.size >= min(GROUP_SIZE, self._context.budget.run)
+
+    def _end_run(self) -> None:
+        run, self._run = self._run, _Run()
+        if run.is_large or self._is_full(run):
+            self._held.append((self._order, self._encode(run, run.is_large)))
+        else:
+            self._held += [(self._order, batch) for batch in run.batches if batch.rows]
+
+    def _encode(self, run: _Run, may_start_group: bool) -> _Encoded:
+        """A piece with a dictionary must start a row group, as a dictionary is its first page."""
+        parts, columns = [], []
+        with self._context.trace.phase("write"):
+            for number, field in enumerate(self._fields):
+                each = [batch.column(number, field) for batch in run.batches]
+                column = concatenate(each) if len(each) > 1 else each[0]
+                own, pages = encode_column(column, may_start_group)
+                parts += own
+                columns.append(pages)
+            piece, start = _Piece(run.rows, columns), 0
+            blob = self._spool.reserve(piece.size)
+            for part in parts:
+                blob.write(start, part)
+                start += len(part)
+        self._context.poll()
+        return _Encoded(piece, blob)
+
+    def _encode_rest(self) -> Iterator[tuple[int, _Encoded]]:
+        """This rank's pieces in order, each with its first row. Collective."""
+        world = self._context.world
+        starts, _ = world.merge([(order, item.rows) for order, item in self._held], in_order)
+        items = {row: item for row, (_, item) in zip(starts[world.rank], self._held, strict=True)}
+        self._held.clear()
+        run = _Run()
+        for row in sorted(items):
+            if isinstance(item := items.pop(row), _Encoded):
+                yield row, item
+                continue
+            run.add(item)
+            end = row + item.rows
+            if self._is_full(run) or not isinstance(items.get(end), HeldBatch):
+                yield end - run.rows, self._encode(run, run.is_large or end == run.rows)
+                run = _Run()
+
+    def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
+        world, output, self._fields = self._context.world, self._output, fields
+        self._end_run()
+        mine = dict(self._encode_rest())
+        footers: list[tuple[int, bytes]] = []  # of each file, with its place. On rank 0
+
+        def plan(held: list[dict[int, _Piece]]) -> tuple[dict[int, list[int]], int, int]:
+            pieces = sorted((row, piece) for own in held for row, piece in own.items())
+            files, places = output.deal([piece.size for _, piece in pieces]), dict[int, list[int]]()
+            for number, share in enumerate(files):
+                groups, starts, end = _lay_out([pieces[i][1] for i in share])
+                places |= {pieces[i][0]: [number, *at] for i, at in zip(share, starts, strict=True)}
+                footer = encode_footer([*zip(names, fields, strict=True)], groups, self._metadata)
+                footers.append((end, footer))
+            return places, len(files), sum(end + len(footer) for end, footer in footers)
+
+        places, count, size = world.merge({row: own.piece for row, own in mine.items()}, plan)
+        output.create_files(count, size, lambda number, path: open(path, "wb").close())
+        for number, (end, footer) in enumerate(footers):
+            with output.open_file(number) as write:
+                write(0, np.frombuffer(MAGIC, np.uint8))
+                write(end, np.frombuffer(footer, np.uint8))
+        for number, rows in groupby([*mine], lambda row: places[row][0]):
+            with output.open_file(number) as write:
+                for row in rows:
+                    (piece, blob), start = mine.pop(row), 0  # its memory can then be the file's
+                    for pages, place in zip(piece.columns, places[row][1:], strict=True):
+                        write(place, blob.read(start, start + pages.size))
+                        start += pages.size
+                    self._context.poll()
+        output.complete(size)
+
+
+def _lay_out(pieces: list[_Piece]) -> tuple[list[RowGroup], list[list[int]], int]:
+    """The row groups of one file, where each column of each piece starts, and where they end."""
+    groups, places, end = [], [], len(MAGIC)
+    for group in _grouped(pieces):
+        columns = [*zip(*(piece.columns for piece in group), strict=True)]
+        groups.append(RowGroup(sum(piece.rows for piece in group), end, columns))
+        sizes = np.array([[pages.size for pages in column] for column in columns])
+        places += (end + sizes.cumsum().reshape(sizes.shape) - sizes).T.tolist()
+        end += int(sizes.sum())
+    return groups, places, end
+
+
+def _grouped(pieces: list[_Piece]) -> list[list[_Piece]]:
+    groups: list[list[_Piece]] = []
+    rows = size = 0
+    for piece in pieces:
+        has_dictionary = any(pages.dictionary_size for pages in piece.columns)
+        if not groups or has_dictionary or rows >= GROUP_ROWS or size >= GROUP_SIZE:
+            groups.append([])
+            rows = size = 0
+        groups[-1].append(piece)
+        rows += piece.rows
+        size += sum(pages.uncompressed_size for pages in piece.columns)
+    return groups

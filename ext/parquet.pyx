@@ -1,0 +1,129 @@
+"""The loops of Parquet's encodings."""
+
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+from bits cimport hash_bytes, mix, store32
+
+from mpimr._ext.text cimport Text
+
+import numpy as np
+
+cdef extern from "bits.h":
+    ctypedef unsigned long long uint128
+
+cdef enum:
+    MOST_DISTINCT = 1 << 15
+    SAMPLE = 4096  # if nearly all of so many values differ, the others are not looked at
+    SHORTEST_RUN = 24
+    MOST_GROUPS = 63  # of 8 packed numbers, so that their count takes one byte
+
+
+def dictionary_encode(values, Py_ssize_t most):
+    """Numbers the distinct values of a `Text`, or of an int64 array, as they first appear.
+
+    Returns each value's number and where each number first appears, or None if there are more
+    than `most`.
+    """
+    cdef Text text = values if isinstance(values, Text) else None
+    cdef const int64_t[::1] numbers = None if isinstance(values, Text) else values
+    cdef bint is_text = text is not None
+    cdef Py_ssize_t i, first, distinct = 0, count = len(values)
+    most = min(most, MOST_DISTINCT)
+    cdef uint64_t slot, mask = (2 << int(most).bit_length()) - 1
+    result = np.empty(count, np.uint16), np.empty(most, np.int64)
+    cdef uint16_t[::1] codes = result[0]
+    cdef int64_t[::1] firsts = result[1]
+    cdef uint16_t[::1] slots = np.zeros(mask + 1, np.uint16)  # a value's number plus 1
+
+    for i in range(count):
+        if i == SAMPLE and distinct > SAMPLE * 15 // 16:
+            return None
+        slot = hash_bytes(text.at(i), text.size(i), text.limit) if is_text else mix(numbers[i], 0)
+        slot &= mask
+        while slots[slot]:
+            first = firsts[slots[slot] - 1]
+            if compare(text, i, first) == 0 if is_text else numbers[i] == numbers[first]:
+                break
+            slot = (slot + 1) & mask
+        else:
+            if distinct == most:
+                return None
+            firsts[distinct] = i
+            distinct += 1
+            slots[slot] = distinct
+        codes[i] = slots[slot] - 1
+    return result[0], result[1][:distinct]
+
+
+cdef inline int64_t compare(Text text, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    cdef int order = memcmp(text.at(i), text.at(j), min(text.size(i), text.size(j)))
+    return order if order else text.size(i) - text.size(j)
+
+
+def extremes(Text text):
+    """The bytes of the least and of the greatest item. There must be an item."""
+    cdef Py_ssize_t i, least = 0, greatest = 0
+    for i in range(1, text.count):
+        if compare(text, i, greatest) > 0:
+            greatest = i
+        elif compare(text, i, least) < 0:
+            least = i
+    return text.at(least)[:text.size(least)], text.at(greatest)[:text.size(greatest)]
+
+
+def encode_strings(Text text):
+    """Parquet's PLAIN encoding: each item after its size."""
+    result = np.empty(text.sizes().sum() + 4 * text.count, np.uint8)
+    cdef uint8_t[::1] memory = result
+    cdef uint8_t* out = &memory[0]
+    cdef Py_ssize_t i
+    for i in range(text.count):
+        store32(out, text.size(i))
+        memcpy(out + 4, text.at(i), text.size(i))
+        out += 4 + text.size(i)
+    return result
+
+
+def encode_runs(const uint16_t[::1] numbers, int width):
+    """Parquet's RLE encoding: runs of one number, and between them groups of 8 of `width` bits."""
+    cdef Py_ssize_t run, i = 0, count = numbers.shape[0]
+    result = np.empty((count // 8 + 1) * (width + 1) + 32, np.uint8)
+    cdef uint8_t[::1] memory = result
+    cdef uint8_t* out = &memory[0]
+    cdef uint8_t* header = NULL  # of the groups being packed
+    while i < count:
+        run = 1
+        while i + run < count and numbers[i + run] == numbers[i]:
+            run += 1
+        if run >= SHORTEST_RUN:
+            out = put_varint(out, 2 * run)
+            store32(out, numbers[i])
+            out, header, i = out + (width + 7) // 8, NULL, i + run
+            continue
+        if header == NULL or header[0] >> 1 == MOST_GROUPS:
+            header, out = out, out + 1
+            header[0] = 1
+        header[0] += 2
+        pack_group(&numbers[i], min(count - i, 8), width, out)
+        out, i = out + width, i + 8
+    return result[:out - &memory[0]]
+
+
+cdef inline uint8_t* put_varint(uint8_t* out, uint64_t number) noexcept nogil:
+    while number >= 128:
+        out[0] = number | 128
+        out, number = out + 1, number >> 7
+    out[0] = number
+    return out + 1
+
+
+cdef inline void pack_group(
+    const uint16_t* numbers, int count, int width, uint8_t* out
+) noexcept nogil:
+    """Writes 16 bytes, of which the first `width` matter."""
+    cdef uint128 bits = 0
+    cdef int i
+    for i in range(count):
+        bits |= <uint128>numbers[i] << i * width
+    memcpy(out, &bits, 16)
