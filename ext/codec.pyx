@@ -10,14 +10,15 @@ and a rank can pack a missing value before it knows the column's type.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr
 
-from bits cimport load64, store64, swap_bytes, unlikely
+from bits cimport copy_bytes, load64, store64, swap_bytes, unlikely
 from mpimr._ext.text cimport Span, Text
 
 import numpy as np
 
 from mpimr._ext.lists import Lists
+from mpimr._ext.text import without_head
 
 cdef uint64_t SIGN = 1ULL << 63
 cdef uint64_t ONES = ~0ULL
@@ -99,6 +100,13 @@ cdef inline bint take_mark(const uint8_t* data, Span* rest) noexcept nogil:
     return False
 
 
+cdef inline bint has_nul(const uint8_t* item, Py_ssize_t size, const uint8_t* limit) noexcept nogil:
+    if size > 8 or item + 8 > limit:
+        return memchr(item, 0, size) != NULL
+    cdef uint64_t word = load64(item) | ONES << 4 * size << 4 * size
+    return (word - 0x0101010101010101ULL) & ~word & 0x8080808080808080ULL != 0
+
+
 cdef void measure_text(Text column, const uint8_t* marks, bint last, Span* rows) noexcept nogil:
     cdef Py_ssize_t i, j, size
     cdef const uint8_t* item
@@ -111,7 +119,7 @@ cdef void measure_text(Text column, const uint8_t* marks, bint last, Span* rows)
         rows[i].stop += size
         if not last:
             rows[i].stop += 2
-            if memchr(item, 0, size):
+            if has_nul(item, size, column.limit):
                 for j in range(size):
                     rows[i].stop += item[j] == 0
 
@@ -126,8 +134,8 @@ cdef void append_text(
         if put_mark(marks, i, data, rows + i):
             continue
         item, size, out = column.at(i), column.size(i), data + rows[i].stop
-        if last or not memchr(item, 0, size):
-            memcpy(out, item, size)
+        if last or not has_nul(item, size, column.limit):
+            copy_bytes(out, item, size)
             out += size
         else:
             for j in range(size):
@@ -157,10 +165,48 @@ cdef const uint8_t* address(const uint8_t[::1] marks):
     return &marks[0]
 
 
+cdef dict _spans = {}
+
+
+cdef even_spans(Py_ssize_t count, Py_ssize_t size):
+    """Those of rows of one size, end to end. The usual ones are kept, and so must never be changed."""
+    spans = _spans.get(size)
+    if spans is None or len(spans) < count:
+        spans = size * np.arange(count + 1).repeat(2)[1 : 2 * count + 1].reshape(count, 2)
+        if size <= 32 and count <= 1 << 17:
+            _spans[size] = spans
+    return spans[:count]
+
+
+cdef pack_plain(list columns, Py_ssize_t count):
+    """The common case, in one pass: numbers that need no marks. None for any other."""
+    if not all(type(column) is np.ndarray for column in columns):
+        return None
+    cdef Py_ssize_t i, j, lanes, at = 0, width = sum(column.nbytes for column in columns) // (8 * count)
+    data = np.empty(width * count, np.uint64)
+    cdef uint64_t[::1] out = data
+    cdef const uint64_t[:, ::1] values
+    cdef bint real, marked = False
+    for column in columns:
+        values, real = lanes_of(column), column.dtype.kind == "f"
+        lanes = values.shape[1]
+        with nogil:
+            for i in range(count):
+                marked |= values[i, 0] == ~SIGN
+                out[i * width + at] = encode(values[i, 0], real)
+            for i in range(count if lanes > 1 else 0):
+                for j in range(1, lanes):
+                    out[i * width + at + j] = encode(values[i, j], real)
+        at += lanes
+    return None if marked else Text(data, even_spans(count, 8 * width))
+
+
 def pack(list columns, Py_ssize_t count):
     """One byte string for each row of these columns, whose numbers are int64 or float64."""
     if count == 0 or not columns:
         return Text(b"", np.zeros((count, 2), np.int64))
+    if (plain := pack_plain(columns, count)) is not None:
+        return plain
     columns = [recode(c.raw, c.dtype.kind == "f", True) if isinstance(c, Lists) else c for c in columns]
     marks = [find_marks(column) for column in columns]
     if len(columns) == 1 and isinstance(columns[0], Text) and marks[0] is None:
@@ -234,15 +280,41 @@ cdef take_numbers(Text rows, Span* rest, uint8_t* missing, dtype, tuple shape):
     return column
 
 
+cdef take_plain(Text rows, Py_ssize_t offset, field):
+    """The numbers at one offset in every row, or None if any has a mark."""
+    column = np.empty((rows.count, *field.shape), field.dtype)
+    cdef uint64_t[:, ::1] out = lanes_of(column)
+    cdef const uint8_t* item
+    cdef Py_ssize_t i, j, lanes = out.shape[1]
+    cdef bint real = column.dtype.kind == "f"
+    for i in range(rows.count):
+        item = rows.at(i) + offset
+        if unlikely(load64(item) == ONES):
+            return None
+        out[i, 0] = decode(load64(item), real)
+        for j in range(1, lanes):
+            out[i, j] = decode(load64(item + 8 * j), real)
+    return column
+
+
 def unpack(Text rows, fields, bint whole=True):
     """The columns that `pack` was given, or its first few unless `whole`."""
-    spans = rows.spans.copy()
+    cdef Py_ssize_t offset = 0
+    columns = []
+    for field in fields if rows.count else ():
+        if field.is_string or field.is_list or (column := take_plain(rows, offset, field)) is None:
+            break
+        columns.append(column)
+        offset += column.nbytes // rows.count
+    if len(columns) == len(fields):
+        return columns
+
+    spans = without_head(rows, offset).spans
     cdef int64_t[:, ::1] pairs = spans
     cdef Span* rest = <Span*>&pairs[0, 0]
     cdef uint8_t[::1] missing
     cdef Py_ssize_t i
-    columns = []
-    for field in fields:
+    for field in fields[len(columns) :]:
         mask = np.zeros(rows.count, bool)
         missing = mask.view(np.uint8)
         if not (field.is_string or field.is_list):

@@ -6,12 +6,15 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, memcmp, memcpy
 
-from bits cimport copy_bytes
+from bits cimport copy_bytes, prefetch
 
 import numpy as np
 
 cdef extern from "words.h" nogil:
     int64_t find_words(const uint8_t*, int64_t size, int64_t* edges, int64_t most, int64_t* used)
+
+cdef enum:
+    AHEAD = 24  # items, at which a gather prefetches
 
 
 @cython.final
@@ -54,8 +57,12 @@ cdef class Text:
     def packed(data, sizes, bint utf8=False, mask=None):
         """Makes a column of items of these `sizes`, end to end in `data`, with `utf8` and `mask`."""
         spans = np.empty((len(sizes), 2), np.int64)
-        np.cumsum(sizes, out=spans[:, 1])
-        np.subtract(spans[:, 1], sizes, out=spans[:, 0])
+        cdef int64_t[:, ::1] pairs = spans
+        cdef const int64_t[:] each = np.asarray(sizes, np.int64)
+        cdef int64_t i, end = 0
+        for i in range(each.shape[0]):
+            pairs[i, 0], pairs[i, 1] = end, end + each[i]
+            end += each[i]
         return Text(data, spans, utf8, mask)
 
     cdef object item(self, Py_ssize_t i):
@@ -72,9 +79,9 @@ cdef class Text:
             return None if missing else self.item(range(self.count)[which])
         mask = None if self.mask is None else self.mask[which]
         if isinstance(which, np.ndarray) and which.dtype.kind in "iu":
-            return Text(self.data, self.spans.take(which, axis=0), self.utf8, mask)
+            return Text(self.data, take_spans(self, which), self.utf8, mask)
         if type(which) is np.ndarray and which.dtype == bool and which.shape == (self.count,):
-            return Text(self.data, self.spans.compress(which, axis=0), self.utf8, mask)
+            return Text(self.data, take_spans(self, np.flatnonzero(which)), self.utf8, mask)
         return Text(self.data, self.spans[which], self.utf8, mask)
 
     def __iter__(self):
@@ -115,7 +122,12 @@ cdef class Text:
 
     def sizes(self):
         """The length of each item, in bytes."""
-        return self.spans[:, 1] - self.spans[:, 0]
+        result = np.empty(self.count, np.int64)
+        cdef int64_t[::1] out = result
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            out[i] = self.size(i)
+        return result
 
     def joined(self):
         """The items' bytes, end to end, in a new array."""
@@ -125,6 +137,7 @@ cdef class Text:
         cdef uint8_t* out = &memory[0]
         with nogil:
             for i in range(self.count):
+                prefetch(self.at(min(i + AHEAD, self.count - 1)))
                 copy_bytes(out, self.at(i), self.size(i))
                 out += self.size(i)
         return result
@@ -151,6 +164,32 @@ cdef class Text:
         """The same items in memory of their own, to keep after the batch has passed."""
         mask = None if self.mask is None else self.mask.copy()
         return Text.packed(self.joined(), self.sizes(), self.utf8, mask)
+
+
+cdef take_spans(Text column, which):
+    if type(which) is not np.ndarray or which.ndim != 1 or which.dtype != np.int64:
+        return column.spans.take(which, axis=0)
+    cdef const int64_t[:] places = which
+    cdef Py_ssize_t i, at, n = places.shape[0]
+    spans = np.empty((n, 2), np.int64)
+    cdef int64_t[:, ::1] out = spans
+    for i in range(n):
+        prefetch(column.span + places[min(i + AHEAD, n - 1)])
+        at = places[i] + (column.count if places[i] < 0 else 0)
+        if not 0 <= at < column.count:
+            raise IndexError(f"index {places[i]} is out of bounds for a column of {column.count}")
+        (<Span*>&out[0, 0])[i] = column.span[at]
+    return spans
+
+
+def without_head(Text column, int64_t size):
+    """The items less their first `size` bytes, in spans of their own."""
+    spans = np.empty((column.count, 2), np.int64)
+    cdef int64_t[:, ::1] out = spans
+    cdef Py_ssize_t i
+    for i in range(column.count):
+        out[i, 0], out[i, 1] = column.span[i].start + size, column.span[i].stop
+    return Text(column.data, spans)
 
 
 def padded(Text column, Py_ssize_t width):

@@ -77,7 +77,8 @@ class Lookup:
 
     @cached_property
     def _columns(self) -> list[Column]:
-        return unpack(self._values, self.fields)
+        """Text is copied, so that a probe finds it in fewer cache lines."""
+        return [c.copy() if isinstance(c, Text) else c for c in unpack(self._values, self.fields)]
 
     @cached_property
     def _padded(self) -> list[Column]:

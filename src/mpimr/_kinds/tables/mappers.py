@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, as_list
+from mpimr._base.types import Array, Column, Field, as_list
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage
-from mpimr._ext.text import Text
+from mpimr._ext.codec import unpack
+from mpimr._ext.text import Text, without_head
 from mpimr._kinds.tables import folds, running
 from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.folds import Fold
@@ -21,7 +22,7 @@ from mpimr._kinds.tables.spec import Arguments, TableSpec, name_of
 
 Sources = Sequence[tuple[int, Source]]  # each with its side: the number of the mapper that reads it
 Emit = Callable[[int, Schema, list[Column]], None]  # takes a side, and some of its records
-_SIDE = np.array([8, 0])  # added to a span, it leaves out the side
+_SIDE_SIZE = 8
 
 
 class Mappers:
@@ -101,10 +102,10 @@ def with_side(side: int, values: list[Column], count: int) -> list[Column]:
 
 
 def without_side(values: Text) -> Text:
-    return Text(values.data, values.spans + _SIDE)
+    return without_head(values, _SIDE_SIZE)
 
 
 def side_of(values: Text, side: int) -> tuple[Array, Text]:
     """The places of one side's values, and those values."""
-    places = np.flatnonzero(values.data[values.spans[:, 0] + _SIDE[0] - 1] == side)
+    places = np.flatnonzero(unpack(values, [Field("int")], False)[0] == side)
     return places, without_side(values[places])
