@@ -16,8 +16,9 @@ from mpimr._engine.plan import run_plan
 from mpimr._io.access import sharing
 from mpimr._io.form import Content, Written
 from mpimr._io.output import Output
-from mpimr._io.paths import Items, expand
+from mpimr._io.paths import Items, Kept, expand
 from mpimr._io.registry import check_output, open_output
+from mpimr._io.temporary import Temporary
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
 from mpimr._report.monitor import Monitor
@@ -52,6 +53,7 @@ class Run:
     monitor: Monitor  # the jobs of a chain share one
     checkpoint: "Checkpoint | None" = None
     derived: set[str] = field(default_factory=set)  # the results of a chain's earlier jobs
+    temporaries: dict[str, Temporary] = field(default_factory=dict)  # of a chain, by path
 
 
 def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) -> Result:
@@ -60,6 +62,9 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
     inputs = world.once(lambda: [expand([name]) for name in names])
     paths = [path for files in inputs for path in files if not isinstance(path, Items)]
     world.once(lambda: check_files(request, writes, paths, engine))
+
+    temporary = run.temporaries.get(request.output)
+    kept = sum(each.table.in_memory for each in run.temporaries.values() if each.table)
 
     def attempt(context: Context) -> tuple[Summary, Written]:
         counters = context.counters, context.user_counters
@@ -71,7 +76,13 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
             context.cleanup.enter_context(sharing(paths, context))
             context.cleanup.enter_context(counting_in(context.user_counters))
             context.derived = run.derived
-            output = open_output(request.output, writes, context)
+            context.budget.free = max(context.budget.free - kept, 0)
+            if temporary and not temporary.is_written:
+                from mpimr._io.kept import KeptOutput
+
+                output: Output = KeptOutput(request.output, temporary.keep)
+            else:
+                output = open_output(request.output, writes, context)
             plan = planner(inputs, output, context)
             if not (paths and run.derived >= {*paths}):
                 context.notes += _ignored_flags(context)
@@ -115,8 +126,12 @@ def check_files(
     request: Request, writes: Content | None, inputs: list[str], engine: Engine
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
-    inputs = [path for path in inputs if not isinstance(path, Items)]
-    inputs += [path for value in request.options.values() for path in files_in(value)]
+    inputs = [path for path in inputs if not isinstance(path, Items | Kept)]
+    # Asking a result for its path could write a file, which would then have to stay.
+    options = [
+        each._path if isinstance(each, Result) else each for each in request.options.values()
+    ]
+    inputs += [path for value in options for path in files_in(value)]
     check_output(request.output, writes, inputs, engine.overwrite)
     for flag, path, suffix in (
         ("stats", engine.stats, ".json"),

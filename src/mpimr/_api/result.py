@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mpimr._io.registry import read_back
 from mpimr._io.source import ArraySource
 from mpimr._io.tables.arrow import arrow_schema, record_batch
 from mpimr._io.target import Target
+from mpimr._io.temporary import Temporary
 
 BAND = 8 * MIB  # of a matrix, in one batch
 
@@ -27,26 +28,38 @@ BAND = 8 * MIB  # of a matrix, in one batch
 class Result:
     """What `mr.run` returns. It is path-like, so it can be the input of the next job.
 
-    path: the output's path; for a folder of parts, the folder's.
+    path: the output's path; for a folder of parts, the folder's. If a step of `mr.steps` has left
+        its result in memory, asking for this writes the file.
     counters: the engine's totals, such as "records", and those of `mr.increment`, by name.
 
     >>> mr.run("wordcount", "book.txt", top=2).read()["key"].tolist()
     ['be', 'to']
     """
 
-    path: Path
+    _path: str
     counters: dict[str, int]
     _written: Written
+    _temporary: Temporary | None = field(default=None, compare=False)
 
     @classmethod
     def _of(cls, output: str, counters: dict[str, int], written: Written) -> "Result":
-        return cls(Path(Target.of(output).path), counters, written)
+        return cls(os.fspath(Path(Target.of(output).path)), counters, written)
+
+    @property
+    def path(self) -> Path:
+        return Path(self)
 
     def __repr__(self) -> str:
-        return f"<mpimr result {self.path}>"
+        return f"<mpimr result {self._path}>"
 
     def __fspath__(self) -> str:
-        return os.fspath(self.path)
+        if self._temporary:
+            self._temporary.hand_out()
+        return self._path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Whatever process loads it will read the file."""
+        return Result, (os.fspath(self), self.counters, self._written)
 
     def read(self) -> Any:
         """The whole result in memory: a NumPy array, or for a table a dict of columns.
@@ -57,10 +70,8 @@ class Result:
             return self[:]
         fields, batches = self._fields(), [*self.batches()]
         return {
-            name: concatenate(
-                [_as_array(field.missing(0)), *(batch.pop(name) for batch in batches)]
-            )
-            for name, field in fields.items()
+            name: concatenate([_as_array(type.missing(0)), *(batch.pop(name) for batch in batches)])
+            for name, type in fields.items()
         }
 
     def batches(self) -> Iterator[Any]:
@@ -71,16 +82,14 @@ class Result:
         2
         """
         if form := self._written.matrix:
-            array, height = self._open_matrix(), form.shape[-2]
-            step = max(BAND * height // form.size, 1)
-            return (_band(array, form, range(height)[i : i + step]) for i in range(0, height, step))
+            return self._bands(self._open_matrix(), form)
         fields = self._fields()
         return (dict(zip(fields, map(_as_array, each), strict=True)) for each in self._columns())
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes a matrix as NumPy does, but reads only the rows that a slice spans."""
         if not (form := self._written.matrix):
-            raise UsageError(f"{self.path} is not a matrix; call read() or batches()")
+            raise UsageError(f"{self._path} is not a matrix; call read() or batches()")
         keys, axis = [*key] if isinstance(key, tuple) else [key], len(form.shape) - 2
         rows = range(form.shape[axis])
         if len(keys) > axis and all(map(_is_plain, keys)):
@@ -104,19 +113,32 @@ class Result:
 
     def _fields(self) -> dict[str, Field]:
         if self._written.matrix:
-            raise UsageError(f"{self.path} is a matrix, not a table; call read()")
+            raise UsageError(f"{self._path} is a matrix, not a table; call read()")
         if not self._written.columns:
-            raise UsageError(f"{self.path} is neither a matrix nor a table; open its files instead")
+            raise UsageError(
+                f"{self._path} is neither a matrix nor a table; open its files instead"
+            )
         return self._written.columns
 
     def _open_matrix(self) -> ArraySource:
-        array = read_back(os.fspath(self), Context.alone(), self._written)
+        array = read_back(self._path, Context.alone(), self._written)
         assert isinstance(array, ArraySource)
         return array
 
+    def _bands(self, array: ArraySource, form: Form) -> Iterator[Array]:
+        """A method, so that a temporary result stays alive while it is being read."""
+        rows = range(form.shape[-2])
+        step = max(BAND * len(rows) // form.size, 1)
+        for start in rows[::step]:
+            yield _band(array, form, rows[start : start + step])
+
     def _columns(self) -> Iterator[list[Column]]:
+        kept = self._temporary and self._temporary.table
+        if kept and not os.path.exists(self._path):  # the user may have changed a file
+            yield from (columns for _, columns in kept.read(range(kept.rows), [*kept.fields], MIB))
+            return
         context = Context.alone()
-        for path in expand([os.fspath(self)]):
+        for path in expand([self._path]):
             table = read_back(path, context, self._written)
             yield from (batch.columns for batch in table.read_all(context))
 

@@ -69,11 +69,12 @@ def run(
         }
         engine = replace(engine or (chain.engine if chain else Engine()), **settings)
         values = resolve(found._options(), options, found.name)
-        names = [*map(_input, inputs)]
+        is_here = not must_launch(engine, world)
+        names = [_input(value, chain if is_here else None) for value in inputs]
         if not names:
             raise UsageError(f"{found.name} needs an input")
 
-        if not must_launch(engine, world):
+        if is_here:
             target = None if output is None else _path(output, "an output")
             return _run_here(found, names, values, target, engine, world)
 
@@ -82,7 +83,9 @@ def run(
     return call_on_ranks(engine, partial(run, job, *names, output=output, engine=engine, **options))
 
 
-def _input(value: Any) -> str:
+def _input(value: Any, chain: Chain | None) -> str:
+    if chain and isinstance(value, Result) and value._path in chain.temporaries:
+        return value._path  # which may not need a file
     if isinstance(value, range | list) or (isinstance(value, np.ndarray) and value.ndim):
         return Items.of(value)
     return _path(value, "an input")
@@ -102,11 +105,12 @@ def _run_here(
     engine: Engine,
     world: World,
 ) -> Result:
+    is_temporary = output is None
     if chain := current.get():
-        chain.step += 1
-        engine = chain.engine_for(engine)
+        inputs, engine = chain.begin_step(job, inputs, engine), chain.engine_for(engine)
         if output is None:
-            output, engine = chain.temporary(job.name + job.suffix), replace(engine, overwrite=True)
+            output, engine = chain.name_output(job, engine), replace(engine, overwrite=True)
+    derived, temporaries = (chain.derived, chain.temporaries) if chain else (set(), {})
     output = job.name + job.suffix if output is None else output
     request = shown = Request(job.name, inputs, options, output, time.monotonic())
     if chain and output == chain.request.output:
@@ -118,24 +122,24 @@ def _run_here(
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
             monitor = chain.monitor if chain else Monitor(world, request, engine)
             if isinstance(job, Steps):
-                result = _run_steps(job, request, Chain(shown, engine, world, monitor, checkpoint))
+                inner = Chain(shown, engine, world, monitor, checkpoint, set(), temporaries)
+                result = _run_steps(job, request, inner)
             else:
-                derived = chain.derived if chain else set()
                 if engine.limit and not job._has_records and not derived >= {*inputs}:
                     raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
                 for items in (i for i in inputs if isinstance(i, Items) and not job._has_records):
                     raise UsageError(f"{job.name} reads files, not {items}; save it to one")
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
-                result = drive(
-                    planner, writes, inputs, Run(shown, engine, world, monitor, checkpoint, derived)
-                )
+                this = Run(shown, engine, world, monitor, checkpoint, derived, temporaries)
+                result = drive(planner, writes, inputs, this)
             if chain:
                 chain.record(result)
     if chain and (engine.limit or table_flags(engine)):  # which are not for the chain's results
-        chain.derived.update(chain.world.once(lambda: expand([os.fspath(result)])))
+        path = result._path
+        derived.update(world.once(lambda: expand([path]) if os.path.isdir(path) else [path]))
     if chain and shown is not request:
         chain.result = result
-    return result
+    return chain.end_step(result) if chain and is_temporary else result
 
 
 @contextmanager

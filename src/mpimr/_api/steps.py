@@ -3,8 +3,9 @@
 import inspect
 import os
 import shutil
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,9 @@ from mpimr._base.options import Option
 from mpimr._base.settings import Engine
 from mpimr._base.types import Field
 from mpimr._io.form import Content, Form, Written
+from mpimr._io.paths import Kept
 from mpimr._io.target import Target
+from mpimr._io.temporary import Temporary, hand_out
 from mpimr._kinds.job import Function, Job
 
 current: "ContextVar[Chain | None]" = ContextVar("chain", default=None)
@@ -38,8 +41,8 @@ class Steps(Job):
 def steps(function: Function) -> Job:
     """Makes one job of a function that runs others: `function(*inputs, output, **options)`.
 
-    It runs on every rank. Its last `mr.run` writes `output`; those that name no output write
-    temporary results, and all use the engine that the whole was given.
+    It runs on every rank. Its last `mr.run` writes `output`; those that name no output give
+    temporary results, of which tables stay in memory. All use the engine that the whole was given.
 
     >>> @mr.steps
     ... def shrink_twice(*inputs, output, window=2):
@@ -64,13 +67,16 @@ class Chain(Run):
         beside = os.path.dirname(os.path.realpath(Target.of(self.request.output).path))
         name = self.checkpoint.manifest.generation if self.checkpoint else os.urandom(6).hex()
         self._folder = self.world.broadcast(os.path.join(beside, f".mpimr-{name}.steps"))
+        self._has_folder = self._is_serving = False
         token, finished = current.set(self), False
         try:
-            with self.world.together():
+            with ExitStack() as self._cleanup, self.world.together():
                 yield
             finished = True
         finally:
             current.reset(token)
+            for path in [path for path in self.temporaries if path.startswith(self._folder)]:
+                self.temporaries.pop(path).free(self.world)
             if finished or not (self.checkpoint and self.checkpoint.manifest.steps):
                 self._remove_temporaries(finished)
 
@@ -79,9 +85,53 @@ class Chain(Run):
         if finished or not resumable:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def temporary(self, name: str) -> str:
-        self.world.once(lambda: os.makedirs(self._folder, exist_ok=True))
-        return os.path.join(self._folder, f"{self.step}-{name}")
+    def begin_step(self, job: Job, inputs: list[str], engine: Engine) -> list[str]:
+        """Frees what no rank refers to, and writes the files that are needed. Collective.
+
+        Returns the inputs, with those marked that the job can read from memory.
+        """
+        saves = self.checkpoint or engine.checkpoint  # whose fingerprint is of files
+        files = {name for i, name in enumerate(inputs) if saves or not job._reads_table(i)}
+        each = [*self.temporaries.values()]
+        mine = [(t.is_needed, t.is_handed_out, t.is_written, t.path in files) for t in each]
+        agreed = self.world.allreduce(np.array(mine, np.int32), "max").astype(bool).tolist()
+        self.step += 1
+        for temporary, flags in zip(each, agreed, strict=True):
+            is_needed, temporary.is_handed_out, temporary.is_written, is_read = flags
+            if (
+                temporary.table
+                and (temporary.is_handed_out or is_read)
+                and not temporary.is_written
+            ):
+                temporary.table.save()
+                temporary.is_written = True
+            if not is_needed:
+                self.temporaries.pop(temporary.path).free(self.world)
+        if isinstance(job, Steps):  # whose function gets the paths
+            return [*map(hand_out, inputs)]
+        kept = {t.path for t in each if t.table and not t.is_handed_out} - files
+        return [Kept(name) if name in kept else name for name in inputs]
+
+    def name_output(self, job: Job, engine: Engine) -> str:
+        """The path of a step's temporary result."""
+        if not self._has_folder:
+            self.world.once(lambda: os.makedirs(self._folder, exist_ok=True))
+            self._has_folder = True
+        path = os.path.join(self._folder, f"{self.step}-{job.name}{job.suffix}")
+        if not engine.checkpoint:  # a resumed run may read any step's file, so those all stay
+            is_kept = job._has_records and job.suffix == ".h5" and self.world.can_serve
+            self.temporaries[path] = Temporary(path, is_kept)
+            if is_kept and not self._is_serving:
+                self._cleanup.enter_context(self.world.serving())
+                self._is_serving = True
+        return path
+
+    def end_step(self, result: Result) -> Result:
+        """Ties a temporary result's life to that of the object which the user gets."""
+        if temporary := self.temporaries.get(result._path):
+            result = replace(result, _temporary=temporary)
+            weakref.finalize(result, setattr, temporary, "is_needed", False)
+        return result
 
     def engine_for(self, engine: Engine) -> Engine:
         if not self.checkpoint:
@@ -106,7 +156,7 @@ class Chain(Run):
             form, fields = result._written.matrix, result._written.columns
             described = {name: tuple(field) for name, field in (fields or {}).items()}
             self.checkpoint.manifest.steps[self.step] = (
-                self.world.once(lambda: _stamp(os.fspath(result))),
+                self.world.once(lambda: _stamp(result._path)),
                 {name: int(count) for name, count in result.counters.items()},
                 form and (tuple(map(int, form.shape)), form.dtype.name),
                 described,

@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import TracebackType
@@ -50,6 +51,7 @@ class FailureProtocol(World):
         super().__init__()
         self._mpi = Transport(self._sleep_until)
         self.rank, self.size = self._mpi.rank, self._mpi.size
+        self._inbox: deque[tuple[int, Any]] = deque()  # messages that are yet to be handled
         self._failure: Error | Replan | None = None  # the first one that this rank learned of
         self._announced = False
         self._failed_vote: _VoteResult | None = None  # kept until its error is agreed on
@@ -104,7 +106,9 @@ class FailureProtocol(World):
             self._mpi.send((method.__name__, content), rank)
 
     def _progress(self) -> None:
-        for sender, (method, content) in self._mpi.receive():
+        self._inbox += self._mpi.receive()
+        while self._inbox:
+            sender, (method, content) = self._inbox.popleft()
             self._run_callback(getattr(self, method), sender, content)
         if self._pending_abort:
             raise _Stopped

@@ -55,6 +55,10 @@ class Transport:
     def is_open(self) -> bool:
         return not MPI.Is_finalized()
 
+    @property
+    def allows_threads(self) -> bool:
+        return MPI.Query_thread() == MPI.THREAD_MULTIPLE
+
     def send(self, message: Any, rank: int) -> None:
         # Synchronous, so that `flush` can tell when none is left in flight.
         data = pickle.dumps(message, 5)

@@ -1,21 +1,26 @@
-"""The world of an MPI job: collectives, and rank 0's service of splits and remote calls."""
+"""The world of an MPI job: collectives, remote calls, and rank 0's service of splits."""
 
 import itertools
+import math
 import os
 import pickle
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
+from mpimr._base.errors import explain
 from mpimr._base.types import Array
-from mpimr._comm.failure import FailureProtocol
+from mpimr._comm.failure import MIN_SLEEP, FailureProtocol
 from mpimr._comm.mpi import NetworkFile
 from mpimr._comm.relay import RelayedFile
 from mpimr._comm.world import MessageBuffer, SharedFile, World
 
 T = TypeVar("T")
+SERVER_SLEEP = 0.01  # the longest. Each waking takes the GIL from the thread that is at work
 
 
 class MpiWorld(FailureProtocol):
@@ -29,7 +34,9 @@ class MpiWorld(FailureProtocol):
         with self.together():
             for number in missed_signals:
                 signal.raise_signal(number)
-            self.hosts = self.merge(self.hosts[0], list)
+            ranks = self.merge((self.hosts[0], self._mpi.allows_threads), list)
+        self.hosts = [host for host, _ in ranks]
+        self.can_serve = all(allows_threads for _, allows_threads in ranks)
         self._on_other_host = self.hosts[self.rank] != self.hosts[0]
 
     @contextmanager
@@ -54,17 +61,17 @@ class MpiWorld(FailureProtocol):
     def _handle_notify(self, sender: int, message: Any) -> None:
         self.on_message(sender, message)
 
-    def ask(self, call: Callable[[], T]) -> Callable[[], T]:
-        if self.rank == 0:
+    def ask(self, call: Callable[[], T], rank: int = 0) -> Callable[[], T]:
+        if rank == self.rank:
             return call
         call_id = next(self._call_ids)
         outcome = self._pending_calls[call_id] = []
-        self._send(0, self._handle_call, (call_id, call))
+        self._send(rank, self._handle_call, (call_id, call))
 
         def reply() -> T:
             self._wait_for(lambda: call_id not in self._pending_calls)
             value = outcome[0] if outcome else OSError("the job has failed")
-            if isinstance(value, OSError):
+            if isinstance(value, Exception):
                 raise value
             return value
 
@@ -76,12 +83,39 @@ class MpiWorld(FailureProtocol):
         call_id, call = content
         try:
             value = call()
-        except OSError as error:
-            value = error
-        self._send(sender, self._handle_reply, (call_id, value))
+        except Exception as error:
+            value = error if isinstance(error, OSError) else explain(error)
+        self._mpi.send((self._handle_reply.__name__, (call_id, value)), sender)
 
     def _handle_reply(self, sender: int, reply: tuple[int, Any]) -> None:
         self._pending_calls.pop(reply[0]).append(reply[1])
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        stop = threading.Event()
+        server = threading.Thread(target=self._answer_until, args=(stop,), daemon=True)
+        server.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            server.join()
+
+    def _answer_until(self, stop: threading.Event) -> None:
+        """Answers calls while the main thread is in a user's code. Other messages wait for it."""
+        answered = -math.inf
+        while not stop.wait(min(MIN_SLEEP + (time.monotonic() - answered) / 16, SERVER_SLEEP)):
+            if not self._lock.acquire(blocking=False):  # then the main thread is answering
+                continue
+            try:
+                for sender, (method, content) in self._mpi.receive():
+                    if method == self._handle_call.__name__:
+                        self._run_callback(self._handle_call, sender, content)
+                        answered = time.monotonic()
+                    else:
+                        self._inbox.append((sender, (method, content)))
+            finally:
+                self._lock.release()
 
     def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
         if self.rank == 0:

@@ -58,10 +58,11 @@ def sync(path: str) -> None:
 
 
 class World:
-    """Call the methods inside `together`. All but poll, notify, ask and open are collective."""
+    """Use it inside `together`. All but poll, notify, ask, serving and open are collective."""
 
     rank = 0
     size = 1
+    can_serve = True  # False if MPI was started without full support for threads
     remote: ClassVar["World | None"] = None  # set inside `together`, on hosts other than rank 0's
 
     def __init__(self) -> None:
@@ -94,9 +95,14 @@ class World:
         """Passes a message to `on_message` on rank 0, without waiting."""
         self.on_message(self.rank, message)
 
-    def ask(self, call: Callable[[], T]) -> Callable[[], T]:
-        """Has rank 0 make a short call at its next poll. Returns a function that awaits it."""
+    def ask(self, call: Callable[[], T], rank: int = 0) -> Callable[[], T]:
+        """Has a rank make a short call at its next poll. Returns a function that awaits it."""
         return call
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """In this block, the rank answers `ask` even if it never polls. It needs `can_serve`."""
+        yield
 
     def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
         """Yields this rank's splits. Rank 0 grants them on demand to the first `takers` ranks."""

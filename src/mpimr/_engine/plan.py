@@ -55,7 +55,7 @@ def execute(stage: Stage) -> None:
         local = tag(source.local_splits() for source in stage.inputs)
         with _confirming(stage):
             for splits in journal.intervals(granted):
-                stage.map(chain(_track_splits(splits, stage), local), store)
+                stage.map(_track_splits(chain(splits, local), stage), store)
         for source in stage.inputs:
             source.verify(context)
         stage.settle(store)

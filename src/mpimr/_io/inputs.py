@@ -14,6 +14,7 @@ from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
 from mpimr._io.registry import binary_format
+from mpimr._io.temporary import hand_out
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 
@@ -30,6 +31,7 @@ class Input:
     open: Callable[[Sequence[str], Context], list[Source]]
     # If what it reads depends on the mapper: makes the input for one with these parameters.
     fitted: Callable[[Parameters], "Input"] | None = None
+    is_table: bool = False  # if so, it can read a chain's earlier result where the ranks hold it
 
 
 def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Input:
@@ -151,7 +153,10 @@ def table(*names: str, **columns: Any) -> Input:
             return open_declared(paths, types, context)
         return open_named(paths, names, context) if names else open_plain(paths, mapper, context)
 
-    return Input(partial(open_tables, Parameters()), lambda p: Input(partial(open_tables, p)))
+    def fitted(mapper: Parameters) -> Input:
+        return Input(partial(open_tables, mapper), fitted, is_table=True)
+
+    return fitted(Parameters())
 
 
 def files() -> Input:
@@ -167,7 +172,7 @@ def files() -> Input:
         from mpimr._io.items import FileNames
 
         _check_files(paths)
-        return [FileNames(paths)]
+        return [FileNames([*map(hand_out, paths)])]
 
     return Input(open_names)
 
@@ -181,7 +186,7 @@ def natural(mapper: Parameters) -> Input:
             paths, context
         )
 
-    return Input(open_any)
+    return Input(open_any, is_table=True)
 
 
 def fit(input: Input, mapper: Parameters) -> Input:

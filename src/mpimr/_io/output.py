@@ -24,6 +24,7 @@ Write = Callable[[int, Array], None]  # writes an array's bytes at an offset in 
 
 class Output:
     partitioning: Any = None  # how a job has spread its rows; a kept table tells its readers
+    own_sink: Callable[[Context], Any] | None = None  # in place of the format's table sink
 
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.target, self._context = path, Target.of(path), context

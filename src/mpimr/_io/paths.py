@@ -24,11 +24,15 @@ class Items(str):
         return items
 
 
+class Kept(str):
+    """The path of a chain's result that has no file, because the ranks hold it in memory."""
+
+
 def expand(names: Sequence[str]) -> list[str]:
     """Files, the files in folders at any depth, and the matches of globs, in a fixed order."""
     files: list[str] = []
     for name in names:
-        if isinstance(name, Items):
+        if isinstance(name, Items | Kept):
             files.append(name)
             continue
         if os.path.exists(split_dataset(name)[0]):

@@ -15,7 +15,7 @@ from mpimr._io.form import Content, Form, Written
 from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.output import Output
 from mpimr._io.parts import PartFolder
-from mpimr._io.paths import split_dataset
+from mpimr._io.paths import Kept, split_dataset
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.target import CODECS, Target
 
@@ -41,6 +41,8 @@ _UNREADABLE = {  # by their magic, so that they are not taken for text
 
 def binary_format(name: str) -> Format | None:
     """The format that a file's first bytes announce. None means text."""
+    if isinstance(name, Kept):
+        return output_format(name)
     with open_input(split_dataset(name)[0]) as file:
         head = file.read(520) or b""
     for magic, advice in _UNREADABLE.items():
@@ -51,6 +53,10 @@ def binary_format(name: str) -> Format | None:
 
 def open_binary(name: str, context: Context) -> ArraySource | Table:
     """A file with magic, or else one that --input-format says is binary."""
+    if isinstance(name, Kept):
+        from mpimr._io.kept import KeptSource
+
+        return KeptSource(name, context)
     format = binary_format(name) or READABLE.get(context.engine.input_format or "")
     if not format or not format.read:
         raise Error(f"{name} is none of {', '.join(READABLE)}; see --input-format")
@@ -145,6 +151,8 @@ def open_matrix_sink(output: Output, form: Form, context: Context) -> MatrixSink
 
 def open_table_sink(output: Output, context: Context, shape: Pair | None = None) -> TableSink:
     """Collective. A table with a `shape` lists the cells of a sparse matrix."""
+    if output.own_sink:
+        return output.own_sink(context)
     format = output_format(output.path)
     assert format and format.table_sink
     return format.table_sink(output, context, shape)

@@ -53,6 +53,10 @@ class Job:
         """What the output holds, which decides the formats that it may have. None if unknown."""
         return None
 
+    def _reads_table(self, number: int) -> bool:
+        """Whether it reads this one of its inputs as a table, and so does not need a file."""
+        return False
+
     def _planner(self, options: dict[str, Any]) -> Planner:
         """Checks the options, and returns what makes the plan once the inputs are found."""
         raise NotImplementedError

@@ -7,6 +7,7 @@ from mpimr._engine.dataset import Dataset
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import Source
 from mpimr._engine.stage import Stage
+from mpimr._io.kept import KeptOutput
 from mpimr._io.registry import output_format
 from mpimr._io.source import ArraySource
 from mpimr._io.text.chunks import ScannedSplit
@@ -50,6 +51,8 @@ def _splits(stage: Stage) -> str:
 def _output(output: object) -> str:
     if isinstance(output, Dataset):
         return f"{output.path} (a dataset, held by the ranks)"
+    if isinstance(output, KeptOutput):
+        return "a temporary result (a table, held by the ranks)"
     if output is None:
         return "nothing: it looks at the input for the next stage"
     format = output_format(str(output))

@@ -1,6 +1,6 @@
 """Sources that change the records of another: their types, or which columns they have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,13 +20,25 @@ class _View(Source):
         self._source, self.names = source, [*names]
         self.path, self.format = source.path, source.format
         self.size, self.files = source.size, source.files
+        self.partitioning = source.partitioning
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._source.splits(context)
 
+    def local_splits(self) -> Iterable[Split]:
+        return self._source.local_splits()
+
+    def order_of(self, split: Split) -> tuple[int, ...] | None:
+        return self._source.order_of(split)
+
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        changed = (self._change(batch, context) for batch in self._source.batches(split, context))
-        return filter(len, changed)
+        return self._changed(self._source.batches(split, context), context)
+
+    def read_all(self, context: Context) -> Iterator[Batch]:
+        return self._changed(self._source.read_all(context), context)
+
+    def _changed(self, batches: Iterator[Batch], context: Context) -> Iterator[Batch]:
+        return filter(len, (self._change(batch, context) for batch in batches))
 
     def verify(self, context: Context) -> None:
         self._source.verify(context)

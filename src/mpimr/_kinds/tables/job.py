@@ -70,6 +70,10 @@ class TableJob(Job):
     def _writes(self, options: dict[str, Any]) -> Content:
         return "table"
 
+    def _reads_table(self, number: int) -> bool:
+        mappers = self._spec.mappers
+        return mappers[min(number, len(mappers) - 1)].input.is_table
+
     def _planner(self, options: dict[str, Any]) -> Planner:
         _check(self._spec)
         return partial(plan_table, self._spec, options)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mpimr._base.errors import UsageError
+from mpimr._io.temporary import hand_out
 
 _THE_ENGINES = {
     *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
@@ -56,4 +57,4 @@ def input_file() -> str:
     """
     if now.path is None:
         raise UsageError("mr.input_file() is for use in a mapper, while its job runs")
-    return now.path
+    return hand_out(now.path)

@@ -56,7 +56,7 @@ def write_provenance(path: str, provenance: dict[str, Any]) -> None:
     with open_file(path, "r+") as file:
         file.attrs.setdefault("mpimr_format", 1)
         for name, value in provenance.items():
-            file.attrs[name] = json.dumps(value, default=_brief) if name in _AS_JSON else value
+            file.attrs[name] = json.dumps(value, default=brief) if name in _AS_JSON else value
 
 
 def read_provenance(file: Any) -> dict[str, Any] | None:
@@ -68,7 +68,8 @@ def read_provenance(file: Any) -> dict[str, Any] | None:
     return {name: json.loads(v) if name in _AS_JSON else v for name, v in file.attrs.items()}
 
 
-def _brief(value: Any) -> Any:
+def brief(value: Any) -> Any:
+    """Stands for an option that JSON cannot hold."""
     if hasattr(value, "tolist") and getattr(value, "size", 0) <= 1024:
         return value.tolist()
     return str(value)[:1024]
