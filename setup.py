@@ -9,7 +9,7 @@ from setuptools import Extension, find_namespace_packages, setup
 
 # No fused multiply-add, so that every processor gives the same bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
-AVX2 = ["-mavx2"] if platform.machine() in ("x86_64", "AMD64") else []
+AVX2 = ["-mavx2", "-mbmi", "-mbmi2"] if platform.machine() in ("x86_64", "AMD64") else []
 SHARED = sorted(str(p) for p in Path("ext").iterdir() if p.suffix in (".h", ".pxd", ".pxi"))
 
 extensions = [

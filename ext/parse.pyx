@@ -1,13 +1,13 @@
-"""Text to cells and to columns.
+"""Text to the cells of a matrix.
 
-The grammars are cell_line.h, cell_rows.h and table.h; the vector code for cells is cell_shapes.h.
+The grammars are cell_line.h and cell_rows.h; the vector code is cell_shapes.h.
 """
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
-from libc.string cimport memchr
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdlib cimport free
 
 from bits cimport Cell
+from number cimport tabulate_powers
 
 import numpy as np
 
@@ -17,8 +17,6 @@ cdef extern from "cell_shapes.h" nogil:
     enum:
         C_PADDING "PADDING"
         MAX_FIELDS
-        MIN_POWER
-        MAX_POWER
 
     ctypedef struct Dialect:
         int fields
@@ -41,11 +39,6 @@ cdef extern from "cell_shapes.h" nogil:
         Cell* cell
         Cell* cells_end
 
-    ctypedef struct Power:
-        uint64_t bits
-        int64_t shift
-
-    Power powers_of_ten[]
     void* new_shapes()
     int parse_portably(Parser*, Cursor*)
     int parse_by_shape(Parser*, Cursor*)
@@ -53,28 +46,6 @@ cdef extern from "cell_shapes.h" nogil:
 cdef extern from "cell_rows.h" nogil:
     int parse_rows(Parser*, Cursor*, uint32_t* row)
     void count_rows(const Dialect*, const Cursor*, int64_t* counts)
-
-cdef extern from "table.h" nogil:
-    ctypedef struct Words:
-        const uint8_t* list
-        int64_t size
-        bint starts[256]
-
-    ctypedef struct Column:
-        uint8_t role
-        bint optional, rounds
-        Words missing
-        int64_t* values
-        uint8_t* mask
-
-    ctypedef struct Table:
-        uint8_t separator, point
-        bint quoted, sparse, guessed, pointed
-        bint comments[256]
-        int64_t width
-        Column* columns
-
-    int64_t read_records(const Table*, uint8_t* text, int64_t size, int64_t most)
 
 
 PADDING = C_PADDING
@@ -87,18 +58,6 @@ cdef tuple FAULTS = (
     None, None, "not integer", "huge integer", "short line", "long line",
     "bad index", "low index", "huge index", "bad value", "bad tag",
 )
-
-
-cdef tabulate_powers():
-    cdef int q
-    one, ten = 1, 10  # Python's integers, of any size
-    for q in range(MIN_POWER, MAX_POWER + 1):
-        power = pow(<object>ten, <object>abs(q))
-        shift = power.bit_length() - 64 if q >= 0 else -power.bit_length() - 63
-        bits = (power << 64) >> (shift + 64) if q >= 0 else (<object>one << -shift) // power
-        powers_of_ten[q - MIN_POWER].bits = bits
-        powers_of_ten[q - MIN_POWER].shift = shift
-
 
 tabulate_powers()
 
@@ -190,92 +149,3 @@ cdef class RowParser:
         with nogil:
             count_rows(&self.parser.dialect, &at, counts)
         return counts[0], counts[2]
-
-
-cdef class TableParser:
-    """Parses records of one dialect. table.h says what the arguments mean.
-
-    `columns` maps the place of each field to read to (role, missing words, optional, rounds).
-    """
-
-    cdef Table table
-    cdef list places, words
-
-    def __cinit__(
-        self, int64_t width, dict columns, *, bytes separator, bytes point, bytes comments,
-        bint quoted, bint sparse, bint guessed, bint pointed,
-    ):
-        cdef Table* table = &self.table
-        table.width, table.separator, table.point = width, separator[0], point[0]
-        table.quoted, table.sparse, table.guessed, table.pointed = quoted, sparse, guessed, pointed
-        for byte in comments:
-            table.comments[byte] = True
-        table.columns = <Column*>calloc(width, sizeof(Column))
-        if not table.columns:
-            raise MemoryError
-        self.places, self.words = [*columns], []
-        cdef Column* column
-        cdef bytes words
-        for place in range(width):
-            role, missing, optional, rounds = columns.get(place, ("-", (), False, False))
-            words = b"".join([word.encode() + b"\n" for word in missing])
-            self.words.append(words)  # which keeps them alive
-            column = &table.columns[place]
-            column.role, column.optional, column.rounds = ord(role), optional, rounds
-            column.missing.list, column.missing.size = words, len(words)
-            for word in words.splitlines(keepends=True):
-                column.missing.starts[word[0]] = True
-
-    def __dealloc__(self):
-        free(self.table.columns)
-
-    def parse(self, uint8_t[::1] text, Py_ssize_t size):
-        """The values and the mask of each column in text[:size], or None if it is not plain.
-
-        PADDING newlines must follow. Values of text are spans of `text`, which may be changed.
-        """
-        if size + C_PADDING > text.shape[0] or text[size + C_PADDING - 1] != b"\n":
-            raise ValueError("the text must be padded with newlines")
-        cdef int64_t rows, most = size // self.table.width + 1
-        cdef int64_t[::1] values
-        cdef uint8_t[::1] mask
-        cdef Column* column
-        found = []
-        for place in self.places:
-            column = &self.table.columns[<Py_ssize_t>place]
-            shape = [most, 2] if column.role == b"t" else [most]
-            arrays = np.empty(shape, "f8" if column.role == b"f" else "i8"), np.empty(most, bool)
-            values, mask = arrays[0].view("i8").ravel(), arrays[1].view("u1")
-            column.values, column.mask = &values[0], &mask[0]
-            found.append(arrays)
-        with nogil:
-            rows = read_records(&self.table, &text[0], size, most)
-        return None if rows < 0 else [(a[:rows], b[:rows]) for a, b in found]
-
-
-def scan_quotes(const uint8_t[::1] text, Py_ssize_t size, uint8_t separator):
-    """Goes through the CSV in text[:size], which starts with a record, from quote to quote.
-
-    Returns the end of the last whole record. A quote that does not start a field is text.
-    """
-    cdef const uint8_t* base = &text[0]
-    cdef const uint8_t* found
-    cdef Py_ssize_t at = 0, end = 0, quote, i
-    with nogil:
-        while at < size:
-            found = <const uint8_t*>memchr(base + at, b'"', size - at)
-            quote = found - base if found else size
-            for i in range(quote, at, -1):
-                if base[i - 1] == b"\n":
-                    end = i
-                    break
-            at = quote + 1
-            if not found or (quote and base[quote - 1] not in (separator, 10, 13)):
-                continue
-            while True:  # to the closing quote, past doubled ones
-                found = <const uint8_t*>memchr(base + at, b'"', size - at)
-                at = found - base + 1 if found else size
-                if at == size or base[at] != b'"':
-                    break
-                at += 1
-    return end

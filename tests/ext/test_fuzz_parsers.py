@@ -12,17 +12,11 @@ import struct
 from decimal import Context, Decimal
 
 import numpy as np
+import pytest
 
-from mpimr._ext.parse import (
-    CELL,
-    MAX_SIDE,
-    PADDING,
-    CellParser,
-    RowParser,
-    TableParser,
-    scan_quotes,
-)
-from mpimr._ext.text import split_lines, split_words
+from mpimr._ext import tables, tables_portable
+from mpimr._ext.parse import CELL, MAX_SIDE, PADDING, CellParser, RowParser
+from mpimr._ext.text import Text, split_lines, split_words
 
 ROUNDS = int(os.environ.get("MPIMR_FUZZ_ROUNDS", 120))
 SEED = int(os.environ.get("MPIMR_FUZZ_SEED", 0))
@@ -35,6 +29,8 @@ ODD = [
     *("18446744073709551617", "0" * 30 + "7", "1e" + "0" * 20 + "2", "0e" + "9" * 20, "1" * 900),
     *("2.2250738585072011e-308", "1.7976931348623159e308", "0." + "0" * 400 + "1e401"),
 ]
+BUILDS = pytest.mark.parametrize("build", [tables, tables_portable], ids=["fastest", "portable"])
+CSV_FLAGS = ("quoted", "sparse", "guessed", "pointed")
 
 
 class Bad(Exception):
@@ -284,34 +280,81 @@ def test_lines_and_words():
             assert found == expected
 
 
-def test_record_ends_among_quotes():
-    field = r'(?:"(?:[^"]|"")*+"[^,\r\n]*+|(?!")[^,\r\n]*+)'
-    records = re.compile(rf"(?:{field}(?:[,\r]{field})*+\n)*+")
+def padded(text, draw):
+    """With bytes after it that must not be taken for more text."""
+    return np.frombuffer(text + bytes(draw.choices(b'\n,"1\x80', k=PADDING)), np.uint8).copy()
+
+
+@BUILDS
+def test_record_ends_among_quotes(build):
+    field = rb'(?:"(?:[^"]|"")*+"[^,\r\n]*+|(?!")[^,\r\n]*+)'
+    records = re.compile(rb"(?:%b(?:[,\r]%b)*+\n)*+" % (field, field))
     for draw in draws():
         for _ in range(20):
-            text = "".join(draw.choices('a,"""\n\r', k=draw.randint(1, 30)))
-            data = np.frombuffer(text.encode(), np.uint8).copy()
-            assert scan_quotes(data, len(text), ord(",")) == records.match(text).end(), text
+            text = bytes(draw.choices(b'a,"""\n\r', k=draw.randint(1, 200)))
+            found = build.scan_quotes(padded(text, draw), len(text), ord(","))
+            assert found == records.match(text).end(), text
 
 
-def test_a_table_of_any_bytes_stays_in_its_buffers():
-    """test_table_parser.py checks the values. This is for the sanitizers."""
-    columns, read = {0: ("t", ("", "NA"), True, False), 1: ("f", ("",), True, False)}, 0
-    columns[2] = "i", ("NA",), False, False
+@BUILDS
+def test_whether_text_is_utf8(build):
+    sound = [chr(code).encode() for code in (65, 0x80, 0x7FF, 0x800, 0xD7FF, 0x10000, 0x10FFFF)]
+    flags = dict.fromkeys(CSV_FLAGS, False)
+    parser = build.CsvParser(
+        1, {0: ("t", (), False, False)}, separator=b",", point=b".", comments=b"", **flags
+    )
     for draw in draws():
-        for _ in range(40):
-            width, mark = draw.randint(1, 3), draw.choice(", \t")
-            flags = {
-                name: draw.random() < 0.5 for name in ("quoted", "sparse", "guessed", "pointed")
-            }
-            own = {place: columns[place] for place in range(width)}
-            parser = TableParser(
-                width, own, separator=mark.encode(), point=b".", comments=b"#", **flags
+        for _ in range(20):
+            text = bytearray(b"".join(draw.choices(sound, k=draw.randint(1, 60))))
+            text[draw.randrange(len(text))] = draw.choice(b"A\x8f\x90\x9f\xa0\xc1\xe0\xed\xf0\xf5")
+            ((column, _),) = parser.parse(padded(text + b"\n", draw), len(text) + 1)
+            assert column.utf8 == (text.decode(errors="ignore").encode() == text), text
+
+
+def stays_inside(parser, lines, noise, draw):
+    """test_table_parser.py checks the values. This is for the sanitizers."""
+    text = bytearray("".join(lines).encode("latin-1"))
+    for _ in range(draw.randrange(3)):
+        at = draw.randint(0, len(text))
+        text[at : at + draw.choice([0, 1, 1, 9999])] = draw.choice(noise).encode("latin-1")
+    found = parser.parse(padded(text + b"\n", draw), len(text) + 1)
+    for column, _ in found or ():
+        if isinstance(column, Text):
+            assert (column.sizes() >= 0).all()
+            assert ((column.spans >= 0) & (column.spans <= len(column.data))).all()
+    return bool(found)
+
+
+@BUILDS
+def test_csv_of_any_bytes_stays_in_its_buffers(build):
+    fields = {"t": ["", "a", '"a""b"'], "f": ["1", "-.5", "123456.78901"], "i": ["7", "NA"]}
+    fields |= {"b": ["t"], "d": ["2024-02-29"], "m": ["2024-02-29T01:02:03.4+05:06"]}
+    read = 0
+    for draw in draws():
+        for _ in range(10):
+            roles, mark = draw.choices("ttfibdm", k=draw.choice([1, 2, 3, 70])), draw.choice(", \t")
+            places = draw.sample(range(len(roles)), draw.randint(1, len(roles)))
+            columns = {place: (roles[place], ("", "NA"), True, False) for place in places}
+            flags = {name: draw.random() < 0.7 for name in CSV_FLAGS}
+            parser = build.CsvParser(
+                len(roles), columns, separator=mark.encode(), point=b".", comments=b"#", **flags
             )
-            parts = draw.choices([*ODD, *'"\n\r\xff' * 4, *mark * 20], k=draw.randrange(8))
-            text = "".join(parts).encode("latin-1")
-            data = np.frombuffer(text + b"\n" * PADDING, np.uint8).copy()
-            if found := parser.parse(data, len(text)):
-                edges, read = found[0][0].ravel(), read + 1
-                assert (np.diff(edges, prepend=0, append=len(text)) >= 0).all()
-    assert read
+            lines = [mark.join(draw.choice(fields[role]) for role in roles) + "\n" for _ in "123"]
+            lines = draw.choices(lines, k=draw.choice([0, 1, 9, 5000 // len(roles)]))
+            read += stays_inside(parser, lines, [*ODD, *NOISE, *mark * 9], draw)
+    assert read > ROUNDS
+
+
+@BUILDS
+def test_json_of_any_bytes_stays_in_its_buffers(build):
+    values = {"t": r'"a\n\u00e9\ud83d\ude00"', "f": "-1.5e3", "i": "17.0", "b": "false"}
+    values |= {"m": '"2024-02-29 01:02:03.4Z"', "I": "[1,2,3]", "F": "[NaN]", "d": "null"}
+    paths = {(b"in", role.encode()): n for n, role in enumerate(values)}
+    parser, read = build.JsonParser("".join(values), paths, guessed=False), 0
+    for draw in draws():
+        for _ in range(20):
+            members = ",".join(f'"{key}":{values[key]}' for key in draw.sample([*values], 3))
+            line = f'{{"\\u0069n":{{{members}}},"out":[{{{members}}}]}}\n'
+            lines = draw.choices([line, "{}\n"], k=draw.randrange(5))
+            read += stays_inside(parser, lines, [*ODD, *NOISE, *"{}[]\\u" * 5, "[" * 99], draw)
+    assert read > ROUNDS

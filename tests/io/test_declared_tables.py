@@ -73,7 +73,7 @@ def test_random_tables(write, seed, monkeypatch):
     assert read(mr.table(**types), path) == rows
     assert read(mr.table(**types), path, split_size=150) == rows
     for reader in (CsvTable, JsonTable):
-        monkeypatch.setattr(reader, "_read_quickly", lambda *_: None)
+        monkeypatch.setattr(reader, "_parser", lambda *_: None)
     assert read(mr.table(**types), path) == rows
 
 

@@ -46,21 +46,3 @@ class RowParser:
         self, text: Array, start: int, stop: int, cells: Array
     ) -> tuple[int, int, str | None]: ...
     def count(self, text: Array, start: int, stop: int) -> tuple[int, int]: ...
-
-class TableParser:
-    def __init__(
-        self,
-        width: int,
-        columns: dict[int, tuple[str, tuple[str, ...], bool, bool]],
-        *,
-        separator: bytes,
-        point: bytes,
-        comments: bytes,
-        quoted: bool,
-        sparse: bool,
-        guessed: bool,
-        pointed: bool,
-    ) -> None: ...
-    def parse(self, text: bytearray, size: int) -> list[tuple[Array, Array]] | None: ...
-
-def scan_quotes(text: bytes | bytearray, size: int, separator: int) -> int: ...

@@ -8,15 +8,13 @@ from typing import Any
 
 from mpimr._base.errors import Error, Replan
 from mpimr._base.settings import TABLE_FLAGS
-from mpimr._base.types import Column, with_mask
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
-from mpimr._ext.parse import PADDING, TableParser
-from mpimr._ext.text import Text
-from mpimr._io.tables.convert import convert_whole
+from mpimr._ext.parse import PADDING
+from mpimr._ext.tables import CsvParser, Parser
 from mpimr._io.tables.declared import KINDS, Declared, Types
 from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.text.chunked import ChunkedTable
+from mpimr._io.text.chunked import ROLES, ChunkedTable
 from mpimr._io.text.chunks import Chunk
 from mpimr._io.text.columns import (
     WIDENING,
@@ -29,11 +27,12 @@ from mpimr._io.text.columns import (
     narrowest,
     note_total,
 )
-from mpimr._io.text.dialect import BLANKS, MINUS, Dialect, is_grouped, is_number
+from mpimr._io.text.dialect import BLANKS, MINUS, is_grouped, is_number
 from mpimr._io.text.quoted import QuotedFiles
 from mpimr._io.text.streams import misencoded
 
 _UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
+_OTHER_SPACES = [b"\v", b"\f", b"\x1c", b"\x1d", b"\x1e", b"\x1f"]  # at which Python splits too
 _HEX = re.compile(r"[ \t]*0[xX][0-9a-fA-F]{1,16}[ \t]*")
 
 
@@ -78,21 +77,38 @@ class CsvTable(ChunkedTable):
     def _chunks(self, split: Split, context: Context) -> Iterator[Chunk]:
         return self._quoted.chunks(split, context)
 
-    def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
-        table = self._tables[file]
-        if not table.places or not (text := _for_parser(chunk, table.dialect)):
+    def _parser(self, file: int) -> Parser | None:
+        table, guessed, columns = self._tables[file], bool(self._correction), {}
+        dialect, mark = table.dialect, table.dialect.separator.encode()
+        if not table.places or dialect.padded or any(type.item for type in self.types.values()):
             return None
-        parser = _parser(table, self.types, guessed=bool(self._correction))
-        if not (found := parser.parse(text, len(text) - PADDING)):
+        for place, type in zip(table.places, self.types.values(), strict=True):
+            missing = dialect.na if type.kind in (str, bytes) else dialect.missing
+            columns[place] = ROLES[type.kind], missing, type.optional, type.rounds and not guessed
+        # Where these do not hold, a comment has the wrong number of fields.
+        may_pass_for_record = dialect.numbered or dialect.separator == BLANKS
+        return CsvParser(
+            dialect.width,
+            columns,
+            separator=mark if len(mark) == 1 else _UNIT,
+            point=(dialect.decimal or ".").encode(),
+            comments=dialect.comment.encode()[:1] or b"#%" * may_pass_for_record,
+            quoted=dialect.quoted,
+            sparse=dialect.sparse,
+            guessed=guessed,
+            pointed=not guessed and not dialect.may_group,
+        )
+
+    def _for_parser(self, chunk: Chunk, file: int) -> tuple[bytearray, int] | None:
+        dialect = self._tables[file].dialect
+        mark, refused = dialect.separator.encode(), [dialect.escape.encode()]
+        refused += _OTHER_SPACES * (dialect.separator == BLANKS) + [b'"', _UNIT] * (len(mark) > 1)
+        if any(chunk.buffer.find(text, 0, chunk.stop) >= 0 for text in refused if text):
             return None
-        columns, is_ascii = [], text.isascii()
-        for (values, mask), type in zip(found, self.types.values(), strict=True):
-            utf8 = is_ascii or type.kind is not str  # if not, the conversion checks it
-            read = Text(text, values, utf8) if values.ndim == 2 else values
-            if (column := convert_whole(with_mask(read, mask), type)) is None:
-                return None
-            columns.append(column)
-        return columns
+        if len(mark) == 1:
+            return chunk.buffer, chunk.stop
+        text = chunk.buffer[: chunk.stop].replace(mark, _UNIT)
+        return text + bytes(PADDING), len(text)
 
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | int]]:
         """A record whose quotes are malformed comes as the number of its lines."""
@@ -154,40 +170,6 @@ def _explain(name: str, type: Declared, field: str | None, fault: Misfit) -> str
     if is_grouped(field) or (is_number(field) and type.kind is float):
         return f"{name} {fault}, or name its marks with --thousands and --decimal"
     return f"{name} {fault}" + ", or pass --na WORD if it means missing" * (not is_number(field))
-
-
-def _for_parser(chunk: Chunk, dialect: Dialect) -> bytearray | None:
-    """A padded copy with one byte for a separator, unless the parser would misread it."""
-    text, mark = chunk.buffer[: chunk.stop + PADDING], dialect.separator.encode()
-    text[chunk.stop :] = b"\n" * PADDING
-    if dialect.padded or (dialect.escape and dialect.escape.encode() in text):
-        return None
-    if dialect.separator == BLANKS and any(space in text for space in b"\v\f\x1c\x1d\x1e\x1f"):
-        return None
-    if len(mark) > 1:
-        return None if b'"' in text or _UNIT in text else text.replace(mark, _UNIT)
-    return text
-
-
-def _parser(table: Columns, types: Types, guessed: bool) -> TableParser:
-    dialect, mark, columns = table.dialect, table.dialect.separator.encode(), {}
-    for place, type in zip(table.places, types.values(), strict=True):
-        missing = dialect.na if type.kind in (str, bytes) else dialect.missing
-        role = {int: "i", float: "f"}.get(type.kind, "t")
-        columns[place] = role, missing, type.optional, type.rounds and not guessed
-    # Where these do not hold, a comment has the wrong number of fields.
-    may_pass_for_record = dialect.numbered or dialect.separator == BLANKS
-    return TableParser(
-        dialect.width,
-        columns,
-        separator=mark if len(mark) == 1 else _UNIT,
-        point=(dialect.decimal or ".").encode(),
-        comments=dialect.comment.encode()[:1] or b"#%" * may_pass_for_record,
-        quoted=dialect.quoted,
-        sparse=dialect.sparse,
-        guessed=guessed,
-        pointed=not guessed and not dialect.may_group,
-    )
 
 
 def _check_headers(tables: list[Columns]) -> None:

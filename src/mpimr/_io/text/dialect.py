@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from mpimr._ext.parse import scan_quotes
+from mpimr._ext.tables import scan_quotes
 from mpimr._io.text.chunks import MAX_LINE, last_line_end
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
@@ -94,6 +94,8 @@ class Dialect:
         if not self.spans_lines:
             return last_line_end(buffer, size)
         text, mark = self._simplified(buffer)
+        if text.find(b'"', 0, size) < 0:
+            return text.rfind(b"\n", 0, size) + 1
         return scan_quotes(text, size, ord(mark))
 
     def guess_start(self, text: bytes) -> tuple[int, int]:

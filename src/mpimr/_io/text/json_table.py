@@ -5,21 +5,19 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from itertools import accumulate, islice, repeat
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 
 from mpimr._base.errors import Error, Replan
-from mpimr._base.types import Column
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
+from mpimr._ext.tables import JsonParser, Parser
 from mpimr._io.paths import folder_values
-from mpimr._io.tables.arrow import from_arrow
-from mpimr._io.tables.convert import convert_whole, may_be_rounded
 from mpimr._io.tables.declared import KINDS, Declared, Lacks, Types
 from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.text.chunked import ChunkedTable
+from mpimr._io.text.chunked import ROLES, ChunkedTable
 from mpimr._io.text.chunks import Chunk
 from mpimr._io.text.head import read_lines
 from mpimr._io.text.streams import TextFile, misencoded
@@ -27,8 +25,7 @@ from mpimr._io.text.streams import TextFile, misencoded
 MAX_DEPTH = 100  # of objects and lists inside one another
 _HEAD_RECORDS = 200
 _DECODER = json.JSONDecoder(parse_float=Decimal)  # so that no digit is lost before it converts
-# A fraction under a billion can round to a whole float only if it is spelled in such a way.
-_NEARLY_WHOLE = (rb"\.\d*?(?:0{6}|9{6})", rb"-(?<=\d[eE]-)")
+_MOST_DOTS = 8  # in a name that the parser reads: each doubles the ways to spell it
 _ABSENT = object()
 
 
@@ -74,36 +71,12 @@ class JsonTable(ChunkedTable):
             types = {name: Declared(self._kinds[name] or str, optional=True) for name in names}
         super().__init__(files, types)
 
-    def _read_quickly(self, chunk: Chunk, file: int) -> list[Column] | None:
-        text = memoryview(chunk.buffer)[: chunk.stop].tobytes()
-        dotted = (f'"{name}"'.encode() for name in self.names if "." in name)
-        if not self.types or any(name in text for name in dotted):
+    def _parser(self, file: int) -> Parser | None:
+        if not self.types or any(name.count(".") > _MOST_DOTS for name in self.names):
             return None
-        try:
-            arrays = self._read_arrays(text, _count_objects(text))
-        except (ValueError, TypeError, NotImplementedError):
-            return None
-        columns = []
-        for array, type in zip(arrays, self.types.values(), strict=True):
-            column = convert_whole(from_arrow(array), type)
-            if column is None or may_be_rounded(column):
-                return None
-            columns.append(column)
-        return columns
-
-    def _read_arrays(self, text: bytes, count: int) -> list[Any]:
-        """PyArrow refuses 17.0 as an integer, so integers get a second chance, as floats."""
-        try:
-            return _read_arrays(text, self.types, count)
-        except ValueError:
-            floats = {name: Declared(float) for name, t in self.types.items() if t.kind is int}
-            if self._correction or not floats or any(map(re.search, _NEARLY_WHOLE, repeat(text))):
-                raise
-        arrays = _read_arrays(text, self.types | floats, count)
-        for name, array in zip(self.types, arrays, strict=True):
-            if name in floats and (np.abs(from_arrow(array)) > 1e9).any():  # type: ignore[arg-type]
-                raise ValueError
-        return arrays
+        paths = {path: n for n, name in enumerate(self.names) for path in _paths(name)}
+        roles = "".join(ROLES[type.kind] for type in self.types.values())
+        return JsonParser(roles, paths, guessed=bool(self._correction))
 
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, bytearray]]:
         lines = chunk.buffer[: chunk.stop].split(b"\n")
@@ -232,50 +205,9 @@ def _joined(one: Any, other: Any) -> Any:
     )
 
 
-def _count_objects(text: bytes) -> int:
-    """The lines. Raises ValueError for what PyArrow would take, though `_parse` does not."""
-    if not text.isascii():
-        text.decode()
-    data = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero(data == ord("\n"))
-    starts, lasts = np.append(0, ends[:-1] + 1), ends - 1 - (data[ends - 1] == ord("\r"))
-    starts, lasts = starts[starts <= lasts], lasts[starts <= lasts]
-    if not ((data[starts] == ord("{")) & (data[lasts] == ord("}"))).all():
-        raise ValueError
-    if (lasts - starts > 2 * MAX_DEPTH).any():
-        opens = np.flatnonzero(data | 32 == ord("{"))
-        busy = np.diff(opens.searchsorted(starts), append=len(opens)) > MAX_DEPTH
-        if any(_is_too_deep(text[a:b]) for a, b in zip(starts[busy], lasts[busy], strict=True)):
-            raise ValueError
-    return len(starts)
-
-
-def _read_arrays(text: bytes, types: Types, count: int) -> list[Any]:
-    import pyarrow as pa
-    import pyarrow.json
-
-    def stored(node: Any) -> Any:
-        if isinstance(node, dict):
-            return pa.struct({key: stored(inner) for key, inner in node.items()})
-        kinds = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-        return pa.list_(kinds[node.item]) if node.item else kinds.get(node.kind, pa.string())
-
-    tree: dict[str, Any] = {}
-    for name, type in types.items():
-        node, (*parents, key) = tree, name.split(".")
-        for parent in parents:
-            if not isinstance(node := node.setdefault(parent, {}), dict):
-                raise ValueError
-        if node.setdefault(key, type) is not type:
-            raise ValueError
-    table = pyarrow.json.read_json(
-        pa.BufferReader(text),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-        pyarrow.json.ParseOptions(pa.schema(stored(tree)), unexpected_field_behavior="ignore"),
-    )
-    if len(table) != count:
-        raise ValueError
-    while any(map(pa.types.is_struct, table.schema.types)):
-        table = table.flatten()
-    table.validate(full=True)
-    return [table[name].combine_chunks() for name in types]
+def _paths(name: str) -> Iterator[tuple[bytes, ...]]:
+    """Each series of keys at which `_find` may meet the name."""
+    yield (name.encode(errors="surrogatepass"),)
+    for dot in re.finditer(r"\.", name):
+        outer = name[: dot.start()].encode(errors="surrogatepass")
+        yield from ((outer, *inner) for inner in _paths(name[dot.end() :]))

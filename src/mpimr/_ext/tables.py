@@ -1,0 +1,12 @@
+"""The build of the table parsers that suits this processor."""
+
+from typing import TYPE_CHECKING
+
+from mpimr._ext.cpu import VECTOR
+
+if TYPE_CHECKING or VECTOR == "portable":
+    from mpimr._ext.tables_portable import CsvParser, JsonParser, Parser, scan_quotes
+else:
+    from mpimr._ext.tables_avx2 import CsvParser, JsonParser, Parser, scan_quotes
+
+__all__ = ["CsvParser", "JsonParser", "Parser", "scan_quotes"]
