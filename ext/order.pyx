@@ -1,4 +1,4 @@
-"""Sorting and range partitioning of byte strings, seven bytes at a time; and selection."""
+"""Sorting and range partitioning of byte strings, a word at a time; and selection."""
 
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -15,6 +15,7 @@ cdef enum:
     MOST_BITS = 14  # that one pass sorts by, while its items stay in cache
     FEWER_BITS = 10  # and when they do not
     IN_CACHE = 1 << 16
+    TOGETHER = 16  # keys whose binary searches are interleaved
 
 cdef struct Item:
     uint64_t digit
@@ -33,6 +34,24 @@ cdef inline uint64_t digit_of(Text keys, Py_ssize_t i, int64_t depth) noexcept n
     return swap_bytes(load_head(keys.at(i) + depth, min(left, 7), keys.limit)) | min(left, GOES_ON)
 
 
+cdef int64_t common_size(Text keys) noexcept nogil:
+    """The size of every key, or 0 if they differ."""
+    cdef int64_t i, differ = 0
+    for i in range(keys.count):
+        differ |= keys.size(i) ^ keys.size(0)
+    return keys.size(0) if keys.count and not differ else 0
+
+
+cdef inline void load_digits(Text keys, Item* items, Task task, int64_t size) noexcept nogil:
+    """Keys of one `size`, as numbers are, need no byte for their length, so a digit takes eight."""
+    cdef int64_t i
+    for i in range(task.start, task.stop):
+        if size:
+            items[i].digit = swap_bytes(load_head(keys.at(items[i].index) + task.depth, size - task.depth, keys.limit))
+        else:
+            items[i].digit = digit_of(keys, items[i].index, task.depth)
+
+
 cdef inline int compare(Text a, Py_ssize_t i, Text b, Py_ssize_t j) noexcept nogil:
     cdef int order = memcmp(a.at(i), b.at(j), min(a.size(i), b.size(j)))
     return order if order else (a.size(i) > b.size(j)) - (a.size(i) < b.size(j))
@@ -49,16 +68,20 @@ cdef inline void insertion_sort(Item* items, int64_t n) noexcept nogil:
         items[j] = item
 
 
-cdef inline Task* sort_few(Item* items, Task task, uint8_t* repeats, Task* top) noexcept nogil:
+cdef inline Task* sort_few(Item* items, Task task, int64_t size, uint8_t* repeats, Task* top) noexcept nogil:
     """Sorts by the loaded digit, and leaves a task for each run that it could not tell apart."""
     cdef int64_t i, first = task.start
     insertion_sort(items + task.start, task.stop - task.start)
+    if size and size <= task.depth + 8:
+        for i in range(task.start + 1, task.stop):
+            repeats[i] = items[i].digit == items[i - 1].digit
+        return top
     for i in range(task.start + 1, task.stop + 1):
         if i < task.stop and items[i].digit == items[first].digit:
             continue
         if i - first > 1:
-            if items[first].digit & 255 == GOES_ON:
-                top[0] = Task(first, i, task.depth + 7, False)
+            if size or items[first].digit & 255 == GOES_ON:
+                top[0] = Task(first, i, task.depth + (8 if size else 7), False)
                 top += 1
             else:
                 memset(repeats + first + 1, 1, i - first - 1)
@@ -67,7 +90,8 @@ cdef inline Task* sort_few(Item* items, Task task, uint8_t* repeats, Task* top) 
 
 
 cdef void radix_sort(
-    Text keys, Item* items, Item* spare, int64_t* cursors, uint8_t* repeats, Task* stack, Task* top
+    Text keys, int64_t size, Item* items, Item* spare, int64_t* cursors, uint8_t* repeats,
+    Task* stack, Task* top,
 ) noexcept nogil:
     """A stable MSD radix sort on the highest bits that differ. Disjoint tasks bound the stack."""
     cdef int64_t i, n, start, nearly
@@ -78,12 +102,12 @@ cdef void radix_sort(
         top -= 1
         task = top[0]
         n, differ = task.stop - task.start, 0
+        if not task.loaded:
+            load_digits(keys, items, task, size)
         for i in range(task.start, task.stop):
-            if not task.loaded:
-                items[i].digit = digit_of(keys, items[i].index, task.depth)
             differ |= items[i].digit ^ items[task.start].digit
         if n <= FEW or not differ:
-            top = sort_few(items, task, repeats, top)
+            top = sort_few(items, task, size, repeats, top)
             continue
 
         bits = min(64 - leading_zeros(n), MOST_BITS if n < IN_CACHE else FEWER_BITS)
@@ -103,12 +127,12 @@ cdef void radix_sort(
         start = nearly = task.start
         for i in range(<int64_t>mask + 1):
             if task.start + cursors[i] - start > FEW:
-                top = sort_few(items, Task(nearly, start, task.depth, True), repeats, top)
+                top = sort_few(items, Task(nearly, start, task.depth, True), size, repeats, top)
                 nearly = task.start + cursors[i]
                 top[0] = Task(start, nearly, task.depth, True)
                 top += 1
             start = task.start + cursors[i]
-        top = sort_few(items, Task(nearly, task.stop, task.depth, True), repeats, top)
+        top = sort_few(items, Task(nearly, task.stop, task.depth, True), size, repeats, top)
 
 
 def sort(Text keys, const int64_t[::1] bounds):
@@ -124,13 +148,13 @@ def sort(Text keys, const int64_t[::1] bounds):
     cdef int64_t[::1] cursors = np.empty((1 << MOST_BITS) + 1, np.int64)
     cdef Item* items = <Item*>&memory[0, 0, 0]
     cdef Task* stack = <Task*>&tasks[0, 0]
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, size = common_size(keys)
     with nogil:
         for i in range(keys.count):
             items[i].index = i
         for i in range(bounds.shape[0] - 1):
             stack[0] = Task(bounds[i], bounds[i + 1], 0, False)
-            radix_sort(keys, items, items + keys.count, &cursors[0], &repeats[0], stack, stack + 1)
+            radix_sort(keys, size, items, items + keys.count, &cursors[0], &repeats[0], stack, stack + 1)
     return table[0, :, 1].copy(), repeated.view(bool)
 
 
@@ -145,32 +169,41 @@ def range_partitions(Text keys, Text splitters):
         return result
     cdef int32_t[::1] out = result
     cdef uint64_t[::1] digits = np.empty(splitters.count, np.uint64)
-    cdef Py_ssize_t i, low, high, n, half
-    cdef uint64_t digit
-    cdef int order
+    cdef uint64_t[TOGETHER] wanted
+    cdef int32_t[TOGETHER] lows
+    cdef Py_ssize_t i, block, first, count, n, half
     with nogil:
         for i in range(splitters.count):
             digits[i] = digit_of(splitters, i, 0)
-        for i in range(keys.count):
-            digit, low, n = digit_of(keys, i, 0), 0, splitters.count
+        for block in range((keys.count + TOGETHER - 1) // TOGETHER):
+            first, n = block * TOGETHER, splitters.count
+            count = min(<Py_ssize_t>TOGETHER, keys.count - first)
+            for i in range(count):
+                wanted[i], lows[i] = digit_of(keys, first + i, 0), 0
             while n > 1:  # with no branch to mispredict
                 half = n // 2
-                low += half * (digits[low + half - 1] < digit)
+                for i in range(count):
+                    lows[i] += half & -<int32_t>(digits[lows[i] + half - 1] < wanted[i])
                 n -= half
-            low += digits[low] < digit
-            order = 1
-            high = splitters.count if low < splitters.count and digits[low] == digit else low
-            while low < high and order:
-                half = (low + high) // 2 if digits[low] == digit and digit & 255 == GOES_ON else low
-                order = compare(keys, i, splitters, half)
-                if order > 0:
-                    low = half + 1
-                elif order < 0:
-                    high = half
-                else:
-                    low = half
-            out[i] = 2 * low + (order == 0)
+            for i in range(count):
+                lows[i] += digits[lows[i]] < wanted[i]
+                out[first + i] = 2 * lows[i]
+                if lows[i] < splitters.count and digits[lows[i]] == wanted[i]:
+                    out[first + i] = search(keys, first + i, splitters, lows[i])
     return result
+
+
+cdef int32_t search(Text keys, Py_ssize_t i, Text splitters, Py_ssize_t low) noexcept nogil:
+    """The partition of a key that is above the splitters before `low`, by whole keys."""
+    cdef Py_ssize_t middle = low, high = splitters.count
+    cdef int order
+    while low < high:
+        order = compare(keys, i, splitters, middle)
+        if not order:
+            return 2 * middle + 1
+        low, high = (middle + 1, high) if order > 0 else (low, middle)
+        middle = (low + high) // 2
+    return 2 * low
 
 
 def scatter(const int32_t[::1] groups, const int64_t[::1] items, int64_t[::1] cursors, int64_t[::1] out):

@@ -10,10 +10,13 @@ import numpy as np
 
 from mpimr._base.errors import Error
 from mpimr._base.types import Array
+from mpimr._base.units import KIB, MIB
 from mpimr._comm.world import write_at
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._ext.records import read_extents
+
+SMALL_READ = 8 * KIB  # copying so many bytes takes about as long as a system call
 
 
 class _SpilledBlob(Blob):
@@ -28,6 +31,14 @@ class _SpilledBlob(Blob):
         self._file.context.counters["spilled_bytes"] += len(data)
 
     def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
+        wanted = np.flatnonzero(sizes)
+        if len(wanted) > 4:
+            first, last = int(starts[wanted].min()), int((starts + sizes)[wanted].max())
+            # One read of close extents and the gaps between them costs less than a read of each.
+            if last - first < min(len(wanted) * SMALL_READ, MIB):
+                span = Blob(self.read(first, last))
+                span.gather(starts[wanted] - first, sizes[wanted], out, places[wanted])
+                return
         with self._file.using():
             read_extents(self._file.descriptor, starts + self._offset, sizes, out, places)
 
