@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bits cimport hash_bytes, mix, store32
+from bits cimport as_bits, as_double, hash_bytes, mix, store32
 
 from mpimr._ext.text cimport Text
 
@@ -127,3 +127,19 @@ cdef inline void pack_group(
     for i in range(count):
         bits |= <uint128>numbers[i] << i * width
     memcpy(out, &bits, 16)
+
+
+def decimals_to_floats(const int64_t[:, ::1] halves, double divisor):
+    """Divides integers of 128 bits. Returns None unless all are within 2**51 of 0."""
+    result = np.empty(halves.shape[0])
+    cdef double[::1] floats = result
+    cdef double* out = &floats[0]
+    cdef const uint64_t* half = <const uint64_t*>&halves[0, 0]
+    cdef uint64_t biased, misfits = 0
+    cdef Py_ssize_t i
+    # Unlike a cast, this is vectorised: the floats from 2**52 up count in whole numbers.
+    for i in range(halves.shape[0]):
+        biased = half[2 * i] + (1ULL << 51)
+        misfits |= biased >> 52 | half[2 * i + 1] + (half[2 * i] >> 63)
+        out[i] = (as_double(as_bits(2.0 ** 52) | biased) - 1.5 * 2.0 ** 52) / divisor
+    return None if misfits else result

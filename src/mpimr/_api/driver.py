@@ -17,7 +17,7 @@ from mpimr._io.access import sharing
 from mpimr._io.form import Content, Written
 from mpimr._io.output import Output
 from mpimr._io.paths import Items, Kept, expand
-from mpimr._io.registry import check_output, open_output
+from mpimr._io.registry import check_output, import_readers, open_output
 from mpimr._io.temporary import Temporary
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
@@ -62,6 +62,7 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
     inputs = world.once(lambda: [expand([name]) for name in names])
     paths = [path for files in inputs for path in files if not isinstance(path, Items)]
     world.once(lambda: check_files(request, writes, paths, engine))
+    import_readers([files[0] for files in inputs[:2] if files], world)
 
     temporary = run.temporaries.get(request.output)
     kept = sum(each.table.in_memory for each in run.temporaries.values() if each.table)

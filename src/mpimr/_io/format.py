@@ -78,6 +78,7 @@ class Format:
     # To be read, a format needs both of these.
     magic: bytes | None = None  # a regular expression that matches the start of such a file
     read: Callable[[str, Context], ArraySource | Table] | None = None  # called on rank 0
+    reading_library: str | None = None  # a module that all ranks import before that call
 
     # To be written, it needs a suffix and a sink. Every rank calls the function that makes one.
     suffixes: tuple[str, ...] = ()

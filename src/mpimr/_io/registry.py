@@ -4,10 +4,12 @@ import importlib
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Pair
+from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.access import open_input
@@ -15,7 +17,7 @@ from mpimr._io.form import Content, Form, Written
 from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.output import Output
 from mpimr._io.parts import PartFolder
-from mpimr._io.paths import Kept, split_dataset
+from mpimr._io.paths import Items, Kept, split_dataset
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.target import CODECS, Target
 
@@ -49,6 +51,19 @@ def binary_format(name: str) -> Format | None:
         if re.match(magic, head):
             raise Error(f"{name} is {advice}")
     return next((f for f in FORMATS if f.magic and re.match(f.magic, head, re.DOTALL)), None)
+
+
+def import_readers(paths: Sequence[str], world: World) -> None:
+    """Or the other ranks would import a library only after rank 0 has. Collective."""
+
+    def libraries() -> list[str]:
+        with suppress(Error, OSError):  # the reader of the file, if it has one, says what is wrong
+            formats = [binary_format(path) for path in paths if not isinstance(path, Items | Kept)]
+            return [f.reading_library for f in formats if f and f.reading_library]
+        return []
+
+    for library in world.once(libraries) if world.size > 1 else ():
+        importlib.import_module(library)
 
 
 def open_binary(name: str, context: Context) -> ArraySource | Table:

@@ -30,6 +30,12 @@ class Table(Source):
     rows: int
     shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
 
+    def narrow(self, names: Sequence[str], types: "Types | None") -> None:
+        self.names, self.types = [*names], types
+
+    def share_among(self, ranks: int) -> None:
+        """Asks for enough splits to keep so many ranks busy, even at some cost."""
+
     def has_missing(self) -> bool:
         """Whether the file says that some value is missing."""
         return False

@@ -59,7 +59,8 @@ def with_nans(columns: list[Any], types: Iterable[Declared], context: Context) -
         if (mask := mask_of(column)) is not None and not type.optional:
             context.counters["missing_floats"] += int(mask.sum())
             column = column.filled(np.nan)
-        filled.append(with_mask(column, mask if type.optional else None))
+        has_mask = getattr(column, "mask", None) is not None
+        filled.append(with_mask(column, mask) if has_mask else column)
     return filled
 
 
@@ -75,11 +76,21 @@ def column_of(values: Sequence[Any], type: Declared) -> Column:
 
 def convert_whole(column: Column, type: Declared) -> Column | None:
     """What `convert_value` would make of each value, or None if that takes a closer look."""
+    if _is_as_declared(column, type):
+        return column
     if (mask := mask_of(column)) is not None and not type.may_miss:
         return None
     with suppress(ValueError):
         return with_mask(_cast(column, type, mask), mask)
     return None
+
+
+def _is_as_declared(column: Column, type: Declared) -> bool:
+    """A quick test for the commonest columns."""
+    if isinstance(column, Text):
+        return type.kind is str and column.utf8 and column.mask is None
+    is_plain = isinstance(column, np.ndarray) and not hasattr(column, "mask") and column.ndim == 1
+    return is_plain and type.kind in (int, float) and column.dtype == _DTYPES[type.kind]
 
 
 def _cast(column: Column, type: Declared, mask: Array | None) -> Column:
@@ -104,9 +115,12 @@ def _exactly(values: Array, kind: Any) -> Array:
     if kind not in _DTYPES or values.ndim > 1 or values.dtype.kind not in sources:
         raise ValueError
     if sources == "M":
-        days = values.astype(DATE)
-        if not ((days >= _YEARS[0]) & (days < _YEARS[1])).all():
+        ticks = values.view(np.int64)  # of which the least stands for no time at all
+        days = np.array([ticks.min(initial=0), ticks.max(initial=0)], values.dtype).astype(DATE)
+        if not _YEARS[0] <= days[0] <= days[1] < _YEARS[1]:
             raise ValueError
+        if values.dtype == _DTYPES[kind]:
+            return values
     elif values.dtype.kind == np.dtype(_DTYPES[kind]).kind:
         return values.astype(_DTYPES[kind], copy=False)
     elif not (np.abs(values.astype("f8")) < 2**53).all():

@@ -35,7 +35,7 @@ def open_declared(
                 return [CsvTable(group, types, context, by_name=not is_csv)]
             if format == "json":
                 return [JsonTable(_texts(group, context), types, (), context)]
-            source = _open(format, group, [*types], context)
+            source = _shared(_open(format, group, [*types], context), paths, context)
             return [Converted(_narrowed(source, [*types], types), types)]
         except Lacks as lack:
             if format == "csv" and len(group) > 1:  # each has a header of its own
@@ -57,7 +57,7 @@ def open_named(paths: Sequence[str], names: Sequence[str], context: Context) -> 
     """These columns, each in the type that it has when all are read."""
     sources = []
     for format, group in _by_format(paths, context):
-        source = _open(format, group, names, context)
+        source = _shared(_open(format, group, names, context), paths, context)
         if not isinstance(source, Table | JsonTable):
             way = "declare its columns' types in mr.table or mr.csv, as in city=str"
             raise Error(f"{group[0]} is no HDF5 or Parquet table, nor JSON lines; {way}")
@@ -73,7 +73,7 @@ def open_plain(paths: Sequence[str], parameters: Parameters, context: Context) -
         _open(format, group, names[: parameters.required] if format == "items" else wanted, context)
         for format, group in _by_format(paths, context)
     ]
-    sources = _in_one_order(sources, names, context.notes)
+    sources = _in_one_order([_shared(s, paths, context) for s in sources], names, context.notes)
     for number, source in enumerate(sources):
         outer = {name: type for name, type in folders.items() if name not in source.names}
         if not source.names or parameters.takes(len(source.names)):
@@ -132,6 +132,13 @@ def _open(format: str, paths: list[str], wanted: Sequence[str], context: Context
     return CsvTable(paths, None, context)
 
 
+def _shared(source: Source, paths: Sequence[str], context: Context) -> Source:
+    # A checkpoint's splits must not depend on the number of ranks.
+    if isinstance(source, Table) and not context.engine.checkpoint:
+        source.share_among(len(context.mappers) // len(paths))
+    return source
+
+
 def _texts(paths: Sequence[str], context: Context) -> list[TextFile]:
     return [TextFile.of_text(path, context.engine) for path in paths]
 
@@ -144,7 +151,7 @@ def _narrowed(source: Source, names: Sequence[str], types: Types | None = None) 
     if twice := [name for name in names if present.count(name) > 1]:
         raise Error(f"{source.path} has two columns named {twice[0]}; rename one")
     if isinstance(source, Table):
-        source.names, source.types = [*names], types
+        source.narrow(names, types)
     return source
 
 

@@ -29,6 +29,7 @@ FORMAT = Format(
     name="hdf5",
     magic=rb"(.{512})?\x89HDF\r\n\x1a\n",
     read=_read,
+    reading_library="h5py",
     suffixes=(".h5",),
     aliases=(".hdf5",),
     matrix_sink=open_sink,

@@ -18,6 +18,7 @@ FORMAT = Format(
     name="parquet",
     magic=rb"PAR1\x15",
     read=lambda path, context: ParquetTable(path),
+    reading_library="pyarrow.parquet",
     suffixes=(".parquet",),
     table_sink=_open_sink,
     read_back=lambda path, written: ExactTable(path),

@@ -3,19 +3,14 @@
 A job that declares no types gets a date as text and a missing float as NaN instead.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mpimr._base.types import Column, mask_of, with_mask
-from mpimr._engine.context import Context
-from mpimr._engine.source import Batch
-from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
-from mpimr._io.formats.parquet.reader import ParquetTable, open_parquet
+from mpimr._io.formats.parquet.reader import ParquetTable, footer_of
 from mpimr._io.tables.arrow import from_arrow
 
 
@@ -23,22 +18,13 @@ class ExactTable(ParquetTable):
     format = "parquet"
 
     def has_missing(self) -> bool:
-        with open_parquet(self.path) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            found = (g.column(i).statistics for g in groups for i in range(g.num_columns))
-            return any(statistics and statistics.null_count for statistics in found)
+        footer = footer_of(self)
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        found = (g.column(i).statistics for g in groups for i in range(g.num_columns))
+        return any(statistics and statistics.null_count for statistics in found)
 
-    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        row = sum(rows for rows, _ in self._groups[: split.start])
-        rows, size = self._groups[split.start]
-        step = max(4 * context.budget.chunk // max(size // rows, 8 * len(self.names)), 1)
-        with open_parquet(self.path) as file:
-            for batch in file.iter_batches(step, [split.start], self.names, use_threads=False):
-                columns = [_column(batch.column(name)) for name in self.names]
-                yield Batch(columns, self.path, partial(self.describe, row))
-                row += len(batch)
-                context.trace.advance(size * len(batch) // rows)
-                context.poll()
+    def _column(self, array: Any, name: str, faults: dict[int, str]) -> Column:
+        return _column(array)
 
 
 def _column(array: Any) -> Column:
@@ -46,8 +32,6 @@ def _column(array: Any) -> Column:
     import pyarrow as pa
 
     kind, test = array.type, pa.types
-    if test.is_dictionary(kind):
-        return _column(array.dictionary_decode())
     if test.is_decimal(kind):
         return from_arrow(array.cast(pa.string()).cast(pa.float64()))
     if test.is_timestamp(kind):
