@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bits cimport as_bits, as_double, hash_bytes, mix, store32
+from bits cimport hash_bytes, load32, load64, load_head, mix, store32
 
 from mpimr._ext.text cimport Text
 
@@ -129,17 +129,84 @@ cdef inline void pack_group(
     memcpy(out, &bits, 16)
 
 
-def decimals_to_floats(const int64_t[:, ::1] halves, double divisor):
-    """Divides integers of 128 bits. Returns None unless all are within 2**51 of 0."""
-    result = np.empty(halves.shape[0])
-    cdef double[::1] floats = result
-    cdef double* out = &floats[0]
-    cdef const uint64_t* half = <const uint64_t*>&halves[0, 0]
-    cdef uint64_t biased, misfits = 0
-    cdef Py_ssize_t i
-    # Unlike a cast, this is vectorised: the floats from 2**52 up count in whole numbers.
-    for i in range(halves.shape[0]):
-        biased = half[2 * i] + (1ULL << 51)
-        misfits |= biased >> 52 | half[2 * i + 1] + (half[2 * i] >> 63)
-        out[i] = (as_double(as_bits(2.0 ** 52) | biased) - 1.5 * 2.0 ** 52) / divisor
-    return None if misfits else result
+def find_strings(const uint8_t[::1] data, Py_ssize_t most):
+    """The spans of the first PLAIN strings, as far as they lie within `data`."""
+    result = np.empty((min(most, data.shape[0] // 4), 2), np.int64)
+    cdef int64_t[:, ::1] spans = result
+    cdef int64_t count = 0, at = 0, size = data.shape[0]
+    while count < spans.shape[0] and at + 4 <= size:
+        spans[count, 0] = at + 4
+        at += 4 + <int64_t>load32(&data[at])
+        spans[count, 1] = at
+        count += at <= size
+    return result[:count]
+
+
+cdef class RunDecoder:
+    """Reads the RLE encoding a part at a time, as a few bytes may hold millions of numbers."""
+
+    cdef const uint8_t[::1] data
+    cdef int64_t width
+    cdef int64_t end  # of the current run, in `data`
+    cdef int64_t left  # of its numbers
+    cdef int64_t bit  # where the next one starts if they are packed, or else -1
+    cdef uint64_t repeated
+
+    def __init__(self, const uint8_t[::1] data, int width):
+        if not 0 <= width <= 32:
+            raise ValueError
+        self.data, self.width = data, width
+
+    def read(self, Py_ssize_t count):
+        """Raises ValueError if there are not so many."""
+        result = np.empty(count, np.int64)
+        cdef int64_t[::1] numbers = result
+        cdef int64_t* out = &numbers[0]
+        cdef int64_t i, some
+        while count:
+            if not self.left:
+                self.start_run()
+            some = min(count, self.left)
+            if self.bit < 0:
+                for i in range(some):
+                    out[i] = self.repeated
+            else:
+                self.unpack(out, some)
+            out, count, self.left = out + some, count - some, self.left - some
+        return result
+
+    cdef void unpack(self, int64_t* out, int64_t count) noexcept:
+        cdef const uint8_t* data = &self.data[0]
+        cdef const uint8_t* limit = data + self.data.shape[0]
+        cdef const uint8_t* first
+        cdef int64_t i, bit = self.bit, width = self.width
+        cdef uint64_t mask = (1ULL << width) - 1
+        if self.end + 8 <= self.data.shape[0]:
+            for i in range(count):
+                out[i] = load64(data + (bit >> 3)) >> (bit & 7) & mask
+                bit += width
+        else:
+            for i in range(count):
+                first = data + (bit >> 3)
+                out[i] = load_head(first, limit - first, limit) >> (bit & 7) & mask
+                bit += width
+        self.bit = bit
+
+    cdef int start_run(self) except -1:
+        cdef int64_t header = 0, shift = 0, at = self.end, size = self.data.shape[0]
+        while shift == 0 or self.data[at - 1] >= 128:
+            if at >= size or shift > 28:
+                raise ValueError
+            header |= <int64_t>(self.data[at] & 127) << shift
+            at, shift = at + 1, shift + 7
+        if header & 1:
+            self.left, self.bit = 8 * (header >> 1), 8 * at
+            self.end = at + self.width * (header >> 1)
+            if self.end > size:  # some writers do not fill up the last group
+                self.left, self.end = 8 * (size - at) // self.width, size
+        else:
+            self.left, self.bit, self.end = header >> 1, -1, at + (self.width + 7) // 8
+            if self.end > size:
+                raise ValueError
+            self.repeated = load_head(&self.data[at], self.end - at, &self.data[0] + size)
+        return 0

@@ -13,7 +13,7 @@ from mpimr._base.types import Field, with_mask
 from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
 from mpimr._ext.text import Text
-from mpimr._io.formats.parquet import pages, writer
+from mpimr._io.formats.parquet import encoder, writer
 from mpimr._io.registry import open_output, open_table_sink
 from mpimr._io.tables.arrow import arrow_schema, record_batch
 
@@ -70,8 +70,8 @@ def describe(group):
 @pytest.mark.parametrize("missing", [0, 0.2, 1])
 def test_values_and_statistics_are_those_of_pyarrow(distinct, missing, monkeypatch):
     monkeypatch.setattr(writer, "GROUP_ROWS", 1200)
-    monkeypatch.setattr(pages, "PAGE_SIZE", 5000)
-    monkeypatch.setattr(pages, "SAMPLE_SIZE", 200)
+    monkeypatch.setattr(encoder, "PAGE_SIZE", 5000)
+    monkeypatch.setattr(encoder, "SAMPLE_SIZE", 200)
     random = np.random.default_rng(distinct)
     bounds = [0, *random.permutation([0, 1, 2, 9, 50, 400, 1500] * 2).cumsum().tolist()]
     columns = random_columns(bounds[-1], distinct, missing)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.types import DATE, Array, Column, Field, mask_of, with_mask
+from mpimr._base.types import Array, Column, Field, mask_of, with_mask
 from mpimr._ext.lists import Lists
 from mpimr._ext.text import Text
 
@@ -17,7 +17,7 @@ def from_arrow(array: Any) -> Column:
     """
     import pyarrow as pa
 
-    kind, test, nulls = array.type, pa.types, nulls_of(array)
+    kind, test, nulls = array.type, pa.types, _nulls(array)
     if test.is_null(kind):
         return Field("text").missing(len(array))
     if test.is_boolean(kind):
@@ -26,18 +26,14 @@ def from_arrow(array: Any) -> Column:
         letter = "f" if test.is_floating(kind) else str(kind)[0]
         return with_mask(_writable(array, f"{letter}{kind.bit_width // 8}"), nulls)
     if test.is_date(kind):
-        days = array if test.is_date32(kind) else array.cast(pa.date32())
-        return with_mask(values_of(days, "i4").astype(np.int64).view(DATE), nulls)
-    if test.is_dictionary(kind):
-        return _looked_up(array, nulls)
+        return with_mask(values_of(array.cast(pa.date32()), "i4").astype("M8[D]"), nulls)
     if test.is_timestamp(kind):  # one with a zone is stored in UTC
         return with_mask(_writable(array, f"M8[{kind.unit}]"), nulls)
     if kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
         _, offsets, data = array.buffers()
         width = np.int32 if kind in (pa.string(), pa.binary()) else np.int64
         ends = np.frombuffer(offsets, width, array.offset + len(array) + 1)[array.offset :]
-        spans = np.empty((len(array), 2), np.int64)
-        spans[:, 0], spans[:, 1] = ends[:-1], ends[1:]
+        spans = np.stack([ends[:-1], ends[1:]], 1)
         return Text(data or b"", spans, kind in (pa.string(), pa.large_string()), nulls)
     if test.is_binary_view(kind) or test.is_fixed_size_binary(kind):
         return from_arrow(array.cast(pa.large_binary()))
@@ -62,17 +58,7 @@ def values_of(array: Any, dtype: Any) -> Array:
 
 
 def _writable(array: Any, dtype: str) -> Array:
-    values = values_of(array, dtype)
-    return values if values.flags.writeable else values.copy()
-
-
-def _looked_up(array: Any, nulls: Array | None) -> Column:
-    """Strings stay where they are, in the dictionary."""
-    words = from_arrow(array.dictionary)
-    if not (isinstance(words, Text) and len(words) and words.mask is None):
-        return from_arrow(array.dictionary_decode())
-    codes = np.asarray(from_arrow(array.indices))
-    return with_mask(words[codes if nulls is None else codes * ~nulls], nulls)
+    return np.require(values_of(array, dtype), requirements="W")
 
 
 def arrow_type(field: Field) -> Any:
@@ -126,7 +112,7 @@ def _sizes(lists: Any) -> Array:
     return np.asarray(from_arrow(lists.value_lengths()))
 
 
-def nulls_of(array: Any) -> Array | None:
+def _nulls(array: Any) -> Array | None:
     return ~_bits(array, 0) if array.null_count and array.buffers()[0] else None
 
 

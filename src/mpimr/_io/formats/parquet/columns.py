@@ -2,33 +2,15 @@
 
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 
 from mpimr._base.types import Column, mask_of, with_mask
-from mpimr._ext.parquet import decimals_to_floats
 from mpimr._ext.text import Text
-from mpimr._io.tables.arrow import from_arrow, nulls_of, values_of
-
-_STRINGS = pa.string(), pa.binary(), pa.large_string(), pa.large_binary()
-
-
-def decoded(array: Any) -> Any:
-    """Only strings stay in a dictionary, since a `Text` can point into it."""
-    is_coded = isinstance(array, pa.DictionaryArray) and array.type.value_type not in _STRINGS
-    return array.dictionary_decode() if is_coded else array
-
-
-def row_size(array: Any) -> float:
-    """The mean bytes of a row, as if any dictionary were decoded."""
-    if not isinstance(array, pa.DictionaryArray):
-        return max(array.get_total_buffer_size() / len(array), 8)
-    if (size := array.dictionary.get_total_buffer_size()) <= 256:  # no string is very long
-        return max(size / max(len(array.dictionary), 1), 8)
-    return max(cast(Text, from_arrow(array)).sizes().mean(), 8)
+from mpimr._io.tables.arrow import from_arrow, values_of
 
 
 def declared_column(array: Any, kind: Any) -> Column:
@@ -79,8 +61,9 @@ def plain_column(array: Any, name: str, faults: dict[int, str]) -> Column:
 def _floats(decimals: Any) -> Column:
     """The nearest floats, which PyArrow's own cast does not always give."""
     if decimals.type.bit_width == 128 and 0 <= decimals.type.scale <= 22:
-        # Both numbers are exact as floats, so their quotient is rounded just once.
-        floats = decimals_to_floats(values_of(decimals, (np.int64, 2)), 10**decimals.type.scale)
-        if floats is not None:
-            return with_mask(floats, nulls_of(decimals))
+        low, high = values_of(decimals, (np.int64, 2)).T
+        if ((high == low >> 63) & (low < 2**53) & (low > -(2**53))).all():
+            # Both numbers are exact as floats, so their quotient is rounded just once.
+            nulls = np.asarray(from_arrow(decimals.is_null())) if decimals.null_count else None
+            return with_mask(low / float(10**decimals.type.scale), nulls)
     return from_arrow(decimals.cast(pa.string()).cast(pa.float64()))

@@ -18,12 +18,12 @@ class ExactTable(ParquetTable):
     format = "parquet"
 
     def has_missing(self) -> bool:
-        footer = footer_of(self)
+        footer, _ = footer_of(self)
         groups = map(footer.row_group, range(footer.num_row_groups))
         found = (g.column(i).statistics for g in groups for i in range(g.num_columns))
         return any(statistics and statistics.null_count for statistics in found)
 
-    def _column(self, array: Any, name: str, faults: dict[int, str]) -> Column:
+    def convert(self, array: Any, name: str, faults: dict[int, str]) -> Column:
         return _column(array)
 
 
@@ -32,6 +32,8 @@ def _column(array: Any) -> Column:
     import pyarrow as pa
 
     kind, test = array.type, pa.types
+    if test.is_dictionary(kind):
+        return _column(array.dictionary_decode())
     if test.is_decimal(kind):
         return from_arrow(array.cast(pa.string()).cast(pa.float64()))
     if test.is_timestamp(kind):

@@ -3,13 +3,15 @@
 import base64
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpimr._base.types import Field
-from mpimr._io.formats.parquet.pages import LONGEST_EXTREME, PLAIN, RLE, RLE_DICTIONARY, Pages
-from mpimr._io.formats.parquet.thrift import I64, Struct, encode
+from mpimr._ext.thrift import I64, encode
+from mpimr._io.formats.parquet.encoder import LONGEST_EXTREME, PLAIN, RLE, RLE_DICTIONARY, Pages
 from mpimr._io.tables.arrow import arrow_schema
 from mpimr._version import __version__
+
+Struct = dict[int, Any]  # by the numbers that parquet.thrift gives its fields
 
 MAGIC = b"PAR1"
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -13,14 +13,15 @@ from mpimr._base.units import MIB, clamp, parse_pair
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
+from mpimr._ext.text import Text
 from mpimr._io.access import open_input
 from mpimr._io.source import Table
 
 if TYPE_CHECKING:
+    from mpimr._io.formats.parquet.decoder import ChunkDecoder
     from mpimr._io.tables.declared import Types
 
-MOST_SHARES = 16  # of a row group. Each costs the decoding of the rows before it
-FIRST_ROWS = 256  # in a batch, while it is not known how large a row is
+MOST_SHARES = 16  # of a row group. PyArrow reaches a share only by decoding the rows before it
 
 
 @contextmanager
@@ -36,17 +37,16 @@ def open_parquet(path: str, **options: Any) -> Iterator[Any]:
 
 
 @lru_cache(1)
-def footer_of(table: "ParquetTable") -> Any:
-    """A rank reads the groups of one file after another, and a long footer is slow to parse."""
+def footer_of(table: "ParquetTable") -> tuple[Any, Any]:
+    """The metadata and Arrow's schema. A rank reads the groups of one file after another."""
     with open_parquet(table.path) as file:
-        return file.metadata
+        return file.metadata, file.schema_arrow
 
 
 class ParquetTable(Table):
     def __init__(self, path: str) -> None:
         self.path, self._shares = path, 1
-        with open_parquet(path, metadata=(footer := footer_of(self))) as file:
-            schema = file.schema_arrow
+        footer, schema = footer_of(self)
         self.names = [name for name in schema.names if not name.startswith("__index_level_")]
         self.nested = [
             name for field in schema if field.flatten() != [field] for name in _leaves(field)
@@ -60,19 +60,14 @@ class ParquetTable(Table):
 
     def narrow(self, names: Sequence[str], types: "Types | None") -> None:
         super().narrow(names, types)
-        footer, columns = footer_of(self), self._stored_columns()
+        footer, _ = footer_of(self)
+        numbers = _stored_columns(footer, names)
         groups = map(footer.row_group, range(footer.num_row_groups))
-        self._sizes = [sum(_size(group.column(i)) for i in columns) for group in groups]
+        self._sizes = [sum(_size(group.column(i)) for i in numbers) for group in groups]
         self.size = sum(self._sizes)
 
     def share_among(self, ranks: int) -> None:
         self._shares = clamp(ranks, 1, MOST_SHARES)
-
-    def _stored_columns(self) -> list[int]:
-        """The numbers of the file's columns that hold those that are read."""
-        schema = footer_of(self).schema
-        wanted = re.compile(rf"({'|'.join(map(re.escape, self.names))})(\.|\Z)")
-        return [i for i in range(len(schema)) if wanted.match(schema.column(i).path)]
 
     def splits(self, context: Context) -> Iterator[Split]:
         """Each group has as many units as it may have shares."""
@@ -82,25 +77,31 @@ class ParquetTable(Table):
             count = min(max(round(units * size / max(self.size, 1)), 1), rows)
             for share in range(count):
                 start, stop = (units * group + units * at // count for at in (share, share + 1))
-                yield Split(
-                    0, start, stop, size * (share + 1) // count - size * share // count, True
-                )
+                own = size * (share + 1) // count - size * share // count
+                yield Split(0, start, stop, own, whole=True)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        from mpimr._io.formats.parquet.decoder import Unusual
         from mpimr._io.tables.convert import without
 
         group, unit = divmod(split.start, self._shares)
         first, rows = self._starts[group], self._starts[group + 1] - self._starts[group]
         start, stop = (rows * at // self._shares for at in (unit, unit + split.stop - split.start))
-        for row, arrays in self._read(group, start, stop, context):
-            faults: dict[int, str] = {}
-            columns = [self._column(*pair, faults) for pair in zip(arrays, self.names, strict=True)]
-            batch = Batch(columns, self.path, partial(self.describe, first + row))
-            if len(kept := without(batch, faults, context)):
-                yield kept
-            context.trace.advance(split.size * len(batch) // (stop - start))
+        row, is_usual = start, True
+        while row < stop:
+            try:
+                for columns, faults in self._read(group, range(row, stop), is_usual, context):
+                    batch = Batch(columns, self.path, partial(self.describe, first + row))
+                    if len(kept := without(batch, faults, context)):
+                        yield kept
+                    row += len(batch)
+                    context.trace.advance(split.size * len(batch) // (stop - start))
+                    context.poll()
+            except Unusual:
+                is_usual = False
 
-    def _column(self, array: Any, name: str, faults: dict[int, str]) -> Column:
+    def convert(self, array: Any, name: str, faults: dict[int, str]) -> Column:
+        """The column that one of Arrow's arrays makes. Adds to `faults` any rows that are bad."""
         from mpimr._io.formats.parquet.columns import declared_column, plain_column
 
         if self.types:
@@ -108,35 +109,72 @@ class ParquetTable(Table):
         return plain_column(array, name, faults)
 
     def _read(
-        self, group: int, start: int, stop: int, context: Context
-    ) -> Iterator[tuple[int, list[Any]]]:
-        """These rows of a group as Arrow's arrays, each batch after the number of its first row."""
-        from mpimr._io.formats.parquet.columns import decoded, row_size
+        self, group: int, rows: range, is_usual: bool, context: Context
+    ) -> Iterator[tuple[list[Column], dict[int, str]]]:
+        """Columns and their faults. PyArrow reads those that have no decoder of their own."""
+        from mpimr._io.formats.parquet.library import ArrowReader
 
-        footer, target, row = footer_of(self), 4 * context.budget.chunk, 0
-        rows = footer.row_group(group).num_rows
-        chunks = [*map(footer.row_group(group).column, self._stored_columns())]
-        coded = [chunk.path_in_schema for chunk in chunks if _is_coded_text(chunk, self.names)]
-        step = max(target * rows // max(sum(map(_size, chunks)), 1), 1)
-        # Strings and lists may be far from their mean size, so each batch is sized by the last.
-        if any(_varies(chunk, rows) and chunk.path_in_schema not in coded for chunk in chunks):
-            step = min(step, FIRST_ROWS)
-        # Spark's times would overflow as nanoseconds, outside the years 1678 to 2261.
-        options = {"read_dictionary": coded, "coerce_int96_timestamp_unit": self.types and "us"}
-        with open_parquet(self.path, metadata=footer, **options) as file:
-            for batch in file.iter_batches(step, [group], [*self.names], use_threads=False):
-                arrays = [decoded(_find(batch, name)) for name in self.names]
-                step = max(int(target / sum(map(row_size, arrays))), 1)
-                file.reader.set_batch_size(min(step, 8 * len(batch)))
-                low, high = max(start - row, 0), min(stop - row, len(batch))
-                if high - low == len(batch) <= 2 * step:
-                    yield row, arrays
-                else:
-                    for at in range(low, high, step):
-                        yield row + at, [array[at : min(at + step, high)] for array in arrays]
-                context.poll()
-                if (row := row + len(batch)) >= stop:
-                    return
+        footer, _ = footer_of(self)
+        target, left = 4 * context.budget.chunk, len(rows)
+        width = self._sizes[group] / footer.row_group(group).num_rows
+        step = max(int(target / max(width, 8 * len(self.names))), 1)
+        with ExitStack() as files:
+            decoders = self._decoders(group, files) if is_usual else {}
+            readers: list[ChunkDecoder | ArrowReader] = [*decoders.values()]
+            if others := [name for name in self.names if name not in decoders]:
+                # Spark's times would overflow as nanoseconds, outside the years 1678 to 2261.
+                options = {"metadata": footer, "coerce_int96_timestamp_unit": self.types and "us"}
+                file = files.enter_context(open_parquet(self.path, **options))
+                readers.append(library := ArrowReader(file, group, others, step, target))
+            for reader in readers:
+                reader.skip(rows.start)
+            while left:
+                count = min(reader.available(min(step, left)) for reader in readers)
+                faults: dict[int, str] = {}
+                columns = {name: decoder.take(count) for name, decoder in decoders.items()}
+                for name, array in zip(others, library.take(count) if others else (), strict=True):
+                    columns[name] = self.convert(array, name, faults)
+                yield from _in_small_parts([columns[name] for name in self.names], faults, target)
+                left -= count
+
+    def _decoders(self, group: int, files: ExitStack) -> dict[str, "ChunkDecoder"]:
+        from mpimr._io.formats.parquet.decoder import ChunkDecoder, is_usual, values_for
+
+        (footer, schema), decoders = footer_of(self), {}
+        file = files.enter_context(open_input(self.path))
+        for number in _stored_columns(footer, self.names):
+            stored, chunk = footer.schema.column(number), footer.row_group(group).column(number)
+            place = schema.get_field_index(name := stored.name)
+            is_flat = stored.path == name and name in self.names and not stored.max_repetition_level
+            if place < 0 or not is_flat or not is_usual(chunk):
+                continue
+            kind = self.types[name].kind if self.types else None
+            if values := values_for(stored, schema.field(place).type, kind):
+                decoders[name] = ChunkDecoder(file, chunk, values, stored.max_definition_level > 0)
+        return decoders
+
+
+def _in_small_parts(
+    columns: list[Column], faults: dict[int, str], target: int
+) -> Iterator[tuple[list[Column], dict[int, str]]]:
+    """Strings that point into a dictionary may be far larger than the file's sizes suggest."""
+    count, texts = (
+        len(columns[0]),
+        [c for c in columns if isinstance(c, Text) and len(c.data) > 256],
+    )
+    if (size := sum(int(text.sizes().sum()) for text in texts)) <= 2 * target:
+        yield columns, faults
+        return
+    step = max(count * target // size, 1)
+    for start in range(0, count, step):
+        own = {row - start: fault for row, fault in faults.items() if 0 <= row - start < step}
+        yield [column[start : start + step] for column in columns], own
+
+
+def _stored_columns(footer: Any, names: Sequence[str]) -> list[int]:
+    """The numbers of the file's columns that hold these."""
+    wanted = re.compile(rf"({'|'.join(map(re.escape, names))})(\.|\Z)")
+    return [i for i in range(footer.num_columns) if wanted.match(footer.schema.column(i).path)]
 
 
 def _size(chunk: Any) -> int:
@@ -144,38 +182,7 @@ def _size(chunk: Any) -> int:
     return max(chunk.total_uncompressed_size, 8 * chunk.num_values)
 
 
-def _varies(chunk: Any, rows: int) -> bool:
-    return chunk.physical_type.endswith("BYTE_ARRAY") or chunk.num_values > rows
-
-
-def _is_coded_text(chunk: Any, names: Sequence[str]) -> bool:
-    """Whether it is a column of strings, and too small to hold much but a dictionary's numbers."""
-    return (
-        chunk.physical_type == "BYTE_ARRAY"
-        and chunk.path_in_schema in names
-        and chunk.total_uncompressed_size < 3 * chunk.num_values
-        and not any(encoding.startswith("DELTA") for encoding in chunk.encodings)
-    )
-
-
 def _leaves(field: Any) -> list[str]:
     """The names of a struct's fields at any depth, as in user.id."""
     parts = field.flatten()
     return [field.name] if parts == [field] else [name for p in parts for name in _leaves(p)]
-
-
-def _find(batch: Any, name: str) -> Any:
-    place = batch.schema.get_field_index(name)
-    return batch.column(place) if place >= 0 else _find_inside(batch.to_struct_array(), name)
-
-
-def _find_inside(struct: Any, name: str) -> Any:
-    """A field's own name may have a dot in it."""
-    children = dict(zip((field.name for field in struct.type), struct.flatten(), strict=True))
-    if name in children:
-        return children[name]
-    for own, child in children.items():
-        if name.startswith(own + ".") and child.type.num_fields:
-            with suppress(KeyError):
-                return _find_inside(child, name.removeprefix(own + "."))
-    raise KeyError(name)

@@ -17,8 +17,8 @@ from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._io.format import TableSink
+from mpimr._io.formats.parquet.encoder import Pages, encode_column
 from mpimr._io.formats.parquet.footer import MAGIC, RowGroup, encode_footer
-from mpimr._io.formats.parquet.pages import Pages, encode_column
 from mpimr._io.output import Order, Output, in_order
 from mpimr._io.tables.held import HeldBatch
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from mpimr._base.types import Array, Column, Field, mask_of
 from mpimr._base.units import KIB, MIB
+from mpimr._ext import thrift
 from mpimr._ext.lists import Lists
 from mpimr._ext.parquet import dictionary_encode, encode_runs, encode_strings, extremes
 from mpimr._ext.text import Text
-from mpimr._io.formats.parquet import thrift
 
 PAGE_SIZE = MIB  # about, before it is encoded
 SAMPLE_SIZE = 8 * KIB  # of a page, to tell whether it is worth compressing
@@ -153,7 +153,7 @@ def _extremes(values: Any) -> tuple[Any, ...]:
     return () if math.isnan(least) else (least, greatest)
 
 
-def _page(kind: int, details: thrift.Struct, body: list[Array]) -> tuple[list[Array], int]:
+def _page(kind: int, details: dict[int, Any], body: list[Array]) -> tuple[list[Array], int]:
     """A page's header and compressed body, and the size that they would have uncompressed."""
     size, body = sum(map(len, body)), [*_snappy(body)]
     header = thrift.encode({1: kind, 2: size, 3: sum(map(len, body)), **details})
