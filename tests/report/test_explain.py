@@ -35,7 +35,7 @@ def inputs():
 @pytest.mark.parametrize(
     ("command", "stages"),
     [
-        ("wordcount a.txt", ["map", "sort"]),
+        ("wordcount a.txt", ["map", "reduce"]),
         ("wordcount a.txt --top 2", ["map", "top"]),
         ("job.py a.txt", ["map"]),
         ("maxpool a.csv", ["tiles"]),

@@ -139,7 +139,7 @@ class ChunkDecoder:
     def _read(self, count: int) -> Column:
         """The next rows of the current page."""
         self._left -= count
-        missing = self._levels and self._levels.read(count) == 0
+        missing = self._levels.read(count) == 0 if self._levels else None
         present = count if missing is None else count - int(np.count_nonzero(missing))
         if self._codes:
             codes = self._codes.read(present)
@@ -148,7 +148,7 @@ class ChunkDecoder:
             values, self._plain = self._plain[:present], self._plain[present:]
             if len(values) < present:
                 raise Unusual
-            values = values if self._is_text else np.require(values, requirements="AW")
+            values = values if self._is_text else np.require(values, requirements=("A", "W"))
         if missing is None or present == count:
             return values
         items = values.spans if self._is_text else values

@@ -11,7 +11,7 @@ FIRST_ROWS = 256  # in a batch, while a dictionary may hide how large a row is
 
 
 class ArrowReader:
-    """It has the methods of a `ChunkDecoder`, for several columns. It reads `target` bytes at a time."""
+    """A `ChunkDecoder` of several columns, which reads `target` bytes at a time."""
 
     def __init__(self, file: Any, group: int, names: list[str], step: int, target: int) -> None:
         self._file, self._names, self._target = file, names, target
