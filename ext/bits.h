@@ -12,6 +12,9 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
+/* Into the second cache, which can await more lines at once than the first. */
+#define prefetch(p) __builtin_prefetch(p, 0, 1)
+
 typedef __int128 int128;
 typedef unsigned __int128 uint128;
 
@@ -31,7 +34,12 @@ INLINE void copy_bytes(uint8_t *out, const uint8_t *in, int64_t n)
     } else if (n > 16 && n <= 32) {
         memcpy(out, in, 16);
         memcpy(out + n - 16, in + n - 16, 16);
-    } else
+    } else if (n >= 4 && n < 8) {
+        store32(out, load32(in));
+        store32(out + n - 4, load32(in + n - 4));
+    } else if (n > 0 && n < 4)
+        out[0] = in[0], out[n / 2] = in[n / 2], out[n - 1] = in[n - 1];
+    else
         memcpy(out, in, n);
 }
 

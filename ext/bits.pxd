@@ -5,6 +5,7 @@ cdef extern from "bits.h" nogil:
 
     bint likely(bint)
     bint unlikely(bint)
+    void prefetch(const void*)
     uint64_t load64(const void*)
     uint32_t load32(const void*)
     void store64(void*, uint64_t)
@@ -20,7 +21,6 @@ cdef extern from "bits.h" nogil:
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t)
     int leading_zeros "__builtin_clzll"(uint64_t)
     int trailing_zeros "__builtin_ctzll"(uint64_t)
-    void prefetch "__builtin_prefetch"(const void*)
     bint add_overflows "__builtin_add_overflow"(...)
 
 

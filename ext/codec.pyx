@@ -12,7 +12,7 @@ and a rank can pack a missing value before it knows the column's type.
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr
 
-from bits cimport copy_bytes, load64, store64, swap_bytes, unlikely
+from bits cimport copy_bytes, load64, load_head, store64, swap_bytes, unlikely
 from mpimr._ext.text cimport Span, Text
 
 import numpy as np
@@ -31,6 +31,15 @@ cdef enum Mark:
     PLAIN
     MISSING
     ESCAPED
+
+# A column that is being packed: text if it has spans, and else so many numbers for each row.
+cdef struct Source:
+    const uint8_t* data
+    const uint8_t* limit
+    const Span* spans
+    const uint8_t* marks
+    Py_ssize_t lanes
+    bint real
 
 
 cdef inline uint64_t encode(uint64_t bits, bint real) noexcept nogil:
@@ -82,16 +91,6 @@ cdef find_marks(column):
     return marks
 
 
-cdef inline bint put_mark(const uint8_t* marks, Py_ssize_t i, uint8_t* data, Span* row) noexcept nogil:
-    """Returns whether the value is missing."""
-    if marks == NULL or marks[i] == PLAIN:
-        return False
-    store64(data + row.stop, ONES)
-    data[row.stop + 8] = marks[i] == MISSING
-    row.stop += MARK_SIZE
-    return marks[i] == MISSING
-
-
 cdef inline bint take_mark(const uint8_t* data, Span* rest) noexcept nogil:
     """Passes over any mark, and returns whether the value is missing."""
     if unlikely(rest.stop - rest.start >= MARK_SIZE and load64(data + rest.start) == ONES):
@@ -100,69 +99,59 @@ cdef inline bint take_mark(const uint8_t* data, Span* rest) noexcept nogil:
     return False
 
 
-cdef inline bint has_nul(const uint8_t* item, Py_ssize_t size, const uint8_t* limit) noexcept nogil:
-    if size > 8 or item + 8 > limit:
-        return memchr(item, 0, size) != NULL
-    cdef uint64_t word = load64(item) | ONES << 4 * size << 4 * size
-    return (word - 0x0101010101010101ULL) & ~word & 0x8080808080808080ULL != 0
+cdef inline uint8_t* put_text(const Source* column, Py_ssize_t i, bint last, uint8_t* out) noexcept nogil:
+    """It may write up to 8 bytes past the end that it returns."""
+    cdef const uint8_t* item = column.data + column.spans[i].start
+    cdef Py_ssize_t j, size = column.spans[i].stop - column.spans[i].start
+    cdef uint64_t word
+    cdef bint has_nul
+    if size <= 8:
+        word = load_head(item, size, column.limit)
+        store64(out, word)
+        word |= ONES << 4 * size << 4 * size
+        has_nul = (word - 0x0101010101010101ULL) & ~word & 0x8080808080808080ULL != 0
+    else:
+        copy_bytes(out, item, size)
+        has_nul = not last and memchr(item, 0, size) != NULL
+    if last:
+        return out + size
+    if unlikely(has_nul):
+        for j in range(size):
+            out[0], out[1] = item[j], 0xff
+            out += 1 + (item[j] == 0)
+    else:
+        out += size
+    out[0] = out[1] = 0
+    return out + 2
 
 
-cdef void measure_text(Text column, const uint8_t* marks, bint last, Span* rows) noexcept nogil:
-    cdef Py_ssize_t i, j, size
-    cdef const uint8_t* item
-    for i in range(column.count):
-        if marks != NULL and marks[i] != PLAIN:
-            rows[i].stop += MARK_SIZE
-            if marks[i] == MISSING:
-                continue
-        item, size = column.at(i), column.size(i)
-        rows[i].stop += size
-        if not last:
-            rows[i].stop += 2
-            if has_nul(item, size, column.limit):
-                for j in range(size):
-                    rows[i].stop += item[j] == 0
-
-
-cdef void append_text(
-    Text column, const uint8_t* marks, bint last, uint8_t* data, Span* rows
+cdef void put_rows(
+    const Source* columns, Py_ssize_t width, Py_ssize_t count, uint8_t* data, Span* rows
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, size
-    cdef const uint8_t* item
-    cdef uint8_t* out
-    for i in range(column.count):
-        if put_mark(marks, i, data, rows + i):
-            continue
-        item, size, out = column.at(i), column.size(i), data + rows[i].stop
-        if last or not has_nul(item, size, column.limit):
-            copy_bytes(out, item, size)
-            out += size
-        else:
-            for j in range(size):
-                out[0], out[1] = item[j], 0xff
-                out += 1 + (item[j] == 0)
-        if not last:
-            out[0] = out[1] = 0
-            out += 2
+    cdef const Source* column
+    cdef uint8_t* out = data
+    cdef Py_ssize_t i, c, j
+    for i in range(count):
+        rows[i].start = out - data
+        for c in range(width):
+            column = columns + c
+            if unlikely(column.marks != NULL) and column.marks[i] != PLAIN:
+                store64(out, ONES)
+                out[8], out = column.marks[i] == MISSING, out + MARK_SIZE
+                if column.marks[i] == MISSING:
+                    continue
+            if column.spans != NULL:
+                out = put_text(column, i, c == width - 1, out)
+            for j in range(i * column.lanes, (i + 1) * column.lanes):
+                store64(out, encode(load64(column.data + 8 * j), column.real))
+                out += 8
         rows[i].stop = out - data
 
 
-cdef void append_numbers(
-    const uint64_t[:, ::1] column, const uint8_t* marks, bint real, uint8_t* data, Span* rows
-) noexcept nogil:
-    cdef Py_ssize_t i, j, lanes = column.shape[1]
-    for i in range(column.shape[0]):
-        if put_mark(marks, i, data, rows + i):
-            continue
-        for j in range(lanes):
-            store64(data + rows[i].stop + 8 * j, encode(column[i, j], real))
-        rows[i].stop += 8 * lanes
-
-
-cdef const uint8_t* address(const uint8_t[::1] marks):
-    if marks is None:
+cdef const uint8_t* address(const uint8_t[::1] memory):
+    if memory is None:
         return NULL
-    return &marks[0]
+    return &memory[0]
 
 
 cdef dict _spans = {}
@@ -212,32 +201,29 @@ def pack(list columns, Py_ssize_t count):
     if len(columns) == 1 and isinstance(columns[0], Text) and marks[0] is None:
         return Text(columns[0].data, columns[0].spans)
 
-    cdef bint ragged = any(isinstance(c, Text) or m is not None for c, m in zip(columns, marks))
-    spans = (np.zeros if ragged else np.empty)((count, 2), np.int64)
-    cdef int64_t[:, ::1] pairs = spans
-    cdef Span* rows = <Span*>&pairs[0, 0]
-    cdef Py_ssize_t i, size, total = 0, fixed = 0, last = len(columns) - 1
+    cdef uint8_t[::1] memory = np.empty(len(columns) * sizeof(Source), np.uint8)
+    cdef Source* sources = <Source*>&memory[0]
+    cdef Py_ssize_t i, most = 8  # bytes
+    cdef Text text
     for i, column in enumerate(columns):
+        most += 0 if marks[i] is None else MARK_SIZE * count
         if isinstance(column, Text):
-            measure_text(column, address(marks[i]), i == last, rows)
-            continue
-        size = column.nbytes // count
-        fixed += size
-        if marks[i] is not None:  # indexed by Mark
-            spans[:, 1] += np.array([0, MARK_SIZE - size, MARK_SIZE])[marks[i]]
-    for i in range(count):
-        size = fixed + (rows[i].stop if ragged else 0)
-        rows[i].start = rows[i].stop = total
-        total += size
-
-    cdef uint8_t[::1] data = np.empty(total, np.uint8)
-    for i, column in enumerate(columns):
-        if isinstance(column, Text):
-            append_text(column, address(marks[i]), i == last, &data[0], rows)
+            text = column
+            sources[i] = Source(text.base, text.limit, text.span, address(marks[i]), 0, False)
+            most += (1 if i == len(columns) - 1 else 2) * text.total(0, count) + 2 * count
         else:
-            real = column.dtype.kind == "f"
-            append_numbers(lanes_of(column), address(marks[i]), real, &data[0], rows)
-    return Text(data, spans)
+            columns[i] = lanes = lanes_of(column)
+            sources[i] = Source(
+                address(lanes.reshape(-1).view(np.uint8)), NULL, NULL, address(marks[i]),
+                lanes.shape[1], column.dtype.kind == "f",
+            )
+            most += lanes.nbytes
+
+    data, spans = np.empty(most, np.uint8), np.empty((count, 2), np.int64)
+    cdef uint8_t[::1] out = data
+    cdef int64_t[:, ::1] pairs = spans
+    put_rows(sources, len(columns), count, &out[0], <Span*>&pairs[0, 0])
+    return Text(data[: pairs[count - 1, 1]], spans)
 
 
 cdef take_text(Text rows, Span* rest, uint8_t* missing):

@@ -1,4 +1,4 @@
-"""The compiled combiner: a hash table that numbers keys, and folds over those numbers."""
+"""The compiled combiner: tables that number keys, and folds over those numbers."""
 
 cimport cython
 from libc.math cimport isfinite
@@ -35,10 +35,14 @@ cdef class KeyTable:
     cdef uint64_t[::1] slots
     cdef uint8_t[::1] data
     cdef int64_t[::1] offsets
-    cdef int64_t sparse_slots
+    cdef int64_t sparse_slots, leap_slots, lookups
 
-    def __init__(self, int64_t cache=0, int64_t expected=0):
-        """While it takes under `cache` bytes it stays nearly empty, so that few keys collide."""
+    def __init__(self, int64_t cache=0, int64_t expected=0, int64_t room=0):
+        """While it takes under `cache` bytes it stays nearly empty, so that few keys collide.
+
+        Under `room` bytes it grows fourfold while most keys are new, since fresh pages are costly.
+        """
+        self.leap_slots = room // (4 * 8 * WIDE)
         self.data, self.offsets = np.empty(1024, np.uint8), np.zeros(1, np.int64)
         self.table.data, self.sparse_slots = &self.data[0], cache // (8 * WIDE)
         self.resize(int(2 * (expected + AHEAD)).bit_length(), NARROW)
@@ -51,8 +55,8 @@ cdef class KeyTable:
     def nbytes(self):
         return self.slots.nbytes + self.offsets[self.table.count] + 8 * self.table.count
 
-    def keys(self):
-        ends = np.asarray(self.offsets)[: self.table.count + 1]
+    def keys(self, Py_ssize_t start, Py_ssize_t stop):
+        ends = np.asarray(self.offsets)[start : min(stop, self.table.count) + 1]
         return Text(self.data, np.stack([ends[: len(ends) - 1], ends[1:]], 1))
 
     def number(self, Text keys):
@@ -80,9 +84,11 @@ cdef class KeyTable:
         """For AHEAD more keys, of `size` bytes in all."""
         cdef int64_t slots = 1LL << self.table.bits, used = self.offsets[self.table.count]
         if (16 if slots < self.sparse_slots else 2) * (self.table.count + AHEAD) > slots:
-            self.resize(self.table.bits + 1, self.table.words)
+            leaps = slots <= self.leap_slots and self.table.count > 0.8 * self.lookups
+            self.resize(self.table.bits + 1 + leaps, self.table.words)
+        self.lookups += AHEAD
         if used + size > self.data.shape[0]:
-            self.data = grown(self.data, used, 2 * (used + size))
+            self.data = grown(self.data, used, used + size)
             self.table.data = &self.data[0]
         return 0
 
@@ -91,7 +97,8 @@ cdef class KeyTable:
         # The slots start on a cache line, so that none lies across two.
         memory = np.zeros((<int64_t>words << bits) + 8, np.uint64)
         cdef uint64_t[::1] slots = memory[(-memory.__array_interface__["data"][0] % 64) // 8 :]
-        self.offsets = grown(self.offsets, old.count + 1, (1LL << bits - 1) + 1)
+        if self.offsets.shape[0] <= 1LL << bits - 1:
+            self.offsets = grown(self.offsets, old.count + 1, (1LL << bits - 1) + 1)
         self.table.slots, self.table.offsets = &slots[0], &self.offsets[0]
         self.table.bits, self.table.words = bits, words
         if old.count:
@@ -107,11 +114,49 @@ cdef bint needs_wide_slots(Text keys) noexcept:
     return between > count // 4
 
 
-cdef grown(memory, Py_ssize_t used, Py_ssize_t size):
-    old = np.asarray(memory)
-    new = np.empty(size, old.dtype)
+def grown(array, Py_ssize_t used, Py_ssize_t rows):
+    """A longer array with the same `used` rows. It has room to spare, which is free until touched."""
+    old = np.asarray(array)
+    new = np.empty(((8 if old.nbytes < 1 << 24 else 2) * rows, *old.shape[1:]), old.dtype)
     new[:used] = old[:used]
     return new
+
+
+def number_directly(
+    const int64_t[:] keys, int64_t low, int32_t[::1] index, int64_t[::1] distinct, int32_t count
+):
+    """As `KeyTable.number`, for integers that all lie in `index`, which starts at `low`.
+
+    The index has each key's number plus 1. New keys go into `distinct`, which has `count` so far.
+    Returns the numbers, and the new count.
+    """
+    result = np.empty(keys.shape[0], np.int32)
+    cdef int32_t[::1] numbers = result
+    cdef Py_ssize_t i, n = keys.shape[0]
+    cdef int32_t number
+    cdef bint is_new
+    with nogil:
+        for i in range(n):  # with no branch to mispredict
+            prefetch(&index[keys[min(i + 64, n - 1)] - low])
+            number = index[keys[i] - low]
+            is_new, distinct[count] = number == 0, keys[i]
+            count += is_new
+            index[keys[i] - low] = number = number | count & -is_new
+            numbers[i] = number - 1
+    return result, count
+
+
+def find_directly(const int64_t[:] keys, uint64_t low, const int32_t[::1] index):
+    """As `KeyTable.find`. The last entry of the index is unused, and stands for all outside it."""
+    result = np.empty(keys.shape[0], np.int32)
+    cdef int32_t[::1] numbers = result
+    cdef Py_ssize_t i, n = keys.shape[0]
+    cdef uint64_t last = index.shape[0] - 1
+    with nogil:
+        for i in range(n):
+            prefetch(&index[min(<uint64_t>keys[min(i + 64, n - 1)] - low, last)])
+            numbers[i] = index[min(<uint64_t>keys[i] - low, last)] - 1
+    return result
 
 
 ctypedef fused number:

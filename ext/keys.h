@@ -10,7 +10,7 @@ enum {
     NARROW = 2,
     WIDE = 4,
     LONG = 255,
-    AHEAD = 128, /* how many slots are prefetched before the first is read */
+    AHEAD = 256, /* how many slots are prefetched before the first is read */
 };
 
 typedef struct {
@@ -68,23 +68,23 @@ INLINE bool differ(const uint64_t *a, const uint64_t *b, int words)
     return bits;
 }
 
-INLINE uint64_t *next_slot(const Keys *table, uint64_t *slot, int words)
+INLINE uint64_t *step(const Keys *table, uint64_t *slot, int by, int words)
 {
-    return table->slots + ((slot - table->slots + words) & (((int64_t)words << table->bits) - 1));
+    return table->slots + ((slot - table->slots + by * words) & (((int64_t)words << table->bits) - 1));
 }
 
 INLINE void place(Keys *table, const uint64_t *slot, int words)
 {
     uint64_t *free = table->slots + words * home_of(slot, table->bits, words);
     while (free[words - 1])
-        free = next_slot(table, free, words);
+        free = step(table, free, 1, words);
     memcpy(free, slot, 8 * words);
 }
 
 INLINE int32_t probe(Keys *table, uint64_t *slot, const uint64_t *wanted, const uint8_t *key,
                      int64_t size, bool adds, int words)
 {
-    for (; slot[words - 1]; slot = next_slot(table, slot, words)) {
+    for (; slot[words - 1]; slot = step(table, slot, 1, words)) {
         if (differ(slot, wanted, words))
             continue;
         const int64_t *ends = table->offsets + number_in(slot, words);
@@ -101,24 +101,44 @@ INLINE int32_t probe(Keys *table, uint64_t *slot, const uint64_t *wanted, const 
     return table->count++;
 }
 
+/* Sets the number of a key from this slot, and says whether the slot leaves that in doubt. */
+INLINE bool try_slot(const uint64_t *slot, const uint64_t *wanted, int32_t *number, bool adds, int words)
+{
+    bool is_absent = !adds & !slot[words - 1];
+    *number = number_in(slot, words) - is_absent;
+    return (differ(slot, wanted, words) | is_long(wanted, words)) & !is_absent;
+}
+
 INLINE void look_up_in(Keys *table, const uint8_t *base, const uint8_t *limit, const int64_t *spans,
                        int count, bool adds, int32_t *numbers, int words)
 {
-    uint64_t wanted[AHEAD * WIDE], *homes[AHEAD], *slots = table->slots;
-    int misses[AHEAD], missed = 0, bits = table->bits;
+    uint64_t wanted[AHEAD * WIDE], *places[AHEAD], *slots = table->slots;
+    int doubtful[AHEAD], doubts = 0, bits = table->bits;
     for (int i = 0; i < count; i++) {
         uint64_t slot[WIDE];
         describe(base + spans[2 * i], spans[2 * i + 1] - spans[2 * i], limit, slot, words);
-        __builtin_prefetch(homes[i] = slots + words * home_of(slot, bits, words));
+        prefetch(places[i] = slots + words * home_of(slot, bits, words));
         for (int w = 0; w < words; w++)
             wanted[words * i + w] = slot[w];
     }
-    for (int i = 0; i < count; i++) { /* with no branch, so that the cache misses overlap */
-        numbers[i] = number_in(homes[i], words), misses[missed] = i;
-        missed += differ(homes[i], wanted + words * i, words) | is_long(wanted + words * i, words);
+    /* Most keys are at home or soon after it. These passes have no branch to mispredict. */
+    for (int i = 0; i < count; i++) {
+        doubtful[doubts] = i;
+        doubts += try_slot(places[i], wanted + words * i, numbers + i, adds, words);
     }
-    for (int *i = misses; i < misses + missed; i++)
-        numbers[*i] = probe(table, homes[*i], wanted + words * *i, base + spans[2 * *i],
+    for (int before = 2 * count; doubts < before - before / 8;) {
+        before = doubts, doubts = 0;
+        for (int *i = doubtful; i < doubtful + before; i++) {
+            bool is_taken = !!places[*i][words - 1] & differ(places[*i], wanted + words * *i, words);
+            prefetch(places[*i] = step(table, places[*i], is_taken, words));
+        }
+        for (int *next = doubtful; next < doubtful + before; next++) {
+            int i = doubtful[doubts] = *next;
+            doubts += try_slot(places[i], wanted + words * i, numbers + i, adds, words);
+        }
+    }
+    for (int *i = doubtful; i < doubtful + doubts; i++)
+        numbers[*i] = probe(table, places[*i], wanted + words * *i, base + spans[2 * *i],
                             spans[2 * *i + 1] - spans[2 * *i], adds, words);
 }
 
@@ -127,10 +147,14 @@ INLINE void look_up_in(Keys *table, const uint8_t *base, const uint8_t *limit, c
 static void look_up(Keys *table, const uint8_t *base, const uint8_t *limit, const int64_t *spans,
                     int count, bool adds, int32_t *numbers)
 {
-    if (table->words == NARROW)
-        look_up_in(table, base, limit, spans, count, adds, numbers, NARROW);
+    if (table->words == NARROW && adds)
+        look_up_in(table, base, limit, spans, count, true, numbers, NARROW);
+    else if (adds)
+        look_up_in(table, base, limit, spans, count, true, numbers, WIDE);
+    else if (table->words == NARROW)
+        look_up_in(table, base, limit, spans, count, false, numbers, NARROW);
     else
-        look_up_in(table, base, limit, spans, count, adds, numbers, WIDE);
+        look_up_in(table, base, limit, spans, count, false, numbers, WIDE);
 }
 
 INLINE void move_slots(Keys *table, const Keys *old, int words)

@@ -1,9 +1,9 @@
 """The loops of Parquet's encodings."""
 
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from bits cimport hash_bytes, load32, load64, load_head, mix, store32
+from bits cimport copy_bytes, load32, load64, load_head, store32
 
 from mpimr._ext.text cimport Text
 
@@ -13,47 +13,8 @@ cdef extern from "bits.h":
     ctypedef unsigned long long uint128
 
 cdef enum:
-    MOST_DISTINCT = 1 << 15
-    SAMPLE = 4096  # if nearly all of so many values differ, the others are not looked at
     SHORTEST_RUN = 24
     MOST_GROUPS = 63  # of 8 packed numbers, so that their count takes one byte
-
-
-def dictionary_encode(values, Py_ssize_t most):
-    """Numbers the distinct values of a `Text`, or of an int64 array, as they first appear.
-
-    Returns each value's number and where each number first appears, or None if there are more
-    than `most`.
-    """
-    cdef Text text = values if isinstance(values, Text) else None
-    cdef const int64_t[::1] numbers = None if isinstance(values, Text) else values
-    cdef bint is_text = text is not None
-    cdef Py_ssize_t i, first, distinct = 0, count = len(values)
-    most = min(most, MOST_DISTINCT)
-    cdef uint64_t slot, mask = (2 << int(most).bit_length()) - 1
-    result = np.empty(count, np.uint16), np.empty(most, np.int64)
-    cdef uint16_t[::1] codes = result[0]
-    cdef int64_t[::1] firsts = result[1]
-    cdef uint16_t[::1] slots = np.zeros(mask + 1, np.uint16)  # a value's number plus 1
-
-    for i in range(count):
-        if i == SAMPLE and distinct > SAMPLE * 15 // 16:
-            return None
-        slot = hash_bytes(text.at(i), text.size(i), text.limit) if is_text else mix(numbers[i], 0)
-        slot &= mask
-        while slots[slot]:
-            first = firsts[slots[slot] - 1]
-            if compare(text, i, first) == 0 if is_text else numbers[i] == numbers[first]:
-                break
-            slot = (slot + 1) & mask
-        else:
-            if distinct == most:
-                return None
-            firsts[distinct] = i
-            distinct += 1
-            slots[slot] = distinct
-        codes[i] = slots[slot] - 1
-    return result[0], result[1][:distinct]
 
 
 cdef inline int64_t compare(Text text, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
@@ -80,7 +41,7 @@ def encode_strings(Text text):
     cdef Py_ssize_t i
     for i in range(text.count):
         store32(out, text.size(i))
-        memcpy(out + 4, text.at(i), text.size(i))
+        copy_bytes(out + 4, text.at(i), text.size(i))
         out += 4 + text.size(i)
     return result
 
@@ -153,15 +114,15 @@ cdef class RunDecoder:
     cdef uint64_t repeated
 
     def __init__(self, const uint8_t[::1] data, int width):
-        if not 0 <= width <= 32:
+        if not 0 <= width <= 31:
             raise ValueError
         self.data, self.width = data, width
 
     def read(self, Py_ssize_t count):
         """Raises ValueError if there are not so many."""
-        result = np.empty(count, np.int64)
-        cdef int64_t[::1] numbers = result
-        cdef int64_t* out = &numbers[0]
+        result = np.empty(count, np.int32)
+        cdef int32_t[::1] numbers = result
+        cdef int32_t* out = &numbers[0]
         cdef int64_t i, some
         while count:
             if not self.left:
@@ -175,14 +136,20 @@ cdef class RunDecoder:
             out, count, self.left = out + some, count - some, self.left - some
         return result
 
-    cdef void unpack(self, int64_t* out, int64_t count) noexcept:
+    cdef void unpack(self, int32_t* out, int64_t count) noexcept:
         cdef const uint8_t* data = &self.data[0]
         cdef const uint8_t* limit = data + self.data.shape[0]
         cdef const uint8_t* first
         cdef int64_t i, bit = self.bit, width = self.width
         cdef uint64_t mask = (1ULL << width) - 1
+        cdef uint64_t word
         if self.end + 8 <= self.data.shape[0]:
-            for i in range(count):
+            for i in range(0, count - 3 if width <= 14 else 0, 4):
+                word = load64(data + (bit >> 3)) >> (bit & 7)
+                out[i], out[i + 1] = word & mask, word >> width & mask
+                out[i + 2], out[i + 3] = word >> 2 * width & mask, word >> 3 * width & mask
+                bit += 4 * width
+            for i in range(count & ~3 if width <= 14 else 0, count):
                 out[i] = load64(data + (bit >> 3)) >> (bit & 7) & mask
                 bit += width
         else:
@@ -209,4 +176,6 @@ cdef class RunDecoder:
             if self.end > size:
                 raise ValueError
             self.repeated = load_head(&self.data[at], self.end - at, &self.data[0] + size)
+            if self.repeated >> self.width:
+                raise ValueError
         return 0

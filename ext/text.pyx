@@ -3,10 +3,10 @@
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy
 
-from bits cimport copy_bytes, prefetch
+from bits cimport copy_bytes, prefetch, unlikely
 
 import numpy as np
 
@@ -14,7 +14,7 @@ cdef extern from "words.h" nogil:
     int64_t find_words(const uint8_t*, int64_t size, int64_t* edges, int64_t most, int64_t* used)
 
 cdef enum:
-    AHEAD = 24  # items, at which a gather prefetches
+    AHEAD = 48  # items, at which a gather prefetches
 
 
 @cython.final
@@ -32,7 +32,8 @@ cdef class Text:
     """
 
     def __init__(self, data, spans, bint utf8=False, mask=None):
-        self.data = np.frombuffer(data, np.uint8)
+        is_bytes = type(data) is np.ndarray and data.dtype == np.uint8 and data.ndim == 1
+        self.data = data if is_bytes else np.frombuffer(data, np.uint8)
         self.spans = np.ascontiguousarray(spans, np.int64).reshape(-1, 2)
         self.utf8, self.mask = utf8, mask
         cdef const uint8_t[::1] memory = self.data
@@ -78,10 +79,10 @@ cdef class Text:
             missing = self.mask is not None and self.mask[which]
             return None if missing else self.item(range(self.count)[which])
         mask = None if self.mask is None else self.mask[which]
-        if isinstance(which, np.ndarray) and which.dtype.kind in "iu":
-            return Text(self.data, take_spans(self, which), self.utf8, mask)
         if type(which) is np.ndarray and which.dtype == bool and which.shape == (self.count,):
-            return Text(self.data, take_spans(self, np.flatnonzero(which)), self.utf8, mask)
+            which = np.flatnonzero(which)
+        if type(which) is np.ndarray and which.dtype.kind in "iu" and which.ndim == 1:
+            return Text(self.data, gather(self.spans, which), self.utf8, mask)
         return Text(self.data, self.spans[which], self.utf8, mask)
 
     def __iter__(self):
@@ -166,20 +167,61 @@ cdef class Text:
         return Text.packed(self.joined(), self.sizes(), self.utf8, mask)
 
 
-cdef take_spans(Text column, which):
-    if type(which) is not np.ndarray or which.ndim != 1 or which.dtype != np.int64:
-        return column.spans.take(which, axis=0)
-    cdef const int64_t[:] places = which
-    cdef Py_ssize_t i, at, n = places.shape[0]
-    spans = np.empty((n, 2), np.int64)
-    cdef int64_t[:, ::1] out = spans
+ctypedef fused position:
+    uint16_t
+    int32_t
+    int64_t
+
+
+def gather(array, rows):
+    """`array[rows]`, with prefetching. The array is contiguous, and holds no objects."""
+    if not len(array) or not array.nbytes or not len(rows):
+        return array[rows]
+    result = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    cdef const uint8_t[::1] source = array.reshape(-1).view(np.uint8)
+    cdef uint8_t[::1] out = result.reshape(-1).view(np.uint8)
+    cdef int64_t count = len(array), size = source.shape[0] // count
+    rows = np.ascontiguousarray(rows)
+    if rows.dtype == np.int32:
+        gather_by[int32_t](&source[0], count, size, rows, &out[0])
+    elif rows.dtype == np.uint16:
+        gather_by[uint16_t](&source[0], count, size, rows, &out[0])
+    else:
+        gather_by[int64_t](&source[0], count, size, rows.astype(np.int64, copy=False), &out[0])
+    return result
+
+
+cdef int gather_by(
+    const uint8_t* source, int64_t count, int64_t size, const position[::1] rows, uint8_t* out
+) except -1:
+    cdef int64_t done, n = rows.shape[0]
+    if size == 8:  # a constant size makes each copy one instruction
+        done = gather_items(source, count, 8, &rows[0], n, out)
+    elif size == 16:
+        done = gather_items(source, count, 16, &rows[0], n, out)
+    elif size == 2:
+        done = gather_items(source, count, 2, &rows[0], n, out)
+    else:
+        done = gather_items(source, count, size, &rows[0], n, out)
+    if done < n:
+        raise IndexError(f"index {rows[done]} is out of bounds for a column of {count}")
+    return 0
+
+
+cdef inline int64_t gather_items(
+    const uint8_t* source, int64_t count, int64_t size, const position* rows, int64_t n, uint8_t* out
+) noexcept nogil:
+    """Stops at a row that is out of bounds. Returns how many it has copied."""
+    cdef int64_t i, row
+    cdef bint is_far = count * size > 1 << 19
     for i in range(n):
-        prefetch(column.span + places[min(i + AHEAD, n - 1)])
-        at = places[i] + (column.count if places[i] < 0 else 0)
-        if not 0 <= at < column.count:
-            raise IndexError(f"index {places[i]} is out of bounds for a column of {column.count}")
-        (<Span*>&out[0, 0])[i] = column.span[at]
-    return spans
+        if is_far:
+            prefetch(source + size * rows[min(i + AHEAD, n - 1)])
+        row = rows[i] + (count if rows[i] < 0 else 0)
+        if unlikely(<uint64_t>row >= <uint64_t>count):
+            return i
+        memcpy(out + size * i, source + size * row, size)
+    return n
 
 
 def without_head(Text column, int64_t size):

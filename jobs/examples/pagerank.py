@@ -1,4 +1,4 @@
-"""A loop of joins. The links are sorted by their source once, and stay where they are after that.
+"""A loop of joins. The links are moved at most once, and stay in memory from round to round.
 
 mpimr run -n 4 mpimr.jobs.examples.pagerank:pagerank edges.txt --rounds 10 -o ranks.csv
 """
@@ -34,7 +34,7 @@ def _degrees(source: Ints, target: Ints) -> Pairs:
     yield target, 0
 
 
-@mr.job(batch=True, reduce=mr.join(), columns=["source", "target", "degree"])
+@mr.job(batch=True, reduce=mr.join(), sort=False, columns=["source", "target", "degree"])
 def _links(source: Ints, target: Ints) -> Pairs:
     yield source, target
 
@@ -44,9 +44,9 @@ def _by_node(node: Ints, degree: Ints) -> Pairs:
     yield node, degree
 
 
-@mr.job(batch=True, sort=False, columns=["node", "rank"])
-def _equal_ranks(node: Ints, degree: Ints, *, rank: float) -> Pairs:
-    yield node, rank
+@mr.job(batch=True, sort=False, columns=["node", "inflow"])
+def _no_inflow(node: Ints, degree: Ints) -> Pairs:
+    yield node, 0.0
 
 
 @mr.job(batch=True, reduce=mr.join(), sort=False, columns=["source", "target", "degree", "rank"])
@@ -55,23 +55,28 @@ def _flows(source: Ints, target: Ints, degree: Ints) -> Pairs:
 
 
 @_flows.also(batch=True)
-def _rank_by_node(node: Ints, rank: Floats) -> Pairs:
-    yield node, rank
+def _rank_by_node(node: Ints, inflow: Floats, *, share: float) -> Pairs:
+    yield node, inflow + share
 
 
-@mr.job(batch=True, reduce=mr.sum, columns=["total"])
-def _total(source: Ints, target: Ints, degree: Ints, rank: Floats) -> Pairs:
-    yield None, (rank / degree).sum()
-
-
-@mr.job(batch=True, reduce=mr.sum, columns=["node", "rank"])
-def _ranks(source: Ints, target: Ints, degree: Ints, rank: Floats) -> Pairs:
+@mr.job(batch=True, reduce=mr.sum, columns=["node", "inflow"])
+def _inflows(source: Ints, target: Ints, degree: Ints, rank: Floats) -> Pairs:
     yield target, DAMPING * rank / degree
 
 
-@_ranks.also(batch=True)
-def _jumps(node: Ints, degree: Ints, *, share: float) -> Pairs:
-    yield node, share
+@_inflows.also(batch=True)
+def _every_node(node: Ints, degree: Ints) -> Pairs:
+    yield node, 0.0
+
+
+@mr.job(batch=True, reduce=mr.sum, columns=["total"])
+def _total(node: Ints, inflow: Floats) -> Pairs:
+    yield None, inflow.sum()
+
+
+@mr.job(batch=True, columns=["node", "rank"])
+def _ranks(node: Ints, inflow: Floats, *, share: float) -> Pairs:
+    yield node, inflow + share
 
 
 @mr.steps
@@ -85,12 +90,12 @@ def pagerank(
     nodes = mr.run(_degrees, pairs)
     if not (count := nodes.counters.get("output_rows")):
         raise mr.Error("the input has no edges")
-    links, ranks = mr.run(_links, pairs, nodes), mr.run(_equal_ranks, nodes, rank=1 / count)
+    links = mr.run(_links, pairs, nodes)
     del pairs
 
-    for left in reversed(range(rounds)):
-        flows = mr.run(_flows, links, ranks)
-        # All rank that does not follow a link is shared evenly, that of dead ends included.
-        share = (1 - DAMPING * mr.run(_total, flows).read()["total"][0]) / count
-        ranks = mr.run(_ranks, flows, nodes, share=float(share), output=None if left else output)
-        del flows
+    # A node's rank is its inflow, and an equal share of all that follows no link.
+    inflows, share = mr.run(_no_inflow, nodes), 1 / count
+    for _ in range(rounds):
+        inflows = mr.run(_inflows, mr.run(_flows, links, inflows, share=share), nodes)
+        share = (1 - float(mr.run(_total, inflows).read()["total"][0])) / count
+    mr.run(_ranks, inflows, share=share, output=output)

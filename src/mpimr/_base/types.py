@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from mpimr._ext.lists import Lists
-from mpimr._ext.text import Text
+from mpimr._ext.text import Text, gather
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -121,3 +121,20 @@ def concatenate(parts: Sequence[Any]) -> Any:
         return column
     filled = [np.zeros(len(p), bool) if m is None else m for p, m in zip(parts, masks, strict=True)]
     return with_mask(column, np.concatenate(filled))
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """As `concatenate`, but the result may share the parts' memory."""
+    if len(parts) == 1:
+        return parts[0]
+    first = parts[0]
+    if isinstance(first, Text) and all(p.data is first.data and p.mask is None for p in parts):
+        return Text(first.data, np.concatenate([part.spans for part in parts]), first.utf8)
+    return concatenate(parts)
+
+
+def take(column: Any, rows: Array) -> Any:
+    """`column[rows]` for an array of positions, but faster where the rows are far apart."""
+    if type(column) is np.ndarray and column.flags.c_contiguous and column.dtype != object:
+        return gather(column, rows)
+    return column[rows]

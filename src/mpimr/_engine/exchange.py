@@ -16,8 +16,6 @@ from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._engine.store import Store
-from mpimr._ext.records import scan
-from mpimr._ext.text import Text
 
 
 class Exchange:
@@ -97,8 +95,8 @@ class _Extents:
         self.owners = wave.owners
 
 
-def all_gather(store: Store, context: Context) -> tuple[Text, Text]:
-    """Gives every rank the keys and values of all ranks' stores, in one order. Collective."""
+def all_gather(store: Store, context: Context) -> Blob:
+    """Gives every rank the records of all ranks' stores, in one order. Collective."""
     world, totals = context.world, np.zeros((2, context.world.size), np.int64)
     totals[:, world.rank] = store.sizes.sum(), store.counts.sum()
     sizes, counts = world.allreduce(totals, "sum")
@@ -110,7 +108,7 @@ def all_gather(store: Store, context: Context) -> tuple[Text, Text]:
         )
     _count_traffic(context, outgoing, sizes)
     context.counters["shuffled_records"] += int(counts[world.rank])
-    return scan(data, np.array([0]), np.array([len(data)]), counts.sum())[:2]
+    return Blob(data)
 
 
 def _count_traffic(context: Context, outgoing: Array, incoming: Array) -> None:

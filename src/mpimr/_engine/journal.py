@@ -20,6 +20,7 @@ class SavedState(NamedTuple):
 
     restored: Sequence[Item] = ()  # this rank's share of what earlier runs put here
     put: Callable[[Any, Sequence[Blob]], None] = lambda label, blobs: None
+    is_saved: bool = False
 
 
 class Journal:

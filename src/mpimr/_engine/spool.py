@@ -13,10 +13,20 @@ from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB
 from mpimr._comm.world import write_at
 from mpimr._engine.blob import Blob
-from mpimr._engine.context import Context
+from mpimr._engine.context import Budget, Context
 from mpimr._ext.records import read_extents
 
 SMALL_READ = 8 * KIB  # copying so many bytes takes about as long as a system call
+
+
+class _HeldBlob(Blob):
+    def __init__(self, size: int, budget: Budget) -> None:
+        self.size, self._budget = 0, budget
+        super().__init__(np.empty(size, np.uint8))
+        budget.free -= size
+
+    def __del__(self) -> None:
+        self._budget.free += self.size
 
 
 class _SpilledBlob(Blob):
@@ -75,16 +85,16 @@ class Spool:
         budget = self._context.budget
         if size > budget.free:
             return self.reserve_on_disk(size)
-        blob = Blob(np.empty(size, np.uint8))
-        budget.free -= size
-        weakref.finalize(blob, lambda: setattr(budget, "free", budget.free + size)).atexit = False
-        return blob
+        return _HeldBlob(size, budget)
 
     def reserve_on_disk(self, size: int) -> Blob:
         self._file = self._file or _ScratchFile(self._context)
         return _SpilledBlob(self._file, size)
 
-    def keep(self, data: Array) -> Blob:
-        blob = self.reserve(len(data))
-        blob.write(0, data)
+    def keep(self, *parts: Array) -> Blob:
+        """A copy of these bytes, end to end."""
+        blob, start = self.reserve(sum(map(len, parts))), 0
+        for part in parts:
+            blob.write(start, part)
+            start += len(part)
         return blob

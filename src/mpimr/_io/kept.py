@@ -188,7 +188,7 @@ class KeptSink(TableSink):
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         count, size = len(columns[0]), sum(map(_size, columns))
-        pieces = min(size // (4 * self._context.budget.chunk) + 1, count)
+        pieces = min(size // (12 * self._context.budget.chunk) + 1, count)
         for start, stop in pairwise(count * n // max(pieces, 1) for n in range(pieces + 1)):
             batch = HeldBatch.of([column[start:stop] for column in columns], self._spool)
             self._held.append((order, batch))
@@ -237,7 +237,7 @@ class KeptSource(Table):
         return _find(self.path).orders[split.start] if self._is_local else None
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        size = min(4 * context.budget.chunk, context.engine.split_size or MIB)
+        size = min(12 * context.budget.chunk, context.engine.split_size or 1 << 62)
         parts = _find(self.path).read(range(split.start, split.stop), self.names, size)
         while True:
             with context.trace.phase("read"):

@@ -13,6 +13,7 @@ from mpimr._comm.world import World
 
 # How launchers tell a process the size of its world, and its rank.
 SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+LOCAL_SIZES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")  # of those on its host
 RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "PALS_RANKID")
 # Set by mpimr for the ranks that it starts: the folder that it was started in.
 ORIGIN = "MPIMR_ORIGIN"
@@ -75,6 +76,9 @@ def join() -> World:
 
 
 def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
+    if any(os.environ.get(name) == str(expected) for name in LOCAL_SIZES):
+        # UCX takes 40 ms to hook the allocator, which helps only a network between hosts.
+        os.environ.setdefault("UCX_MEM_EVENTS", "n")
     try:
         from mpimr._comm import mpi
         from mpimr._comm.ranks import MpiWorld

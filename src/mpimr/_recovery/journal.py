@@ -74,7 +74,7 @@ class SavingJournal(Journal):
             if self._recording:
                 self._pending.items.append((name, label, list(blobs)))
 
-        return SavedState(self._restored.pop(name, []), put)
+        return SavedState(self._restored.pop(name, []), put, is_saved=True)
 
     def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
         self._stage, self._resumes, self._flush = stage, resumes, flush

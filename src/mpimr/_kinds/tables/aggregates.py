@@ -56,7 +56,7 @@ class Aggregate(ABC):
         """Keys from the old number on are new, and the next call of `add` or `merge` has each."""
         if keys > len(self._empty):
             self._empty, *self.columns = (
-                _grown(array, self._keys, 2 * keys) for array in (self._empty, *self.columns)
+                combine.grown(array, self._keys, keys) for array in (self._empty, *self.columns)
             )
         for column in self.columns:
             column[self._keys : keys] = self.start
@@ -94,12 +94,6 @@ class Aggregate(ABC):
 
     def _masked(self, column: Column) -> Column:
         return with_mask(column, self._empty[: self._keys].copy()) if self._has_gaps else column
-
-
-def _grown(array: Array, used: int, rows: int) -> Array:
-    grown = np.empty((rows, *array.shape[1:]), array.dtype)
-    grown[:used] = array[:used]
-    return grown
 
 
 def gather_groups(parts: Sequence[tuple[Array, Array]], groups: int) -> tuple[Array, Array]:

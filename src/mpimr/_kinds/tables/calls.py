@@ -148,8 +148,9 @@ class Caller:
                 schema, columns = self._types.admit(*found)
                 # A few rows at a time, so that what is made of them stays in cache and in budget.
                 size = sum(c.nbytes if isinstance(c, np.ndarray) else 16 * len(c) for c in columns)
-                step = max(8 * self._context.budget.chunk * len(columns[0]) // size, 1)
-                for start in range(0, len(columns[0]), step):
+                count = len(columns[0])
+                step = -(-count // (size // (12 * self._context.budget.chunk) + 1))
+                for start in range(0, count, step):
                     self._deliver(schema, [c[start : start + step] for c in columns], None)
             self._context.poll()
 

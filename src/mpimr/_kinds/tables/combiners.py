@@ -1,33 +1,21 @@
 """Where a mapper's records go: to the store, perhaps through a combiner."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, concatenate, mask_of, with_mask
+from mpimr._base.types import Array, Column, concatenate
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
+from mpimr._engine.numbering import Numbering, pack_keys
 from mpimr._engine.store import RECORD_COST
 from mpimr._ext.codec import pack
-from mpimr._ext.combine import KeyTable
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.aggregates import States
 
 Send = Callable[[Text, Text], None]  # packed keys and values
-
-
-def pack_keys(columns: Sequence[Column], count: int) -> Text:
-    """Equal keys get equal bytes: there is one zero, and one NaN."""
-    return pack([*map(canonical, columns)], count)
-
-
-def canonical(column: Column) -> Column:
-    if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
-        return column
-    values = np.asarray(column)
-    return with_mask(np.where(np.isnan(values), np.nan, values + 0.0), mask_of(column))
 
 
 class Combiner:
@@ -55,7 +43,7 @@ class FoldingCombiner(Combiner):
     def __init__(self, send: Send, states: States, context: Context) -> None:
         super().__init__(send)
         self._states, self._budget = states, context.budget
-        self._table, self._folded = KeyTable(self._budget.sparse), 0
+        self._table, self._folded = Numbering(self._budget), 0
         self._bypass = math.inf if context.engine.no_combine else 0  # for so many more records
 
     def add_columns(self, keys: list[Column], values: list[Column]) -> None:
@@ -64,13 +52,14 @@ class FoldingCombiner(Combiner):
             self._bypass -= count
             self._states.resize(count)
             self._states.add(np.arange(count, dtype=np.int32), values)
-            self._send_states(pack_keys(keys, count))
+            packed = pack_keys(keys, count)
+            self._send_states(count, lambda start, stop: packed[start:stop])
         elif not keys:
-            self._fold(self._table.number(pack([], 1)).repeat(count), values)
+            self._fold(self._table.number([], 1).repeat(count), values)
         elif (starts := _long_runs(keys)) is None:
-            self._fold(self._table.number(pack_keys(keys, count)), values)
+            self._fold(self._table.number(keys, count), values)
         else:  # ordered input has long runs of one key, which is then looked up once
-            numbers = self._table.number(pack_keys([keys[0][starts]], len(starts)))
+            numbers = self._table.number([keys[0][starts]], len(starts))
             self._fold(numbers.repeat(np.diff(starts, append=count)), values)
 
     def _fold(self, numbers: Array, values: list[Column]) -> None:
@@ -89,22 +78,22 @@ class FoldingCombiner(Combiner):
 
     def flush(self) -> None:
         if self._table.count:
-            self._send_states(self._table.keys())
-            self._table, self._folded = KeyTable(self._budget.sparse), 0
+            self._send_states(self._table.count, self._table.keys)
+            self._table, self._folded = Numbering(self._budget), 0
 
-    def _send_states(self, keys: Text) -> None:
-        states, step = (
-            self._states.states(),
-            self._budget.chunk * len(keys) // self._states.nbytes + 1,
-        )
-        for start in range(0, len(keys), step):
-            self.add(keys[start : start + step], [s[start : start + step] for s in states])
+    def _send_states(self, count: int, keys: Callable[[int, int], Text]) -> None:
+        states = self._states.states()
+        step = self._budget.chunk * count // self._states.nbytes + 1
+        for start in range(0, count, step):
+            self.add(keys(start, start + step), [s[start : start + step] for s in states])
         self._states.resize(0)
 
 
 def _long_runs(keys: list[Column]) -> Array | None:
     """Where each run of equal keys starts, if they are single numbers and seldom change."""
     if len(keys) != 1 or type(key := keys[0]) is not np.ndarray:
+        return None
+    if np.count_nonzero(key[1:256] != key[:255][: len(key) - 1]) > 128:
         return None
     changes = key[1:] != key[:-1]
     is_ordered = np.count_nonzero(changes) < len(key) // 4

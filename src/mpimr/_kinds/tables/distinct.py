@@ -6,9 +6,9 @@ import numpy as np
 
 from mpimr._base.types import Array, Column, mask_of
 from mpimr._engine.groups import Backlog, by_key
+from mpimr._engine.numbering import pack_keys
 from mpimr._ext.order import sort
 from mpimr._ext.text import Text
-from mpimr._kinds.tables.combiners import pack_keys
 from mpimr._kinds.tables.schema import Part
 
 

@@ -18,13 +18,13 @@ from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.exchange import all_gather
 from mpimr._engine.groups import Groups, enumerate_each
+from mpimr._engine.numbering import canonical
 from mpimr._engine.partitioning import Partitioning
 from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import partitions_for
-from mpimr._engine.store import RECORD_COST, Store
+from mpimr._engine.store import RECORD_COST, Store, read_records
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
-from mpimr._kinds.tables.combiners import canonical
 from mpimr._kinds.tables.folds import Join
 from mpimr._kinds.tables.joins import (
     KEEPS,
@@ -34,6 +34,7 @@ from mpimr._kinds.tables.joins import (
     JoinReducer,
     Keeps,
     Lookup,
+    Records,
     join_rows,
 )
 from mpimr._kinds.tables.mappers import Mappers, Sources, with_side, without_side
@@ -94,7 +95,8 @@ class JoinStage(TableStage):
 
     def start(self) -> None:
         context, held = self.context, self._build.dataset
-        weight = held.size + RECORD_COST * context.total(int(held.store.counts[0]))
+        count = context.total(int(held.store.counts[0]))
+        weight = held.size + RECORD_COST * count
         fits = weight <= context.budget.table + context.budget.partition
         self._method = self.remember("method", lambda: self._choose_method(weight, fits))
         if self._method == "in place":
@@ -107,8 +109,8 @@ class JoinStage(TableStage):
         else:
             self._built = all_gather(held.store, context)
             held.store.runs.clear()
-            self._lookup = self._make_lookup(*self._built)
-            self._matched = np.zeros(self._lookup.table.count + 1, bool)
+            self._lookup = self._make_lookup(self._read_built(), count)
+            self._matched = np.zeros(self._lookup.keys.count + 1, bool)
             self.partitions = partitions_for(weight, context)
 
     def _choose_method(self, weight: int, fits: bool) -> str:
@@ -118,8 +120,8 @@ class JoinStage(TableStage):
             return "broadcast"
         if self._may_stay_in_place():
             return "in place"
-        sent = self._build.dataset.size * (self.context.world.size - 1)
-        return "broadcast" if fits and sent <= self.size + self._build.dataset.size else "shuffle"
+        copies = self._build.dataset.size * self.context.world.size  # each is built into a table
+        return "broadcast" if fits and copies <= self.size else "shuffle"
 
     def _may_stay_in_place(self) -> bool:
         """A guess that the mapper keeps the key by which its input is partitioned."""
@@ -129,9 +131,13 @@ class JoinStage(TableStage):
         built = self._mappers.types[self._build.side].schema
         return bool(built and built.key.fields == place.key)
 
-    def _make_lookup(self, keys: Text, values: Text) -> Lookup:
-        side = self._build.side
-        return Lookup(side, keys, without_side(values), self._sides()[side].fields, self.context)
+    def _read_built(self) -> Records:
+        return read_records(self._built, 0, self._built.size, self.context)
+
+    def _make_lookup(self, records: Records, count: int) -> Lookup:
+        side, key = self._build.side, self._mappers.common_key() if count else Part(())
+        records = ((keys, without_side(values)) for keys, values in records)
+        return Lookup(side, records, count, Schema(key, self._sides()[side]), self.context)
 
     def _sides(self) -> list[Part]:
         """The fields that each side adds to a row."""
@@ -159,25 +165,26 @@ class JoinStage(TableStage):
 
     def _probe(self, side: int, schema: Schema, columns: list[Column]) -> None:
         width, key, lookup = len(schema.key.fields), self._mappers.common_key(), self._lookup
-        packed = pack(keys := [*map(canonical, columns[:width])], len(columns[0]))
-        keys = keys if key.fields == schema.key.fields else unpack(packed, key.fields)
-        numbers, keeps, order = lookup.find(packed, keys), self._keeps, self._mappers.place
+        keys = [*map(canonical, columns[:width])]
+        if key.fields != schema.key.fields:  # only the other side has shown the type
+            keys = unpack(pack(keys, len(keys[0])), key.fields)
+        numbers, keeps, order = lookup.keys.find(keys), self._keeps, self._mappers.place
         if self._place:
-            self._check_in_place(packed[numbers < 0])
+            self._check_in_place(_pack_some(keys, np.flatnonzero(numbers < 0)))
             order = self._partition, 0
         if self._keeps_built:
-            self._note_matches(packed, numbers)
+            self._note_matches(keys, numbers)
             keeps = keeps._replace(unmatched=False)
         lookup.fields = self._sides()[lookup.side].fields
         schema = Schema(key, schema.value)
         join_rows(self._rows, order, schema, keys + columns[width:], lookup, numbers, keeps)
 
-    def _note_matches(self, keys: Text, numbers: Array) -> None:
+    def _note_matches(self, keys: list[Column], numbers: Array) -> None:
         """Shuffles each key that has matched, so that the reducers can keep the others."""
         fresh = np.flatnonzero(~self._matched[numbers] & (numbers >= 0))
         fresh = fresh[np.unique(numbers[fresh], return_index=True)[1]]
         self._matched[numbers[fresh]] = True
-        self._send(keys[fresh], pack(with_side(RIGHT, [], len(fresh)), len(fresh)))
+        self._send(_pack_some(keys, fresh), pack(with_side(RIGHT, [], len(fresh)), len(fresh)))
 
     def settle(self, store: Store) -> None:
         """The smaller side joins the store only now, since a checkpoint has it already."""
@@ -190,8 +197,8 @@ class JoinStage(TableStage):
             for keys, values in held.consume():
                 self._send(keys, values)
         elif self._keeps_built:
-            keys, values = (each[world.rank :: world.size] for each in self._built)
-            self._send(keys, values)
+            for keys, values in self._read_built():
+                self._send(keys[world.rank :: world.size], values[world.rank :: world.size])
 
     def _partitioning(self, schema: Schema) -> Partitioning | None:
         return super()._partitioning(schema) if self._method == "shuffle" else None
@@ -243,7 +250,7 @@ class JoinStage(TableStage):
         self._join_in_place(partition, built.each_key(), built.values)
 
     def _join_in_place(self, partition: int, keys: Text, values: Text) -> None:
-        self._partition, self._lookup = partition, self._make_lookup(keys, values)
+        self._partition, self._lookup = partition, self._make_lookup([(keys, values)], len(keys))
         self._mappers.map(self._unmapped.pop(partition, []), self._sources, self._probe)
 
     def finish(self) -> None:
@@ -252,3 +259,7 @@ class JoinStage(TableStage):
                 self._join_in_place(partition, NOTHING, NOTHING)
             self._mappers.settle()
         super().finish()
+
+
+def _pack_some(columns: list[Column], rows: Array) -> Text:
+    return pack([column[rows] for column in columns], len(rows))

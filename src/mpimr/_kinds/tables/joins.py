@@ -1,16 +1,16 @@
 """`mr.join` as a hash join: one side is built into a table, and the other's records probe it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, Pair, concatenate, mask_of
+from mpimr._base.types import Array, Column, Pair, concatenate, joined, mask_of, take
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups, enumerate_each
+from mpimr._engine.numbering import Dictionary, Numbering
 from mpimr._ext.codec import unpack
-from mpimr._ext.combine import KeyTable
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.aggregates import gather_groups
 from mpimr._kinds.tables.mappers import side_of
@@ -20,6 +20,9 @@ from mpimr._kinds.tables.schema import Part, Schema
 
 LEFT, RIGHT = 0, 1
 NOTHING = Text.of([])
+FEW = 1 << 16  # records, which stay in cache as they are
+
+Records = Iterable[tuple[Text, Text]]
 
 
 class Keeps(NamedTuple):
@@ -33,47 +36,62 @@ KEEPS = {"inner": Keeps(True, False), "left": Keeps(True, True), "anti": Keeps(F
 
 
 class Lookup:
-    """One side's records, by key. Its values are `fields`, packed."""
+    """One side's `count` records, by key. Its values are `fields`, packed."""
 
     def __init__(
-        self, side: int, keys: Text, values: Text, fields: Sequence[Field], context: Context
+        self, side: int, records: Records, count: int, schema: Schema, context: Context
     ) -> None:
-        self.side, self.fields, self._values = side, tuple(fields), values
-        self.table = KeyTable(context.budget.sparse, len(keys))
-        numbers = self.table.number(keys)
-        self._bounds: Array | None = None  # of each key's values, unless each has just one
-        if self.table.count < len(keys):
-            order, self._bounds = gather_groups([(numbers, np.arange(len(keys)))], self.table.count)
-            self._values = values[order]
-        self._most = 8 * context.budget.chunk // (int(values.sizes().max(initial=0)) + 32) + 1
+        self.side, self.fields = side, schema.value.fields
+        self.keys, keys, parts = Numbering(context.budget, count), [], []
+        for packed, values in records:
+            if len(packed):
+                keys.append(unpack(packed, schema.key.fields))
+                parts.append(values)
+        numbers = self.keys.number_all(keys)
 
-    def find(self, packed: Text, keys: Sequence[Column]) -> Array:
-        """The number of each key, or -1. One with a missing field matches nothing."""
-        numbers = self.table.find(packed).astype(np.intp)
-        for mask in map(mask_of, keys):
-            if mask is not None:
-                numbers[mask] = -1
-        return numbers
+        # Where values repeat, as a category does, small codes for them stay in cache.
+        dictionary = Dictionary(count // 8)
+        codes: list[Any] = [*map(dictionary.encode, parts)] if count > FEW else [None]
+        self._rows: Array | None = None  # the place of each record's value, if it is not its own
+        if codes[-1] is None:
+            self._values = joined(parts or [NOTHING])
+        else:
+            self._values, self._rows = dictionary.items(), np.concatenate(codes)
+        self._most = 16 * context.budget.chunk // (int(self._values.sizes().max(initial=0)) + 24) + 1
+        self._bounds: Array | None = None  # of each key's records, unless each has just one
+        if self.keys.count < count:
+            each = [(np.concatenate(numbers), np.arange(count))]
+            order, self._bounds = gather_groups(each, self.keys.count)
+            self._rows = order if self._rows is None else self._rows[order]
 
     def pair(self, numbers: Array, keeps: Keeps) -> Iterator[tuple[Array | slice, list[Column]]]:
         """A few rows at a time: which of the probing records each has, and this side's columns."""
         matched = numbers >= 0
-        if keeps.pairs and self._bounds is None and matched.all():  # as with a foreign key
-            for start in range(0, len(numbers), self._most):
-                own = slice(start, start + self._most)
-                yield own, [column[numbers[own]] for column in self._columns]
-            return
-        firsts, copies = numbers, 1 * (matched & keeps.pairs)
+        is_padded = keeps.unmatched and not matched.all()
+        for chosen, records in self._pair(numbers, matched, keeps):
+            if not keeps.pairs:
+                yield chosen, [field.missing(len(records)) for field in self.fields]
+                continue
+            rows = records if self._rows is None else take(self._rows, records)
+            if is_padded:
+                rows = np.where(records < 0, np.intp(-1), rows)
+            yield chosen, [take(c, rows) for c in (self._padded if is_padded else self._columns)]
+
+    def _pair(
+        self, numbers: Array, matched: Array, keeps: Keeps
+    ) -> Iterator[tuple[Array | slice, Array]]:
+        """Probing records, and the record of this side that each gets, or -1."""
         if keeps.pairs and self._bounds is not None:
             firsts = np.where(matched, self._bounds[numbers], -1)
-            copies *= self._bounds[numbers + 1] - firsts
-        padded = keeps.unmatched and not matched.all()
-        for rows, nth in enumerate_each(copies + ~matched if padded else copies, self._most):
-            if keeps.pairs:
-                others = firsts[rows] + nth
-                yield rows, [c[others] for c in (self._padded if padded else self._columns)]
-            else:
-                yield rows, [field.missing(len(rows)) for field in self.fields]
+            copies = np.where(matched, self._bounds[numbers + 1] - firsts, int(keeps.unmatched))
+            for chosen, nth in enumerate_each(copies, self._most):
+                yield chosen, firsts[chosen] + nth
+            return
+        kept = matched | keeps.unmatched if keeps.pairs else ~matched & keeps.unmatched
+        places = None if kept.all() else np.flatnonzero(kept)  # all, as with a foreign key
+        for start in range(0, len(numbers if places is None else places), self._most):
+            own = slice(start, start + self._most)
+            yield (some := own if places is None else places[own]), numbers[some]
 
     @cached_property
     def _columns(self) -> list[Column]:
@@ -102,7 +120,7 @@ def join_rows(
     joined = Schema(schema.key, Part(fields, len(fields) > 1))
     at = width if lookup.side == LEFT else len(columns)
     for chosen, found in lookup.pair(numbers, keeps):
-        picked = [column[chosen] for column in columns]
+        picked = [c[chosen] if isinstance(chosen, slice) else take(c, chosen) for c in columns]
         rows.add(order, joined, picked[:at] + found + picked[at:])
 
 
@@ -136,11 +154,12 @@ class JoinReducer(Reducer):
                 self._probe(lookup, key[np.zeros(len(left), np.intp)], left)
 
     def _build(self, side: int, keys: Text, values: Text) -> Lookup:
-        return Lookup(side, keys, values, self._sides[side].fields, self._context)
+        schema = Schema(self.schema.key, self._sides[side])
+        return Lookup(side, [(keys, values)], len(keys), schema, self._context)
 
     def _probe(self, lookup: Lookup, keys: Text, values: Text) -> None:
         schema = Schema(self.schema.key, self._sides[1 - lookup.side])
         columns = unpack(keys, schema.key.fields)
-        numbers = lookup.find(keys, columns)
+        numbers = lookup.keys.find(columns, keys)
         columns += unpack(values, schema.value.fields)
         join_rows(self._rows, (self._partition, 0), schema, columns, lookup, numbers, self._keeps)

@@ -15,19 +15,14 @@ from mpimr._base.types import Array, Column, Field, concatenate
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, by_key
+from mpimr._engine.numbering import pack_keys
 from mpimr._engine.spool import Spool
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.aggregates import Aggregate, States, make_aggregate
 from mpimr._kinds.tables.calls import Caller
-from mpimr._kinds.tables.combiners import (
-    Combiner,
-    FoldingCombiner,
-    GroupingCombiner,
-    Send,
-    pack_keys,
-)
+from mpimr._kinds.tables.combiners import Combiner, FoldingCombiner, GroupingCombiner, Send
 from mpimr._kinds.tables.distinct import CountDistinct
 from mpimr._kinds.tables.folds import Fold
 from mpimr._kinds.tables.mappers import Mappers, side_of

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from mpimr._base.types import DATE, Array, Column, concatenate, with_mask
+from mpimr._base.types import DATE, Array, Column, concatenate, joined, take, with_mask
 from mpimr._ext import thrift
 from mpimr._ext.parquet import RunDecoder, find_strings
 from mpimr._ext.text import Text
@@ -121,10 +121,10 @@ class ChunkDecoder:
             count -= some
 
     def available(self, wanted: int) -> int:
-        """How many of so many rows one `take` can give. Strings of two pages would need a copy."""
+        """How many of so many rows one `take` can give. Two plain pages of text need a copy."""
         if not self._left:
             self._next_page()
-        return min(wanted, self._left) if self._is_text else wanted
+        return min(wanted, self._left) if self._is_text and not self._codes else wanted
 
     def take(self, count: int) -> Column:
         parts = []
@@ -133,7 +133,7 @@ class ChunkDecoder:
                 self._next_page()
             parts.append(self._read(min(count, self._left)))
             count -= len(parts[-1])
-        return parts[0] if len(parts) == 1 else concatenate(parts)
+        return joined(parts) if self._is_text or self._codes else concatenate(parts)
 
     @_strict
     def _read(self, count: int) -> Column:
@@ -142,13 +142,11 @@ class ChunkDecoder:
         missing = self._levels.read(count) == 0 if self._levels else None
         present = count if missing is None else count - int(np.count_nonzero(missing))
         if self._codes:
-            codes = self._codes.read(present)
-            values = self._dictionary[codes] if self._is_text else self._dictionary.take(codes)
+            values = take(self._dictionary, self._codes.read(present))
         else:
             values, self._plain = self._plain[:present], self._plain[present:]
             if len(values) < present:
                 raise Unusual
-            values = values if self._is_text else np.require(values, requirements=("A", "W"))
         if missing is None or present == count:
             return values
         items = values.spans if self._is_text else values

@@ -9,9 +9,13 @@ import numpy as np
 
 from mpimr._base.types import Array, Column, Field, mask_of
 from mpimr._base.units import KIB, MIB
+from mpimr._engine.blob import Blob
+from mpimr._engine.numbering import Dictionary
+from mpimr._engine.spool import Spool
 from mpimr._ext import thrift
+from mpimr._ext.codec import unpack
 from mpimr._ext.lists import Lists
-from mpimr._ext.parquet import dictionary_encode, encode_runs, encode_strings, extremes
+from mpimr._ext.parquet import encode_runs, encode_strings, extremes
 from mpimr._ext.text import Text
 
 PAGE_SIZE = MIB  # about, before it is encoded
@@ -20,6 +24,7 @@ LONGEST_EXTREME = KIB  # if the least or the greatest string is longer, neither 
 
 DATA_PAGE, DICTIONARY_PAGE = 0, 2
 PLAIN, RLE, RLE_DICTIONARY = 0, 3, 8
+_INT = [Field("int")]
 
 
 class Pages(NamedTuple):
@@ -33,35 +38,66 @@ class Pages(NamedTuple):
     extremes: tuple[Any, ...]  # the least and the greatest value, if there are any
 
 
-def encode_column(column: Column, may_have_dictionary: bool) -> tuple[list[Array], Pages]:
-    """Returns the pages' bytes in several arrays, which may share the column's memory."""
-    values, bounds = _values(column)
-    pages, codes, entries = [], None, 0
-    if may_have_dictionary and (found := _dictionary(values)):
-        codes, values = found
-        pages.append(_page(DICTIONARY_PAGE, {7: {1: len(values), 2: PLAIN}}, [_plain(values)]))
+class ColumnEncoder:
+    """Encodes consecutive parts of a column. If its dictionary fills up, later pages are plain."""
 
-    for start, stop in pairwise(_page_starts(column)):
-        count, body = _levels(column[start:stop])
-        own = slice(bounds[start], bounds[stop])
-        if codes is None:
-            body.append(_plain(values[own]))
-        else:
-            width = max(len(values) - 1, 1).bit_length()
-            body += [np.array([width], np.uint8), encode_runs(codes[own], width)]
-        encoding = PLAIN if codes is None else RLE_DICTIONARY
-        pages.append(_page(DATA_PAGE, {5: {1: count, 2: encoding, 3: RLE, 4: RLE}}, body))
-        entries += count
+    def __init__(self, spool: Spool, may_have_dictionary: bool) -> None:
+        self._spool, self._blobs = spool, list[Blob]()
+        self._dictionary = Dictionary() if may_have_dictionary else None
+        self._distinct: Any = ()  # the dictionary, as far as pages use it
+        self._extremes: list[Any] = []
+        self._entries = self._present = self.uncompressed_size = 0
 
-    sizes = [sum(map(len, parts)) for parts, _ in pages]
-    return [part for parts, _ in pages for part in parts], Pages(
-        size=sum(sizes),
-        uncompressed_size=sum(size for _, size in pages),
-        dictionary_size=0 if codes is None else sizes[0],
-        entries=entries,
-        nulls=entries - int(bounds[-1]),
-        extremes=_extremes(values),
-    )
+    def add(self, column: Column) -> None:
+        values, bounds = _values(column)
+        if (codes := self._encode(values)) is None:
+            self._extremes += _extremes(values)
+        for start, stop in pairwise(_page_starts(column)):
+            count, body = _levels(column[start:stop])
+            own = slice(bounds[start], bounds[stop])
+            if codes is None:
+                body.append(_plain(values[own]))
+            else:
+                width = max(len(self._distinct) - 1, 1).bit_length()
+                body += [np.array([width], np.uint8), encode_runs(codes[own], width)]
+            details = {1: count, 2: PLAIN if codes is None else RLE_DICTIONARY, 3: RLE, 4: RLE}
+            self._blobs.append(self._page(DATA_PAGE, {5: details}, body))
+            self._entries += count
+        self._present += int(bounds[-1])
+
+    def finish(self) -> tuple[list[Blob], Pages]:
+        first = []
+        if len(self._distinct):
+            details = {1: len(self._distinct), 2: PLAIN}
+            first.append(self._page(DICTIONARY_PAGE, {7: details}, [_plain(self._distinct)]))
+        found, blobs = [*self._extremes, *_extremes(self._distinct)], first + self._blobs
+        return blobs, Pages(
+            size=sum(blob.size for blob in blobs),
+            uncompressed_size=self.uncompressed_size,
+            dictionary_size=sum(blob.size for blob in first),
+            entries=self._entries,
+            nulls=self._entries - self._present,
+            extremes=(min(found), max(found)) if found else (),
+        )
+
+    def _encode(self, values: Any) -> Array | None:
+        """Each value's place in the dictionary, if that is worth having."""
+        if not self._dictionary or not len(values):
+            return None
+        codes, items = self._dictionary.encode(values), self._dictionary.items()
+        is_small = len(items) <= (self._present + len(values)) // 2
+        if codes is None or not is_small or items.sizes().sum() > PAGE_SIZE:
+            self._dictionary = None
+            return None
+        is_text = isinstance(values, Text)
+        self._distinct = items if is_text else np.asarray(unpack(items, _INT)[0]).view(values.dtype)
+        return codes
+
+    def _page(self, kind: int, details: dict[int, Any], body: list[Array]) -> Blob:
+        size, body = sum(map(len, body)), [*_snappy(body)]
+        header = thrift.encode({1: kind, 2: size, 3: sum(map(len, body)), **details})
+        self.uncompressed_size += len(header) + size
+        return self._spool.keep(np.frombuffer(header, np.uint8), *body)
 
 
 def _values(column: Column) -> tuple[Any, Any]:
@@ -79,17 +115,9 @@ def _values(column: Column) -> tuple[Any, Any]:
         bounds = width * (
             np.arange(len(column) + 1) if mask is None else np.append(0, ~mask).cumsum()
         )
-    return present if isinstance(column, Text) else present.reshape(-1), bounds
-
-
-def _dictionary(values: Any) -> tuple[Array, Any] | None:
-    """Each value's place among the distinct ones, and those, if they are few."""
-    is_text = isinstance(values, Text)
-    found = dictionary_encode(values if is_text else values.view(np.int64), len(values) // 2)
-    if not found or not len(values):
-        return None
-    distinct = values[found[1]]
-    return None if is_text and distinct.sizes().sum() > PAGE_SIZE else (found[0], distinct)
+    if isinstance(column, Text):
+        return present, bounds
+    return np.ascontiguousarray(present).reshape(-1), bounds
 
 
 def _page_starts(column: Column) -> list[int]:
@@ -97,7 +125,10 @@ def _page_starts(column: Column) -> list[int]:
     if isinstance(column, np.ndarray):
         step = max(PAGE_SIZE * len(column) // max(column.nbytes, 1), 1)
         return [*range(0, len(column), step), len(column)]
-    ends = ((column.raw if isinstance(column, Lists) else column).sizes() + 4).cumsum()
+    sizes = (column.raw if isinstance(column, Lists) else column).sizes()
+    if sizes.sum() + 4 * len(sizes) <= PAGE_SIZE:
+        return [0, len(column)]
+    ends = (sizes + 4).cumsum()
     starts = ends.searchsorted(np.arange(0, ends[-1], PAGE_SIZE), "right")
     return [*dict.fromkeys(starts.tolist()), len(column)]
 
@@ -110,8 +141,11 @@ def _levels(column: Column) -> tuple[int, list[Array]]:
     that is not empty.
     """
     field, mask = Field.of(column), mask_of(column)
+    depth = len(field.shape) + field.is_list
+    if mask is None and not depth:
+        return len(column), _sized(np.frombuffer(thrift.varint(2 * len(column)) + b"\1", np.uint8))
     present = np.ones(len(column), bool) if mask is None else ~mask
-    if not (depth := len(field.shape) + field.is_list):
+    if not depth:
         return len(column), _runs(present, 1)
     if isinstance(column, Lists):
         counts = column.sizes() * present
@@ -132,7 +166,10 @@ def _levels(column: Column) -> tuple[int, list[Array]]:
 
 
 def _runs(levels: Array, highest: int) -> list[Array]:
-    runs = encode_runs(levels.astype(np.uint16, copy=False), highest.bit_length())
+    return _sized(encode_runs(levels.astype(np.uint16, copy=False), highest.bit_length()))
+
+
+def _sized(runs: Array) -> list[Array]:
     return [np.array([len(runs)], np.uint32).view(np.uint8), runs]
 
 
@@ -151,13 +188,6 @@ def _extremes(values: Any) -> tuple[Any, ...]:
         return int(values.view(np.int64).min()), int(values.view(np.int64).max())
     least, greatest = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     return () if math.isnan(least) else (least, greatest)
-
-
-def _page(kind: int, details: dict[int, Any], body: list[Array]) -> tuple[list[Array], int]:
-    """A page's header and compressed body, and the size that they would have uncompressed."""
-    size, body = sum(map(len, body)), [*_snappy(body)]
-    header = thrift.encode({1: kind, 2: size, 3: sum(map(len, body)), **details})
-    return [np.frombuffer(header, np.uint8), *body], len(header) + size
 
 
 def _snappy(parts: list[Array]) -> Iterator[Array]:

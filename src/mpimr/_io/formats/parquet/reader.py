@@ -115,7 +115,7 @@ class ParquetTable(Table):
         from mpimr._io.formats.parquet.library import ArrowReader
 
         footer, _ = footer_of(self)
-        target, left = 4 * context.budget.chunk, len(rows)
+        target, left = 8 * context.budget.chunk, len(rows)
         width = self._sizes[group] / footer.row_group(group).num_rows
         step = max(int(target / max(width, 8 * len(self.names))), 1)
         with ExitStack() as files:

@@ -5,25 +5,26 @@ Rank 0 then deals the pieces into row groups. One group may so have pages from m
 size does not depend on how the rows arrived.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Column, Field, Pair, concatenate
+from mpimr._base.types import Column, Field, Pair, joined
 from mpimr._base.units import MIB, show_shape
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._io.format import TableSink
-from mpimr._io.formats.parquet.encoder import Pages, encode_column
+from mpimr._io.formats.parquet.encoder import ColumnEncoder, Pages
 from mpimr._io.formats.parquet.footer import MAGIC, RowGroup, encode_footer
 from mpimr._io.output import Order, Output, in_order
 from mpimr._io.tables.held import HeldBatch
 
 # A row group, or a piece, ends once it has this many rows or bytes.
 GROUP_ROWS, GROUP_SIZE = 1 << 17, 16 * MIB
+PAGE_ROWS = 1 << 12  # a batch of fewer is too small for pages of its own
 
 
 class _Piece(NamedTuple):
@@ -37,7 +38,7 @@ class _Piece(NamedTuple):
 
 class _Encoded(NamedTuple):
     piece: _Piece
-    blob: Blob  # its columns, end to end
+    blobs: list[list[Blob]]  # the pages of each column
 
     @property
     def rows(self) -> int:
@@ -45,9 +46,10 @@ class _Encoded(NamedTuple):
 
 
 class _Run:
-    """Batches that follow one another in the file, and are to be one piece."""
+    """Rows that follow one another in the file, and are to be one piece. The last are batches."""
 
     def __init__(self) -> None:
+        self.encoders: list[ColumnEncoder] = []
         self.batches: list[HeldBatch] = []
         self.rows = self.size = 0
 
@@ -80,10 +82,18 @@ class ParquetSink(TableSink):
         self._fields: Sequence[Field] = [*map(Field.of, columns)]
         if order != self._order:
             self._end_run()
-        self._order, batch = order, HeldBatch.of(columns, self._spool)
-        self._state.put((order, *batch.label), batch.blobs)
-        self._run.add(batch)
-        if self._is_full(self._run):
+        self._order, run, rows = order, self._run, len(columns[0])
+        is_direct = rows >= PAGE_ROWS and run.rows + rows >= GROUP_ROWS // 4
+        if self._state.is_saved or not is_direct:
+            batch = HeldBatch.of(columns, self._spool)
+            self._state.put((order, *batch.label), batch.blobs)
+        if is_direct:
+            self._encode_batches(run, may_start_group=True)
+            self._encode_columns(run, columns)
+            run.rows += rows
+        else:
+            run.add(batch)
+        if self._is_full(run):
             self._end_run()
 
     def _is_full(self, run: _Run) -> bool:
@@ -97,22 +107,25 @@ class ParquetSink(TableSink):
             self._held += [(self._order, batch) for batch in run.batches if batch.rows]
 
     def _encode(self, run: _Run, may_start_group: bool) -> _Encoded:
-        """A piece with a dictionary must start a row group, as a dictionary is its first page."""
-        parts, columns = [], []
-        with self._context.trace.phase("write"):
-            for number, field in enumerate(self._fields):
-                each = [batch.column(number, field) for batch in run.batches]
-                column = concatenate(each) if len(each) > 1 else each[0]
-                own, pages = encode_column(column, may_start_group)
-                parts += own
-                columns.append(pages)
-            piece, start = _Piece(run.rows, columns), 0
-            blob = self._spool.reserve(piece.size)
-            for part in parts:
-                blob.write(start, part)
-                start += len(part)
+        self._encode_batches(run, may_start_group)
+        blobs, pages = zip(*(encoder.finish() for encoder in run.encoders), strict=True)
         self._context.poll()
-        return _Encoded(piece, blob)
+        return _Encoded(_Piece(run.rows, [*pages]), [*blobs])
+
+    def _encode_batches(self, run: _Run, may_start_group: bool) -> None:
+        """A piece with a dictionary must start a row group, as a dictionary is its first page."""
+        if not run.encoders:
+            run.encoders = [ColumnEncoder(self._spool, may_start_group) for _ in self._fields]
+        batches, run.batches = [batch for batch in run.batches if batch.rows], []
+        if batches:
+            columns = ([b.column(*column) for b in batches] for column in enumerate(self._fields))
+            self._encode_columns(run, map(joined, columns))
+
+    def _encode_columns(self, run: _Run, columns: Iterable[Column]) -> None:
+        with self._context.trace.phase("write"):
+            for encoder, column in zip(run.encoders, columns, strict=True):
+                encoder.add(column)
+        run.size = sum(encoder.uncompressed_size for encoder in run.encoders)
 
     def _encode_rest(self) -> Iterator[tuple[int, _Encoded]]:
         """This rank's pieces in order, each with its first row. Collective."""
@@ -156,10 +169,11 @@ class ParquetSink(TableSink):
         for number, rows in groupby([*mine], lambda row: places[row][0]):
             with output.open_file(number) as write:
                 for row in rows:
-                    (piece, blob), start = mine.pop(row), 0  # its memory can then be the file's
-                    for pages, place in zip(piece.columns, places[row][1:], strict=True):
-                        write(place, blob.read(start, start + pages.size))
-                        start += pages.size
+                    columns = mine.pop(row).blobs  # whose memory can then be the file's
+                    for blobs, place in zip(columns, places[row][1:], strict=True):
+                        for blob in blobs:
+                            write(place, blob.read(0, blob.size))
+                            place += blob.size
                     self._context.poll()
         output.complete(size)
 
