@@ -70,6 +70,7 @@ def describe(group):
 @pytest.mark.parametrize("missing", [0, 0.2, 1])
 def test_values_and_statistics_are_those_of_pyarrow(distinct, missing, monkeypatch):
     monkeypatch.setattr(writer, "GROUP_ROWS", 1200)
+    monkeypatch.setattr(writer, "PAGE_ROWS", 30)
     monkeypatch.setattr(encoder, "PAGE_SIZE", 5000)
     monkeypatch.setattr(encoder, "SAMPLE_SIZE", 200)
     random = np.random.default_rng(distinct)

@@ -70,6 +70,38 @@ def test_join(example):
     assert found == expected
 
 
+def ranks_of(edges, rounds):
+    nodes, numbered = np.unique(edges, return_inverse=True)
+    links = np.zeros((len(nodes), len(nodes)))
+    np.add.at(links, tuple(numbered.reshape(-1, 2).T), 1)
+    links[links.sum(axis=1) == 0] = 1
+    moves = 0.85 * links / links.sum(axis=1, keepdims=True) + 0.15 / len(nodes)
+    return nodes, np.full(len(nodes), 1 / len(nodes)) @ np.linalg.matrix_power(moves, rounds)
+
+
+@pytest.mark.parametrize(
+    ("head", "separator", "memory"),
+    [
+        (
+            "# Directed graph: a.txt \r\n# Nodes: 90 Edges: 400\r\n# FromNodeId\tToNodeId\r\n",
+            "\t",
+            "1G",
+        ),
+        ("from,to\r\n", ",", "40K"),
+        ("", " ", "1G"),
+    ],
+    ids=["snap", "csv", "bare"],
+)
+def test_pagerank(example, head, separator, memory):
+    edges = np.random.default_rng(0).integers([0, 20], [70, 90], (400, 2)) ** 2
+    Path("edges.txt").write_text(head + "".join(f"{a}{separator}{b}\r\n" for a, b in edges))
+    header, *found = example("pagerank", "edges.txt", rounds=3, memory_per_rank=memory)
+    nodes, ranks = ranks_of(edges, 3)
+    assert header == ["node", "rank"]
+    assert [int(node) for node, _ in found] == nodes.tolist()
+    np.testing.assert_allclose([float(rank) for _, rank in found], ranks, rtol=1e-12)
+
+
 def test_kmeans(example):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(300, 2)) + rng.choice([[0, 0], [3, 0], [0, 4]], 300)

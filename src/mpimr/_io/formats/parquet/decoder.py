@@ -23,6 +23,7 @@ PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD"}
 _NUMBERS = {"INT32": "i4", "INT64": "i8", "FLOAT": "f4", "DOUBLE": "f8"}
+_NARROW_OR_REAL = pa.int8(), pa.int16(), pa.float32(), pa.float64()
 _TEXTS = pa.string(), pa.large_string(), pa.string_view()
 _BYTES = pa.binary(), pa.large_binary(), pa.binary_view()
 
@@ -58,7 +59,7 @@ def values_for(stored: Any, type: Any, kind: Any) -> Values | None:
         return partial(_decimals, _NUMBERS.get(physical), stored.length, 10.0**type.scale)
     if physical not in _NUMBERS or kind is str:
         return None
-    if test.is_signed_integer(type) or (kind and test.is_floating(type)):
+    if type in (pa.int32(), pa.int64()) or (kind and type in _NARROW_OR_REAL):
         return partial(_numbers, _NUMBERS[physical])
     if kind and test.is_timestamp(type):
         return partial(_numbers, f"M8[{type.unit}]")
