@@ -3,6 +3,7 @@
 cimport cython
 from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memset
 
 from bits cimport as_bits, prefetch
 from mpimr._ext.text cimport Text
@@ -164,13 +165,34 @@ ctypedef fused number:
     double
 
 
-def count(int64_t[:, ::1] totals, const int32_t[::1] groups):
-    cdef int64_t* counts = &totals[0, 0]
-    cdef Py_ssize_t i, n = groups.shape[0]
-    with nogil:
+# With few groups, each addition would wait for the one before. So WAYS sets of totals take turns.
+cdef enum:
+    FEW_GROUPS = 256
+    WAYS = 8
+
+
+cdef void add_each(
+    number* totals, Py_ssize_t size, const int32_t* groups, const number* values, Py_ssize_t step,
+    Py_ssize_t n,
+) noexcept nogil:
+    """There are `size` totals. The values lie `step` apart."""
+    cdef number[WAYS * FEW_GROUPS] ways
+    cdef Py_ssize_t i
+    if size > FEW_GROUPS or n < 64 * size:
         for i in range(n):
-            prefetch(counts + groups[min(i + 64, n - 1)])
-            counts[groups[i]] += 1
+            prefetch(totals + groups[min(i + 64, n - 1)])
+            totals[groups[i]] += values[i * step]
+        return
+    memset(ways, 0, WAYS * size * sizeof(number))
+    for i in range(n):
+        ways[WAYS * groups[i] + (i & WAYS - 1)] += values[i * step]
+    for i in range(WAYS * size):
+        totals[i // WAYS] += ways[i]
+
+
+def count(int64_t[:, ::1] totals, const int32_t[::1] groups):
+    cdef int64_t one = 1
+    add_each(&totals[0, 0], totals.shape[0], &groups[0], &one, 0, groups.shape[0])
 
 
 def add(number[:, ::1] totals, const int32_t[::1] groups, const number[:, ::1] values):
@@ -179,9 +201,7 @@ def add(number[:, ::1] totals, const int32_t[::1] groups, const number[:, ::1] v
     cdef const number* value = &values[0, 0]
     with nogil:
         if lanes == 1:
-            for i in range(n):
-                prefetch(total + groups[min(i + 64, n - 1)])
-                total[groups[i]] += value[i]
+            add_each(total, totals.shape[0], &groups[0], value, 1, n)
         else:
             for i in range(n):
                 for lane in range(lanes):

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from reading import read
 
 import mpimr as mr
 from harness import cli
 from mpimr._io.formats.parquet import decoder
-from reading import read
 
 TYPES = {
     "small": int,

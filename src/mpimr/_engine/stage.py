@@ -89,7 +89,7 @@ class Stage(ABC):
         return self.context.journal.remember(f"{self.name}/{role}", compute)
 
 
-def partitions_for(size: int, context: Context) -> int:
-    """Chooses a partition count: many per reducer for balance, and each about cache-sized."""
-    weight = clamp(context.budget.partition, 4 * KIB, 4 * MIB)
+def partitions_for(size: int, context: Context, cached: int = 4 * MIB) -> int:
+    """Chooses a partition count: many per reducer for balance, and each of the `cached` weight."""
+    weight = clamp(context.budget.partition, 4 * KIB, cached)
     return clamp(size // weight, 8 * len(context.reducers), 1 << 14)

@@ -103,7 +103,8 @@ class JoinStage(TableStage):
             self._start_in_place()
         elif self._method == "shuffle":
             estimate = weight + self.size * min(max(weight // (self._build.size + 1), 1), 16)
-            self.partitions = self._spec.partitions or partitions_for(estimate, context)
+            cached = min(context.budget.partition * 2 // 3, 10 * MIB)  # more, as nothing is sorted
+            self.partitions = self._spec.partitions or partitions_for(estimate, context, cached)
         elif not fits:
             raise Replan({_NOT_BROADCAST: True})
         else:

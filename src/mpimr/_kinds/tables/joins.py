@@ -57,7 +57,9 @@ class Lookup:
             self._values = joined(parts or [NOTHING])
         else:
             self._values, self._rows = dictionary.items(), np.concatenate(codes)
-        self._most = 16 * context.budget.chunk // (int(self._values.sizes().max(initial=0)) + 24) + 1
+        self._most = (
+            16 * context.budget.chunk // (int(self._values.sizes().max(initial=0)) + 24) + 1
+        )
         self._bounds: Array | None = None  # of each key's records, unless each has just one
         if self.keys.count < count:
             each = [(np.concatenate(numbers), np.arange(count))]

@@ -92,6 +92,15 @@ def _decimals(dtype: str | None, width: int, divisor: float, data: Array, most: 
     return floats
 
 
+def _compact(dictionary: Any) -> Any:
+    """Numbers are aligned. Text gets bytes to spare, so that it can be read a word at a time."""
+    if isinstance(dictionary, Text):
+        return Text(
+            np.append(dictionary.data, np.zeros(32, np.uint8)), dictionary.spans, dictionary.utf8
+        )
+    return np.require(dictionary, requirements="A")
+
+
 def is_usual(chunk: Any) -> bool:
     return chunk.compression in _CODECS and _ENCODINGS.issuperset(chunk.encodings)
 
@@ -127,13 +136,19 @@ class ChunkDecoder:
             self._next_page()
         return min(wanted, self._left) if self._is_text and not self._codes else wanted
 
+    @_strict
     def take(self, count: int) -> Column:
         parts = []
         while count:
-            if not self._left:
-                self._next_page()
-            parts.append(self._read(min(count, self._left)))
-            count -= len(parts[-1])
+            codes = []  # those of several pages are looked up at once, which saves a copy
+            while count and self.available(count) and self._codes and not self._levels:
+                codes.append(self._codes.read(some := min(count, self._left)))
+                count, self._left = count - some, self._left - some
+            if codes:
+                parts.append(take(self._dictionary, joined(codes)))
+            else:
+                parts.append(self._read(min(count, self._left)))
+                count -= len(parts[-1])
         return joined(parts) if self._is_text or self._codes else concatenate(parts)
 
     @_strict
@@ -164,10 +179,10 @@ class ChunkDecoder:
             header = self._read_header()
             start, self._at = self._at, self._at + header[3]
             if header[1] == DICTIONARY_PAGE:
-                if header[7][2] not in (PLAIN, PLAIN_DICTIONARY):
+                if header[7][2] not in (PLAIN, PLAIN_DICTIONARY) or self._dictionary is not None:
                     raise Unusual
                 data = self._decompress(self._read_bytes(start), header[2])
-                self._dictionary = self._values(data, header[7][1]).copy()
+                self._dictionary = _compact(self._values(data, header[7][1]))
             elif (rows := header[{DATA_PAGE: 5, DATA_PAGE_V2: 8}[header[1]]][1]) > skipping:
                 self._load(header, self._read_bytes(start), rows)
                 return skipping
