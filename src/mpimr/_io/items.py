@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,6 @@ import numpy as np
 
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Column
-from mpimr._base.units import KIB
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
@@ -45,10 +43,7 @@ class ItemSource(Source):
         self.size = self._rows * self._row_size
 
     def splits(self, context: Context) -> Iterator[Split]:
-        # An item may be a long task, so a few of them are worth a split, however small they are.
-        weight = self._row_size if context.engine.split_size else max(self._row_size, 4 * KIB)
-        for split in cut([self._rows], context, weight):
-            yield replace(split, size=(split.stop - split.start) * self._row_size)
+        return cut([self._rows], context, self._row_size)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         step = max(context.budget.chunk // self._row_size, 1)
