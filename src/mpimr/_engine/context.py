@@ -60,8 +60,6 @@ class Context:
         # All ranks take the smallest budget, so that they make the same plan.
         total = engine.memory_per_rank or world.merge(default_budget(ranks_here), min)
         self.budget = Budget(total)
-        # Once glibc has freed a large block it reuses smaller ones, which saves page faults.
-        np.empty(min(total // 32, 16 * MIB), np.uint8)
         self.scratch = os.fspath(engine.scratch or default_scratch())
         if not os.path.isdir(self.scratch):
             raise UsageError(f"--scratch {self.scratch} is not a folder")

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Interrupted, Suspended
+from mpimr._base.units import MIB
 from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -30,6 +31,8 @@ class Plan:
 
 def run_plan(plan: Plan, context: Context) -> None:
     """Collective."""
+    # Once glibc has freed a large block it reuses smaller ones, which saves page faults.
+    np.empty(min(context.budget.run, 16 * MIB), np.uint8)
     context.journal.restore([stage.name for stage in plan.stages])
     for stage in plan.stages:
         execute(stage)
