@@ -41,13 +41,13 @@ INLINE uint64_t places_of(uint8_t mark, const uint8_t *p)
 
 /* The fast path: parses fields from `col` on while each has at most 8 characters after its sign.
  * Their ends are found first, so that no field waits for the one before it, and no branch depends
- * on a length or a sign. Returns the next column. */
+ * on a length or a sign. `cells` starts at `col`. Returns the next column. */
 INLINE int64_t take_short_values(const uint8_t **cursor, const Dialect *d, bool real, uint32_t row,
-                                 int64_t col, Cell *cells, bool *integers)
+                                 int64_t col, int64_t stop, Cell *cells, bool *integers)
 {
     const uint8_t *p = *cursor, *block = p, separator = d->separators[0], point = d->point ^ '0';
     uint64_t ends = 0, points = 0;
-    for (int64_t cols = d->cols; col < cols; col++, ends &= ends - 1) {
+    for (; col < stop; col++, ends &= ends - 1) {
         if (!ends && !(ends = places_of(separator, block = p)))
             break;
         const uint8_t *end = block + __builtin_ctzll(ends);
@@ -66,24 +66,27 @@ INLINE int64_t take_short_values(const uint8_t **cursor, const Dialect *d, bool 
         int64_t value = join_digits(x);
         value = real ? as_bits(value / exact_powers[decimals]) | negative << 63
                      : (value ^ -negative) + negative;
-        cells[col] = (Cell){row, col, value};
+        *cells++ = (Cell){row, col, value};
         p = end + 1;
     }
     *cursor = p, *integers &= !points;
     return col;
 }
 
-INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *cells)
+/* Parses a row's values from `start` to `stop` into `cells`. Any labels come before value 0. */
+INLINE Verdict parse_row(Parser *parser, const uint8_t **cursor, uint32_t row, int64_t start,
+                         int64_t stop, Cell *cells)
 {
     const Dialect *d = &parser->dialect;
-    const uint8_t separator = d->separators[0];
+    const uint8_t *p = *cursor, separator = d->separators[0];
     bool last = false, integers = true, regular;
-    for (int64_t col = -d->fields, cols = d->cols, retry = 0; col < cols; col++) {
+    for (int64_t col = start ? start : -d->fields, retry = 0; col < stop; col++) {
         if (col >= retry) {
             int64_t first = col;
-            col = d->real ? take_short_values(&p, d, true, row, col, cells, &integers)
-                          : take_short_values(&p, d, false, row, col, cells, &integers);
-            if (col == cols)
+            Cell *next = &cells[col - start];
+            col = d->real ? take_short_values(&p, d, true, row, col, stop, next, &integers)
+                          : take_short_values(&p, d, false, row, col, stop, next, &integers);
+            if (col == stop)
                 break;
             retry = col > first ? 0 : col + 16; /* long values come in runs */
         }
@@ -98,7 +101,7 @@ INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *c
             p = skip_text(p, separator, quoted);
         } else {
             Number number;
-            Cell *cell = &cells[col];
+            Cell *cell = &cells[col - start];
             cell->row = row, cell->col = col;
             Verdict verdict = read_value(&p, d, separator, quoted, &cell->value, &number, &regular);
             if (unlikely(verdict != CELL))
@@ -110,9 +113,10 @@ INLINE Verdict parse_row(Parser *parser, const uint8_t *p, uint32_t row, Cell *c
         else if (!end_field(&p, separator, quoted, &last))
             return BAD_VALUE;
     }
-    if (!is_spent(p, d))
-        return LONG_LINE;
+    if (stop < d->cols ? last : !is_spent(p, d))
+        return stop < d->cols ? SHORT_LINE : LONG_LINE;
     parser->saw_float |= !integers;
+    *cursor = p;
     return CELL;
 }
 
@@ -123,7 +127,8 @@ static Verdict parse_rows(Parser *parser, Cursor *at, uint32_t *row)
     while (at->text < at->text_end && at->cells_end - at->cell >= d->cols) {
         const uint8_t *end = memchr(at->text, '\n', at->text_end - at->text);
         if (classify_line(at->text, end, d) == ROW) {
-            Verdict verdict = *row < d->rows ? parse_row(parser, at->text, *row, at->cell)
+            const uint8_t *p = at->text;
+            Verdict verdict = *row < d->rows ? parse_row(parser, &p, *row, 0, d->cols, at->cell)
                                              : HUGE_INDEX;
             if (verdict != CELL)
                 return verdict;

@@ -44,6 +44,7 @@ cdef extern from "cell_shapes.h" nogil:
     int parse_by_shape(Parser*, Cursor*)
 
 cdef extern from "cell_rows.h" nogil:
+    int parse_row(Parser*, const uint8_t**, uint32_t, int64_t, int64_t, Cell*)
     int parse_rows(Parser*, Cursor*, uint32_t* row)
     void count_rows(const Dialect*, const Cursor*, int64_t* counts)
 
@@ -140,6 +141,22 @@ cdef class RowParser:
         with nogil:
             verdict = parse_rows(&self.parser, &at, &self.row)
         return at.cell - &cells[0], at.text - &text[0], FAULTS[verdict]
+
+    def parse_part(
+        self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, int64_t col, Cell[::1] cells
+    ):
+        """Fills `cells` with a row's values from `col` on. Returns the offset reached, and any fault.
+
+        For value 0, `start` is that of the line. It leaves `row` as it is.
+        """
+        check_lines(text, start, stop)
+        cdef const uint8_t* at = &text[start]
+        if not 0 <= col < col + len(cells) <= self.parser.dialect.cols:
+            raise ValueError("the row has no such values")
+        if self.row >= self.parser.dialect.rows:
+            return start, "huge index"
+        cdef int verdict = parse_row(&self.parser, &at, self.row, col, col + len(cells), &cells[0])
+        return at - &text[0], FAULTS[verdict]
 
     def count(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop):
         """The number of lines that are rows, good or bad, and of those with only separators."""

@@ -179,3 +179,21 @@ def read_extents(
             if got <= 0:
                 raise OSError(errno if got else EIO, os.strerror(errno if got else EIO))
             done += got
+
+
+cdef extern from * nogil:
+    """
+    #include <fcntl.h>
+    #ifdef SYNC_FILE_RANGE_WRITE
+    #define write_back(descriptor) sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE)
+    #else
+    #define write_back(descriptor) 0
+    #endif
+    """
+    int write_back(int descriptor)
+
+
+def start_writing(int descriptor):
+    """Has Linux start to put a file's changed pages on the disk. A later sync reports any error."""
+    with nogil:
+        write_back(descriptor)

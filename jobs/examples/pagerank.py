@@ -3,6 +3,7 @@
 mpimr run -n 4 mpimr.jobs.examples.pagerank:pagerank edges.txt --rounds 10 -o ranks.csv
 """
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -18,14 +19,18 @@ DAMPING = 0.85
 
 
 @mr.job(batch=True, sort=False, columns=["source", "target"])
-def _edges(first: Ints, second: Ints) -> Pairs:
-    """The two columns, whatever their names."""
-    for column in first, second:
-        if not isinstance(column, np.ndarray) or column.dtype.kind not in "iu":
-            raise mr.Error("each edge must be two integers")
-        if np.ma.is_masked(column):
-            raise mr.Error("an edge lacks one of its nodes")
-    yield first, second
+def _edges(source: Ints, target: Ints) -> Pairs:
+    """Two columns of any names, or these two among more."""
+    yield _nodes(source), _nodes(target)
+
+
+def _nodes(column: Any) -> Ints:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iu" and not np.ma.is_masked(column):
+        return column
+    for value in column.tolist():  # one bad field gives its whole column another type
+        if not re.fullmatch(r"-?\d{1,15}(\.0)?", str(value)):
+            raise mr.Error(f"each edge must be two integers, but one has {value!r}")
+    return np.array([*map(float, column.tolist())], np.int64)
 
 
 @mr.job(batch=True, reduce=mr.sum, columns=["node", "degree"])

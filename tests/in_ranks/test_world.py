@@ -12,26 +12,33 @@ import mpimr as mr
 from harness import compute
 from mpimr._comm import world as worlds
 from mpimr._engine import spool
+from mpimr._engine.context import Context
+from mpimr._engine.dealing import Dealing
+from mpimr._engine.splits import Split
+from mpimr._engine.trace import Trace
 
 pytestmark = pytest.mark.mpi
 
 
+def deal(world, count, seconds=0):
+    """The numbers of the splits that each rank gets."""
+    dealing, mine = Dealing("test", Context(world, mr.Engine(), Trace(world), {}), False), []
+    with world.together(), dealing.of(Split(0, n, n + 1, 1) for n in range(count)):
+        for split in dealing:
+            mine.append(split.start)
+            time.sleep(seconds)
+    return world.merge(mine, list)
+
+
 def test_each_split_is_dealt_once_and_every_rank_gets_some(world):
-    with world.together():
-        taken = world.merge([*world.deal(range(200), world.size)], list)
+    taken = deal(world, 200)
     assert sorted(split for some in taken for split in some) == [*range(200)]
     assert all(taken)
 
 
 @pytest.mark.mpi(min_size=2)
 def test_a_slow_rank_is_dealt_less(world):
-    with world.together():
-        mine = 0
-        for _ in world.deal(range(60), world.size):
-            mine += 1
-            time.sleep(0.2 if world.rank == 1 else 0)
-        taken = world.merge(mine, list)
-    assert taken[1] < 60 / world.size
+    assert len(deal(world, 60, 0.2 if world.rank == 1 else 0)[1]) < 60 / world.size
 
 
 @pytest.mark.mpi(min_size=2)

@@ -195,7 +195,7 @@ def test_partitions_stay_on_their_host_where_balance_allows():
 
 @pytest.mark.parametrize("holders", [None, np.full(84, 2)])
 def test_a_rank_that_mapped_slowly_reduces_less(holders):
-    reducers = rate_slowness([9.0, 1.0, 5.0, 0.6, 1.0, None], range(5))
+    reducers = rate_slowness([1.5, 1.0, 5.0, 0.6, 1.0, None], range(5))
     assert reducers == {0: 1, 1: 1, 2: 5, 3: 1, 4: 1}
     owners = assign(np.full(84, 10), holders, reducers, ["a"] * 6)
     assert np.bincount(owners).tolist() == [20, 20, 4, 20, 20]

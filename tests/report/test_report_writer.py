@@ -49,8 +49,10 @@ def test_a_rank_tells_little_however_many_splits_it_maps(monkeypatch):
     world.notify = lambda news: sizes.append(len(pickle.dumps(news)))
     trace = Trace(world, detailed=True, timeline=True)
     for _ in range(100_000):
-        with trace.split(1), trace.phase("read"):
+        trace.begin_split(1)
+        with trace.phase("read"):
             trace.tick()
+        trace.end_split()
     assert len(sizes) * world.size <= 200 * (next(clock) - began)
     assert max(sizes) < 65536 and sizes[-1] < 2048
 

@@ -18,6 +18,7 @@ from mpimr._io.form import Content, Written
 from mpimr._io.output import Output
 from mpimr._io.paths import Items, Kept, expand
 from mpimr._io.registry import check_output, import_readers, open_output
+from mpimr._io.target import Target
 from mpimr._io.temporary import Temporary
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
@@ -74,7 +75,7 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
                 from mpimr._recovery.journal import SavingJournal
 
                 context.journal = SavingJournal(checkpoint, context)
-            context.cleanup.enter_context(sharing(paths, context))
+            context.cleanup.enter_context(sharing(paths, Target.of(request.output).path, context))
             context.cleanup.enter_context(counting_in(context.user_counters))
             context.derived = run.derived
             context.budget.free = max(context.budget.free - kept, 0)
@@ -84,6 +85,7 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
                 output: Output = KeptOutput(request.output, temporary.keep)
             else:
                 output = open_output(request.output, writes, context)
+                output.is_durable = not temporary
             plan = planner(inputs, output, context)
             if not (paths and run.derived >= {*paths}):
                 context.notes += _ignored_flags(context)

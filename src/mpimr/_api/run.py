@@ -20,6 +20,7 @@ from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import resolve
 from mpimr._base.settings import Engine, Request, table_flags
 from mpimr._base.types import Array
+from mpimr._comm import parent
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
 from mpimr._io.access import with_local_paths
@@ -55,7 +56,7 @@ def run(
     <mpimr result pooled.npy>
     """
     world, chain = join(), current.get()
-    with world.together():
+    with world.guarding_exit(), world.together():
         if callable(job) and not isinstance(job, Job):
             raise UsageError("a plain function is not a job; decorate it with @mr.job(...)")
         found = job if isinstance(job, Job) else find_job(_path(job, "a job"))
@@ -75,6 +76,7 @@ def run(
             raise UsageError(f"{found.name} needs an input")
 
         if is_here:
+            world.limit_silence((chain.engine if chain else engine).silence_limit)
             target = None if output is None else _path(output, "an output")
             return _run_here(found, names, values, target, engine, world)
 
@@ -115,6 +117,9 @@ def _run_here(
     request = shown = Request(job.name, inputs, options, output, time.monotonic())
     if chain and output == chain.request.output:
         shown = chain.request
+
+    if output in parent.launch.published:  # by an earlier attempt, in which a rank then died
+        engine = replace(engine, overwrite=True)
 
     if not (result := chain.recall(output) if chain else None):
         with _recovery(job, request, engine, world, chain) as checkpoint:

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +18,7 @@ from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
 from mpimr._base.settings import Engine
 from mpimr._base.types import Field
+from mpimr._comm import leftovers
 from mpimr._io.form import Content, Form, Written
 from mpimr._io.paths import Kept
 from mpimr._io.target import Target
@@ -83,7 +83,7 @@ class Chain(Run):
     def _remove_temporaries(self, finished: bool) -> None:
         resumable = self.checkpoint and os.path.isdir(self.checkpoint.step_folder(self.step))
         if finished or not resumable:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            leftovers.remove([self._folder])
 
     def begin_step(self, job: Job, inputs: list[str], engine: Engine) -> list[str]:
         """Frees what no rank refers to, and writes the files that are needed. Collective.
@@ -115,6 +115,8 @@ class Chain(Run):
     def name_output(self, job: Job, engine: Engine) -> str:
         """The path of a step's temporary result."""
         if not self._has_folder:
+            if not self.checkpoint:
+                leftovers.note(self._folder, tell=self.world.rank == 0)
             self.world.once(lambda: os.makedirs(self._folder, exist_ok=True))
             self._has_folder = True
         path = os.path.join(self._folder, f"{self.step}-{job.name}{job.suffix}")

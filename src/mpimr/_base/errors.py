@@ -3,9 +3,12 @@
 import os
 import sys
 import traceback
+from itertools import takewhile
+from types import FrameType
 from typing import Any
 
 _INTERNAL = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<frozen ")
+_LIBRARIES = {*sys.stdlib_module_names, "h5py", "numpy", "pyarrow", "threadpoolctl", "tifffile"}
 
 
 class Error(Exception):
@@ -38,6 +41,10 @@ class Interrupted(Error):
     """A signal stopped the job."""
 
     status = 130
+
+
+class Overdue(Error):
+    """A task took longer than --task-timeout."""
 
 
 class Suspended(Error):
@@ -89,6 +96,22 @@ def blame(error: BaseException, doing: str) -> Error | Replan:
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_INTERNAL)]
     return Error(f"{doing}:\n{''.join(report.format()).rstrip()}")
+
+
+def is_in_users_code(frame: FrameType | None) -> bool:
+    """Whether a stack ends in a call that mpimr made to a user's function, and in no import."""
+    frames = (each for each, _ in traceback.walk_stack(frame))
+    called = [*takewhile(lambda f: not f.f_code.co_filename.startswith(_INTERNAL[:2]), frames)]
+    packages = [str(each.f_globals.get("__name__")).partition(".")[0] for each in called]
+    return bool(packages) and packages[-1] not in _LIBRARIES and "importlib" not in packages
+
+
+def show_users_stack(frame: FrameType | None) -> str:
+    """The calls in a stack that are inside a stage and are not mpimr's, to follow a message."""
+    inside = takewhile(lambda at: at[0].f_code.co_name != "run_plan", traceback.walk_stack(frame))
+    calls = [at for at in inside if not at[0].f_code.co_filename.startswith(_INTERNAL)]
+    stack = "".join(traceback.StackSummary.extract(reversed(calls)).format()).rstrip()
+    return stack and f", at:\n{stack}"
 
 
 def print_error(error: BaseException) -> None:

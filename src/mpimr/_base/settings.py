@@ -1,6 +1,8 @@
 """What a user asked for: the engine's options, and the request."""
 
 import codecs
+import math
+import operator
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -28,12 +30,29 @@ def _budget(value: Any) -> int:
 
 
 def _seconds(value: Any) -> float:
-    parts = str(value).split(":")
+    """After days, the parts start with hours, as in Slurm. A plain number is always seconds."""
+    if str(value).upper() in ("UNLIMITED", "INFINITE"):
+        return math.inf
+    days, clock = str(value).split("-", 1) if re.match(r"\d+-", str(value)) else ("", str(value))
+    parts = clock.split(":")
+    units = (3600, 60, 1) if days else (3600, 60, 1)[-len(parts) :]
     with suppress(ValueError):
-        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(parts)))
-        if len(parts) <= 3 and seconds >= 0:
-            return seconds
-    raise ValueError("seconds, or H:MM:SS")
+        amounts = [*map(float, parts)]
+        if len(parts) <= 3 and all(amount >= 0 for amount in amounts):
+            return 86400 * int(days or 0) + sum(map(operator.mul, amounts, units))
+    raise ValueError("seconds, H:MM:SS or D-HH:MM:SS")
+
+
+def _silence(value: Any) -> float:
+    if 0 < (seconds := _seconds(value)) < 1:
+        raise ValueError("seconds from 1 up, or 0 for no limit")
+    return seconds
+
+
+def _timeout(value: Any) -> float:
+    if not (seconds := _seconds(value)):
+        raise ValueError("seconds above 0")
+    return seconds
 
 
 def _encoding(value: Any) -> str:
@@ -88,9 +107,16 @@ class Engine:
     )
     checkpoint_every: Annotated[float, _seconds, "the time between saves, in seconds"] = 300.0
     time_limit: Annotated[
-        float | None, _seconds, "save and stop after so many seconds, or H:MM:SS"
+        float | None, _seconds, "save and stop after so many seconds, H:MM:SS or D-HH:MM:SS"
     ] = None
     retries: Annotated[int, at_least(0), "start again this many times if a rank dies"] = 0
+    silence_limit: Annotated[
+        float, _silence, "a rank with no sign of life for so many seconds is dead; 0 for no limit"
+    ] = 60.0
+    task_timeout: Annotated[
+        float | None, _timeout, "fail if one split or partition takes more seconds than this"
+    ] = None
+    speculate: Annotated[bool, "let idle ranks repeat overdue splits; one copy counts"] = False
 
     input_format: Annotated[str | None, "how to read the input (default: judged from it)"] = None
     encoding: Annotated[str, _encoding, "the encoding of text input"] = "utf-8"

@@ -6,8 +6,9 @@ import pkgutil
 import sys
 from types import ModuleType
 
-from mpimr._base.errors import Error, Help, UsageError, explain, print_error
+from mpimr._base.errors import Error, Help, UsageError, explain
 from mpimr._cli import commands
+from mpimr._comm import parent
 from mpimr._comm.signals import release
 from mpimr._launch.join import launched_rank
 from mpimr._version import __version__
@@ -18,15 +19,17 @@ def dispatch(arguments: list[str]) -> int:
     try:
         status = _run_or_help(arguments, is_root)
         sys.stdout.flush()
-        return status
     except BrokenPipeError:  # as in `mpimr cat | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        status = 0
     except (Exception, KeyboardInterrupt) as cause:
-        error = explain(cause)
+        error = found if isinstance(found := explain(cause), Error) else Error(found)
         if is_root:
-            print_error(error)
-        return error.status if isinstance(error, Error) else 1
+            parent.tell_failure(error)
+        return error.status
+    if is_root:
+        parent.tell("ended", status)
+    return status
 
 
 def _run_or_help(arguments: list[str], is_root: bool) -> int:

@@ -4,6 +4,8 @@ Every collective begins with a vote: an allreduce of whether any rank has failed
 joins the next vote, so no collective is left half-entered and the next job can reuse the world.
 The error is also sent point to point, through rank 0, to interrupt ranks that are still working.
 If a rank does not reach the vote within seconds, the others clean up and abort.
+
+A rank that freezes sends nothing, so each also listens to the heartbeat of the one before it.
 """
 
 import atexit
@@ -23,11 +25,14 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from mpimr._base.errors import Error, Replan, explain, print_error
+from mpimr._comm import parent
+from mpimr._comm.heartbeat import Heartbeat
 from mpimr._comm.mpi import Transport
 from mpimr._comm.signals import catching, interruption
-from mpimr._comm.world import World
+from mpimr._comm.world import MIN_SLEEP, World
+from mpimr._ext.pulse import on_exit
 
-MIN_SLEEP, MAX_SLEEP = 20e-6, 2e-3
+MAX_SLEEP = 2e-3
 VOTE_TIMEOUT = 3.0  # seconds that a failed job waits for a rank to answer
 
 
@@ -61,7 +66,9 @@ class FailureProtocol(World):
         self._depth = 0  # how many `together` blocks this rank is inside
         self._closing = False  # a block has ended, and nothing more may be sent in it
         self._critical_depth = 0  # while above 0, a signal is recorded but not raised
-        self._lock = threading.RLock()  # a library may read an input from a thread of its own
+        self._polled = 0.0  # when messages were last handled, other than by `serving`
+        self._heartbeat: Heartbeat | None = None
+        self._silence_limit = parent.launch.silence_limit
         if self.size > 1:
             sys.excepthook = self._report_uncaught
             atexit.register(self._at_exit, os.getpid())
@@ -70,20 +77,22 @@ class FailureProtocol(World):
     def together(self) -> Iterator[None]:
         try:
             self._depth += 1
+            self.limit_silence(self._silence_limit)
             with catching(self._interrupt):
                 try:
                     yield
-                    with self._critical_section():
+                    with self.exclusive():
                         self._vote()
                         self._close_block()
                 except BaseException as cause:
-                    with self._critical_section():
+                    with self.exclusive():
                         self._agreed = self._agree_on(cause)
                     if self._agreed is cause:
                         raise
                     raise self._agreed from (None if isinstance(cause, _Stopped) else cause)
         finally:
             self._depth -= 1
+            self.limit_silence(self._silence_limit)
             if self._pending_abort and not self._depth:
                 self._abort(*self._pending_abort)
             late, self._signal = self._signal, None
@@ -91,7 +100,7 @@ class FailureProtocol(World):
                 signal.raise_signal(late)
 
     def poll(self) -> None:
-        with self._critical_section():
+        with self.exclusive():
             self._progress()
         if self._is_failing():
             raise _Stopped
@@ -102,10 +111,11 @@ class FailureProtocol(World):
     # Messages and waits
 
     def _send(self, rank: int, method: Callable[[int, Any], None], content: Any = None) -> None:
-        with self._critical_section():
+        with self.exclusive():
             self._mpi.send((method.__name__, content), rank)
 
     def _progress(self) -> None:
+        self._polled = time.monotonic()
         self._inbox += self._mpi.receive()
         while self._inbox:
             sender, (method, content) = self._inbox.popleft()
@@ -124,9 +134,8 @@ class FailureProtocol(World):
         except Exception as error:
             self._failure = self._failure or explain(error)
 
-    def _wait_for(self, condition: Callable[[], bool]) -> None:
-        """Handles messages until `condition()` is true. Raises if a rank fails first."""
-        with self._critical_section():
+    def wait_for(self, condition: Callable[[], bool]) -> None:
+        with self.exclusive():
             self._progress()
             self._sleep_until(lambda: condition() or self._is_failing())
         if self._is_failing():
@@ -148,19 +157,20 @@ class FailureProtocol(World):
                 self._run_callback(self.on_idle)
 
     @contextmanager
-    def _critical_section(self) -> Iterator[None]:
-        self._critical_depth += 1
+    def exclusive(self) -> Iterator[None]:
+        is_main = threading.current_thread() is threading.main_thread()  # which gets the signals
+        self._critical_depth += is_main
         try:
             with self._lock:
                 yield
         finally:
-            self._critical_depth -= 1
+            self._critical_depth -= is_main
 
     # Votes
 
     @contextmanager
     def _collective(self) -> Iterator[None]:
-        with self._critical_section():
+        with self.exclusive():
             self._vote()
             yield
 
@@ -216,6 +226,33 @@ class FailureProtocol(World):
             if not self._critical_depth:
                 raise self._failure
 
+    # Silence
+
+    def _start_heartbeat(self) -> None:
+        """Collective."""
+        if self.size == 1 or not self.can_serve:
+            self._heartbeat = Heartbeat(self.rank)
+            return
+        self._heartbeat = Heartbeat(self.rank, self._mpi.open_ring(), self._report_silence)
+        self._mpi.before_finalize(self._stop_heartbeat)
+
+    def _stop_heartbeat(self) -> None:
+        """Collective."""
+        heartbeat, self._heartbeat = self._heartbeat, None
+        if heartbeat and self.can_serve:
+            heartbeat.stop()
+            self._mpi.close_ring()
+
+    def limit_silence(self, seconds: float) -> None:
+        self._silence_limit = seconds
+        if self._heartbeat:  # between jobs, the ranks are the script's affair
+            self._heartbeat.pulse.limit = seconds if self._depth else 0
+
+    def _report_silence(self) -> None:
+        silent = (self.rank - 1) % self.size
+        message = f"{self.name(silent)} gave no sign of life for {self._silence_limit:g} s"
+        self.abandon(Error(message), died=True, silent=silent)
+
     # When agreement is impossible
 
     def _give_up(self, error: Error, report: bool = True) -> NoReturn:
@@ -224,7 +261,7 @@ class FailureProtocol(World):
             for rank in set(range(self.size)) - {self.rank}:
                 self._send(rank, self._handle_abort, error)
             self._mpi.receive()
-            print_error(error)
+            parent.tell_failure(error)
         self._handle_abort(self.rank if report else -1, error)
         raise _Stopped
 
@@ -234,15 +271,18 @@ class FailureProtocol(World):
         if self.rank in (0, reporter):
             self._run_callback(self.on_abort, error)
 
-    def _abort(self, status: int, delay: float) -> None:
+    def _abort(self, status: int, delay: float) -> NoReturn:
         time.sleep(delay)  # lets other ranks clean up, and the launcher forward what was printed
+        on_exit(None)
         self._mpi.abort(status)
+        super()._abort(status, 0)  # MPICH may return before its launcher has acted
 
     def _at_exit(self, pid: int) -> None:
         """Aborts if other ranks have begun another job, as MPI_Finalize would wait for ever."""
         if os.getpid() == pid and self._mpi.is_open:
             with suppress(_Stopped):
                 if self._reduce_votes(exiting=True).running == self.size:
+                    self._stop_heartbeat()
                     return
             self._abort(1, VOTE_TIMEOUT)
 

@@ -4,6 +4,7 @@ MPI's own waits spin, which starves the ranks at work when cores are shared. So 
 blocks: each starts a request, which the caller's `wait` function polls between sleeps.
 """
 
+import ctypes
 import os
 import pickle
 import warnings
@@ -25,6 +26,7 @@ with warnings.catch_warnings(action="ignore"):  # `join` explains a mismatched l
 TESTS_PER_POLL = 50  # MPI moves data only while it is being called
 LARGE_MESSAGE = 1 << 12  # bytes; a longer message may need many calls at both ends
 
+_BEAT, _LAST = 2, 3  # tags. Messages have 0 and 1
 _OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
 
 
@@ -108,6 +110,13 @@ class Transport:
         ends = sizes.cumsum() if self.rank == 0 else ()
         return [joined[end - size : end] for size, end in zip(sizes, ends, strict=False)]
 
+    def scatter(self, parts: list[bytes]) -> bytearray:
+        sizes, size = np.array([*map(len, parts)], np.int64), np.zeros(1, np.int64)
+        self._complete(self._comm.Iscatter(sizes if parts else None, size))
+        joined, mine = b"".join(parts), bytearray(int(size[0]))
+        self._complete(self._comm.Iscatterv((joined, sizes.tolist()) if parts else None, mine))
+        return mine
+
     def allreduce(self, values: Array, how: Literal["sum", "max", "min"]) -> Array:
         result = np.empty_like(values)
         self._complete(self._comm.Iallreduce(values, result, _OPERATIONS[how]))
@@ -120,10 +129,39 @@ class Transport:
         ]
         self._complete(self._comm.Ialltoallv(*buffers), transferring=True)
 
+    def open_ring(self) -> tuple[int, int, int, int]:
+        """Starts a beat to the next rank, and a receive from the one before, for `Pulse.link`."""
+        self._next, self._previous = (self.rank + 1) % self.size, (self.rank - 1) % self.size
+        self._beats = [
+            self._comm.Send_init(b"", self._next, _BEAT),
+            self._comm.Recv_init(bytearray(), self._previous, _BEAT),
+        ]
+        MPI.Prequest.Startall(self._beats)
+        library = ctypes.CDLL(MPI.__file__)  # which finds the functions in the MPI that it uses
+        start, test = (
+            ctypes.cast(function, ctypes.c_void_p).value or 0
+            for function in (library.MPI_Start, library.MPI_Test)
+        )
+        return start, test, MPI._addressof(self._beats[0]), MPI._addressof(self._beats[1])
+
+    def close_ring(self) -> None:
+        """Leaves no beat in flight, of which MPI_Finalize would complain. Collective."""
+        send, receive = self._beats
+        self._comm.Sendrecv(b"", self._next, _LAST, bytearray(), self._previous, _LAST)
+        while _test(receive):
+            receive.Start()
+        receive.Cancel()
+        MPI.Request.Waitall([send, receive])
+        for request in self._beats:
+            request.Free()
+
+    def before_finalize(self, call: Callable[[], None]) -> None:
+        """For a script that calls MPI_Finalize itself, which first deletes such attributes."""
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: call()), None)
+
     def abort(self, status: int) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own message would add nothing
         MPI.COMM_WORLD.Abort(status)
-        os._exit(status)  # MPICH may return before its launcher has acted
 
     def _complete(self, request: MPI.Request, transferring: bool = False) -> None:
         self._wait(lambda: _test(request), transferring=transferring)

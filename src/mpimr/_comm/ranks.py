@@ -1,33 +1,29 @@
-"""The world of an MPI job: collectives, remote calls, and rank 0's service of splits."""
+"""The world of an MPI job: collectives, messages and remote calls."""
 
+import fcntl
 import itertools
 import math
 import os
 import pickle
 import signal
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
 from mpimr._base.errors import explain
 from mpimr._base.types import Array
-from mpimr._comm.failure import MIN_SLEEP, FailureProtocol
+from mpimr._comm.failure import FailureProtocol
 from mpimr._comm.mpi import NetworkFile
 from mpimr._comm.relay import RelayedFile
 from mpimr._comm.world import MessageBuffer, SharedFile, World
 
 T = TypeVar("T")
-SERVER_SLEEP = 0.01  # the longest. Each waking takes the GIL from the thread that is at work
 
 
 class MpiWorld(FailureProtocol):
     def __init__(self, missed_signals: list[int]) -> None:
         super().__init__()
-        self._grants: deque[Any] = deque()
-        self._serve: Callable[[int], None] | None = None
         self._call_ids = itertools.count()
         self._pending_calls: dict[int, list[Any]] = {}  # each list receives its call's outcome
         self._on_other_host = False  # whether this rank's host is not rank 0's
@@ -38,6 +34,7 @@ class MpiWorld(FailureProtocol):
         self.hosts = [host for host, _ in ranks]
         self.can_serve = all(allows_threads for _, allows_threads in ranks)
         self._on_other_host = self.hosts[self.rank] != self.hosts[0]
+        self._start_heartbeat()
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -46,10 +43,10 @@ class MpiWorld(FailureProtocol):
             with super().together():
                 yield
                 if self._pending_calls:
-                    self._wait_for(lambda: not self._pending_calls)
+                    self.wait_for(lambda: not self._pending_calls)
         finally:
-            World.remote, self._serve = outer, None
-            self._grants.clear()
+            World.remote = outer
+            self._early.clear()
             self._pending_calls.clear()
 
     def notify(self, message: Any) -> None:
@@ -69,7 +66,7 @@ class MpiWorld(FailureProtocol):
         self._send(rank, self._handle_call, (call_id, call))
 
         def reply() -> T:
-            self._wait_for(lambda: call_id not in self._pending_calls)
+            self.wait_for(lambda: call_id not in self._pending_calls)
             value = outcome[0] if outcome else OSError("the job has failed")
             if isinstance(value, Exception):
                 raise value
@@ -90,68 +87,36 @@ class MpiWorld(FailureProtocol):
     def _handle_reply(self, sender: int, reply: tuple[int, Any]) -> None:
         self._pending_calls.pop(reply[0]).append(reply[1])
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        stop = threading.Event()
-        server = threading.Thread(target=self._answer_until, args=(stop,), daemon=True)
-        server.start()
+    def post(self, rank: int, topic: str, message: Any) -> None:
+        if rank == self.rank:
+            super().post(rank, topic, message)
+        else:
+            self._send(rank, self._handle_post, (topic, message))
+
+    def _handle_post(self, sender: int, content: tuple[str, Any]) -> None:
+        if not self._failure and not self._closing:
+            super()._handle_post(sender, content)
+
+    def _answer(self, patience: float, answered: float) -> float:
+        """Messages about failure, and replies, wait for the main thread."""
+        if time.monotonic() < self._polled + patience or not self.can_serve:
+            return -math.inf
+        if not self._lock.acquire(blocking=False):  # then the main thread is answering
+            return answered
         try:
-            yield
+            for sender, (method, content) in self._mpi.receive():
+                if method in ("_handle_call", "_handle_post", "_handle_notify"):
+                    self._run_callback(getattr(self, method), sender, content)
+                    answered = answered if method == "_handle_notify" else time.monotonic()
+                else:
+                    self._inbox.append((sender, (method, content)))
+            return answered
         finally:
-            stop.set()
-            server.join()
+            self._lock.release()
 
-    def _answer_until(self, stop: threading.Event) -> None:
-        """Answers calls while the main thread is in a user's code. Other messages wait for it."""
-        answered = -math.inf
-        while not stop.wait(min(MIN_SLEEP + (time.monotonic() - answered) / 16, SERVER_SLEEP)):
-            if not self._lock.acquire(blocking=False):  # then the main thread is answering
-                continue
-            try:
-                for sender, (method, content) in self._mpi.receive():
-                    if method == self._handle_call.__name__:
-                        self._run_callback(self._handle_call, sender, content)
-                        answered = time.monotonic()
-                    else:
-                        self._inbox.append((sender, (method, content)))
-            finally:
-                self._lock.release()
-
-    def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
-        if self.rank == 0:
-            return self._grant(iter(splits), set(range(1, takers)))
-        return self._take() if self.rank < takers else iter(())
-
-    def _grant(self, splits: Iterator[T], takers: set[int]) -> Iterator[T]:
-        def serve(rank: int) -> None:
-            if (split := next(splits, None)) is None:
-                takers.remove(rank)
-            self._send(rank, self._handle_grant, split)
-
-        split = next(splits, None)
-        for rank in sorted(takers):  # every rank gets one split before any gets a second
-            serve(rank)
-        self._serve = serve
-        while split is not None:
-            yield split
-            self.poll()
-            split = next(splits, None)
-        self._wait_for(lambda: not takers)
-
-    def _take(self) -> Iterator[Any]:
-        while True:
-            self._wait_for(lambda: bool(self._grants))
-            if (split := self._grants.popleft()) is None:
-                return
-            self._send(0, self._handle_split_request)  # prefetch the next split
-            yield split
-
-    def _handle_split_request(self, sender: int, nothing: None) -> None:
-        if self._serve and not self._failure and not self._closing:
-            self._serve(sender)
-
-    def _handle_grant(self, sender: int, split: Any) -> None:
-        self._grants.append(split)
+    def barrier(self) -> None:
+        with self._collective():
+            pass  # its vote has waited for every rank
 
     def broadcast(self, value: T) -> T:
         data = pickle.dumps(value, 5) if self.rank == 0 else b""
@@ -165,6 +130,11 @@ class MpiWorld(FailureProtocol):
             parts = self._mpi.gather(data)
         return [pickle.loads(part) for part in parts]
 
+    def scatter(self, values: Sequence[T]) -> T:
+        parts = [pickle.dumps(value, 5) for value in values]
+        with self._collective():
+            return pickle.loads(self._mpi.scatter(parts))
+
     def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
         with self._collective():
             return self._mpi.allreduce(values, how)
@@ -173,9 +143,21 @@ class MpiWorld(FailureProtocol):
         with self._collective():
             self._mpi.alltoallv(send, receive)
 
-    def open(self, path: str) -> SharedFile:
+    def open(self, path: str, write_back: bool = False) -> SharedFile:
         if len(set(self.hosts)) == 1:
-            return super().open(path)
+            return super().open(path, write_back)
         if self._on_other_host and not os.path.exists(path):
             return RelayedFile(path, self)
-        return NetworkFile(path)
+        if _has_locks(path):
+            return NetworkFile(path)
+        return RelayedFile(path, self) if self._on_other_host else super().open(path, write_back)
+
+
+def _has_locks(path: str) -> bool:
+    """MPI-IO aborts the job on an NFS that has none. Only one host may then write."""
+    with open(path, "rb") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 1 << 62)  # far beyond any data
+        except OSError:
+            return False
+    return True

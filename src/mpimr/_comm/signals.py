@@ -31,4 +31,5 @@ def release() -> None:
 
 
 def interruption(number: int) -> Interrupted:
-    return Interrupted(f"interrupted by {signal.Signals(number).name}")
+    name = signal.Signals(number).name
+    return Interrupted(f"interrupted by {name}" + " (Ctrl-C)" * (number == signal.SIGINT))

@@ -1,15 +1,26 @@
 """The ranks of a job, as the engine sees them. The base class is a single process, with no MPI."""
 
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol, TypeVar
 
-from mpimr._base.errors import Error, explain
+from mpimr._base.errors import Error, explain, print_error
 from mpimr._base.types import Array
+from mpimr._comm import leftovers, parent
 from mpimr._comm.signals import catching, interruption
+from mpimr._ext.pulse import on_exit
+from mpimr._ext.records import start_writing
 
 T = TypeVar("T")
+MIN_SLEEP = 20e-6
+SERVER_SLEEP = 0.01  # each waking of a thread takes the GIL from the one that is at work
+WRITE_BACK = 8 << 20  # bytes
+_exit = os._exit
 
 
 class MessageBuffer(NamedTuple):
@@ -29,11 +40,18 @@ class SharedFile(Protocol):
 
 
 class LocalFile:
-    def __init__(self, path: str) -> None:
+    """With `write_back`, the disk works while the rank does, so that a `sync` has little left."""
+
+    def __init__(self, path: str, write_back: bool = False) -> None:
         self._descriptor = os.open(path, os.O_WRONLY)
+        self._write_back, self._dirty = write_back, 0
 
     def write(self, offset: int, data: memoryview) -> None:
         write_at(self._descriptor, offset, data)
+        self._dirty += len(data)
+        if self._write_back and self._dirty > WRITE_BACK:
+            self._dirty = 0
+            start_writing(self._descriptor)
 
     def sync(self) -> None:
         os.fsync(self._descriptor)
@@ -48,6 +66,11 @@ def write_at(descriptor: int, offset: int, data: memoryview) -> None:
         data, offset = data[written:], offset + written
 
 
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
 def sync(path: str) -> None:
     """Returns once a file, or the list of a folder's files, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -58,7 +81,7 @@ def sync(path: str) -> None:
 
 
 class World:
-    """Use it inside `together`. All but poll, notify, ask, serving and open are collective."""
+    """Use it inside `together`."""
 
     rank = 0
     size = 1
@@ -71,7 +94,11 @@ class World:
         self.on_idle: Callable[[], None] = lambda: None
         self.on_abort: Callable[[Error], None] = lambda error: None
         self.waited = 0.0  # seconds spent waiting for other ranks
+        self.alarm: BaseException | None = None  # set from outside, to end the task at hand
         self._signal: int | None = None  # a signal that has arrived but not yet stopped a job
+        self._lock = threading.RLock()
+        self._listeners: dict[str, Callable[[int, Any], None]] = {}
+        self._early: defaultdict[str, list[tuple[int, Any]]] = defaultdict(list)  # by topic
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -86,6 +113,8 @@ class World:
                     raise
                 raise error from cause
 
+    # What a rank does alone
+
     def poll(self) -> None:
         """Handles messages, and raises if a rank has failed. Long loops call it often."""
         if self._signal:  # a user's `except` swallowed the first interruption
@@ -99,14 +128,120 @@ class World:
         """Has a rank make a short call at its next poll. Returns a function that awaits it."""
         return call
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        """In this block, the rank answers `ask` even if it never polls. It needs `can_serve`."""
-        yield
+    def post(self, rank: int, topic: str, message: Any) -> None:
+        """Passes a message to a rank's listener for the topic, once it has one."""
+        with self.exclusive():
+            self._handle_post(self.rank, (topic, message))
 
-    def deal(self, splits: Iterable[T], takers: int) -> Iterator[T]:
-        """Yields this rank's splits. Rank 0 grants them on demand to the first `takers` ranks."""
-        return iter(splits)
+    def _handle_post(self, sender: int, content: tuple[str, Any]) -> None:
+        topic, message = content
+        if listener := self._listeners.get(topic):
+            listener(sender, message)
+        else:
+            self._early[topic].append((sender, message))
+
+    @contextmanager
+    def listening(self, topic: str, listener: Callable[[int, Any], None]) -> Iterator[None]:
+        """The listener gets each sender and message. It is `exclusive`, and must not wait."""
+        try:
+            with self.exclusive():
+                self._listeners[topic] = listener
+                for sender, message in self._early.pop(topic, ()):
+                    listener(sender, message)
+            yield
+        finally:
+            self._listeners.pop(topic, None)
+
+    def wait_for(self, condition: Callable[[], bool]) -> None:
+        """Handles messages until `condition()` is true. Raises if a rank fails first."""
+        assert condition(), "a rank that is alone has nothing to wait for"
+
+    def exclusive(self) -> AbstractContextManager[Any]:
+        """A block in which no other thread handles a message."""
+        return self._lock
+
+    @contextmanager
+    def serving(
+        self, patience: float = 0, chore: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
+        """Runs a thread that answers other ranks once this one has not polled for `patience`.
+
+        That needs `can_serve`. The thread also calls `chore` whenever it wakes.
+        """
+        stop, longest = threading.Event(), max(patience, SERVER_SLEEP)
+
+        def serve() -> None:
+            answered = -math.inf
+            while not stop.wait(min(MIN_SLEEP + (time.monotonic() - answered) / 16, longest)):
+                answered = self._answer(patience, answered)
+                chore()
+
+        server = threading.Thread(target=serve, daemon=True)
+        server.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            server.join()
+
+    def _answer(self, patience: float, answered: float) -> float:
+        """Returns when it last had something to answer, given when it had before."""
+        return answered
+
+    def open(self, path: str, write_back: bool = False) -> SharedFile:
+        """Opens for writing a file that rank 0 has created. `path` is its path on rank 0's host."""
+        return LocalFile(path, write_back)
+
+    # Ending without the other ranks' agreement
+
+    def limit_silence(self, seconds: float) -> None:
+        """From now on, a rank that gives no sign of life for so long is dead. 0 is no limit."""
+
+    def name(self, rank: int) -> str:
+        return f"rank {rank} on {self.hosts[rank]}"
+
+    @contextmanager
+    def guarding_exit(self) -> Iterator[None]:
+        """In this block, an exit of the process is a death, whatever status it asks for."""
+        if os._exit is not _exit:  # an outer block has seen to it
+            yield
+            return
+        process = os.getpid()
+
+        def exit(status: int | None = None) -> NoReturn:
+            if os.getpid() != process:  # a child that the job has forked
+                _exit(status or 0)
+            call = "exit" if status is None else f"os._exit({status})"
+            self.abandon(Error(f"{self.name(self.rank)} called {call} during the job"), died=True)
+
+        os._exit = exit
+        on_exit(exit)
+        try:
+            yield
+        finally:
+            os._exit = _exit
+            on_exit(None)
+
+    def abandon(self, error: Error, died: bool = False, silent: int | None = None) -> NoReturn:
+        """Ends every rank at once, from any thread. If a rank `died`, the parent may try again."""
+        with suppress(Exception):
+            self.on_abort(error)
+        leftovers.remove(leftovers.known)
+        if not died:
+            parent.tell_failure(error)
+        elif parent.launch.token:
+            parent.tell("dead", str(error), silent)
+        else:
+            print_error(error)
+        self._abort(error.status, 0.3)
+
+    def _abort(self, status: int, delay: float) -> NoReturn:
+        _exit(status)
+
+    # Collectives
+
+    def barrier(self) -> None:
+        """Returns once every rank has called it."""
 
     def broadcast(self, value: T) -> T:
         """Returns rank 0's value on every rank."""
@@ -116,16 +251,16 @@ class World:
         """Returns every rank's value on rank 0, and an empty list elsewhere."""
         return [value]
 
+    def scatter(self, values: Sequence[T]) -> T:
+        """Returns this rank's item of rank 0's values."""
+        return values[0]
+
     def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
         return values
 
     def alltoallv(self, send: MessageBuffer, receive: MessageBuffer) -> None:
         size, source, target = send.sizes[0], send.starts[0], receive.starts[0]
         receive.data[target : target + size] = send.data[source : source + size]
-
-    def open(self, path: str) -> SharedFile:
-        """Opens for writing a file that rank 0 has created. `path` is its path on rank 0's host."""
-        return LocalFile(path)
 
     def once(self, compute: Callable[[], T]) -> T:
         """Calls `compute` on rank 0 only, and broadcasts the result."""
@@ -135,6 +270,11 @@ class World:
         """Gathers the values, calls `combine` on them on rank 0, and broadcasts the result."""
         values = self.gather(value)
         return self.once(lambda: combine(values))
+
+    def share_out(self, value: Any, divide: Callable[[list[Any]], Sequence[T]]) -> T:
+        """As `merge`, but `divide` returns a part for each rank, which gets only its own."""
+        values = self.gather(value)
+        return self.scatter(divide(values) if self.rank == 0 else ())
 
     def _interrupt(self, number: int) -> None:
         self._signal = number

@@ -44,12 +44,12 @@ def plan_waves(store: Store, context: Context, owners: Array | None = None) -> l
 def rate_slowness(seconds_per_byte: Sequence[float | None], reducers: range) -> dict[int, float]:
     """Estimates each reducer's slowness relative to the median, from its speed while mapping.
 
-    A ratio up to 2 may be noise, so counts as 1. So does rank 0's, since it also hands out splits.
+    A ratio up to 2 may be noise, so counts as 1.
     """
     known = sorted(filter(None, seconds_per_byte)) or [1]
     usual = known[(len(known) - 1) // 2]
     ratios = {rank: (seconds_per_byte[rank] or 0) / usual for rank in reducers}
-    return {rank: ratio if rank and ratio > 2 else 1 for rank, ratio in ratios.items()}
+    return {rank: ratio if ratio > 2 else 1 for rank, ratio in ratios.items()}
 
 
 def schedule(

@@ -1,5 +1,6 @@
 """What one rank knows while it runs one job."""
 
+import copy
 import gc
 import os
 from collections import Counter
@@ -12,12 +13,14 @@ import numpy as np
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.units import GIB, KIB, MIB, clamp
+from mpimr._comm import parent
 from mpimr._comm.world import World
 from mpimr._engine.journal import Journal
 from mpimr._engine.resources import default_budget, default_scratch
 from mpimr._engine.trace import Trace
 
 T = TypeVar("T")
+COUNTED = ("counters", "user_counters", "tallies")  # what a context counts
 
 
 class Budget:
@@ -43,11 +46,12 @@ class Context:
         self, world: World, engine: Engine, trace: Trace, corrections: dict[str, Any]
     ) -> None:
         self.world, self.engine, self.trace = world, engine, trace
-        self.journal = Journal()
+        self.journal = Journal(engine.speculate)
         self.corrections = corrections  # what earlier attempts have learned about the input
         self.may_restart = False  # whether a `Replan` would be caught
         self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
         self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
+        self.shares_files = True  # whether every host sees the inputs itself
         self.cleanup = ExitStack()  # closed when the attempt ends
         self.deferred: list[Callable[[], object]] = []  # slow calls, put off until mapping starts
         self.counters: Counter[str] = Counter()  # for people to read
@@ -64,8 +68,9 @@ class Context:
         if not os.path.isdir(self.scratch):
             raise UsageError(f"--scratch {self.scratch} is not a folder")
 
-        self.mappers = range(engine.map_ranks or world.size)
-        self.reducers = range(world.size - (engine.reduce_ranks or world.size), world.size)
+        most = world.size if parent.launch.lacks_hosts else 1 << 62
+        self.mappers = range(min(engine.map_ranks or world.size, most))
+        self.reducers = range(world.size - min(engine.reduce_ranks or world.size, most), world.size)
         for flag, ranks in (("--map-ranks", self.mappers), ("--reduce-ranks", self.reducers)):
             if len(ranks) > world.size:
                 raise UsageError(f"{flag} {len(ranks)} is more than the job's {world.size} ranks")
@@ -80,6 +85,19 @@ class Context:
         self.world.poll()
         self.trace.tick()
         self.journal.check()
+        if alarm := self.world.alarm:
+            raise alarm
+
+    @property
+    def deals_streams(self) -> bool:
+        """Whether a scan for splits is left to another rank than rank 0, as a `Stream`."""
+        return len(self.mappers) > 1 and self.shares_files
+
+    def for_one_mapper(self) -> "Context":
+        """A copy to find splits with, for a rank that will read them all."""
+        context = copy.copy(self)
+        context.mappers = range(1)
+        return context
 
     def total(self, count: int) -> int:
         """The sum of every rank's count. Collective."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from mpimr._engine.context import Context
-from mpimr._engine.journal import SavedState
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._engine.store import Store, read_records
@@ -24,7 +23,7 @@ class Dataset(Source):
     def __init__(self, name: str) -> None:
         self.path = name  # it has no file, so messages show its name
 
-    def open(self, state: SavedState, context: Context) -> None:
+    def open(self, state: str, context: Context) -> None:
         self.store, self._context = Store(context, 1, state), context
 
     def add(self, keys: Text, values: Text) -> None:

@@ -6,24 +6,22 @@ The names are part of the checkpoint format, so a released one must never change
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
 from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.splits import Split
 
 T = TypeVar("T")
-Item = tuple[Any, Sequence[Blob]]  # a label that JSON can hold, and any bytes that go with it
-
-
-class SavedState(NamedTuple):
-    """State of a stage. Each `put` is saved in the same file that marks its work as done."""
-
-    restored: Sequence[Item] = ()  # this rank's share of what earlier runs put here
-    put: Callable[[Any, Sequence[Blob]], None] = lambda label, blobs: None
-    is_saved: bool = False
+Put = Callable[[Any, Sequence[Blob]], None]  # takes a label that JSON can hold, and any bytes
 
 
 class Journal:
+    def __init__(self, speculates: bool = False) -> None:
+        self.is_needed = speculates  # if False, a stage may bypass `state` where that is faster
+        self._held: list[Callable[[], None]] | None = None
+
     def restore(self, stages: Sequence[str]) -> None:
         """Loads the saved work of a plan whose stages have these names. Collective."""
 
@@ -31,8 +29,37 @@ class Journal:
         """Returns the value saved under `name`, or else computes and saves it. Collective."""
         return compute()
 
-    def state(self, name: str) -> SavedState:
-        return SavedState()
+    def remembers(self, name: str) -> bool:
+        return False
+
+    def state(self, name: str, keep: Put) -> Put:
+        """Returns a function that puts an item of work's result into the state of this name.
+
+        An item reaches `keep` once its work counts, and is saved in the file that marks that work
+        as done. This rank's share of what earlier runs saved reaches `keep` at once.
+        """
+
+        def put(label: Any, blobs: Sequence[Blob]) -> None:
+            if self._held is None:
+                keep(label, blobs)
+            else:
+                self._held.append(partial(keep, label, blobs))
+
+        return put
+
+    @contextmanager
+    def holding(self) -> Iterator[Callable[[], None]]:
+        """Holds back what is put in the block. Call what it yields, afterwards, if that counts."""
+        held = self._held = []
+
+        def release() -> None:
+            while held:
+                held.pop(0)()
+
+        try:
+            yield release
+        finally:
+            self._held = None
 
     def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
         """Starts a stage. `flush` puts all that the stage still buffers into saved state."""
@@ -44,6 +71,11 @@ class Journal:
     def intervals(self, splits: Iterator[Split]) -> Iterator[Iterator[Split]]:
         """Groups the splits into intervals of work, between which a save may be made."""
         yield splits
+
+    def each(self, splits: Iterable[Split], map: Callable[[Split], bool]) -> None:
+        """In place of `intervals`, for a `map` that says of each split whether its work counts."""
+        for split in splits:
+            map(split)
 
     def reduced(self) -> Iterable[tuple[int, int]]:
         """The ranges of partitions that earlier runs have reduced."""

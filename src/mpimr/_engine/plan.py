@@ -13,12 +13,15 @@ from mpimr._base.units import MIB
 from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
+from mpimr._engine.dealing import Dealing
 from mpimr._engine.exchange import Exchange
 from mpimr._engine.groups import Groups, group
+from mpimr._engine.speculation import map_copy
 from mpimr._engine.splits import Split, tag
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._engine.trace import Key
+from mpimr._engine.watch import Watch
 
 
 @quick_dataclass
@@ -34,15 +37,16 @@ def run_plan(plan: Plan, context: Context) -> None:
     # Once glibc has freed a large block it reuses smaller ones, which saves page faults.
     np.empty(min(context.budget.run, 16 * MIB), np.uint8)
     context.journal.restore([stage.name for stage in plan.stages])
-    for stage in plan.stages:
-        execute(stage)
+    with (watch := Watch(context)).running():
+        for stage in plan.stages:
+            execute(stage, watch)
     context.notes[:0] = plan.summarise()
 
 
-def execute(stage: Stage) -> None:
+def execute(stage: Stage, watch: Watch) -> None:
     """Runs one stage: split, map, shuffle, reduce and write. Collective."""
     context = stage.context
-    world, trace, journal = context.world, context.trace, context.journal
+    trace, journal = context.trace, context.journal
     dataset = stage.output if isinstance(stage.output, Dataset) else None
     if dataset:
         dataset.open(stage.state("dataset"), context)
@@ -50,15 +54,11 @@ def execute(stage: Stage) -> None:
     # Saved runs fit only the number of partitions that they were made for.
     stage.partitions = stage.remember("partitions", lambda: stage.partitions)
     store = Store(context, stage.partitions, stage.state("runs"))
-    journal.begin(stage.name, _saved_phases(stage), partial(_flush, stage, store, dataset))
+    journal.begin(stage.name, _saved_phases(stage), flush := partial(_flush, stage, store, dataset))
 
     trace.begin_step(stage.activity, stage.size)
     with trace.phase("map"):
-        granted = world.deal(journal.unmapped(stage.splits()), len(context.mappers))
-        local = tag(source.local_splits() for source in stage.inputs)
-        with _confirming(stage):
-            for splits in journal.intervals(granted):
-                stage.map(_track_splits(chain(splits, local), stage), store)
+        _map(stage, store, flush, watch)
         for source in stage.inputs:
             source.verify(context)
         stage.settle(store)
@@ -71,11 +71,13 @@ def execute(stage: Stage) -> None:
     trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
     for wave in waves:
         for delivery in journal.reducing(exchange.deliver(wave)):
+            watch.begin(f"partition {delivery.partition:,} of the {stage.name} stage")
             with trace.phase("reduce"):
                 groups = group(delivery, context, stage.sorts_keys)
                 stage.reduce(delivery.partition, _track_keys(groups, stage))
             trace.advance(delivery.count)
             context.poll()
+            watch.end()
 
     store.runs.clear()  # so that their memory can hold the output
     del exchange
@@ -84,12 +86,32 @@ def execute(stage: Stage) -> None:
         dataset.close()
 
 
+def _map(stage: Stage, store: Store, flush: Callable[[], None], watch: Watch) -> None:
+    """Maps the splits that this rank is dealt, and then those that only it holds. Collective."""
+    context, journal = stage.context, stage.context.journal
+    speculates = context.engine.speculate and "map" in _saved_phases(stage)
+    dealing = Dealing(stage.name, context, speculates)
+    local = tag(source.local_splits() for source in stage.inputs)
+
+    def map(splits: Iterator[Split]) -> None:
+        stage.map(_track_splits(splits, stage, watch), store)
+
+    with dealing.of(journal.unmapped(stage.splits())), _confirming(stage, watch):
+        if speculates:
+            journal.each(dealing, partial(map_copy, stage, map, flush, dealing, watch))
+            map(local)
+        else:
+            for splits in journal.intervals(iter(dealing)):
+                map(chain(splits, local))
+
+
 @contextmanager
-def _confirming(stage: Stage) -> Iterator[None]:
+def _confirming(stage: Stage, watch: Watch) -> Iterator[None]:
     """Lets a failure stand only if no wrong guess about the input can have caused it."""
     try:
         yield
     except Exception as error:
+        watch.end()
         if not isinstance(error, Interrupted | Suspended):
             for source in stage.inputs:
                 source.confirm(stage.context)
@@ -109,15 +131,18 @@ def _flush(stage: Stage, store: Store, dataset: Dataset | None) -> None:
         dataset.store.seal()
 
 
-def _track_splits(splits: Iterator[Split], stage: Stage) -> Iterator[Split]:
+def _track_splits(splits: Iterator[Split], stage: Stage, watch: Watch) -> Iterator[Split]:
     context = stage.context
     for split in splits:
         while context.deferred:
             context.deferred.pop()()
-        with context.trace.split(split.size):
-            yield split
+        watch.begin(stage.locate(split))
+        context.trace.begin_split(split.size)
+        yield split
+        context.trace.end_split()
         context.counters.update(splits=1, input_bytes=split.size * stage.counts_input)
         context.poll()
+        watch.end()
 
 
 def _track_keys(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:

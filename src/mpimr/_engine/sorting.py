@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
-from mpimr._engine.journal import SavedState
 from mpimr._engine.ranges import Sampler, splitters
 from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage, partitions_for
@@ -16,7 +15,7 @@ MOST_RANGES = 1 << 12
 
 
 class SampledDataset(Dataset):
-    def open(self, state: SavedState, context: Context) -> None:
+    def open(self, state: str, context: Context) -> None:
         super().open(state, context)
         self.sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
         for keys, values in self.store.records():  # which a checkpoint has restored

@@ -37,7 +37,7 @@ class Source(ABC):
 
     @abstractmethod
     def splits(self, context: Context) -> Iterator[Split]:
-        """The splits that any rank can read. Rank 0 hands them out."""
+        """The splits that any rank can read. Rank 0 hands them out, and may trim them."""
 
     def local_splits(self) -> Iterable[Split]:
         """The splits that only this rank can read, because it holds their records."""
@@ -50,9 +50,13 @@ class Source(ABC):
     @abstractmethod
     def batches(self, split: Split, context: Context) -> Iterator[Batch]: ...
 
+    def locate(self, split: Split) -> str:
+        """Where a split is, for a message."""
+        return self.path
+
     def read_all(self, context: Context) -> Iterator[Batch]:
         """Every batch in order, on this rank alone."""
-        for split in self.splits(context):
+        for split in self.splits(context.for_one_mapper()):
             yield from self.batches(split, context)
 
     def verify(self, context: Context) -> None:  # noqa: B027

@@ -1,7 +1,8 @@
 """A split: the part of an input that is one task of a map."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 _INPUTS = 1 << 32  # the most files that one source may have
 
@@ -15,6 +16,34 @@ class Split:
     stop: int
     size: int  # in bytes
     whole: bool = False  # if True, it is never trimmed, and does not depend on the rank count
+
+    def part(self, start: int, stop: int) -> Self:
+        def bytes_before(unit: int) -> int:
+            return self.size * (unit - self.start) // (self.stop - self.start)
+
+        return replace(self, start=start, stop=stop, size=bytes_before(stop) - bytes_before(start))
+
+    def divide(self, size: int) -> tuple[Self, Self | None]:
+        """Its first `size` bytes, but at least one unit; and any rest."""
+        middle = self.start + max(size * (self.stop - self.start) // max(self.size, 1), 1)
+        if self.whole or middle >= self.stop:
+            return self, None
+        return self.part(self.start, middle), self.part(middle, self.stop)
+
+
+@dataclass(frozen=True)
+class Stream(Split):
+    """Stands for splits that are found only by reading, as in a compressed file.
+
+    One rank calls `scan` with its context, and deals out what that gives.
+    """
+
+    input: int = 0
+    start: int = 0
+    stop: int = 0
+    size: int = 0
+    whole: bool = True
+    scan: Callable[[Any], Iterator[Split]] = field(kw_only=True)
 
 
 def tag(sources: Iterable[Iterable[Split]]) -> Iterator[Split]:

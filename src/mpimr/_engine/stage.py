@@ -8,7 +8,6 @@ from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
-from mpimr._engine.journal import SavedState
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split, tag, untag
 from mpimr._engine.store import Store
@@ -69,6 +68,14 @@ class Stage(ABC):
     def flush(self) -> None:  # noqa: B027
         """Puts what the stage still buffers into saved state. It is called before each save."""
 
+    def forget(self) -> None:  # noqa: B027
+        """Drops what it still buffers of a `map` that was broken off."""
+
+    def locate(self, split: Split) -> str:
+        """Where a split is, for a message."""
+        number, own = untag(split)
+        return self.inputs[number].locate(own) if self.inputs else f"part {split.start:,}"
+
     def show_key(self, key: Text) -> str | None:
         """Formats the single key in `key` for the user, or returns None if it is internal."""
         return None
@@ -81,15 +88,17 @@ class Stage(ABC):
             for batch in self.inputs[number].batches(split, self.context):
                 yield number, batch
 
-    def state(self, role: str) -> SavedState:
-        return self.context.journal.state(f"{self.name}/{role}")
+    def state(self, role: str) -> str:
+        """The name under which the journal saves something of this stage."""
+        return f"{self.name}/{role}"
 
     def remember(self, role: str, compute: Callable[[], T]) -> T:
         """Returns the value saved for `role`, or else computes and saves it. Collective."""
-        return self.context.journal.remember(f"{self.name}/{role}", compute)
+        return self.context.journal.remember(self.state(role), compute)
 
 
 def partitions_for(size: int, context: Context, cached: int = 4 * MIB) -> int:
     """Chooses a partition count: many per reducer for balance, and each of the `cached` weight."""
     weight = clamp(context.budget.partition, 4 * KIB, cached)
-    return clamp(size // weight, 8 * len(context.reducers), 1 << 14)
+    reducers = len(context.reducers)
+    return clamp(size // weight, 8 * reducers, max(32 * reducers, 1 << 14))

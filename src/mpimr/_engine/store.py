@@ -1,6 +1,6 @@
 """The store: immutable runs of records, each grouped by partition."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from mpimr._base.types import Array
 from mpimr._base.units import MIB
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
-from mpimr._engine.journal import SavedState
+from mpimr._engine.journal import Put
 from mpimr._engine.runs import Run, merge
 from mpimr._engine.spool import Spool
 from mpimr._ext.records import RunBuilder, hash_partitions, scan
@@ -19,8 +19,8 @@ MIN_RUNS_TO_MERGE = 16  # merging fewer runs than this would copy every record t
 
 
 class Store:
-    def __init__(self, context: Context, partitions: int, state: SavedState | None = None) -> None:
-        """With a `state`, its runs are part of any checkpoint."""
+    def __init__(self, context: Context, partitions: int, state: str | None = None) -> None:
+        """With the name of a `state`, its runs are part of any checkpoint."""
         self.partitions = partitions
         self.runs: list[Run] = []
         self.sizes = np.zeros(partitions, np.int64)
@@ -29,9 +29,7 @@ class Store:
         self._builder: RunBuilder | None = None
         self._made = self._index_size = 0
         self._capacity = min(context.budget.run, 4 * MIB)
-        self._state = state or SavedState()
-        for _, (blob, index) in self._state.restored:
-            self._append(blob, index.read(0, index.size).view(np.int64).reshape(3, -1))
+        self._put: Put = context.journal.state(state, self._keep) if state else self._keep
 
     def add(self, keys: Text, values: Text, partitions: Array | None = None) -> None:
         """Copies records in. By default each goes to the partition that its key hashes to."""
@@ -57,15 +55,16 @@ class Store:
         if blob.memory is None:
             blob.write(0, out)
         present = np.flatnonzero(sizes)
-        self._append(blob, index := np.stack([present, sizes[present], counts[present]]))
-        self._state.put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
+        index = np.stack([present, sizes[present], counts[present]])
+        self._put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
         # Runs start small to stay in cache, and grow so that their index stays small.
         self._made += 1
         if self._made % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
             self._capacity, self._builder = 2 * self._capacity, None
 
-    def _append(self, blob: Blob, index: Array) -> None:
-        present, sizes, counts = index
+    def _keep(self, label: None, blobs: Sequence[Blob]) -> None:
+        blob, index = blobs
+        present, sizes, counts = index.read(0, index.size).view(np.int64).reshape(3, -1)
         self.runs.append(Run(blob, present.astype(np.int32), np.append(0, sizes.cumsum())))
         self.sizes[present] += sizes
         self.counts[present] += counts

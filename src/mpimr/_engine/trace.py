@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -96,6 +96,23 @@ class Step:
     began: float = field(default_factory=time.monotonic)
     done: dict[int, int] = field(default_factory=dict)  # by each rank
     abandoned: bool = False
+    tasks: dict[int, tuple[str, float]] = field(default_factory=dict)  # and when each last advanced
+    longest_pause: float = 0  # of a task that then went on
+
+    def hear(self, rank: int, done: int, task: str | None) -> None:
+        now = time.monotonic()
+        before, since = self.tasks.get(rank, (None, now))
+        if (done, task) != (self.done.get(rank), before):
+            self.done[rank], self.longest_pause = done, max(self.longest_pause, now - since)
+            self.tasks.pop(rank, None)
+            if task:
+                self.tasks[rank] = task, now
+
+    def overdue(self, least: float) -> list[tuple[int, str, float]]:
+        """The ranks whose tasks have stood still for unusually long, the longest first."""
+        now, usual = time.monotonic(), max(least, 3 * self.longest_pause)
+        pauses = ((rank, task, now - since) for rank, (task, since) in [*self.tasks.items()])
+        return [*takewhile(lambda pause: pause[2] > usual, pauses)]
 
     @property
     def fraction(self) -> float | None:
@@ -113,13 +130,17 @@ class Trace:
     def __init__(self, world: World, detailed: bool = False, timeline: bool = False) -> None:
         self.detailed, self._timeline, self._world = detailed, timeline, world
         self.on_update: Callable[[], None] = lambda: None  # called after each update is sent
+        self.on_look: Callable[[], None] = lambda: None  # called often, from another thread
+        self.task: str | None = None  # what this rank is working on, for people
+        self.pace: tuple[int, float] = 0, 0  # the bytes that it has mapped, and the seconds for it
         self.stats, self._committed = RankStats(), RankStats()  # current, and as of the last commit
         self.sent = np.zeros(world.size, np.int64)  # bytes, to each rank
         self._seconds: defaultdict[str, float] = defaultdict(float)  # in each phase
         self._counters: Counters = {}, {}  # the engine's and the user's, of this attempt
-        self._interval = max(INTERVAL, world.size / UPDATES_PER_SECOND)
-        self._done = 0
+        self.interval = max(INTERVAL, world.size / UPDATES_PER_SECOND)
+        self.done = 0
         self._split_from: int | None = None  # what was done before the current split
+        self._excused = 0.0
         self.start_clock()
 
     def start_clock(self) -> None:
@@ -129,7 +150,7 @@ class Trace:
         self._phase, self._since, self._waited = "plan", self._started, world.waited
         self._marks = [(0.0,) * (1 + len(PHASES))]
         self._next_mark = self._started if self._timeline else float("inf")
-        self._next_update = self._started + self._interval * (1 + world.rank / world.size)
+        self._next_update = self._started + self.interval * (1 + world.rank / world.size)
 
     @contextmanager
     def attempt(self, counters: Counters) -> Iterator[None]:
@@ -159,36 +180,51 @@ class Trace:
         attempt, number = self.steps[-1].id
         self._begin(Step((attempt, number + 1), name, total))
 
-    @contextmanager
-    def split(self, size: int) -> Iterator[None]:
-        """Times a split. Progress advances by `size` in all, whatever was reported within it."""
-        self._split_from = before = self._done
-        began = time.monotonic()
-        yield
-        seconds, stats = time.monotonic() - began, self.stats
-        stats.splits += 1
-        stats.mapped_bytes += size
-        stats.split_seconds += seconds
-        stats.slowest_split = max(stats.slowest_split, seconds)
-        self._done, self._split_from = before + size, None
+    def announce(self, task: str) -> None:
+        """Tells rank 0 before the task starts, as it may leave no chance to afterwards."""
+        self.task = task
+        self._world.notify((self.steps[-1].id, self.done, task, None))
+
+    def begin_split(self, size: int) -> None:
+        self._split_from, self._split_size, self._split_began = self.done, size, time.monotonic()
+        self._excused = 0.0
+
+    def excuse(self, seconds: float) -> None:
+        """Says that this much of the split's time went to dealing, which shows no slowness."""
+        self._excused += seconds
+
+    def end_split(self, finished: bool = True) -> None:
+        """If it is `finished`, progress advances by its size, whatever was reported within it."""
+        if self._split_from is None:
+            return
+        seconds, stats = time.monotonic() - self._split_began, self.stats
+        size = self._split_size if finished else self.done - self._split_from
+        self.pace = self.pace[0] + size, self.pace[1] + max(seconds - self._excused, 1e-6)
+        if finished:
+            stats.splits += 1
+            stats.mapped_bytes += size
+            stats.split_seconds += seconds
+            stats.slowest_split = max(stats.slowest_split, seconds)
+        self.done, self._split_from = self._split_from + size, None
 
     @property
     def seconds_per_byte(self) -> float | None:
-        """This rank's mapping time per byte, or None until it has mapped for over a second."""
-        enough = self.stats.split_seconds > 1 and self.stats.mapped_bytes
-        return self.stats.split_seconds / self.stats.mapped_bytes if enough else None
+        """This rank's mapping time per byte, or None until it has mapped long enough to tell."""
+        size, seconds = self.pace
+        return seconds / max(size, 1) if seconds > 0.5 else None
 
     def advance(self, amount: int) -> None:
-        self._done += amount
+        self.done += amount
 
     def tick(self) -> None:
         """Adds a timeline mark and sends an update if either is due. It is called often."""
         if (now := time.monotonic()) > self._next_mark:
             self._switch(self._phase)
         if now > self._next_update:
-            self._next_update = now + self._interval
-            self._send_update()
-            self.on_update()
+            self._next_update = now + self.interval
+            with self._world.exclusive():
+                self._send_update()
+                self.on_update()
 
     def snapshot(self) -> RankStats:
         """This rank's figures so far, with the marks made since the last snapshot."""
@@ -198,18 +234,19 @@ class Trace:
         stats = self.stats.plus(*self._counters, self.sent)
         stats.phases, stats.marks, self._marks = dict(self._seconds), self._marks, self._marks[-1:]
         if self._split_from is not None:
-            stats.mapped_bytes += self._done - self._split_from
+            stats.mapped_bytes += self.done - self._split_from
         stats.cpu_seconds = _cpu_seconds() - self._cpu
         return stats
 
     def _begin(self, step: Step) -> None:
         self.steps[-1].done.clear()
+        self.steps[-1].tasks.clear()
         self.steps.append(step)
-        self._done = 0
+        self.done = 0
 
     def _send_update(self) -> None:
         stats = self.snapshot() if self.detailed else None
-        self._world.notify((self.steps[-1].id, self._done, stats))
+        self._world.notify((self.steps[-1].id, self.done, self.task, stats))
 
     def _switch(self, name: str) -> str:
         now, waited = time.monotonic(), self._world.waited

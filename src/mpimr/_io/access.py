@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpimr._base.units import KIB, MIB
+from mpimr._comm import leftovers, parent
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 
@@ -52,13 +53,20 @@ class _JobState:
 
 
 @contextmanager
-def sharing(paths: Sequence[str], context: Context) -> Iterator[None]:
-    """Broadcasts the inputs' stamps once, and counts the bytes that are fetched. Collective."""
-    outer = _JobState.stamps, _JobState.counters
-    if len(set(context.world.hosts)) > 1:
-        _JobState.stamps = context.world.once(lambda: {path: stamp(path) for path in paths})
-        _JobState.counters = context.counters
+def sharing(paths: Sequence[str], output: str, context: Context) -> Iterator[None]:
+    """Learns which files the hosts share, and counts the bytes that are fetched. Collective."""
+    outer, world = (_JobState.stamps, _JobState.counters), context.world
     try:
+        if len(set(world.hosts)) > 1:
+            folder = os.path.dirname(output) or os.curdir
+            _JobState.stamps = world.once(lambda: {path: stamp(path) for path in [*paths, folder]})
+            _JobState.counters = context.counters
+            looks = world.hosts.index(world.hosts[world.rank]) == world.rank  # one for each host
+            context.shares_files = not context.total(looks and not all(map(is_here, paths)))
+            is_shared = not context.total(looks and not is_here(folder)) and context.shares_files
+            del _JobState.stamps[folder]  # which the job will change
+            if world.rank == 0:
+                parent.tell("shared", is_shared)
         yield
     finally:
         _JobState.stamps, _JobState.counters = outer
@@ -117,7 +125,8 @@ def with_local_paths(options: dict[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _copies() -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(prefix="mpimr-")
+    leftovers.note((folder := tempfile.TemporaryDirectory(prefix="mpimr-")).name)
+    return folder
 
 
 def _copy(source: str, target: str) -> None:

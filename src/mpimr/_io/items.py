@@ -54,6 +54,9 @@ class ItemSource(Source):
             context.trace.advance((stop - start) * self._row_size)
             context.poll()
 
+    def locate(self, split: Split) -> str:
+        return f"items {split.start:,} to {split.stop - 1:,} of {self.path}"
+
     def _describe(self, first: int, record: int) -> str:
         return f"item {first + record} of {self.path}"
 
@@ -72,6 +75,9 @@ class FileNames(Source):
 
     def splits(self, context: Context) -> Iterator[Split]:
         return (Split(number, 0, 1, size, whole=True) for number, size in enumerate(self._sizes))
+
+    def locate(self, split: Split) -> str:
+        return self._paths[split.input]
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         path = self._paths[split.input]

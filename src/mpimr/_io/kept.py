@@ -33,7 +33,7 @@ from mpimr._io.formats.hdf5.files import brief
 from mpimr._io.formats.hdf5.sink import Hdf5TableSink
 from mpimr._io.output import Order, Output
 from mpimr._io.source import Table
-from mpimr._io.tables.held import HeldBatch
+from mpimr._io.tables.held import HeldBatch, holder
 
 IMBALANCE = 1.25  # a rank may hold this many times its share of the rows, and still map them all
 SMALL = MIB  # a table of less is cheap to move, so its rows go to whichever rank is free
@@ -138,6 +138,7 @@ class KeptTable:
         context.budget.free = context.budget.run  # kept tables, or a running job, have the rest
         with context.cleanup:
             output = Output(self.path, context)
+            output.is_durable = False
             sink = Hdf5TableSink(output, context, None)
             for start, columns in batches:
                 sink.add((start,), [*self.fields], columns)
@@ -185,18 +186,20 @@ class KeptSink(TableSink):
     def __init__(self, output: KeptOutput, context: Context) -> None:
         self._output, self._context, self._spool = output, context, Spool(context)
         self._held: list[tuple[Order, HeldBatch]] = []
+        self._hold = holder(self._held.append, context)
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         count, size = len(columns[0]), sum(map(_size, columns))
         pieces = min(size // (12 * self._context.budget.chunk) + 1, count)
         for start, stop in pairwise(count * n // max(pieces, 1) for n in range(pieces + 1)):
             batch = HeldBatch.of([column[start:stop] for column in columns], self._spool)
-            self._held.append((order, batch))
+            self._hold(order, batch)
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         output, columns = self._output, dict(zip(names, fields, strict=True))
         table = KeptTable(output.path, columns, self._held, self._context)
-        table.partitioning, self._held = output.partitioning, []
+        table.partitioning = output.partitioning
+        self._held.clear()
         output.keep(table)
 
 

@@ -87,6 +87,9 @@ class Mirrored(CellSource):
     def splits(self, context: Context) -> Iterator[Split]:
         return self.half.splits(context)
 
+    def locate(self, split: Split) -> str:
+        return self.half.locate(split)
+
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         for cells in self.half.cells(split, context):
             mirrored = cells[cells["row"] != cells["col"]]

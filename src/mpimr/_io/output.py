@@ -12,6 +12,7 @@ import numpy as np
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import show_size
+from mpimr._comm import leftovers, parent
 from mpimr._comm.world import SharedFile, sync
 from mpimr._engine.context import Context
 from mpimr._io.form import Written
@@ -28,6 +29,7 @@ class Output:
 
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.target, self._context = path, Target.of(path), context
+        self.is_durable = True  # False for a file that only this run will read
         self.suffix = self.target.suffix
         # A link is followed, not replaced. Rank 0 follows it, as other hosts may differ.
         self._real = context.world.once(lambda: os.path.realpath(self.target.path))
@@ -45,9 +47,8 @@ class Output:
 
     def _discard(self, failure: type[BaseException] | None, *details: object) -> None:
         # Every rank tries, since the first to fail may be the only one that still can.
-        for path in [] if failure and self._outlasts_failure else [self.partial, self.draft]:
-            with suppress(OSError):
-                os.unlink(path)
+        is_kept = failure and self._outlasts_failure
+        leftovers.remove([self.draft] if is_kept else [self.partial, self.draft])
         with suppress(OSError):
             self._close()
 
@@ -71,6 +72,8 @@ class Output:
             with self._writing():
                 return lay_out(self.partial)
 
+        doomed = [self.draft] if self._outlasts_failure else [self.draft, self.partial]
+        leftovers.note(*doomed, tell=self._context.world.rank == 0)
         places = self._context.world.once(checked)
         self._open()
         return places
@@ -79,8 +82,8 @@ class Output:
         world = self._context.world
         if self._file is None:
             with self._writing():
-                self._file = world.open(self.partial)
-            world.gather(None)  # a rank that fails removes the name, so all must hold it by then
+                self._file = world.open(self.partial, self.is_durable)
+            world.barrier()  # a rank that fails removes the name, so all must hold it by then
 
     def create_fixed(self, size: int, lay_out: Callable[[str], int]) -> int:
         """As `create`, for a file that is written during a stage, and so is kept for a resume."""
@@ -129,6 +132,8 @@ class Output:
                     convert(self.draft, self.partial)
 
         with self._writing():
+            if self._file and self.is_durable and not convert:
+                self._file.sync()  # rank 0 cannot reach what another host has cached
             self._close()
         self._context.world.merge(self._context.tallies[self.partial], check)
 
@@ -139,10 +144,16 @@ class Output:
                 raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
             self._context.journal.release(self.partial, publishing=True)
             self.write_provenance(self.partial, provenance)
-            if os.path.exists(self._real):  # or a crash could lose both results
-                sync(self.partial)
+            self._sync(self.partial)
+            parent.tell("publishing", self.path)
             os.replace(self.partial, self._real)
+            self._sync(os.path.dirname(self._real))
         return os.path.getsize(self._real)
+
+    def _sync(self, path: str) -> None:
+        """Or a node's crash could leave zeros under the result's name."""
+        if self.is_durable:
+            sync(path)
 
     def _close(self) -> None:
         file, self._file = self._file, None

@@ -16,6 +16,7 @@ import numpy as np
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, clamp
+from mpimr._comm import parent
 from mpimr._engine.context import Context
 from mpimr._io.access import is_here
 from mpimr._io.output import Output, T, Write, bytes_of
@@ -33,13 +34,10 @@ class PartFolder(Output):
         self._ending = self.suffix + self.target.packing if self.target.has_parts else ""
         context.world.once(self._check_replaceable)
 
-    def _discard(self, *error: object) -> None:
-        shutil.rmtree(self.partial, ignore_errors=True)
-
     def file_beside(self) -> Output:
         """A hidden file for the ranks to write and read, which is never published. Collective."""
         file = Output(self._real + ".draft", self._context)
-        file.path = self.path  # for errors
+        file.path, file.is_durable = self.path, False  # the path is for errors
         return file
 
     def parts_for(self, size: int) -> int:
@@ -94,9 +92,12 @@ class PartFolder(Output):
             self._context.tallies[self.partial] += data.nbytes
 
         with self._writing():
-            file = self._context.world.open(self._name(number))
+            file = self._context.world.open(self._name(number), self.is_durable)
         try:
             yield write
+            if self.is_durable:
+                with self._writing():
+                    file.sync()
         finally:
             with self._writing():
                 file.close()
@@ -128,15 +129,25 @@ class PartFolder(Output):
                         append(block)
 
     def publish(self, provenance: dict[str, Any]) -> int:
+        older = self.partial + ".older"
         with self._writing():
             for name in os.listdir(self.partial):
-                self.write_provenance(os.path.join(self.partial, name), provenance)
+                self.write_provenance(part := os.path.join(self.partial, name), provenance)
+                self._sync(part)
             size = sum(entry.stat().st_size for entry in os.scandir(self.partial))
             open(os.path.join(self.partial, "_SUCCESS"), "x").close()
             self._check_replaceable()
             self._context.journal.release(self.partial, publishing=True)
+            self._sync(self.partial)
+            parent.tell("publishing", self.path)
             if os.path.exists(self._real):
-                os.rename(self._real, self.draft)
-            os.rename(self.partial, self._real)
-        shutil.rmtree(self.draft, ignore_errors=True)
+                os.rename(self._real, older)
+            try:
+                os.rename(self.partial, self._real)
+            except OSError:
+                if os.path.exists(older):
+                    os.rename(older, self._real)
+                raise
+            self._sync(os.path.dirname(self._real))
+        shutil.rmtree(older, ignore_errors=True)
         return size

@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from mpimr._base.types import Array
+from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._io.output import Order, Output, in_order
@@ -18,13 +19,14 @@ class Pieces:
     def __init__(self, output: Output, context: Context) -> None:
         self._output, self._context = output, context
         self._spool = Spool(context)
-        self._state = context.journal.state("output")
-        self._held = [(tuple(order), blob) for order, (blob,) in self._state.restored]
+        self._held: list[tuple[Order, Blob]] = []
+        self._put = context.journal.state(
+            "output", lambda order, blobs: self._held.append((tuple(order), blobs[0]))
+        )
         self._size = 0
 
     def add(self, order: Order, text: Array) -> None:
-        self._held.append((order, blob := self._spool.keep(self._packed(text))))
-        self._state.put(order, [blob])
+        self._put(order, [self._spool.keep(self._packed(text))])
 
     def _packed(self, text: Array) -> Array:
         if not (codec := self._output.target.codec):

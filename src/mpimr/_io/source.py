@@ -40,6 +40,9 @@ class Table(Source):
         """Whether the file says that some value is missing."""
         return False
 
+    def locate(self, split: Split) -> str:
+        return f"{self.path}, rows {split.start:,} to {split.stop - 1:,}"
+
     def describe(self, first: int, record: int) -> str:
         return f"{self.path}, row {first + record}"
 

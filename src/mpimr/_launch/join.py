@@ -8,6 +8,8 @@ from contextlib import suppress
 
 from mpimr._base.errors import UsageError
 from mpimr._base.settings import Engine
+from mpimr._comm import parent
+from mpimr._comm.heartbeat import Heartbeat
 from mpimr._comm.signals import catching, release
 from mpimr._comm.world import World
 
@@ -17,15 +19,30 @@ LOCAL_SIZES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")  # of those on i
 RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "PALS_RANKID")
 # Set by mpimr for the ranks that it starts: the folder that it was started in.
 ORIGIN = "MPIMR_ORIGIN"
-_PREFIXES = (*RANKS, ORIGIN, "PMI_", "PMIX_", "OMPI_COMM_", "HYDI_", "MPI_LOCAL")
+_OF_A_RANK = (*RANKS, ORIGIN, "PMI_", "PMIX_", "OMPI_COMM_", "HYDI_", "MPI_LOCAL")
+_OF_A_STEP = ("SLURM_STEP_NUM_TASKS", "SLURM_PTY_", "SLURM_CPU_BIND", "SLURM_MEM_BIND")
 
 
 def launched_size() -> int | None:
     """How many ranks a launcher says that it started: 0 if it does not say, None if none did."""
+    if _is_in_srun_shell():
+        return None
     for name in SIZES:
         if name in os.environ:
             return int(os.environ[name])
     return 0 if _srun_tasks() > 1 or any(name in os.environ for name in RANKS) else None
+
+
+def _is_in_srun_shell() -> bool:
+    """Whether a user typed the command in `srun --pty bash`. The shell is the task, and not this.
+
+    The tasks of another srun that is typed there inherit the variable, but have no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.keys() & LOCAL_SIZES:
+        return False
+    with suppress(OSError), open("/dev/tty"):
+        return os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    return False
 
 
 def launched_rank() -> int:
@@ -37,7 +54,7 @@ def launched_rank() -> int:
 
 def child_environment() -> dict[str, str]:
     """The environment without the variables that would make a child process act as a rank."""
-    hidden = (*_PREFIXES, "SLURM_STEP_NUM_TASKS")
+    hidden = _OF_A_RANK + _OF_A_STEP
     return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
 
 
@@ -45,7 +62,7 @@ def must_launch(engine: Engine, world: World) -> bool:
     """Whether mpimr must still start the ranks that `engine` asks for."""
     if launched_size() is None and world.size == 1:
         return bool(engine.hosts or engine.retries) or engine.ranks not in (None, 1)
-    if engine.ranks not in (None, world.size):
+    if engine.ranks not in (None, world.size) and not parent.launch.lacks_hosts:
         raise UsageError(
             f"{engine.ranks} ranks are asked for, but the launcher started {world.size}"
         )
@@ -66,8 +83,11 @@ def join() -> World:
     if ORIGIN in os.environ:
         with suppress(OSError):  # on a host that has no such folder, rank 0 serves the files
             os.chdir(os.environ[ORIGIN])
+    parent.tell("started", launched_rank(), os.uname().nodename, os.getenv("SLURMD_NODENAME"))
     if expected == 1 or (expected is None and "mpi4py.MPI" not in sys.modules):
         release()
+        if parent.launch.token:
+            Heartbeat(0)
         return World()
     missed: list[int] = []
     with catching(missed.append):  # or MPICH's launcher would report a stopped job as a success

@@ -3,16 +3,19 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
-import threading
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle, islice
 
-from mpimr._base.errors import Error, Interrupted, Suspended, UsageError
+from mpimr._base.errors import Error, Interrupted, UsageError
 from mpimr._base.settings import Engine
-from mpimr._comm.signals import STOPS, catching, interruption
+from mpimr._comm import parent
+from mpimr._comm.signals import STOPS, interruption
+from mpimr._launch.attempt import Attempt
 from mpimr._launch.join import ORIGIN, child_environment
 from mpimr._report.postmortem import closing_report
 
@@ -23,12 +26,9 @@ PERMISSIONS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
-# The statuses of ranks that exited by themselves. Any other status means that a rank died.
-CLEAN_EXITS = (0, Error.status, UsageError.status, Suspended.status, Interrupted.status)
 # Open MPI passes no variable to another host unless told to.
 _EXPORTED = ("PYTHONPATH", "LD_LIBRARY_PATH", "MPI4PY_", "MPIMR_")
 _HOST = re.compile(r"(\w[\w.@-]*)(?::([1-9]\d*))?", re.ASCII)  # cannot be an option of ssh
-GRACE = 10.0  # seconds between SIGTERM and SIGKILL
 
 
 def find_mpirun() -> str:
@@ -53,77 +53,93 @@ def describe(mpirun: str) -> str:
 
 def command_for(engine: Engine) -> list[str]:
     """The mpirun command line, up to the program."""
-    mpirun = find_mpirun()
+    command = [mpirun := find_mpirun(), "-n", str(_count_ranks(engine))]
     if not engine.hosts:
-        return [mpirun, "-n", str(engine.ranks or 1)]
-    slots = parse_hosts(engine.hosts)
-    hosts = ",".join(f"{host}:{count}" for host, count in slots.items())
+        return command
+    hosts = ",".join(f"{host}:{count}" for host, count in parse_hosts(engine.hosts).items())
     # Launchers refuse a host that lacks the working folder, so each rank goes there by itself.
-    command = [mpirun, "-n", str(engine.ranks or sum(slots.values())), "-wdir", "/"]
+    command += ["-wdir", "/"]
     if not describe(mpirun).startswith("Open MPI"):
         return [*command, "-hosts", hosts]
-    passed = [ORIGIN, *(name for name in os.environ if name.startswith(_EXPORTED))]
+    passed = [ORIGIN, parent.VARIABLE, *(name for name in os.environ if name.startswith(_EXPORTED))]
     exports = [word for name in passed for word in ("-x", name)]
     return [*command, "--host", hosts, "--bind-to", "none", *exports]
 
 
-def start(
-    engine: Engine, python_arguments: Sequence[str], variables: dict[str, str] | None = None
-) -> "subprocess.Popen[bytes]":
-    """Starts this Python on several ranks, in a new process group so that Ctrl-C arrives once."""
-    command = [*command_for(engine), sys.executable, *python_arguments]
-    environment = PERMISSIONS | child_environment() | {ORIGIN: os.getcwd()} | (variables or {})
-    if "PYTHONPATH" in environment:
-        folders = environment["PYTHONPATH"].split(os.pathsep)
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, process_group=0)
+def run(engine: Engine, arguments: Sequence[str]) -> int:
+    """Runs an mpimr command on several ranks, and returns its exit status."""
+    return supervise(engine, ["-m", "mpimr", *arguments])
 
 
-def supervise(engine: Engine, launch: Callable[[], "subprocess.Popen[bytes]"]) -> int:
-    """Launches until no rank dies, or the retries run out. Returns the ranks' exit status."""
+def supervise(
+    engine: Engine,
+    python_arguments: Sequence[str],
+    variables: dict[str, str] | None = None,
+    needs_first_host: bool = False,
+) -> int:
+    """Starts this Python on ranks, again after a death if it may. Returns the ranks' status."""
+    environment = _environment() | (variables or {})
+    launch = parent.Launch(os.urandom(8).hex(), engine.silence_limit)
     with closing_report(engine.report):
         for retries_left in range(engine.retries, -1, -1):
-            status, signals = _wait_for_launcher(launch())
-            stop = next((number for number in signals if number in STOPS), None)
-            # A launcher that was told to stop may end with 0 or 1, and drop the ranks' output.
-            if status in CLEAN_EXITS and (status > 1 or not stop):
-                return status
-            if stop:
+            attempt = Attempt(launch, _count_ranks(engine))
+            status = attempt.run(
+                [*command_for(engine), sys.executable, *python_arguments], environment
+            )
+            if attempt.status not in (None, Interrupted.status):
+                return attempt.status or 0
+            for stop in (number for number in attempt.signals if number in STOPS):
                 raise interruption(stop)
-            if signals or not retries_left:
+            if attempt.interruption:
+                raise Interrupted(attempt.interruption)
+            death = attempt.death or (
+                f"a rank died or could not be started (the launcher's status is {status})"
+            )
+            if attempt.signals or not retries_left:
                 break
-            message = f"mpimr: a rank died (status {status}); starting again"
-            print(message, file=sys.stderr, flush=True)
+            engine, dropped = _without_silent_hosts(engine, attempt, needs_first_host)
+            launch = launch._replace(
+                lacks_hosts=launch.lacks_hosts or bool(dropped),
+                published=(*launch.published, *attempt.published),
+            )
+            without = f" without {', '.join(dropped)}" if dropped else ""
+            print(f"mpimr: {death}; starting again{without}", file=sys.stderr, flush=True)
         advice = (
             "The same command resumes it" if engine.checkpoint else "See --checkpoint and --retries"
         )
-        raise Error(
-            f"a rank died or could not be started (the launcher's status is {status}), "
-            f"so the job is unfinished. {advice}"
-        )
+        raise Error(f"{death}, so the job is unfinished. {advice}")
 
 
-def run(engine: Engine, arguments: Sequence[str]) -> int:
-    """Runs an mpimr command on several ranks, and returns its exit status."""
-    return supervise(engine, lambda: start(engine, ["-m", "mpimr", *arguments]))
+def _environment() -> dict[str, str]:
+    environment = PERMISSIONS | child_environment() | {ORIGIN: os.getcwd()}
+    if "PYTHONPATH" in environment:
+        folders = environment["PYTHONPATH"].split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
+    if "SLURM_STEP_ID" in environment:  # or the launcher's srun waits for this step's cores
+        environment["SLURM_OVERLAP"] = "1"
+    return environment
 
 
-def _wait_for_launcher(launcher: "subprocess.Popen[bytes]") -> tuple[int, list[int]]:
-    """Forwards signals until the launcher ends. Returns its status, and those signals."""
-    signals: list[int] = []
-    force = threading.Timer(GRACE, launcher.kill)  # ranks end when they lose their launcher
+def _count_ranks(engine: Engine) -> int:
+    return engine.ranks or (sum(parse_hosts(engine.hosts).values()) if engine.hosts else 1)
 
-    def forward(number: int) -> None:
-        if number in STOPS and not set(signals) & set(STOPS):
-            force.start()
-        signals.append(number)
-        # SIGTERM, because MPICH's launcher prints messages of its own on SIGINT.
-        launcher.send_signal(signal.SIGTERM if number in STOPS else number)
 
-    with catching(forward, (*STOPS, signal.SIGUSR1)):
-        status = launcher.wait()
-    force.cancel()
-    return status, signals
+def _without_silent_hosts(
+    engine: Engine, attempt: Attempt, needs_first_host: bool
+) -> tuple[Engine, list[str]]:
+    """The engine for the next attempt, and the hosts that it leaves out."""
+    count = _count_ranks(engine)
+    if engine.hosts:  # launchers fill the hosts in order, and then go round again
+        hosts = [*islice(cycle(Counter(parse_hosts(engine.hosts)).elements()), count)]
+    elif len(hosts := [node for _, node in sorted(attempt.nodes.items()) if node]) < count:
+        return engine, []
+    dropped = {hosts[rank] for rank in attempt.silent}
+    if needs_first_host or not attempt.shares_files:  # the job's paths name that host's files
+        dropped -= {hosts[0]}
+    if not dropped or not (left := Counter(host for host in hosts if host not in dropped)):
+        return engine, []
+    listed = ",".join(f"{host}:{slots}" for host, slots in left.items())
+    return replace(engine, hosts=listed, ranks=None), sorted(dropped)
 
 
 def parse_hosts(text: str) -> dict[str, int]:

@@ -12,7 +12,6 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from multiprocessing.connection import Client, Listener
 from typing import Any, TypeVar
 
@@ -20,6 +19,7 @@ import cloudpickle
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
+from mpimr._comm import parent
 from mpimr._engine.resources import blas_defaults
 from mpimr._launch import mpirun
 from mpimr._launch.join import join
@@ -52,8 +52,9 @@ def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
         sender = threading.Thread(target=send_call, args=(listener,), daemon=True)
         sender.start()
         variables = {_KEY: key} | blas_defaults()
-        launch = partial(mpirun.start, engine, ["-m", __name__, address], variables)
-        status = mpirun.supervise(engine, launch)
+        status = mpirun.supervise(
+            engine, ["-m", __name__, address], variables, needs_first_host=True
+        )
         sender.join(1 if status else 5)
     if not outcomes:
         raise Error(f"the ranks ended with status {status}; their message is on standard error")
@@ -66,7 +67,7 @@ def _serve(address: str) -> None:
     world = join()
     key = os.environ.pop(_KEY, "").encode()
     if world.rank == 0 and not os.path.exists(address):
-        sys.exit("mpimr: error: from Python, the first of the hosts must be the caller's own")
+        world.abandon(UsageError("from Python, the first of the hosts must be the caller's own"))
     caller = Client(address, authkey=key) if world.rank == 0 else None
     outcome: Any
     try:
@@ -77,6 +78,7 @@ def _serve(address: str) -> None:
         outcome = error
     if caller:
         caller.send(outcome)
+        parent.tell("ended", outcome.status if isinstance(outcome, Error) else 0)
 
 
 if __name__ == "__main__":

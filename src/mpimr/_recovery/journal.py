@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -16,23 +16,24 @@ from mpimr._base.errors import UsageError
 from mpimr._base.units import KIB, show_count
 from mpimr._comm.world import sync
 from mpimr._engine.blob import Blob, Delivery
-from mpimr._engine.context import Context
-from mpimr._engine.journal import Item, Journal, SavedState
-from mpimr._engine.splits import Split
+from mpimr._engine.context import COUNTED, Context
+from mpimr._engine.journal import Journal, Put
+from mpimr._engine.splits import Split, Stream
 from mpimr._recovery import format1
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
 from mpimr._recovery.extents import Extents
 from mpimr._recovery.saves import PARTITIONS, Save, share_saves
 
 T = TypeVar("T")
-_COUNTED = ("counters", "user_counters", "tallies")  # fields of both a Context and a Save
 
 
 class SavingJournal(Journal):
     def __init__(self, checkpoint: Checkpoint, context: Context) -> None:
+        super().__init__()
+        self.is_needed = True
         self._checkpoint, self._context, self._world = checkpoint, context, context.world
         self._pending, self._recording = Save(), False
-        self._restored: defaultdict[str, list[Item]] = defaultdict(list)
+        self._restored: defaultdict[str, list[tuple[Any, list[Blob]]]] = defaultdict(list)
         self._syncs: dict[str, Callable[[], None]] = {}
         self._can_save = True  # whether the current phase can be saved
         self._portion = 64 * KIB  # bytes of a split to map between checks of the clock
@@ -50,7 +51,7 @@ class SavingJournal(Journal):
         format1.name_choices(checkpoint.manifest.choices, stages)
         saves, self._covered, discarded = share_saves(checkpoint, stages, self._world)
         for save in saves:
-            for name in _COUNTED:
+            for name in COUNTED:
                 getattr(context, name).update(getattr(save, name))
             context.skipped += save.skipped
             for name, label, blobs in save.items:
@@ -69,12 +70,18 @@ class SavingJournal(Journal):
             self._world.once(self._checkpoint.write_manifest)
         return choices[name]
 
-    def state(self, name: str) -> SavedState:
-        def put(label: Any, blobs: Sequence[Blob]) -> None:
+    def remembers(self, name: str) -> bool:
+        return name in self._checkpoint.manifest.choices
+
+    def state(self, name: str, keep: Put) -> Put:
+        def record(label: Any, blobs: Sequence[Blob]) -> None:
             if self._recording:
                 self._pending.items.append((name, label, list(blobs)))
+            keep(label, blobs)
 
-        return SavedState(self._restored.pop(name, []), put, is_saved=True)
+        for item in self._restored.pop(name, ()):
+            keep(*item)
+        return super().state(name, record)
 
     def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
         self._stage, self._resumes, self._flush = stage, resumes, flush
@@ -87,13 +94,13 @@ class SavingJournal(Journal):
 
     def _trim(self, split: Split) -> Iterator[Split]:
         key = self._stage, split.input
-        if not self._covered.touches(key, split.start, split.stop):
+        if isinstance(split, Stream) or not self._covered.touches(key, split.start, split.stop):
             yield split
             return
         for start, stop in self._covered.gaps(key, split.start, split.stop):
             if split.whole:
                 raise UsageError("the checkpoint is from a run with another --split-size")
-            yield _part(split, start, stop)
+            yield split.part(start, stop)
 
     def intervals(self, splits: Iterator[Split]) -> Iterator[Iterator[Split]]:
         if not self._can_save:
@@ -109,21 +116,25 @@ class SavingJournal(Journal):
                 break
         self._stop_if_asked()
 
+    def each(self, splits: Iterable[Split], map: Callable[[Split], bool]) -> None:
+        for split in splits:
+            self._skipped_work |= self._checkpoint.deadline.passed
+            if not self._skipped_work:
+                with self._recorded():
+                    if map(split):
+                        self._mark_done(split.input, split.start, split.stop)
+        self._stop_if_asked()
+
     def _portions(self, splits: Iterator[Split]) -> Iterator[Split]:
         """Cuts splits into portions that each take a small share of the time between saves."""
         for split in splits:
-            start = split.start
-            while not self._skipped_work:
-                if self._checkpoint.deadline.passed:
-                    self._skipped_work = True  # the other splits are still taken, but not mapped
+            rest: Split | None = split
+            while rest:
+                self._skipped_work |= self._checkpoint.deadline.passed
+                if self._skipped_work:  # the other splits are still taken, but not mapped
                     break
-                units = max(self._portion * (split.stop - split.start) // max(split.size, 1), 1)
-                stop = split.stop if split.whole else min(start + units, split.stop)
-                yield (
-                    split if stop - start == split.stop - split.start else _part(split, start, stop)
-                )
-                if (start := stop) >= split.stop:
-                    break
+                portion, rest = rest.divide(self._portion)
+                yield portion
 
     def _until_due(self, portions: Iterator[Split]) -> Iterator[Split]:
         for portion in portions:
@@ -165,13 +176,13 @@ class SavingJournal(Journal):
     def _recorded(self) -> Iterator[None]:
         """Records what the block produces and counts, to be saved with the work it marks done."""
         context, pending, skipped = self._context, self._pending, len(self._context.skipped)
-        before = {name: getattr(context, name).copy() for name in _COUNTED}
+        before = {name: getattr(context, name).copy() for name in COUNTED}
         self._flush()
         self._recording = True
         yield
         self._flush()
         self._recording = False
-        for name in _COUNTED:
+        for name in COUNTED:
             getattr(pending, name).update(getattr(context, name))
             getattr(pending, name).subtract(before[name])
         pending.skipped += context.skipped[skipped:]
@@ -195,7 +206,7 @@ class SavingJournal(Journal):
             self._save()
         if self._world.allreduce(np.array([self._skipped_work], np.int64), "max")[0]:
             self._save()
-            self._world.gather(None)  # every rank has saved
+            self._world.barrier()  # every rank has saved
             raise self._checkpoint.suspension()
 
     def check(self) -> None:
@@ -231,10 +242,3 @@ class SavingJournal(Journal):
         self._checkpoint.manifest.outputs.pop(path, None)
         self._checkpoint.manifest.publishing |= publishing
         self._checkpoint.write_manifest()
-
-
-def _part(split: Split, start: int, stop: int) -> Split:
-    def bytes_before(unit: int) -> int:
-        return split.size * (unit - split.start) // (split.stop - split.start)
-
-    return replace(split, start=start, stop=stop, size=bytes_before(stop) - bytes_before(start))

@@ -6,11 +6,13 @@ from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import Source
+from mpimr._engine.splits import Stream
 from mpimr._engine.stage import Stage
 from mpimr._io.kept import KeptOutput
 from mpimr._io.registry import output_format
 from mpimr._io.source import ArraySource
 from mpimr._io.text.chunks import ScannedSplit
+from mpimr._io.text.dense import RowsSplit
 
 MOST_INPUTS = 8  # that are listed for a stage
 
@@ -41,8 +43,8 @@ def _splits(stage: Stage) -> str:
         return "blocks of the array, sized to the memory budget"
     sizes = []
     for split in stage.splits():
-        if isinstance(split, ScannedSplit):  # counting them would mean reading the whole file
-            return "whole records, which rank 0 finds as it reads ahead"
+        if isinstance(split, Stream | ScannedSplit | RowsSplit):  # found by reading the whole file
+            return "whole records, which are found by reading ahead"
         sizes.append(split.size)
     least, most = show_size(min(sizes, default=0)), show_size(max(sizes, default=0))
     return f"{len(sizes):,}, of {most}" + f" down to {least}" * (least != most)

@@ -26,8 +26,9 @@ class Monitor:
     def __init__(self, world: World, request: Request, engine: Engine) -> None:
         self.trace = Trace(world, bool(engine.report or engine.stats), bool(engine.report))
         self.trace.on_update = self._refresh
+        self.trace.on_look = self._show_progress
         self._world, self._request, self._engine = world, request, engine
-        self._progress = Progress(request.job, world.rank == 0 and not engine.quiet)
+        self._progress = Progress(request.job, world, world.rank == 0 and not engine.quiet)
         self._writes_files = self.trace.detailed
         self._summary: Summary | None = None
         self._written: Written | None = None
@@ -59,10 +60,10 @@ class Monitor:
         elif self._world.rank == 0:
             self._succeed()
 
-    def receive(self, rank: int, update: tuple[StepId, int, RankStats | None]) -> None:
-        step, done, stats = update
+    def receive(self, rank: int, update: tuple[StepId, int, str | None, RankStats | None]) -> None:
+        step, done, task, stats = update
         if step == self.trace.steps[-1].id:
-            self.trace.steps[-1].done[rank] = done
+            self.trace.steps[-1].hear(rank, done, task)
         if stats:
             self._writer.update(rank, stats)
 
@@ -87,8 +88,11 @@ class Monitor:
 
         return ReportWriter(self._request, self._engine, self._world.hosts)
 
+    def _show_progress(self) -> None:
+        self._progress.show(self.trace.steps, self.trace.interval)
+
     def _refresh(self) -> None:
-        self._progress.show(self.trace.steps)
+        self._show_progress()
         if self._writes_files and self._world.rank == 0:
             self._writer.refresh(self.trace.steps)
 

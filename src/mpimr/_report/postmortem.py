@@ -26,12 +26,15 @@ def _close(report: Path, error: Error) -> None:
     import html
 
     page = report.read_text("utf-8")
-    if '<body data-state="running">' not in page:
-        return
     state = "stopped" if isinstance(error, Interrupted) else "failed"
+    message = f'<pre id="error">{html.escape(str(error))}</pre>'
+    if '<body data-state="running">' not in page:
+        if state == "stopped":  # the ranks saw only the signal that this process passed on
+            save(report, re.sub(r'<pre id="error">interrupted.*?</pre>', message, page).encode())
+        return
     alert = (
         f'<section class="alert"><h2>{state.capitalize()}; the figures are the last that were '
-        f'heard</h2><pre id="error">{html.escape(str(error))}</pre></section>'
+        f"heard</h2>{message}</section>"
     )
     page = re.sub(r'<meta http-equiv="refresh".*|<div><dt>Time left.*', "", page)
     page = re.sub(r'(<body data-state="|<span id="state">)running', rf"\g<1>{state}", page)

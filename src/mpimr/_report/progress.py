@@ -4,29 +4,39 @@ import sys
 import time
 from contextlib import suppress
 
+from mpimr._comm.world import World
 from mpimr._engine.trace import Step
 
 DELAY_SECONDS = 2.0  # a job that ends sooner shows no progress line
+OVERDUE_SECONDS = 5.0  # the shortest pause of a task that is worth a word
 
 
 class Progress:
     """Redraws one line on a terminal. On a pipe, as under mpirun, it prints occasional lines."""
 
-    def __init__(self, job: str, shown: bool) -> None:
+    def __init__(self, job: str, world: World, shown: bool) -> None:
         self._job, self._in_place = job, shown and sys.stderr.isatty()
         self._due = time.monotonic() + DELAY_SECONDS if shown else float("inf")
-        self._drawn = False
+        self._world, self._drawn = world, False
 
-    def show(self, steps: list[Step]) -> None:
+    def show(self, steps: list[Step], interval: float) -> None:
+        """`interval` is the time between a rank's updates."""
         if (now := time.monotonic()) < self._due:
             return
         step, elapsed = steps[-1], now - steps[0].began
         self._due = now + (0.2 if self._in_place else min(max(elapsed / 10, DELAY_SECONDS), 60))
         line = f"{self._job}: {show_clock(elapsed)} {step.name}"
-        if left := step.seconds_left:
+        if overdue := step.overdue(max(OVERDUE_SECONDS, 2 * interval)):
+            (rank, task, seconds), more = overdue[0], len(overdue) - 1
+            line += f" {step.fraction or 0:.0%}; {self._world.name(rank)} is overdue: "
+            line += f"{show_clock(seconds)} with no progress in {task}" + f" (+{more})" * bool(more)
+        elif left := step.seconds_left:
             line += f" {step.fraction:.0%}, about {show_clock(left)} left"
-        self._write(f"\r{line}\x1b[K" if self._in_place else f"{line}\n")
-        self._drawn = self._in_place
+        self.clear()
+        self._drawn = self._in_place and not overdue  # that line may be too long to redraw
+        if overdue:
+            self._due = max(self._due, now + max(overdue[0][2] / 2, OVERDUE_SECONDS))
+        self._write(line if self._drawn else f"{line}\n")
 
     def clear(self) -> None:
         if self._drawn:

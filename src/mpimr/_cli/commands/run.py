@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> int:
 
 def _run(arguments: list[str]) -> int:
     world = join()
-    with world.together():
+    with world.guarding_exit(), world.together():
         call = parse_invocation("run", __doc__, arguments, [_EXPLAIN])
         if not must_launch(call.engine, world):
             gc.freeze()  # so that collecting after the job need not visit what was imported

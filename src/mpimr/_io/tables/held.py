@@ -1,20 +1,20 @@
 """A batch of rows that is kept for later as the buffers of its columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mpimr._base.types import Array, Column, Field, mask_of, with_mask
 from mpimr._engine.blob import Blob
+from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._ext.lists import Lists
 from mpimr._ext.text import Text
+from mpimr._io.output import Order
 
 
 class HeldBatch(NamedTuple):
-    """Checkpoints store its `label` and `blobs`, and `HeldBatch(*label, blobs)` restores it."""
-
     rows: int
     traits: list[list[int]]  # of each column: its widest string, and whether one has a NUL
     # Each column has two: its values, and its items' sizes. Masks follow, if any column has one.
@@ -32,10 +32,6 @@ class HeldBatch(NamedTuple):
         if any(mask is not None for mask in masks):
             parts += [np.empty(0) if mask is None else np.ascontiguousarray(mask) for mask in masks]
         return cls(len(columns[0]), traits, [spool.keep(part.view(np.uint8)) for part in parts])
-
-    @property
-    def label(self) -> tuple[int, list[list[int]]]:
-        return self.rows, self.traits
 
     @property
     def size(self) -> int:
@@ -68,6 +64,16 @@ class HeldBatch(NamedTuple):
 
     def columns(self, fields: Sequence[Field]) -> list[Column]:
         return [self.column(number, field) for number, field in enumerate(fields)]
+
+
+def holder(
+    keep: Callable[[tuple[Order, HeldBatch]], None], context: Context
+) -> Callable[[Order, HeldBatch], None]:
+    """A function that passes a sink's batches on to `keep`, by way of the journal."""
+    put = context.journal.state(
+        "output", lambda label, blobs: keep((tuple(label[0]), HeldBatch(label[1], label[2], blobs)))
+    )
+    return lambda order, batch: put((order, batch.rows, batch.traits), batch.blobs)
 
 
 def _read(blob: Blob) -> Array:

@@ -25,6 +25,9 @@ class _View(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return self._source.splits(context)
 
+    def locate(self, split: Split) -> str:
+        return self._source.locate(split)
+
     def local_splits(self) -> Iterable[Split]:
         return self._source.local_splits()
 

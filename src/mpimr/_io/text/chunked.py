@@ -52,6 +52,9 @@ class ChunkedTable(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context)
 
+    def locate(self, split: Split) -> str:
+        return self._text.locate(split)
+
     def _chunks(self, split: Split, context: Context) -> Iterator[Chunk]:
         return self._text.chunks(split, context, last_line_end)
 

@@ -1,14 +1,15 @@
 """Cuts text files into splits, and reads each as chunks of whole lines.
 
 A split is usually a range of bytes, and a line is in the split of its first byte. Where only the
-text before a byte can say what it means (compression, a delimiter, row numbers), rank 0 scans
-the file to find the splits.
+text before a byte can say what it means (compression, a delimiter), one rank scans the file to
+find the splits.
 """
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from io import RawIOBase
 
 import numpy as np
@@ -19,13 +20,13 @@ from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, clamp, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.source import cut
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
 from mpimr._io.access import open_input
 from mpimr._io.text.streams import TextFile, count_lines
 
 MAX_LINE = 64 * MIB
-PIECE = MIB  # the most text that rank 0 scans, or sends, at a time
+PIECE = MIB  # the most text that a rank scans, or sends, at a time
 
 # Takes a buffer and the length of its text. Returns the end of the last whole record, or 0.
 FindEnd = Callable[[bytearray, int], int]
@@ -72,7 +73,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class ScannedSplit(Split):
-    """Whole records, whose ends rank 0 has found."""
+    """Whole records, whose ends a scan has found."""
 
     whole: bool = True
     record: int = 0  # the number of the first record, if records are counted
@@ -95,39 +96,24 @@ class TextFiles:
         Without `ranges`, even a file that can be read from the middle is scanned.
         """
         ranged = [file.seekable and ranges for file in self.files]
-        share = self.size // 8
+        # A checkpoint's splits must not depend on the number of ranks.
+        share = self.size // (8 if context.engine.checkpoint else max(8, 2 * len(context.mappers)))
         for number, file in enumerate(self.files):
             if ranged[number] or not file.size:
                 continue
             if file.size <= share:  # a small file is one split, which needs no scan
                 yield Split(number, 0, file.size, file.size, whole=True)
             else:
-                yield from self.scan(number, context, ends[number] if ends else last_line_end)
+                find_end = ends[number] if ends else last_line_end
+                yield from scanned(partial(scan, file, number, find_end, None), context)
         yield from cut([f.size * r for f, r in zip(self.files, ranged, strict=True)], context)
 
-    def scan(
-        self,
-        number: int,
-        context: Context,
-        find_end: FindEnd,
-        count: Callable[[Chunk], int] | None = None,
-    ) -> Iterator[ScannedSplit]:
-        """The splits of one file. With `count`, each knows the number of its first record."""
-        file = self.files[number]
-        length = file.size * (4 if file.codec else 1)
-        wanted = context.engine.split_size or clamp(length // 32, 64 * KIB, 32 * MIB)
-        start, record, records, counted = file.start, 0, 0, 0
-        for chunk, read in stream_chunks(file, min(wanted, PIECE), find_end, context):
-            stop, records = chunk.offset + chunk.stop, records + (count(chunk) if count else 0)
-            if not file.seekable:
-                own = replace(chunk, buffer=chunk.buffer[: chunk.stop + PADDING])
-                yield ScannedSplit(number, start, stop, read - counted, record=record, chunk=own)
-            elif stop - start >= wanted or stop >= file.size:
-                stop = read = min(stop, file.size)
-                yield ScannedSplit(number, start, stop, read - counted, record=record)
-            else:
-                continue
-            start, record, counted = stop, records, read
+    def locate(self, split: Split) -> str:
+        file = self.files[split.input]
+        if split.whole and not isinstance(split, ScannedSplit):
+            return file.path
+        unpacked = "" if file.seekable else " of its text"
+        return f"{file.path}, bytes {split.start:,} to {split.stop:,}{unpacked}"
 
     def chunks(
         self, split: Split, context: Context, find_end: FindEnd | None = None
@@ -153,6 +139,37 @@ class TextFiles:
             context.poll()
 
 
+def scanned(scan: Callable[[Context], Iterator[Split]], context: Context) -> Iterator[Split]:
+    """The splits that `scan` finds, or a stream that has another rank find them."""
+    return iter([Stream(scan=scan)]) if context.deals_streams else scan(context)
+
+
+def scan(
+    file: TextFile,
+    number: int,
+    find_end: FindEnd,
+    count: Callable[[Chunk], int] | None,
+    context: Context,
+) -> Iterator[ScannedSplit]:
+    """The splits of one file. With `count`, each knows the number of its first record."""
+    length = file.size * (4 if file.codec else 1)
+    # A small file is shared too, since its mapper may be slow.
+    smallest = 16 if len(context.mappers) > 1 and not context.engine.checkpoint else 64 * KIB
+    wanted = context.engine.split_size or clamp(length // 32, smallest, 32 * MIB)
+    start, record, records, counted = file.start, 0, 0, 0
+    for chunk, read in stream_chunks(file, min(wanted, PIECE), find_end, context):
+        stop, records = chunk.offset + chunk.stop, records + (count(chunk) if count else 0)
+        if not file.seekable:
+            own = replace(chunk, buffer=chunk.buffer[: chunk.stop + PADDING])
+            yield ScannedSplit(number, start, stop, read - counted, record=record, chunk=own)
+        elif stop - start >= wanted or stop >= file.size:
+            stop = read = min(stop, file.size)
+            yield ScannedSplit(number, start, stop, read - counted, record=record)
+        else:
+            continue
+        start, record, counted = stop, records, read
+
+
 def last_line_end(buffer: bytearray, size: int) -> int:
     return buffer.rfind(b"\n", 0, size) + 1
 
@@ -176,7 +193,9 @@ def stream_chunks(
                 end = held
             elif not (end := find_end(buffer, held)):
                 size = _doubled(size, file, offset)
-                buffer = buffer + bytes(size + PADDING - len(buffer))
+                buffer, full = bytearray(size + PADDING), buffer
+                buffer[:held] = memoryview(full)[:held]
+                del full
                 continue
             if end:
                 number = None if file.seekable else line
@@ -185,7 +204,8 @@ def stream_chunks(
                 return
             line += 0 if file.seekable else count_lines(memoryview(buffer)[:end])
             offset, held = offset + end, held - end
-            buffer[:held] = buffer[end : end + held]
+            view = memoryview(buffer)
+            view[:held] = view[end : end + held]
 
 
 def read_chunks(

@@ -33,6 +33,9 @@ class DelimitedText(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context, [self._find_end] * self.files, ranges=False)
 
+    def locate(self, split: Split) -> str:
+        return self._text.locate(split)
+
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for chunk in self._text.chunks(split, context, self._find_end):
             marks = self._delimiter.finditer(chunk.buffer, 0, chunk.stop)

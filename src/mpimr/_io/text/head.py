@@ -1,16 +1,19 @@
 """The first lines of a text file, from which all of it is judged."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from mpimr._base.classes import quick_dataclass
-from mpimr._base.units import KIB
-from mpimr._io.text.chunks import stream_chunks
+from mpimr._base.units import KIB, MIB
+from mpimr._io.text.chunks import Chunk, stream_chunks
 from mpimr._io.text.dialect import BLANKS, COMMENT, SPACED_COMMENT, Dialect, is_number, is_value
 from mpimr._io.text.streams import TextFile
 
+_END = 64 * KIB  # what is kept of each end of a long line
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -23,14 +26,18 @@ class Row:
     stop: int
     text: str
     raw: list[str] = field(default_factory=list)
+    # If the middle of a long line is left out of `text`: the fields there, by their separator.
+    middle: Mapping[str, int] = field(default_factory=dict)
+    omitted: int = 0  # the fields that `raw` lacks for that reason
 
     def cut(self, dialect: Dialect, text: str | None = None) -> "Row":
         fields = dialect.split(self.text if text is None else text)
-        return Row(self.line, self.start, self.stop, self.text, fields)
+        omitted = self.middle.get(dialect.separator, 0) if text is None else 0
+        return Row(self.line, self.start, self.stop, self.text, fields, self.middle, omitted)
 
     @property
     def width(self) -> int:
-        return len(self.raw)
+        return len(self.raw) + self.omitted
 
     @cached_property
     def fields(self) -> list[str]:
@@ -40,7 +47,8 @@ class Row:
     @cached_property
     def filled(self) -> int:
         """The width without the empty fields at the end."""
-        return next((n for n in range(self.width, 0, -1) if self.raw[n - 1].strip()), 0)
+        ends = (n for n in range(len(self.raw), 0, -1) if self.raw[n - 1].strip())
+        return next(ends, 0) + self.omitted
 
     @cached_property
     def numbers(self) -> int:
@@ -110,11 +118,40 @@ class Head:
         return mark, min(found) if grouped and unusual else None
 
 
-def read_lines(file: TextFile) -> Iterator[Row]:
+def read_lines(file: TextFile, abridged: bool = False) -> Iterator[Row]:
+    """With `abridged`, a line of millions of fields is not kept whole, if that can be avoided."""
     number = 1
     for chunk, _ in stream_chunks(file, 16 * KIB):
-        at = chunk.offset
-        for line in chunk.buffer[: chunk.stop].splitlines(keepends=True):
-            text = line.decode(errors="surrogateescape").rstrip("\r\n")
-            yield Row(number, at, at + len(line), text)
-            number, at = number + line.endswith(b"\n"), at + len(line)
+        for part in chunk.parts(1) if abridged and chunk.stop > 4 * _END else [chunk]:
+            at = chunk.offset + part.start
+            if abridged and (short := _abridge(part)):
+                yield Row(number, at, chunk.offset + part.stop, short[0], middle=short[1])
+                number += 1
+                continue
+            for line in chunk.buffer[part.start : part.stop].splitlines(keepends=True):
+                yield Row(number, at, at + len(line), _decode(line))
+                number, at = number + line.endswith(b"\n"), at + len(line)
+
+
+def _decode(line: bytearray) -> str:
+    return line.decode(errors="surrogateescape").rstrip("\r\n")
+
+
+def _abridge(line: Chunk) -> tuple[str, dict[str, int]] | None:
+    """The two ends of a long line, and how many fields each separator would make between them."""
+    buffer, first, last = line.buffer, line.start + _END, line.stop - _END
+    if last - first < 2 * _END or not re.search(rb"\d", buffer[last : line.stop]):
+        return None
+    if buffer.find(b"\r", line.start, line.stop - 2) >= 0:  # which ends a line too
+        return None
+    counts, words = np.zeros(256, np.int64), 0
+    for start in range(first, last, MIB):
+        block = line.data[start - 1 : min(start + MIB, last)]
+        counts += np.bincount(block[1:], minlength=256)
+        words += int(np.count_nonzero((block[:-1] <= ord(" ")) & (block[1:] > ord(" "))))
+    if counts[ord('"')] or counts[128:].any():
+        return None
+    # Whether a word starts at `last` depends on the byte before it, which is about to change.
+    words += (buffer[last] > 32) * ((buffer[last - 1] <= 32) - (buffer[first - 1] <= 32))
+    middle = {chr(byte): int(count) for byte, count in enumerate(counts) if count}
+    return _decode(buffer[line.start : first] + buffer[last : line.stop]), middle | {BLANKS: words}

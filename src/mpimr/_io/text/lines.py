@@ -31,6 +31,9 @@ class PlainText(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context)
 
+    def locate(self, split: Split) -> str:
+        return self._text.locate(split)
+
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         spans = np.empty((context.budget.chunk // 16, 2), np.int64)
         for chunk in self._text.chunks(split, context):

@@ -2,7 +2,7 @@
 
 Each edge of a split moves to where a record seems to start, judged by the text there. A split
 must then end with a whole record. The first split starts rightly, so if all of them pass that
-check, every guess was right. If one fails, the job restarts, and rank 0 scans for the splits.
+check, every guess was right. If one fails, the job restarts, and one rank scans for the splits.
 """
 
 import json

@@ -32,7 +32,7 @@ def sniff(
     stated: Dialect = _PLAIN,
 ) -> Head:
     """`columns` are those that a job declares. The rest is stated, and so is not judged."""
-    lines = read_lines(file)
+    lines = read_lines(file, abridged=matrix)
     for row in lines:
         if row.line > (skip_lines or 0):
             lines = chain([row], lines)

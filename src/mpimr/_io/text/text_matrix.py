@@ -11,6 +11,7 @@ import numpy as np
 from mpimr._base.errors import Error, Replan
 from mpimr._base.units import KIB
 from mpimr._engine.context import Context
+from mpimr._engine.splits import Split
 from mpimr._ext.parse import CellParser, RowParser
 from mpimr._io.source import CellSource
 from mpimr._io.text.chunks import Chunk, TextFiles, read_chunks, stream_chunks
@@ -47,6 +48,9 @@ class TextMatrix(CellSource):
 
     @abstractmethod
     def _explain(self, fault: str, layout: Layout) -> str: ...
+
+    def locate(self, split: Split) -> str:
+        return self._text.locate(split)
 
     def verify(self, context: Context) -> None:
         if self._overflow and not context.total(context.tallies[f"floats {self._correction}"]):

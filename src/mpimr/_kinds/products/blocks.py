@@ -127,6 +127,9 @@ class BlockStage(Stage):
             size = self.size * (task + 1) // self._tasks - self.size * task // self._tasks
             yield Split(0, task, task + 1, size)
 
+    def locate(self, split: Split) -> str:
+        return f"block {split.start:,} of the product"
+
     def map(self, splits: Iterator[Split], store: Store) -> None:
         blocking, (height, width) = self._blocking, self._result.shape
         total = (

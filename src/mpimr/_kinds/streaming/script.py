@@ -8,7 +8,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,10 +16,12 @@ from dataclasses import dataclass
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, show_size
+from mpimr._comm import leftovers
 from mpimr._engine.context import Context
 from mpimr._io.access import local_path
 from mpimr._kinds.streaming.options import plain_path
 from mpimr._kinds.streaming.stderr import Log
+from mpimr._launch.guard import guarded_group
 
 FLOOD = 256 * MIB  # the most standard error allowed while no other pipe makes progress
 LINGER = 5.0  # seconds to wait on an idle output pipe that stays open after the command exits
@@ -105,11 +106,7 @@ class Script:
     def _started(self, variables: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
         command, pipe = self._command, subprocess.PIPE
         with ExitStack() as stack:
-            # The guard kills the process group when its stdin closes, even if this rank is killed.
-            guard = subprocess.Popen(
-                ["/bin/sh", "-c", "read _; kill -9 0"], stdin=pipe, process_group=0
-            )
-            stack.enter_context(guard)
+            group = stack.enter_context(guarded_group())
             try:
                 process = subprocess.Popen(
                     command.words,
@@ -119,7 +116,7 @@ class Script:
                     stderr=pipe,
                     cwd=command.folder,
                     env=command.environment | variables,
-                    process_group=guard.pid,
+                    process_group=group,
                 )
             except OSError as error:
                 causes: dict[int | None, str] = {
@@ -130,7 +127,6 @@ class Script:
                 raise Error(f"cannot run the {command.role} `{command.text}`: {cause}") from None
             stack.enter_context(process)
             stack.callback(process.kill)  # it may have left the group
-            stack.callback(_kill_group, guard.pid)
             yield process
 
     def _write(self, descriptor: int, data: memoryview) -> None:
@@ -186,20 +182,15 @@ class Script:
         return Error(message)
 
 
-def _kill_group(leader: int) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(leader, signal.SIGKILL)
-
-
 @contextmanager
 def working_folder(files: list[str], scratch: str) -> Iterator[str | None]:
     """Yields a temporary working folder that holds these files, or None if there are none."""
     if not files:
         yield None
         return
-    with tempfile.TemporaryDirectory(
-        prefix="mpimr-", dir=os.path.abspath(scratch), ignore_cleanup_errors=True
-    ) as folder:
+    folder = os.path.join(os.path.abspath(scratch), f"mpimr-{os.urandom(6).hex()}")
+    with leftovers.temporary(folder):
+        os.mkdir(folder, 0o700)
         for file in dict.fromkeys(files):
             path, _, name = plain_path(file).partition("#")
             path = os.path.abspath(local_path(path))

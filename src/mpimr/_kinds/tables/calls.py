@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error, Interrupted, blame, is_users
+from mpimr._base.errors import Error, Interrupted, Overdue, blame, is_users
 from mpimr._base.types import MAX_LIST, Array, Column
 from mpimr._engine.context import Context
 from mpimr._ext.emit import Emitter
@@ -93,7 +93,7 @@ class Caller:
         before = dict(counters)
         try:
             return [*map(_kept, self._function(*arguments))]
-        except (Interrupted, MemoryError):  # no fault of the record's
+        except (Interrupted, Overdue, MemoryError):  # no fault of the record's
             raise
         except FAULTS as error:
             counters.clear()
@@ -156,7 +156,8 @@ class Caller:
 
     def _fault(self, error: BaseException, where: str) -> Exception:
         doing = f"{self._name} failed on {where}"
-        return Error(f"{doing}: {error}") if isinstance(error, Mistyped) else blame(error, doing)
+        is_plain = isinstance(error, Mistyped | Overdue)
+        return Error(f"{doing}: {error}") if is_plain else blame(error, doing)
 
 
 def _returned(function: Function, *arguments: Any) -> Iterable[Any]:

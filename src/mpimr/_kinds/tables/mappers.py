@@ -63,6 +63,9 @@ class Mappers:
             caller.flush()
         running.now.path = None
 
+    def forget(self) -> None:
+        self._callers.clear()
+
     def _make_caller(self, side: int) -> Caller:
         function, deliver = self.bind(self.spec.mappers[side].function), partial(self._take, side)
         return Caller(function, self.types[side], deliver, self._context, tolerant=True)

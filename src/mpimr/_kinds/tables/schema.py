@@ -94,20 +94,22 @@ class SchemaTracker:
     def __init__(
         self, function: str, role: str, stage: Stage, required: Sequence[str] = ()
     ) -> None:
-        self.function, self._role, self._state = function, role, stage.state(f"{role} types")
+        self.function, self._role = function, role
         self.schema: Schema | None = None
         corrected = stage.context.corrections
         self._required = [p in required or f"{role} has a {p}" in corrected for p in Schema._fields]
-        for parts, _ in self._state.restored:
-            key, value = (
-                Part(tuple(Field(kind, tuple(shape)) for kind, shape in fields), is_tuple)
-                for fields, is_tuple in parts
-            )
-            self._learn_stored(Schema(key, value))
+        self._put = stage.context.journal.state(stage.state(f"{role} types"), self._keep)
+
+    def _keep(self, parts: Any, blobs: object) -> None:
+        key, value = (
+            Part(tuple(Field(kind, tuple(shape)) for kind, shape in fields), is_tuple)
+            for fields, is_tuple in parts
+        )
+        self._learn_stored(Schema(key, value))
 
     def save(self) -> None:
         if self.schema:
-            self._state.put(self.schema, ())
+            self._put(self.schema, ())
 
     def admit(self, schema: Schema, columns: list[Column]) -> tuple[Schema, list[Column]]:
         """Learns from some records, and returns them in the types that are known by now."""

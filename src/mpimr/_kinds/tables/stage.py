@@ -51,6 +51,10 @@ class TableStage(Stage):
         if self._combiner:
             self._combiner.flush()
 
+    def forget(self) -> None:
+        self._combiner = None
+        self._mappers.forget()
+
     def _emit(self, side: int, schema: Schema, columns: list[Column]) -> None:
         count, width = len(columns[0]), len(schema.key.fields)
         if self._spec.reduce is None:

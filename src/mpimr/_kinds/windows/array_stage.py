@@ -50,6 +50,13 @@ class ArrayStage(Stage):
     def splits(self) -> Iterator[Split]:
         return cut([self._tiles], self.context, self._tile_size)
 
+    def locate(self, split: Split) -> str:
+        first, last = (self._down[t // len(self._across)] for t in (split.start, split.stop - 1))
+        rows = overlap(
+            self._layer.spans(range(first.start, last.stop), range(1))[0], range(self._shape[0])
+        )
+        return f"{self._source.path}, rows {rows.start:,} to {rows.stop - 1:,}"
+
     def map(self, splits: Iterator[Split], store: Store) -> None:
         across = len(self._across)
         for split in splits:

@@ -63,9 +63,7 @@ class CellStage(Stage):
         )
         # [max row, max col, -min row, -min col, overflowed], so that one maximum merges them.
         self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
-        self._state = self.state("extent")
-        for extent, _ in self._state.restored:
-            self._extent = np.maximum(self._extent, extent)
+        self._put_extent = context.journal.state(self.state("extent"), self._keep_extent)
         self._memory = np.empty(0, np.int64), np.empty(0, np.uint8)  # reused by every tile
 
     # Map
@@ -100,7 +98,13 @@ class CellStage(Stage):
         store.add(*self._scatter.drain())
         sent = self._scatter
         self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
-        self._state.put(self._extent.tolist(), ())
+        self._put_extent(self._extent.tolist(), ())
+
+    def forget(self) -> None:
+        self._scatter.drain()
+
+    def _keep_extent(self, extent: list[int], blobs: object) -> None:
+        self._extent = np.maximum(self._extent, extent)
 
     def _include(self, top: int, left: int, bottom: int, right: int) -> None:
         self._extent = np.maximum(self._extent, [bottom, right, -top, -left, False])

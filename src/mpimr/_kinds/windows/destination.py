@@ -94,6 +94,7 @@ class TemporaryArray(Destination):
 
     def __init__(self, beside: Output, number: int, context: Context) -> None:
         super().__init__(Output(f"{os.path.realpath(beside.path)}.{number}.npy", context), context)
+        self._output.is_durable = False
         self.source = _UnwrittenArray(f"temporary array {number}")
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ def compare(
     def attempt(context: Context) -> Verdict:
         with world.together():
             sides = world.once(lambda: [Operand.open(expand([name]), context) for name in (a, b)])
-            with sharing([path for side in sides for path in side.paths], context):
+            with sharing([path for side in sides for path in side.paths], a, context):
                 return _compare(sides, tolerance, context)
 
     return replanning(attempt, Context(world, engine, Trace(world), {_MAY_BE_CELLS: may_be_cells}))

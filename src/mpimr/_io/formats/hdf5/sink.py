@@ -16,7 +16,7 @@ from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_p
 from mpimr._io.formats.hdf5.tables import EPOCHS, Draft, open_draft
 from mpimr._io.output import Order, Output, in_order
 from mpimr._io.parts import PartFolder
-from mpimr._io.tables.held import HeldBatch
+from mpimr._io.tables.held import HeldBatch, holder
 
 
 class _Layout(NamedTuple):
@@ -59,15 +59,11 @@ class Hdf5TableSink(TableSink):
         self._context, self._spool = context, Spool(context)
         self._attributes = {"shape": shape} if shape else {}
         output.write_provenance = write_provenance
-        self._state = context.journal.state("output")
-        self._held = [
-            (tuple(order), HeldBatch(rows, traits, blobs))
-            for (order, rows, traits), blobs in self._state.restored
-        ]
+        self._held: list[tuple[Order, HeldBatch]] = []
+        self._hold = holder(self._held.append, context)
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
-        self._held.append((order, batch := HeldBatch.of(columns, self._spool)))
-        self._state.put((order, *batch.label), batch.blobs)
+        self._hold(order, HeldBatch.of(columns, self._spool))
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         world, output, count = self._context.world, self._output, len(fields)
@@ -143,7 +139,7 @@ class Hdf5TableSink(TableSink):
             share = range(rows * number // count, rows * (number + 1) // count)
             with folder.part_by_name(number) as path, open_draft(self._output.partial, share) as it:
                 self.convert(it, path, self._context.poll)
-        world.gather(None)  # every part is whole
+        world.barrier()  # every part is whole
 
     def convert(self, draft: Draft, target: str, poll: Callable[[], None]) -> None:
         """Copies the rows. Only the library can write strings of variable length."""

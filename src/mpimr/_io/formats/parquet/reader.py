@@ -80,6 +80,9 @@ class ParquetTable(Table):
                 own = size * (share + 1) // count - size * share // count
                 yield Split(0, start, stop, own, whole=True)
 
+    def locate(self, split: Split) -> str:
+        return f"{self.path}, row group {split.start // self._shares:,}"
+
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         from mpimr._io.formats.parquet.decoder import Unusual
         from mpimr._io.tables.convert import without

@@ -20,7 +20,7 @@ from mpimr._io.format import TableSink
 from mpimr._io.formats.parquet.encoder import ColumnEncoder, Pages
 from mpimr._io.formats.parquet.footer import MAGIC, RowGroup, encode_footer
 from mpimr._io.output import Order, Output, in_order
-from mpimr._io.tables.held import HeldBatch
+from mpimr._io.tables.held import HeldBatch, holder
 
 # A row group, or a piece, ends once it has this many rows or bytes.
 GROUP_ROWS, GROUP_SIZE = 1 << 17, 16 * MIB
@@ -69,30 +69,25 @@ class ParquetSink(TableSink):
     def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
         self._output, self._context, self._spool = output, context, Spool(context)
         self._metadata = {"shape": show_shape(shape)} if shape else {}
-        self._state = context.journal.state("output")  # it has the batches, not their pages
-        self._held: list[tuple[Order, HeldBatch | _Encoded]] = [
-            (tuple(order), HeldBatch(rows, traits, blobs))
-            for (order, rows, traits), blobs in self._state.restored
-            if rows
-        ]
+        self._held: list[tuple[Order, HeldBatch | _Encoded]] = []
+        self._hold = holder(self._held.append, context)
         self._order: Order = ()
         self._run = _Run()
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         self._fields: Sequence[Field] = [*map(Field.of, columns)]
+        if self._context.journal.is_needed:  # which keeps batches, and not their pages
+            self._hold(order, HeldBatch.of(columns, self._spool))
+            return
         if order != self._order:
             self._end_run()
         self._order, run, rows = order, self._run, len(columns[0])
-        is_direct = rows >= PAGE_ROWS and run.rows + rows >= GROUP_ROWS // 4
-        if self._state.is_saved or not is_direct:
-            batch = HeldBatch.of(columns, self._spool)
-            self._state.put((order, *batch.label), batch.blobs)
-        if is_direct:
+        if rows >= PAGE_ROWS and run.rows + rows >= GROUP_ROWS // 4:
             self._encode_batches(run, may_start_group=True)
             self._encode_columns(run, columns)
             run.rows += rows
         else:
-            run.add(batch)
+            run.add(HeldBatch.of(columns, self._spool))
         if self._is_full(run):
             self._end_run()
 
@@ -129,7 +124,7 @@ class ParquetSink(TableSink):
 
     def _encode_rest(self) -> Iterator[tuple[int, _Encoded]]:
         """This rank's pieces in order, each with its first row. Collective."""
-        world = self._context.world
+        world, self._held[:] = self._context.world, [it for it in self._held if it[1].rows]
         starts, _ = world.merge([(order, item.rows) for order, item in self._held], in_order)
         items = {row: item for row, (_, item) in zip(starts[world.rank], self._held, strict=True)}
         self._held.clear()

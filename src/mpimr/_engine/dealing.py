@@ -1,0 +1,164 @@
+"""How ranks get their splits: each asks a dealer, and asks one ahead so that it seldom waits.
+
+Rank 0 deals the stage's splits. A rank that is dealt a `Stream` reads it and deals its pieces, to
+itself and to the ranks that rank 0 refers to it once it has nothing left.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+from mpimr._engine.context import Context
+from mpimr._engine.dealer import Address, Dealer, Grant, Pace
+from mpimr._engine.splits import Split, Stream
+
+FIRST: Address = 0, 0
+
+
+class Overtaken(BaseException):
+    """Another rank has finished the split that this one is mapping. A user's code lets it pass."""
+
+
+class _Request(NamedTuple):
+    dealer: int
+    pace: Pace
+    finished: int | None = None  # the number of a split that may have other copies
+
+
+class _Reply(NamedTuple):
+    grant: Grant
+    counts: bool = False  # whether the finished split was the first copy
+
+
+class _Drop(NamedTuple):
+    dealer: int
+    number: int
+
+
+class Dealing:
+    """Yields this rank's splits. With `repeats`, call `claim` after each."""
+
+    def __init__(self, topic: str, context: Context, repeats: bool) -> None:
+        self._topic, self._context, self._world = topic, context, context.world
+        self._repeats = repeats
+        self._dealers: dict[int, Dealer] = {}
+        self._waiting: defaultdict[int, list[tuple[int, _Request]]] = defaultdict(list)
+        self._replies: deque[_Reply] = deque()
+        self._unclaimed: tuple[Address, int] | None = None
+        self._is_racing = False
+        self._before = context.trace.pace
+
+    @contextmanager
+    def of(self, splits: Iterable[Split]) -> Iterator[None]:
+        """Only rank 0's splits count. Collective."""
+        with self._world.listening(self._topic, self._receive):
+            if self._world.rank == 0:
+                self._open_first(splits)
+            yield
+            self._world.barrier()  # no rank will ask this one again
+
+    def __iter__(self) -> Iterator[Split]:
+        return self._take(FIRST) if self._world.rank in self._context.mappers else iter(())
+
+    def stop_racing(self) -> None:
+        """From now on, the last split cannot raise `Overtaken`."""
+        with self._world.exclusive():
+            self._is_racing, self._world.alarm = False, None
+
+    def claim(self) -> bool:
+        """Says that the last split is done. Returns whether this copy of it counts."""
+        assert self._unclaimed
+        self.stop_racing()
+        (dealer, number), self._unclaimed = self._unclaimed, None
+        self._ask(dealer, number)
+        self._world.wait_for(lambda: bool(self._replies))
+        return self._replies[0].counts
+
+    # Taking
+
+    def _take(self, dealer: Address) -> Iterator[Split]:
+        """The first request has been made."""
+        while True:
+            self._world.wait_for(lambda: bool(self._replies))
+            split, number, later, streams = self._replies.popleft().grant
+            if isinstance(split, Stream):
+                self._open_stream(split, number)
+                yield from self._visit((self._world.rank, number))
+                self._ask(dealer)
+            elif split and self._repeats:
+                self._unclaimed, self._is_racing = (dealer, number), True
+                yield split
+                if self._unclaimed:  # the job is stopping, and has skipped it
+                    self.claim()
+            elif split:
+                self._ask(dealer)
+                yield split
+            elif later:
+                self._pause(max(0.05, self._world.size / 2000))
+                self._ask(dealer)
+            else:
+                for stream in streams:
+                    yield from self._visit(stream)
+                return
+
+    def _visit(self, dealer: Address) -> Iterator[Split]:
+        self._ask(dealer)
+        return self._take(dealer)
+
+    def _ask(self, dealer: Address, finished: int | None = None) -> None:
+        size, seconds = self._context.trace.pace
+        pace = Pace(size - self._before[0], seconds - self._before[1])
+        self._world.post(dealer[0], self._topic, _Request(dealer[1], pace, finished))
+
+    def _pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._world.wait_for(lambda: time.monotonic() > end)
+
+    # Dealing
+
+    def _open_first(self, splits: Iterable[Split]) -> None:
+        """Every rank gets one split unasked. Rank 0 leaves a stream to the others."""
+        dealer, takers = self._make_dealer(splits), [*self._context.mappers]
+        if isinstance(dealer.peek(), Stream):
+            takers.append(takers.pop(0))
+        with self._world.exclusive():
+            self._dealers[0] = dealer
+            for rank in takers:
+                self._serve(rank, _Request(0, Pace()))
+
+    def _open_stream(self, stream: Stream, number: int) -> None:
+        found = stream.scan(self._context)
+        pieces = (replace(piece, input=stream.input + piece.input) for piece in found)
+        dealer = self._make_dealer(self._context.journal.unmapped(pieces))
+        with self._world.exclusive():
+            self._dealers[number] = dealer
+            for rank, request in self._waiting.pop(number, ()):
+                self._serve(rank, request)
+
+    def _make_dealer(self, splits: Iterable[Split]) -> Dealer:
+        trims = len(self._context.mappers) > 1 and not self._context.engine.split_size
+        return Dealer(splits, trims, self._repeats)
+
+    def _receive(self, sender: int, message: _Request | _Reply | _Drop) -> None:
+        if isinstance(message, _Reply):
+            self._replies.append(message)
+        elif isinstance(message, _Drop):
+            if self._is_racing and self._unclaimed == ((sender, message.dealer), message.number):
+                self._world.alarm = self._world.alarm or Overtaken()
+        elif message.dealer in self._dealers:
+            began = time.monotonic()
+            self._serve(sender, message)
+            self._context.trace.excuse(time.monotonic() - began)
+        else:  # this rank has yet to reach its stream
+            self._waiting[message.dealer].append((sender, message))
+
+    def _serve(self, rank: int, request: _Request) -> None:
+        dealer, copies = self._dealers[request.dealer], []
+        if request.finished is not None:
+            copies = dealer.close(request.finished)
+            for other in {*copies} - {rank}:
+                self._world.post(other, self._topic, _Drop(request.dealer, request.finished))
+        self._world.post(rank, self._topic, _Reply(dealer.grant(rank, request.pace), bool(copies)))
