@@ -24,5 +24,7 @@ $launcher python -m mpimr run --checkpoint "checkpoint-$SLURM_JOB_ID" "$@" &
 trap 'trap "" USR1; kill -USR1 $!' USR1
 status=0
 wait $! || wait $! || status=$?  # the warning cuts the first wait short
-if [ $status -eq 75 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+job=$SLURM_JOB_ID  # one task of an array has the id that also names them all
+if [ "$job" = "$SLURM_ARRAY_JOB_ID" ]; then job+=_$SLURM_ARRAY_TASK_ID; fi
+if [ $status -eq 75 ]; then scontrol requeue "$job"; fi
 exit $status

@@ -104,6 +104,8 @@ def test_a_bad_line_is_refused_or_skipped_and_counted(line):
         ("maxpool", "new.npy", {"window": 1}, "cannot write new.npy"),
         ("maxpool", "new.csv", {"window": 1}, "cannot write new.csv"),
         ("wordcount", "out.h5", {}, "cannot write out.h5"),
+        ("sort", "out.h5", {}, "cannot write out.h5"),
+        ("maxpool", "new.tif", {"window": 1}, "cannot write new.tif"),
         ("wordcount", "new.parquet", {}, "cannot write new.parquet"),
         ("maxpool", "out.h5", {"memory_per_rank": "64K"}, "cannot spill to scratch.*--scratch"),
     ],
@@ -230,3 +232,12 @@ class TestWithNoMpi:
 
     def test_several_copies_are_refused(self, env):
         assert "mpimr[mpich]" in refusal("run", "maxpool", env=env, ranks=2, status=2)
+
+
+@pytest.mark.parametrize("limit", [1000, 300_000, 700_000, 1_500_000])
+def test_a_disk_that_fills_while_text_is_converted(limit):
+    Path("../long.txt").write_text("".join(f"{n}\n" for n in range(40_000)) + "x" * 9999)
+    limits = resource.RLIMIT_FSIZE, (limit, limit)
+    words = ["run", "sort", "../long.txt", "-o", "out.h5", "--overwrite"]
+    err = refusal(*words, preexec_fn=lambda: resource.setrlimit(*limits))
+    assert err == "mpimr: error: cannot write out.h5: File too large\n"

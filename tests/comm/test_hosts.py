@@ -192,3 +192,28 @@ def test_parts_are_written_with_no_shared_disk(hosts, hidden, ending):
     run(hosts, "job.py", "in.txt", "-o", "out/*" + ending)
     assert len(os.listdir("out")) > 4
     assert python(hosts, "-m", "mpimr", "cat", "out").stdout == Path("right.tsv").read_text()
+
+
+def test_a_retry_leaves_out_the_silent_host(hosts):
+    Path("in.txt").write_text("line\n" * 999)
+    Path("job.py").write_text(
+        "import os, signal\nimport mpimr as mr\n@mr.job(reduce=mr.count)\ndef job(line):\n"
+        "    if os.uname().nodename == 'host3':\n        os.kill(os.getpid(), signal.SIGSTOP)\n"
+        "    yield 0, None\n"
+    )
+    words = ("job.py", "in.txt", "-o", "o.tsv", "--silence-limit", 3, "--retries", 1)
+    said = python(hosts, "-m", "mpimr", "run", "--hosts", SPREAD, *words).stderr
+    assert f"starting again without {HOSTS[2]}" in said and "on 3 ranks" in said
+    assert Path("o.tsv").read_text() == "0\t999\n"
+
+
+def test_a_shared_folder_without_locks_is_written_by_one_host(hosts):
+    np.save("m.npy", MATRIX)
+    Path("job.py").write_text(
+        "import errno, fcntl\nfrom mpimr._comm import ranks\n"
+        "from mpimr.jobs.maxpool import maxpool\n"
+        "def refuse(*_):\n    raise OSError(errno.ENOLCK, 'No locks available')\n"
+        "fcntl.lockf, ranks.NetworkFile = refuse, None\n"
+    )
+    run(hosts, "job.py:maxpool", "m.npy", "--window", 1, "--split-size", "64K", "-o", "o.h5")
+    assert_same(read_matrix("o.h5"), MATRIX)

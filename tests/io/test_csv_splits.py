@@ -10,8 +10,7 @@ from reading import read, save
 
 import mpimr as mr
 from harness import cli, compute
-from mpimr._io.text import quoted
-from mpimr._io.text.chunks import TextFiles
+from mpimr._io.text import chunks, quoted
 
 PARTS = ["a", "b,9\n", "\n", "\n\n", '"', '""', ",", "é", "\r\n", '",7\n"']
 # Far from its quotes, nothing tells this field's lines from records.
@@ -48,8 +47,8 @@ COPY = mr.job(input=mr.csv(text=str, n=int), sort=False)(copy)
 
 @pytest.fixture
 def scans(monkeypatch):
-    calls, scan = [], TextFiles.scan
-    monkeypatch.setattr(TextFiles, "scan", lambda *given: calls.append(1) or scan(*given))
+    calls, scan = [], chunks.scan
+    monkeypatch.setattr(chunks, "scan", lambda *given: calls.append(1) or scan(*given))
     return calls
 
 

@@ -199,3 +199,31 @@ def test_a_rank_that_mapped_slowly_reduces_less(holders):
     assert reducers == {0: 1, 1: 1, 2: 5, 3: 1, 4: 1}
     owners = assign(np.full(84, 10), holders, reducers, ["a"] * 6)
     assert np.bincount(owners).tolist() == [20, 20, 4, 20, 20]
+
+
+SHARING = """
+import sys
+from mpimr.__main__ import main
+from mpimr._launch import join
+
+join.MANY_RANKS, opened = 2, []
+sys.addaudithook(lambda event, values: event == "open" and opened.append(str(values[0])))
+status = main()
+print(join.launched_rank(), sum("numpy" in path or "h5py" in path for path in opened) > 20)
+sys.exit(status)
+"""
+
+
+def test_in_a_large_job_only_rank_0_reads_the_libraries():
+    Path("in.txt").write_text("b a b")
+    said = python("-c", SHARING, "run", "wordcount", "in.txt", "-o", "o.tsv", ranks=3).stdout
+    assert sorted(re.findall(r"\d (?:True|False)", said)) == ["0 True", "1 False", "2 False"]
+    assert Path("o.tsv").read_text() == "a\t1\nb\t2\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("2:30", 150), ("1:00:00", 3600), ("1-00:00:00", 86400), ("2-12", 216000)],
+)
+def test_slurms_spellings_of_time(text, seconds):
+    assert mr.Engine(time_limit=text, checkpoint="saved").time_limit == seconds

@@ -1,6 +1,7 @@
 """The scripts in slurm/, and `mpimr submit`, on a real Slurm."""
 
 import json
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -120,3 +121,60 @@ def test_memory_defaults_to_half_of_a_ranks_share(slurm, launchers):
     doctor = (sys.executable, "-m", "mpimr", "doctor")
     report = slurm.run("salloc", *allocation, *launchers["srun"].split(), *doctor)
     assert "200.0 MiB for each rank" in report
+
+
+def test_flags_beat_what_the_submitting_shell_has(slurm):
+    write_cells("m.csv", MATRIX)
+    stale = {"SBATCH_PARTITION": "none", "SBATCH_TIMELIMIT": "1", "SLURM_NTASKS": "7"}
+    job = submit(
+        slurm, "--nodes", 2, "--partition", "main", "--time", 9, "maxpool", "m.csv", **stale
+    )
+    assert "on 2 ranks" in slurm.finish(job)
+    assert slurm.show(job)["TimeLimit"] == "00:09:00"
+
+
+@pytest.mark.parametrize(("flag", "ranks"), [("", "1 rank"), ("-n 3", "3 ranks")])
+def test_a_run_typed_in_an_srun_shell(slurm, flag, ranks):
+    write_cells("m.csv", MATRIX)
+    typed = f"{sys.executable} -m mpimr run {flag} maxpool m.csv; true"
+    shell = shlex.join(["srun", "--ntasks=3", "--pty", "bash", "-c", typed])
+    assert f"on {ranks}" in slurm.run("script", "--quiet", "--command", shell, "/dev/null")
+    assert_same(read_matrix("maxpool.h5"), POOLED)
+
+
+def test_a_task_of_an_array_requeues_only_itself(slurm):
+    Path("slow.py").write_text(
+        SLOW_JOB.replace('"begun"', 'os.environ["SLURM_ARRAY_TASK_ID"]').replace(
+            "pathlib, time", "os, pathlib, time"
+        )
+    )
+    Path("in.txt").write_text("".join(f"{n}\n" for n in range(10_000)))
+    words = ("slow.py", "in.txt", "--overwrite", "--split-size", "100")
+    options = ("--array=0-1", "--nodes=1", "--ntasks-per-node=1")
+    job = sbatch(slurm, "long", *words, options=options, LAUNCHER="srun")
+    until(lambda: Path("0").exists() and Path("1").exists())
+    slurm.run("scancel", "--batch", "--signal=USR1", f"{job}_1")  # which has the array's own id
+    until(lambda: slurm.show(f"{job}_1")["JobState"] == "PENDING", 30)
+    assert slurm.show(f"{job}_0")["Restarts"] == "0"
+    slurm.run("scancel", job)
+
+
+FREEZING = """
+import os, signal
+import mpimr as mr
+
+@mr.job(reduce=mr.count)
+def job(line):
+    if os.environ["SLURMD_NODENAME"] == "n2":
+        os.kill(os.getpid(), signal.SIGSTOP)
+    yield 0, None
+"""
+
+
+def test_a_retry_leaves_out_the_silent_node(slurm):
+    Path("job.py").write_text(FREEZING)
+    Path("in.txt").write_text("line\n" * 999)
+    flags = ("--nodes", 3, "--silence-limit", 3, "--retries", 1)
+    log = slurm.finish(submit(slurm, *flags, "job.py", "in.txt", "-o", "o.tsv"))
+    assert "starting again without n2" in log and "on 2 ranks" in log
+    assert Path("o.tsv").read_text() == "0\t999\n"

@@ -240,15 +240,59 @@ def test_a_product_that_resumes_with_less_memory_takes_smaller_blocks(capfd):
     assert "resumed" not in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("algorithm", ["two-pass", "quotient"])
-def test_work_that_cannot_be_saved_still_ends(matrix, algorithm):
-    write_cells("in.csv", square := matrix[:37])
-    if algorithm == "quotient":
-        result, _ = by_inches("sumpool", "in.csv", algorithm=algorithm)
-        assert_same(result.read(), reference.pool(square, "sum", 2))
-    else:
-        result, _ = by_inches("matmul", "in.csv", "in.csv", algorithm=algorithm)
-        assert_same(result.read(), square @ square)
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [
+        ("matmul", {"algorithm": "two-pass"}),
+        ("matmul", {"algorithm": "one-pass"}),
+        ("sumpool", {"algorithm": "quotient"}),
+        ("sumpool", {"algorithm": "scan"}),
+        ("sumpool", {"missing": "zero", "sparse": True}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else str([*value.values()][0]),
+)
+def test_work_by_cells_resumes_after_every_step(matrix, job, options):
+    square = matrix[:20, :20]
+    write_cells("in.csv", square, "shuffled")
+    inputs = ["in.csv"] * (1 + (job == "matmul"))
+    result, runs = by_inches(job, *inputs, output="o.csv", split_size=900, **options)
+    plain = mr.run(job, *inputs, output="plain.csv", **options)
+    assert runs > 6
+    assert Path("o.csv").read_text() == Path("plain.csv").read_text()
+    assert_same(result.read(), square @ square if inputs[1:] else reference.pool(square, "sum", 2))
+    assert stable(result.counters) == stable(plain.counters)
+
+
+@pytest.mark.parametrize("reducers", [0, 3])
+def test_no_streaming_task_runs_twice(words, reducers):
+    script = f"sh -c 'echo >> {Path('ran').resolve()}; cat'"
+    options = {"mapper": script, "reducer": script, "num_reduce_tasks": reducers}
+    _, runs = by_inches("streaming", "in.txt", output="out", split_size=3000, **options)
+    tasks = len(Path("ran").read_text())
+    mr.run("streaming", "in.txt", output="plain", split_size=3000, **options)
+    assert runs >= tasks == len(Path("ran").read_text()) - tasks
+    for part in Path("plain").iterdir():
+        assert Path("out", part.name).read_text() == part.read_text()
+
+
+def test_a_resumed_chain_has_the_counters_and_bad_records_of_its_first_step(capfd):
+    Path("in.txt").write_text("".join(f"{n % 7}\n" for n in range(999)) + "oops\n")
+
+    @mr.job(reduce=mr.count)
+    def first(line):
+        yield int(line), None
+        mr.increment("mine")
+
+    @mr.steps
+    def chain(text, *, output):
+        second = mr.job(reduce=mr.count)(lambda key, count: [(count, None)])
+        mr.run(second, mr.run(first, text), output=output)
+
+    plain = mr.run(chain, "in.txt", output="plain.h5", max_bad_records=1)
+    assert "in.txt:1000" in capfd.readouterr().err
+    result, runs = by_inches(chain, "in.txt", max_bad_records=1, split_size=900)
+    assert runs > 4 and plain.counters["mine"] == 999
+    assert stable(result.counters) == stable(plain.counters)
 
 
 def test_a_resumed_chain_spares_a_result_that_is_not_its_own(words):

@@ -86,7 +86,7 @@ def test_a_saved_value_is_never_taken_for_a_missing_one(name, stop):
 @pytest.mark.parametrize(("name", "stop"), BY_STEPS)
 def test_by_steps(name, stop):
     with stopped(name, stop) as (case, left):
-        runs = left["runs"] + ("top" in name)  # picking the top rows is now a stage, and may stop
+        runs = left["runs"] + 17 * ("top" in name or name == "streaming")  # which now save more
         runs += name.startswith("join") and stop == "map"  # a CSV file is now cut at other bytes
         result = next(filter(None, (case.step() for _ in range(runs))), None)
         assert result, f"the release needed only {left['runs']} more runs"

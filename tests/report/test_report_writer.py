@@ -136,7 +136,7 @@ def test_the_progress_line_adds_up_the_ranks_of_the_present_step(monkeypatch, ca
         (1, (2, 1), 150),
         (2, (1, 1), 9),
     ]:
-        monitor.receive(rank, (step_id, done, None))
+        monitor.receive(rank, (step_id, done, None, None))
     monkeypatch.setattr(time, "monotonic", lambda: step.began + 1500)
     monitor.trace.on_update()
     monitor.trace.on_update()

@@ -3,6 +3,7 @@
 import inspect
 import os
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -24,6 +25,8 @@ from mpimr._io.paths import Kept
 from mpimr._io.target import Target
 from mpimr._io.temporary import Temporary, hand_out
 from mpimr._kinds.job import Function, Job
+from mpimr._kinds.tables.running import ENGINE_COUNTERS
+from mpimr._report.summary import Summary
 
 current: "ContextVar[Chain | None]" = ContextVar("chain", default=None)
 
@@ -150,11 +153,22 @@ class Chain(Run):
         form = matrix and Form(matrix[0], np.dtype(matrix[1]))
         fields = columns and {name: Field(*field) for name, field in columns.items()}
         # A checkpoint of format 1 has no other record of guarding.
-        guarded, optional = more or (bool(counters.get("guarded_formulas")), ())
-        return Result._of(output, counters, Written(form, fields, guarded, optional))
+        guarded, optional = more[:2] or (bool(counters.get("guarded_formulas")), ())
+        written = Written(form, fields, guarded, optional)
+        summary = Summary.restored(more[2]) if more[2:] else self._summary_with(output, counters)
+        self.monitor.recall(summary, output, written)
+        return Result._of(output, counters, written)
+
+    def _summary_with(self, output: str, counters: dict[str, int]) -> Summary:
+        """For a checkpoint of format 1, which kept only each step's counters, all together."""
+        own = Counter({name: n for name, n in counters.items() if name not in ENGINE_COUNTERS})
+        engines = Counter({name: n for name, n in counters.items() if name not in own})
+        engines["resumed_bytes"] = engines["input_bytes"]
+        step = Summary(self.request.job, output, self.world.size, 0, engines, own, [], [])
+        return step.after(self.monitor.summary, self.request.output)
 
     def record(self, result: Result) -> None:
-        if self.checkpoint:
+        if self.checkpoint and self.monitor.summary:
             form, fields = result._written.matrix, result._written.columns
             described = {name: tuple(field) for name, field in (fields or {}).items()}
             self.checkpoint.manifest.steps[self.step] = (
@@ -164,6 +178,7 @@ class Chain(Run):
                 described,
                 result._written.guarded,
                 result._written.optional,
+                self.monitor.summary.as_literal(),
             )
             self.world.once(self.checkpoint.write_manifest)
 

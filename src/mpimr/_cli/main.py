@@ -3,6 +3,7 @@
 import importlib
 import os
 import pkgutil
+import signal
 import sys
 from types import ModuleType
 
@@ -10,8 +11,13 @@ from mpimr._base.errors import Error, Help, UsageError, explain
 from mpimr._cli import commands
 from mpimr._comm import parent
 from mpimr._comm.signals import release
-from mpimr._launch.join import launched_rank
+from mpimr._launch.join import is_large_launch, join, launched_rank
 from mpimr._version import __version__
+
+_USUAL_IMPORTS = (  # of a job
+    *("mpimr._cli.commands.run", "mpimr._comm.ranks", "mpimr._io.text.text_matrix", "h5py"),
+    *("mpimr._kinds.tables.job", "mpimr._kinds.windows.job", "mpimr._kinds.windows.pool"),
+)
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -55,6 +61,10 @@ def _run(arguments: list[str], is_root: bool) -> int:
             f"there is no command {name!r}; there are {', '.join(names)}. "
             "A job is started by `mpimr run JOB`"
         )
+    if name == "run":
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # only a job with a checkpoint handles it
+        if is_large_launch():
+            join(_USUAL_IMPORTS)
     command = _load(name)
     if not hasattr(command, "COLLECTIVE"):  # a collective command unblocks signals in `join`
         release()

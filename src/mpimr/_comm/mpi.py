@@ -1,4 +1,4 @@
-"""Every MPI call. No other module imports mpi4py, and only a Transport starts MPI.
+"""The MPI calls of a job.
 
 MPI's own waits spin, which starves the ranks at work when cores are shared. So no call here
 blocks: each starts a request, which the caller's `wait` function polls between sleeps.
@@ -7,21 +7,16 @@ blocks: each starts a request, which the caller's `wait` function polls between 
 import ctypes
 import os
 import pickle
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Protocol
 
-import mpi4py
 import numpy as np
 
 from mpimr._base.types import Array
 from mpimr._base.units import GIB
+from mpimr._comm.mpi_library import MPI, initialize
 from mpimr._comm.world import MessageBuffer
-
-mpi4py.rc(initialize=False, finalize=True)  # `join` checks the library before MPI_Init
-with warnings.catch_warnings(action="ignore"):  # `join` explains a mismatched launcher better
-    from mpi4py import MPI
 
 TESTS_PER_POLL = 50  # MPI moves data only while it is being called
 LARGE_MESSAGE = 1 << 12  # bytes; a longer message may need many calls at both ends
@@ -43,8 +38,7 @@ class Transport:
     """Messages and collectives on a communicator of our own."""
 
     def __init__(self, wait: Wait) -> None:
-        if not MPI.Is_initialized():
-            MPI.Init_thread()
+        initialize()
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self._wait = wait
         self._epoch = 0  # the tag, so that a rank still in `flush` receives no later message
@@ -165,17 +159,6 @@ class Transport:
 
     def _complete(self, request: MPI.Request, transferring: bool = False) -> None:
         self._wait(lambda: _test(request), transferring=transferring)
-
-
-def describe_library() -> str:
-    name, version = MPI.get_vendor()
-    return f"{name} {'.'.join(map(str, version))}"
-
-
-def lacks_pmix() -> bool:
-    """Whether this is an MPICH whose build options show that it cannot start under PMIx."""
-    about = MPI.Get_library_version().lower()
-    return "mpich configure" in about and "pmix" not in about
 
 
 class NetworkFile:

@@ -8,45 +8,84 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB
-from mpimr._comm.world import MessageBuffer, World
+from mpimr._comm.world import MessageBuffer
 from mpimr._engine.assign import Wave
 from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import Context
+from mpimr._engine.runs import Run
 from mpimr._engine.spool import Spool
 from mpimr._engine.store import Store
 
+SMALL_MESSAGE = 64 * KIB  # below this, a network's latency counts for more than its bandwidth
+
+
+@quick_dataclass
+class Arrival:
+    """What a wave has brought to one rank: a stream from each sender, end to end."""
+
+    blob: Blob
+    partitions: Array
+    counts: Array  # the most records that each partition can have
+    sizes: Array  # by sender, then partition
+
+    def deliveries(self) -> Iterator[Delivery]:
+        stops = self.sizes.cumsum().reshape(self.sizes.shape)
+        for partition, count, sizes, ends in zip(
+            self.partitions.tolist(), self.counts.tolist(), self.sizes.T, stops.T, strict=True
+        ):
+            yield Delivery(partition, count, self.blob, ends - sizes, ends.copy())
+
+    def runs(self) -> list[Run]:
+        starts = _starts(self.sizes.sum(axis=1))
+        offsets = np.column_stack([starts, self.sizes]).cumsum(axis=1)
+        return [Run(self.blob, self.partitions, own) for own in offsets]
+
 
 class Exchange:
-    def __init__(self, store: Store, context: Context) -> None:
-        self._store, self._context = store, context
+    """With `counts`, the bytes that it moves are counted as shuffled."""
+
+    def __init__(self, context: Context, counts: bool = True) -> None:
+        self._context, self._counts = context, counts
         self._outbox = self._inbox = np.empty(0, np.uint8)  # reused, as fresh pages are costly
+        hosts = np.array(context.world.hosts)
+        self._is_remote = hosts != hosts[context.world.rank]
 
-    def deliver(self, wave: Wave) -> Iterator[Delivery]:
+    def deliver(self, store: Store, wave: Wave) -> Iterator[Delivery]:
         """Shuffles a wave and yields this rank's partitions, valid until the next. Collective."""
-        world = self._context.world
-        mine = wave.owners == world.rank
-        sizes = self._store.sizes[wave.partitions]
-        arriving = _exchange_sizes(world, sizes, wave.owners)  # by sender, then partition
-        with self._context.trace.phase("shuffle"):
-            blob = self._move(wave, sizes, arriving.sum(axis=1))
-        stops = arriving.cumsum().reshape(arriving.shape)
-        for i, (partition, count) in enumerate(
-            zip(wave.partitions[mine], wave.counts[mine], strict=True)
-        ):
-            starts = stops[:, i] - arriving[:, i]
-            yield Delivery(int(partition), int(count), blob, starts, starts + arriving[:, i])
+        yield from self.move(store, wave, np.arange(self._context.world.size)).deliveries()
 
-    def _move(self, wave: Wave, sizes: Array, incoming: Array) -> Blob:
-        context, world = self._context, self._context.world
-        outgoing = np.zeros(world.size, np.int64)
+    def move(self, store: Store, wave: Wave, senders: Array) -> "Arrival":
+        """`senders` are the ranks, ascending, whose waves have this one's partitions."""
+        mine, sizes = wave.owners == self._context.world.rank, store.sizes[wave.partitions]
+        arriving = self._exchange_sizes(sizes, wave.owners, senders)
+        outgoing, incoming = np.zeros((2, self._context.world.size), np.int64)
         np.add.at(outgoing, wave.owners, sizes)
-        extents = _Extents(self._store, wave, outgoing)
-        _count_traffic(context, outgoing, incoming)
+        incoming[senders] = arriving.sum(axis=1)
+        if self._counts:
+            _count_traffic(self._context, outgoing, incoming)
+        with self._context.trace.phase("shuffle"):
+            blob = self._stream(_Extents(store, wave, outgoing), outgoing, incoming)
+        return Arrival(blob, wave.partitions[mine], wave.counts[mine], arriving)
 
+    def _exchange_sizes(self, sizes: Array, owners: Array, senders: Array) -> Array:
+        """Tells each owner how much of each of its partitions every sender holds."""
+        world = self._context.world
+        owned, expected = np.bincount(owners, minlength=world.size), np.zeros(world.size, np.int64)
+        arriving = np.empty((len(senders), owned[world.rank]), np.int64)
+        expected[senders] = owned[world.rank]
+        self._alltoallv(
+            _contiguous(sizes.view(np.uint8), 8 * owned),
+            _contiguous(arriving.reshape(-1).view(np.uint8), 8 * expected),
+        )
+        return arriving
+
+    def _stream(self, extents: "_Extents", outgoing: Array, incoming: Array) -> Blob:
+        context, world = self._context, self._context.world
         # Small rounds stay in cache, but each visits every run and every rank.
-        wanted = max(4 * MIB, 64 * KIB * max(len(self._store.runs), world.size))
+        wanted = max(4 * MIB, SMALL_MESSAGE * max(len(extents.runs), world.size))
         most = max(outgoing.sum(), incoming.sum()) // min(wanted, context.budget.round) + 1
         rounds = int(world.allreduce(np.array([most]), "max")[0])
         blob = self._receive_buffer(int(incoming.sum()))
@@ -57,13 +96,18 @@ class Exchange:
             begin, end = incoming * number // rounds, incoming * (number + 1) // rounds
             targets = _starts(incoming) + begin
             if blob.memory is not None:
-                world.alltoallv(send, MessageBuffer(blob.memory, end - begin, targets))
+                self._alltoallv(send, MessageBuffer(blob.memory, end - begin, targets))
                 continue
             received = _contiguous(np.empty((end - begin).sum(), np.uint8), end - begin)
-            world.alltoallv(send, received)
+            self._alltoallv(send, received)
             for size, start, target in zip(received.sizes, received.starts, targets, strict=True):
                 blob.write(int(target), received.data[start : start + size])
         return blob
+
+    def _alltoallv(self, send: MessageBuffer, receive: MessageBuffer) -> None:
+        if messages := int(np.count_nonzero(send.sizes[self._is_remote])):
+            self._context.counters["messages_between_hosts"] += messages
+        self._context.world.alltoallv(send, receive)
 
     def _receive_buffer(self, size: int) -> Blob:
         if size > self._context.budget.partition:
@@ -80,7 +124,7 @@ class Exchange:
         taken = np.maximum(np.minimum(places + extents.sizes, end[owners]) - low, 0)
         sources, targets = extents.starts + low - places, low + (packed.starts - begin)[owners]
         for i in np.flatnonzero(taken.any(axis=1)).tolist():
-            self._store.runs[i].blob.gather(sources[i], taken[i], self._outbox, targets[i])
+            extents.runs[i].blob.gather(sources[i], taken[i], self._outbox, targets[i])
         return packed
 
 
@@ -89,10 +133,10 @@ class _Extents:
 
     def __init__(self, store: Store, wave: Wave, outgoing: Array) -> None:
         found = np.array([run.extents(wave.partitions) for run in store.runs], np.int64)
-        self.starts, self.sizes = found.reshape(-1, 2, len(wave.partitions)).swapaxes(0, 1)
+        self.starts, self.sizes = found.reshape(len(found), 2, len(wave.owners)).swapaxes(0, 1)
         firsts = _starts(store.sizes[wave.partitions]) - _starts(outgoing)[wave.owners]
         self.places = firsts + self.sizes.cumsum(axis=0) - self.sizes
-        self.owners = wave.owners
+        self.runs, self.owners = store.runs, wave.owners
 
 
 def all_gather(store: Store, context: Context) -> Blob:
@@ -115,19 +159,6 @@ def _count_traffic(context: Context, outgoing: Array, incoming: Array) -> None:
     context.counters["shuffled_bytes"] += int(outgoing.sum())
     context.trace.stats.received_bytes += int(incoming.sum())
     context.trace.sent += outgoing
-
-
-def _exchange_sizes(world: World, sizes: Array, owners: Array) -> Array:
-    """Tells each reducer how much of each of its partitions every rank holds."""
-    owned = np.bincount(owners, minlength=world.size)
-    arriving = np.empty((world.size, owned[world.rank]), np.int64)
-    world.alltoallv(
-        _contiguous(sizes.view(np.uint8), 8 * owned),
-        _contiguous(
-            arriving.reshape(-1).view(np.uint8), np.full(world.size, 8 * owned[world.rank])
-        ),
-    )
-    return arriving
 
 
 def _starts(sizes: Array) -> Array:

@@ -9,6 +9,7 @@ from mpimr._base.types import Array, Column, mask_of, with_mask
 from mpimr._engine.context import Budget
 from mpimr._ext.codec import pack
 from mpimr._ext.combine import KeyTable, find_directly, grown, number_directly
+from mpimr._ext.lists import Lists
 from mpimr._ext.text import Text
 
 SPARSEST = 16  # entries for each key, at which an index is as large as a hash table
@@ -21,6 +22,8 @@ def pack_keys(columns: Sequence[Column], count: int) -> Text:
 
 
 def canonical(column: Column) -> Column:
+    if isinstance(column, Lists) and column.dtype.kind == "f":
+        return Lists.packed(np.asarray(canonical(column.joined())), column.sizes(), column.mask)
     if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
         return column
     values = np.asarray(column)

@@ -14,8 +14,8 @@ from mpimr._engine.assign import plan_waves
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.dealing import Dealing
-from mpimr._engine.exchange import Exchange
 from mpimr._engine.groups import Groups, group
+from mpimr._engine.host_exchange import open_exchange
 from mpimr._engine.speculation import map_copy
 from mpimr._engine.splits import Split, tag
 from mpimr._engine.stage import Stage
@@ -67,10 +67,11 @@ def execute(stage: Stage, watch: Watch) -> None:
 
     for start, stop in journal.reduced():  # before the job was stopped
         store.sizes[start:stop] = store.counts[start:stop] = 0
-    waves, exchange = plan_waves(store, context, stage.owners), Exchange(store, context)
+    waves = plan_waves(store, context, stage.owners)
+    exchange = open_exchange(stage, store, waves)
     trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
     for wave in waves:
-        for delivery in journal.reducing(exchange.deliver(wave)):
+        for delivery in journal.reducing(exchange.deliver(store, wave)):
             watch.begin(f"partition {delivery.partition:,} of the {stage.name} stage")
             with trace.phase("reduce"):
                 groups = group(delivery, context, stage.sorts_keys)

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from mpimr._base.types import concatenate
 from mpimr._engine.store import RECORD_COST
+from mpimr._ext.order import sort
 from mpimr._ext.records import running_weights
 from mpimr._ext.text import Text
 
-Sample = list[tuple[bytes, int]]  # keys, and the weight of the records that each stands for
+Sample = tuple[Text, int]  # keys, and the weight of the records that each stands for
 
 
 class Sampler:
@@ -40,15 +42,17 @@ class Sampler:
         self._bytes = sum(map(len, self._keys))
 
     def sample(self) -> Sample:
-        return [(key, self._step) for key in self._keys]
+        return Text.of(self._keys), self._step
 
 
 def splitters(samples: list[Sample], weight: int, most: int) -> Text:
     """Returns 1 to `most` distinct keys that cut the records into ranges of about `weight`."""
-    merged = sorted(entry for sample in samples for entry in sample)
-    if not merged:
+    keys = concatenate([keys for keys, _ in samples])
+    if not len(keys):
         return Text.of([])
-    ends = np.cumsum([step for _, step in merged])
+    order, _ = sort(keys, np.array([0, len(keys)]))
+    steps = np.repeat([step for _, step in samples], [len(keys) for keys, _ in samples])
+    ends = steps[order].cumsum()
     count = min(max(int(ends[-1]) // weight, 1), most)
-    cuts = ends.searchsorted(np.linspace(0, ends[-1], count + 2)[1:-1])
-    return Text.of(sorted({merged[cut][0] for cut in cuts}))
+    cuts = keys[order[ends.searchsorted(np.linspace(0, ends[-1], count + 2)[1:-1])]]
+    return Text.of([*dict.fromkeys(cuts)])

@@ -11,8 +11,6 @@ from mpimr._engine.store import Store
 from mpimr._ext.order import range_partitions
 from mpimr._ext.text import Text
 
-MOST_RANGES = 1 << 12
-
 
 class SampledDataset(Dataset):
     def open(self, state: str, context: Context) -> None:
@@ -42,7 +40,7 @@ class SortStage(Stage):
 
     def _choose_cuts(self) -> list[bytes]:
         context, sampler = self.context, self.dataset.sampler
-        most = min(partitions_for(context.total(sampler.weight), context), MOST_RANGES)
+        most = partitions_for(context.total(sampler.weight), context)
         return context.world.merge(sampler.sample(), lambda each: splitters(each, 1, most).tolist())
 
     def map(self, splits: Iterator[Split], store: Store) -> None:

@@ -14,6 +14,7 @@ from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 
 T = TypeVar("T")
+Recombine = Callable[[Groups], Text]  # makes one value of the values of each key
 
 
 class Stage(ABC):
@@ -57,6 +58,10 @@ class Stage(ABC):
 
     def settle(self, store: Store) -> None:  # noqa: B027
         """Agrees on what mapping has shown, such as a shape or the types. Collective."""
+
+    def recombiner(self) -> Recombine | None:
+        """What may be applied to some of a key's records before `reduce` gets the rest."""
+        return None
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         """Takes one partition's records, in key order."""

@@ -44,18 +44,11 @@ class TableSink(ABC):
 class RawSink(MatrixSink):
     """Writes the values end to end, row by row, after a header.
 
-    On rank 0, `lay_out` makes the file and returns the offset of the values. `convert`, if given,
-    then makes the final file of that one, for a format that ranks cannot write in parallel.
+    On rank 0, `lay_out` makes the file and returns the offset of the values.
     """
 
-    def __init__(
-        self,
-        output: Output,
-        form: Form,
-        lay_out: Callable[[str], int],
-        convert: Callable[[str, str], object] | None = None,
-    ) -> None:
-        self._output, self._form, self._convert = output, form, convert
+    def __init__(self, output: Output, form: Form, lay_out: Callable[[str], int]) -> None:
+        self._output, self._form = output, form
         self._offset = output.create_fixed(form.size, lay_out)
 
     def write(self, row: int, col: int, block: Array) -> None:
@@ -66,7 +59,7 @@ class RawSink(MatrixSink):
                 self._output.write(self._offset + cell * values.itemsize, values)
 
     def complete(self) -> None:
-        self._output.complete(self._form.size, self._convert)
+        self._output.complete(self._form.size)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -31,7 +31,7 @@ class TableCells(CellSource):
             )
         self._places = [roles.index(role) for role in "rcv"]
         self.dtype, self.estimate = np.dtype(np.int64), self.shape or (1, 1)
-        splits, quiet = [*table.splits(context)], Context.alone()
+        splits, quiet = [*table.splits(context.for_one_mapper())], Context.alone()
         for split in splits[:1] + splits[-1:]:
             batch = next(table.batches(split, quiet))
             self.dtype = np.dtype("f8" if self._numbers(batch)[2].dtype.kind == "f" else "i8")

@@ -13,7 +13,7 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import show_size
 from mpimr._comm import leftovers, parent
-from mpimr._comm.world import SharedFile, sync
+from mpimr._comm.world import SharedFile, World, sync
 from mpimr._engine.context import Context
 from mpimr._io.form import Written
 from mpimr._io.target import Target
@@ -185,3 +185,20 @@ def in_order(pieces: list[list[tuple[Order, Any]]]) -> tuple[list[list[Any]], An
     ):
         offsets[rank][i], total = total, total + pieces[rank][i][1]
     return offsets, total
+
+
+def find_offsets(pieces: list[tuple[Order, Any]], world: World) -> tuple[list[Any], Any]:
+    """The offsets of this rank's pieces among those of all ranks, and the total. Collective."""
+    totals: dict[Order, Any] = {}  # pieces of one order are neighbours, so they travel as one
+    inner = []
+    for order, size in pieces:
+        inner.append(totals.get(order, 0))
+        totals[order] = inner[-1] + size
+
+    def divide(held: list[list[tuple[Order, Any]]]) -> list[tuple[list[Any], Any]]:
+        offsets, total = in_order(held)
+        return [(own, total) for own in offsets]
+
+    offsets, total = world.share_out([*totals.items()], divide)
+    starts = dict(zip(totals, offsets, strict=True))
+    return [starts[order] + at for (order, _), at in zip(pieces, inner, strict=True)], total

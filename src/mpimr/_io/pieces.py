@@ -9,7 +9,7 @@ from mpimr._base.types import Array
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
-from mpimr._io.output import Order, Output, in_order
+from mpimr._io.output import Order, Output, find_offsets, in_order
 from mpimr._io.parts import PartFolder
 
 
@@ -36,12 +36,11 @@ class Pieces:
 
     def flush(self) -> None:
         """Writes every rank's pieces in order, after those of the last flush. Collective."""
-        world = self._context.world
-        offsets, size = world.merge(self._sizes(), in_order)
+        offsets, size = find_offsets(self._sizes(), self._context.world)
         mode = "ab" if self._size else "wb"
         self._output.create(self._size + size, lambda path: open(path, mode).close())
         self._held.reverse()
-        for offset in offsets[world.rank]:
+        for offset in offsets:
             self._output.write(self._size + offset, self._take())
         self._size += size
 
@@ -74,16 +73,17 @@ class Pieces:
         """A part is a run of whole pieces, and each is written by the rank that made it."""
         world = self._context.world
 
-        def plan(pieces: list[list[tuple[Order, int]]]) -> tuple[list[list[int]], list[int], int]:
+        def plan(pieces: list[list[tuple[Order, int]]]) -> list[tuple[list[int], list[int], int]]:
             offsets, size = in_order(pieces)
             starts = sorted({0, size, *(at for held in offsets for at in held)})
             parts = folder.deal(np.diff(starts).tolist())
-            return offsets, [starts[part.start] for part in parts], size
+            cuts = [starts[part.start] for part in parts]
+            return [(own, cuts, size) for own in offsets]
 
-        offsets, cuts, size = world.merge(self._sizes(), plan)
+        offsets, cuts, size = world.share_out(self._sizes(), plan)
         folder.create_parts(len(cuts), size, head.tobytes())
         self._held.reverse()
-        for number, mine in groupby(offsets[world.rank], lambda at: bisect(cuts, at) - 1):
+        for number, mine in groupby(offsets, lambda at: bisect(cuts, at) - 1):
             with folder.open_file(number) as write:
                 for offset in mine:
                     write(len(head) + offset - cuts[number], self._take())

@@ -1,17 +1,19 @@
 """Joins the world that this process was started in."""
 
-import functools
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from mpimr._base.errors import UsageError
 from mpimr._base.settings import Engine
 from mpimr._comm import parent
-from mpimr._comm.heartbeat import Heartbeat
 from mpimr._comm.signals import catching, release
-from mpimr._comm.world import World
+
+if TYPE_CHECKING:  # it imports NumPy, which a large job gets from rank 0
+    from mpimr._comm.world import World
 
 # How launchers tell a process the size of its world, and its rank.
 SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -21,6 +23,9 @@ RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "PALS_RANKID
 ORIGIN = "MPIMR_ORIGIN"
 _OF_A_RANK = (*RANKS, ORIGIN, "PMI_", "PMIX_", "OMPI_COMM_", "HYDI_", "MPI_LOCAL")
 _OF_A_STEP = ("SLURM_STEP_NUM_TASKS", "SLURM_PTY_", "SLURM_CPU_BIND", "SLURM_MEM_BIND")
+MANY_RANKS = 32
+
+_world: "World | None" = None
 
 
 def launched_size() -> int | None:
@@ -58,7 +63,7 @@ def child_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
 
 
-def must_launch(engine: Engine, world: World) -> bool:
+def must_launch(engine: Engine, world: "World") -> bool:
     """Whether mpimr must still start the ranks that `engine` asks for."""
     if launched_size() is None and world.size == 1:
         return bool(engine.hosts or engine.retries) or engine.ranks not in (None, 1)
@@ -76,15 +81,31 @@ def _srun_tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
-@functools.cache
-def join() -> World:
-    """Returns the MPI world if a launcher started this process, and else a world without MPI."""
+def is_large_launch() -> bool:
+    size = launched_size()
+    return size is not None and (size or _srun_tasks()) >= MANY_RANKS
+
+
+def join(preload: Sequence[str] = ()) -> "World":
+    """Returns the MPI world if a launcher started this process, and else a world without MPI.
+
+    On the first call, rank 0 imports the modules in `preload`, and reads them for every rank.
+    """
+    global _world
+    _world = _world or _find_world(preload)
+    return _world
+
+
+def _find_world(preload: Sequence[str]) -> "World":
     expected = launched_size()
     if ORIGIN in os.environ:
         with suppress(OSError):  # on a host that has no such folder, rank 0 serves the files
             os.chdir(os.environ[ORIGIN])
     parent.tell("started", launched_rank(), os.uname().nodename, os.getenv("SLURMD_NODENAME"))
     if expected == 1 or (expected is None and "mpi4py.MPI" not in sys.modules):
+        from mpimr._comm.heartbeat import Heartbeat
+        from mpimr._comm.world import World
+
         release()
         if parent.launch.token:
             Heartbeat(0)
@@ -92,16 +113,15 @@ def join() -> World:
     missed: list[int] = []
     with catching(missed.append):  # or MPICH's launcher would report a stopped job as a success
         release()
-        return _start_mpi(expected, missed)
+        return _start_mpi(expected, preload, missed)
 
 
-def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
+def _start_mpi(expected: int | None, preload: Sequence[str], missed_signals: list[int]) -> "World":
     if any(os.environ.get(name) == str(expected) for name in LOCAL_SIZES):
         # UCX takes 40 ms to hook the allocator, which helps only a network between hosts.
         os.environ.setdefault("UCX_MEM_EVENTS", "n")
     try:
-        from mpimr._comm import mpi
-        from mpimr._comm.ranks import MpiWorld
+        from mpimr._comm import mpi_library as mpi
     except (ImportError, RuntimeError) as error:
         raise _startup_error(
             f"started as several ranks, but MPI cannot be loaded ({str(error).splitlines()[0]}). "
@@ -113,6 +133,12 @@ def _start_mpi(expected: int | None, missed_signals: list[int]) -> World:
         raise _mismatch(mpi.describe_library())
     if "MPI_LOCALNRANKS" in os.environ and mpi.describe_library().startswith("Open MPI"):
         raise _mismatch(mpi.describe_library())
+
+    if preload:
+        from mpimr._launch import imports
+
+        imports.share(preload, launched_rank() == 0)
+    from mpimr._comm.ranks import MpiWorld
 
     world = MpiWorld(missed_signals)
     alone = expected == 0 and world.size == 1 and max(_srun_tasks(), launched_rank() + 1) > 1

@@ -1,11 +1,12 @@
 """A batch script for Slurm."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -19,8 +20,14 @@ REQUEUE = f"""\
 trap 'trap "" USR1; kill -USR1 $!' USR1
 status=0
 wait $! || wait $! || status=$?  # the warning cuts the first wait short
-if [ $status -eq {Suspended.status} ]; then scontrol requeue "$SLURM_JOB_ID"; fi
+job=$SLURM_JOB_ID  # one task of an array has the id that also names them all
+if [ "$job" = "$SLURM_ARRAY_JOB_ID" ]; then job+=_$SLURM_ARRAY_TASK_ID; fi
+if [ $status -eq {Suspended.status} ]; then scontrol requeue "$job"; fi
 exit $status"""
+# What Slurm tells a job about itself. A job that is submitted from there would inherit some of it.
+_OF_A_JOB = re.compile(
+    r"SLURM_(JOB|STEP|ARRAY|NTASKS|NPROCS|NNODES|NODE|TASK|CPUS|MEM_PER|TRES_PER|PROCID|LOCALID)"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +60,7 @@ class Batch:
             raise UsageError("Slurm chooses the hosts; use --nodes, and not --hosts")
         if engine.retries and self.launcher:
             raise UsageError("--retries needs mpimr to start the ranks; leave out --launcher")
-        lines = ["#!/bin/bash", *map(_directive, self._requests(name, engine)), "set -e"]
+        lines = ["#!/bin/bash", *map(_directive, self.requests(name, engine)), "set -e"]
         lines += [shlex.join(["module", "load", module]) for module in self.module or ()]
         lines.append(f"cd {shlex.quote(os.getcwd())}")
         command = shlex.join([*self._launcher(), sys.executable, "-m", "mpimr", "run"])
@@ -63,7 +70,8 @@ class Batch:
         lines += [f"{command} &", REQUEUE] if engine.checkpoint else [f"exec {command}"]
         return "\n".join(lines) + "\n"
 
-    def _requests(self, name: str, engine: Engine) -> Iterator[str]:
+    def requests(self, name: str, engine: Engine) -> Iterator[str]:
+        """The options for sbatch."""
         spread = self.tasks_per_node and self.nodes and self.tasks_per_node * self.nodes
         if len(totals := set(filter(None, (self.tasks, engine.ranks, spread)))) > 1:
             raise UsageError("-n, --tasks and --nodes times --tasks-per-node disagree; give one")
@@ -103,15 +111,18 @@ def _directive(option: str) -> str:
     return "#SBATCH " + shlex.quote(option).replace("\\", "\\\\")
 
 
-def submit(script: str) -> str:
-    """Passes the script to sbatch, and returns the job's id."""
+def submit(script: str, requests: Iterable[str]) -> str:
+    """Passes the script to sbatch, and returns the job's id.
+
+    The script has the requests too, but SBATCH_* variables yield only to the command line.
+    """
     if not shutil.which("sbatch"):
         raise UsageError("there is no sbatch here; submit from a login node, or see --dry-run")
     done = subprocess.run(
-        ["sbatch", "--parsable"],
+        ["sbatch", "--parsable", *requests],
         input=os.fsencode(script),
         capture_output=True,
-        env=child_environment(),
+        env={k: value for k, value in child_environment().items() if not _OF_A_JOB.match(k)},
     )
     printed = done.stderr.decode(errors="replace")
     if done.returncode:

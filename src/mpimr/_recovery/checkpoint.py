@@ -10,9 +10,11 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mpimr._base.errors import Error, Suspended, UsageError
+from mpimr._comm import parent
 from mpimr._comm.world import World
 from mpimr._recovery import files, format1
 
@@ -143,14 +145,22 @@ class Checkpoint:
         return self.manifest, False
 
     def _lock(self, stack: ExitStack) -> None:
-        lock = stack.enter_context(open(self._path(_LOCK), "a"))  # noqa: SIM115
+        """A retry takes the lock over from its own earlier try, whose rank 0 may be frozen."""
+        path, token = Path(self._path(_LOCK)), parent.launch.token.encode()
+        if token and path.exists() and path.read_bytes() == token:
+            path.unlink()
+        lock = stack.enter_context(path.open("ab", buffering=0))
         for _ in range(50):  # the ranks of a run that was killed may take a moment to go
             try:
-                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 if error.errno != errno.EWOULDBLOCK:
-                    return None  # many cluster file systems have no locks
-            time.sleep(0.1)
+                    return  # many cluster file systems have no locks
+                time.sleep(0.1)
+            else:
+                lock.truncate(0)
+                lock.write(token)
+                return
         raise UsageError(f"another job is using the checkpoint in {self.folder}")
 
     def _has_work(self) -> bool:

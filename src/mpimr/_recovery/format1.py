@@ -44,6 +44,7 @@ def name_choices(choices: dict[str, Any], stages: Sequence[str]) -> None:
         names += [f"{stage}/{role}" for role in roles if role]
     del choices["passes"]
     choices.update(zip(names, choices.pop(_UNNAMED), strict=False))
+    choices.pop("top/partitions", None)  # it had one, and saved nothing
 
 
 def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] | None:

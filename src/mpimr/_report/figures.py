@@ -73,7 +73,7 @@ def measure(
         "phases": {p: max(stats.phases.get(p, 0) for stats in ranks) for p in PHASES},
         "counters": {n: int(v) for n, v in counters.items()} | own,
         "job_counters": sorted(own),
-        "notes": summary.notes if summary else [],
+        "notes": summary.all_notes() if summary else [],
         "total_phases": whole["phases"],
         "input_bytes": whole["input_bytes"],
         "bytes_per_second": whole["input_bytes"] / seconds,

@@ -30,7 +30,7 @@ class Monitor:
         self._world, self._request, self._engine = world, request, engine
         self._progress = Progress(request.job, world, world.rank == 0 and not engine.quiet)
         self._writes_files = self.trace.detailed
-        self._summary: Summary | None = None
+        self.summary: Summary | None = None  # of all the jobs so far
         self._written: Written | None = None
         self._profile: Counter[str] = Counter()
         self._depth = 0
@@ -78,8 +78,14 @@ class Monitor:
     def record(self, summary: Summary, written: Written) -> None:
         """Takes note of a job that has published its output."""
         self.trace.commit()
-        self._summary = summary.after(self._summary, self._request.output)
+        self.summary = summary.after(self.summary, self._request.output)
         if summary.output == self._request.output:
+            self._written = written
+
+    def recall(self, summary: Summary, output: str, written: Written) -> None:
+        """Takes note of a job that an earlier run finished. `summary` includes those before it."""
+        self.summary = replace(summary, ranks=self._world.size)
+        if output == self._request.output:
             self._written = written
 
     @cached_property
@@ -99,7 +105,7 @@ class Monitor:
     def _succeed(self) -> None:
         self._progress.clear()
         seconds = time.monotonic() - self._request.started
-        summary = self._summary and replace(self._summary, seconds=seconds)
+        summary = self.summary and replace(self.summary, seconds=seconds)
         if self._writes_files:
             self._writer.update(0, self.trace.snapshot())
             self._writer.finish(self.trace.steps, summary, self._written)

@@ -20,6 +20,17 @@ class Summary:
     counters: Counter[str]
     user_counters: Counter[str]
     notes: list[str]
+    skipped: list[str]  # a few bad records
+
+    def all_notes(self) -> list[str]:
+        count, notes = self.counters, [*self.notes]
+        if self.skipped:
+            notes.append(f"skipped {show_count(count['bad_records'], 'bad record')}, such as")
+            notes += [f"  {example}" for example in self.skipped]
+        if count["missing_floats"]:
+            fields = show_count(count["missing_floats"], "missing field")
+            notes.append(f"read {fields} as NaN; a column declared `float | None` gives None")
+        return notes
 
     def __str__(self) -> str:
         count = self.counters
@@ -29,7 +40,7 @@ class Summary:
         speed = f" ({show_size(rate)}/s)" if rate else ""
         lines = [
             f"{self.job}: wrote {self.output} ({show_size(count['output_bytes'])})",
-            *self.notes,
+            *self.all_notes(),
             f"{', '.join([*amounts, show_size(moved)])} in {self.seconds:.2f} s "
             f"on {show_count(self.ranks, 'rank')}{speed}",
             f"shuffled {show_size(count['shuffled_bytes'])}, "
@@ -49,7 +60,19 @@ class Summary:
         own = add_counters([earlier.user_counters, self.user_counters])
         ignored = [note for note in earlier.notes + self.notes if note.startswith("ignored --")]
         notes = [*dict.fromkeys(shown.notes + ignored)]
-        return replace(shown, counters=counters, user_counters=own, notes=notes)
+        skipped = [*dict.fromkeys(earlier.skipped + self.skipped)][:3]
+        return replace(shown, counters=counters, user_counters=own, notes=notes, skipped=skipped)
+
+    def as_literal(self) -> dict[str, Any]:
+        """For a checkpoint, from which `restored` makes it again."""
+        counts = {"counters": self.counters, "user_counters": self.user_counters}
+        return vars(self) | {key: {n: int(v) for n, v in c.items()} for key, c in counts.items()}
+
+    @classmethod
+    def restored(cls, literal: dict[str, Any]) -> "Summary":
+        counts = {name: Counter(literal[name]) for name in ("counters", "user_counters")}
+        counts["counters"]["resumed_bytes"] = counts["counters"]["input_bytes"]
+        return replace(cls(**literal), **counts)  # type: ignore[arg-type]
 
     def all_counters(self) -> dict[str, int]:
         return {**self.counters, **self.user_counters}
@@ -65,12 +88,7 @@ def summarise(request: Request, context: Context) -> Summary:
         total.update(shuffled_bytes=0, spilled_bytes=0, input_bytes=0)
         if examples := [example for some in skipped for example in some][:3]:
             context.check_rejects(total["bad_records"], examples[0])
-            notes.append(f"skipped {show_count(total['bad_records'], 'bad record')}, such as")
-            notes += [f"  {example}" for example in examples]
-        if total["missing_floats"]:
-            count = show_count(total["missing_floats"], "missing field")
-            notes.append(f"read {count} as NaN; a column declared `float | None` gives None")
         user = add_counters(user_counters)
-        return Summary(request.job, request.output, len(ranks), 0, total, user, notes)
+        return Summary(request.job, request.output, len(ranks), 0, total, user, notes, examples)
 
     return context.world.merge(mine, combine)

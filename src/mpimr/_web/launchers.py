@@ -111,11 +111,12 @@ def _end_time(run: Run) -> float:
 
 
 def _call(command: list[str], run: Run | None = None) -> str:
+    filters = "SQUEUE_", "SCANCEL_"  # which would hide the launcher's own jobs from it
     try:
         done = subprocess.run(
             command,
             cwd=run.folder.path if run else None,
-            env=child_environment(),
+            env={k: value for k, value in child_environment().items() if not k.startswith(filters)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

@@ -76,7 +76,7 @@ def _visibility(path: str) -> str:
 
 
 def _report(ranks: list[Host]) -> None:
-    from mpimr._comm.mpi import describe_library
+    from mpimr._comm.mpi_library import describe_library
 
     _show("Software", f"{ranks[0].software} ({sys.executable})")
     _show("MPI", describe_library())

@@ -21,7 +21,6 @@ _EXPLAIN = Option("explain", bool, False, "print the plan, and run nothing")
 
 
 def main(arguments: list[str]) -> int:
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # only a job with a checkpoint handles it
     try:
         return _run(arguments)
     except Interrupted:

@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> None:
         word.startswith(("--dependency", "-d")) for word in batch.sbatch or ()
     ):
         _check_files(call)
-    print(submit(script))
+    print(submit(script, batch.requests(call.job.name, call.engine)))
 
 
 def _check_files(call: Invocation) -> None:

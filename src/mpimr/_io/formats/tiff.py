@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
@@ -18,8 +18,7 @@ from mpimr._engine.context import Context
 from mpimr._io.access import open_input
 from mpimr._io.arrays import RawArray, Unpacked
 from mpimr._io.form import Form
-from mpimr._io.format import Format, MatrixSink, RawSink
-from mpimr._io.formats.npy import write_header
+from mpimr._io.format import Format, RawSink
 from mpimr._io.output import Output
 from mpimr._io.placement import TAG_TYPES, Placement
 from mpimr._io.source import ArraySource
@@ -153,46 +152,53 @@ def _pieces(span: range, size: int) -> Iterator[tuple[int, slice, slice]]:
         )
 
 
-def _convert(form: Form, source: str, target: str) -> None:
-    """Copies a .npy file to a TIFF, with a band for each channel."""
+def _lay_out(form: Form, path: str) -> int:
+    """Makes a TIFF with a band for each channel, and returns the offset of its values."""
     import tifffile
 
-    with open(source, "rb") as file:
-        shape, dtype = form.shape, np.dtype(np.uint8) if form.dtype.kind == "b" else form.dtype
-        file.seek(-form.size, os.SEEK_END)
-        height, row = shape[-2], shape[-1] * dtype.itemsize
-        step = max(256 * KIB // row, 1)
-        strips = (
-            file.read(min(step, height - top) * row)
-            for _ in range(math.prod(shape[:-2]))
-            for top in range(0, height, step)
-        )
-        tags = [*(form.place.tags if form.place else ())]
-        tags += [(NODATA, "nan")] if form.nodata and dtype.kind == "f" else []
-        kinds = TAG_TYPES | {NODATA: "s"}
-        tifffile.imwrite(
-            target,
-            strips,
-            shape=shape,
-            dtype=dtype,
-            rowsperstrip=step,
-            photometric="minisblack",
-            planarconfig="separate" if math.prod(shape[:-2]) > 1 else None,
-            bigtiff=math.prod(shape) * dtype.itemsize > 3 * GIB,
-            metadata=None,
-            extratags=[
-                (code, kinds[code], np.size(value), _storable(value), True) for code, value in tags
-            ],
-        )
+    shape, dtype = form.shape, np.dtype(np.uint8) if form.dtype.kind == "b" else form.dtype
+    tags = [*(form.place.tags if form.place else ())]
+    tags += [(NODATA, "nan")] if form.nodata and dtype.kind == "f" else []
+    kinds = TAG_TYPES | {NODATA: "s"}
+    place = tifffile.imwrite(
+        path,
+        shape=shape,
+        dtype=dtype,
+        rowsperstrip=max(256 * KIB // (shape[-1] * dtype.itemsize), 1),
+        photometric="minisblack",
+        planarconfig="separate" if math.prod(shape[:-2]) > 1 else None,
+        bigtiff=form.size > 3 * GIB,
+        metadata=None,
+        extratags=[(code, kinds[code], np.size(tag), _storable(tag), True) for code, tag in tags],
+        returnoffset=True,
+    )
+    assert place
+    return place[0]
 
 
 def _storable(value: Any) -> Any:
     return value.encode() if isinstance(value, str) else value
 
 
-def _open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
-    """The ranks write a .npy in parallel, and rank 0 converts it."""
-    return RawSink(output, form, partial(write_header, form), partial(_convert, form))
+class _Sink(RawSink):
+    def __init__(self, output: Output, form: Form, context: Context) -> None:
+        super().__init__(output, form, partial(_lay_out, form))
+        self._is_npy = context.world.once(self._holds_npy)
+
+    def _holds_npy(self) -> bool:
+        """Under a checkpoint of format 1, the unfinished result is a .npy file."""
+        with open(self._output.partial, "rb") as file:
+            return file.read(1) == b"\x93"
+
+    def complete(self) -> None:
+        self._output.complete(self._form.size, self._convert if self._is_npy else None)
+
+    def _convert(self, source: str, target: str) -> None:
+        offset = _lay_out(self._form, target)
+        with open(source, "rb") as values, open(target, "r+b") as tiff:
+            values.seek(self._offset)
+            tiff.seek(offset)
+            shutil.copyfileobj(values, tiff)
 
 
 FORMAT = Format(
@@ -201,7 +207,7 @@ FORMAT = Format(
     read=_open,
     suffixes=(".tif",),
     aliases=(".tiff",),
-    matrix_sink=_open_sink,
+    matrix_sink=_Sink,
     library="tifffile",
     extra="tiff",
 )

@@ -47,7 +47,6 @@ class Operands:
     def __init__(self, product: Product, sides: Sequence[MatrixSource], context: Context) -> None:
         self.product, self.sides, self._context = product, sides, context
         self.batch = clamp(context.budget.table // RECORD_COST, 64, 1 << 17)  # records at a time
-        self._nonfinite, self._merged = np.zeros((2, 2), np.int64)
 
     def open(self) -> None:
         """Collective."""
@@ -68,7 +67,7 @@ class Operands:
             values = (values if self.dtype.kind == "f" else as_signed(values)).astype(self.dtype)
             if valid is not None:
                 values[~valid] = np.nan
-            self._nonfinite[side] |= not np.isfinite(values).all()
+            self._context.tallies[f"nonfinite {side}"] += not np.isfinite(values).all()
             indices = cells["row"], cells["col"]
             yield side, indices[side], indices[1 - side], values
 
@@ -77,7 +76,7 @@ class Operands:
         left, right = self.sides
         (height, width), depth = self.result.shape, max(left.form.shape[-1], right.form.shape[-2])
         gaps = right.count < depth * width, left.count < height * depth
-        if (self._context.world.allreduce(self._nonfinite, "max") & gaps).any():
+        if self._totals("nonfinite")[[*gaps]].any():
             raise Error(
                 "one matrix holds NaN, infinity or no-data, which would turn the other's zeros "
                 "into NaN; only --algorithm blocked or broadcast does that, for dense matrices"
@@ -93,16 +92,22 @@ class Operands:
             cell = buckets.cells[refused.argmax()]
             outer, inner = place(buckets, buckets.owners(np.flatnonzero(refused)[0]), cell)
             raise self.sides[cell[side]].listed_twice(*[outer, inner][:: -1 if cell[side] else 1])
-        self._merged += np.bincount(buckets.cells[side][repeats], minlength=2)
+        for number, count in enumerate(np.bincount(buckets.cells[side][repeats]).tolist()):
+            self._context.tallies[f"merged {number}"] += count
         return buckets.summed(repeats, self.dtype.kind == "f")
 
     def recount(self, copies: Pair = (1, 1)) -> None:
         """Subtracts duplicates from the counts. Each was shuffled `copies` times. Collective."""
-        merged = self._context.world.allreduce(self._merged, "sum") // copies
+        merged = self._totals("merged") // copies
         for source, count in zip(self.sides, merged.tolist(), strict=True):
             source.count -= count
         self.check_zeros()
         self._check_unlisted()  # duplicates may have hidden some
+
+    def _totals(self, tally: str) -> Array:
+        """For each operand. Collective."""
+        mine = [self._context.tallies[f"{tally} {side}"] for side in range(2)]
+        return self._context.world.allreduce(np.array(mine, np.int64), "sum")
 
     def _check_unlisted(self) -> None:
         unlisted, missing = sum(side.unlisted for side in self.sides), self.product.missing
@@ -182,11 +187,12 @@ class Join(Stage):
     """The first of two passes: brings together the cells that have the same inner index."""
 
     activity = "join"
+    resumes = ("map", "reduce")
 
     def __init__(self, operands: Operands, context: Context) -> None:
         self.joined = CellDataset("the joined cells")  # per index: left cells, then right cells
         super().__init__("join", operands.sides, self.joined, context)
-        self._operands, self.products = operands, 0
+        self._operands = operands
 
     def start(self) -> None:
         self._operands.open()
@@ -211,7 +217,7 @@ class Join(Stage):
             products = rights * (np.diff(buckets.bounds) - rights)
             if products.any():
                 self.joined.add_cells(buckets.cells[buckets.spread(products > 0)])
-                self.products += int(products.sum())
+                self.context.tallies["products"] += int(products.sum())
 
     def finish(self) -> None:
         self._operands.recount()
@@ -229,7 +235,7 @@ class Sums(_ProductBands):
         self._join = join
 
     def start(self) -> None:
-        products = self.context.total(self._join.products)
+        products = self.context.total(self.context.tallies["products"])
         self._prepare(products, f"two-pass makes {products:,} products")
 
     def map(self, splits: Iterator[Split], store: Store) -> None:

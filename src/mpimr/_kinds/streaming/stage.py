@@ -10,9 +10,11 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import show_size
+from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.splits import Split
+from mpimr._engine.spool import Spool
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.render import render
@@ -44,13 +46,15 @@ class StreamingStage(Stage):
         self._settings, self._files, self._folder = settings, files, folder
         self._numbers = {split: number for number, split in enumerate(tasks)}
         self.partitions = max(settings.reduce_tasks, 1)
-        self.resumes = ("map",) if settings.reduce_tasks else ()  # parts are not saved
-        self._reduced = np.zeros(settings.reduce_tasks, np.int64)
+        self.resumes = ("map", "reduce")
+        self._written = np.zeros(settings.reduce_tasks or len(tasks), np.int64)  # of each part
         self.logs: dict[str, tuple[int, list[str]]] = {}  # by role: the size, and the last lines
 
     def start(self) -> None:
         settings, context, tasks = self._settings, self.context, len(self._numbers)
-        self._folder.create_parts(settings.reduce_tasks or tasks)
+        self._folder.create_parts(len(self._written))
+        self._spool = Spool(context)
+        self._put_part = context.journal.state(self.state("parts"), self._keep_part)
         context.counters["records"] += 0
         environment = (
             child_environment() | {"mapreduce_job_maps": str(tasks)} | settings.environment
@@ -106,12 +110,11 @@ class StreamingStage(Stage):
         variables = _task_variables("r", partition)
         with self._part("reducer", partition) as take:
             self._run("reducer", self._lines(groups), take, f"part-{partition:05}", variables)
-        self._reduced[partition] = 1
 
     def finish(self) -> None:
         """Runs a reducer for each empty partition, as Hadoop does. The engine skips those."""
         world, reducers = self.context.world, self.context.reducers
-        empty = np.flatnonzero(world.allreduce(self._reduced, "sum") == 0).tolist()
+        empty = np.flatnonzero(world.allreduce(self._written, "sum") == 0).tolist()
         for number, partition in enumerate(empty):
             if reducers[number % len(reducers)] == world.rank:
                 self.reduce(partition, iter(()))
@@ -163,7 +166,7 @@ class StreamingStage(Stage):
     @contextmanager
     def _part(self, role: str, number: int) -> Iterator[Take]:
         """Writes a command's output as it is, unless the job asks for another separator."""
-        with self._folder.part(number) as write:
+        with self._open_part(number) as write:
             if self._settings.rejoin:
                 read, written = self._settings.rejoin
                 with self._records(
@@ -180,6 +183,32 @@ class StreamingStage(Stage):
             yield copy
             if not last.endswith(b"\n"):  # or it would run into the next part's first line
                 write(b"\n")
+
+    @contextmanager
+    def _open_part(self, number: int) -> Iterator[Take]:
+        """A part that may be saved, or may prove to be a second copy, is held until it is whole."""
+        if not self.context.journal.is_needed:
+            with self._folder.part(number) as write:
+                yield write
+            self._written[number] = 1
+            return
+        blobs, held = [], bytearray()
+
+        def hold(data: bytes, least: int = self.context.budget.chunk) -> None:
+            held.extend(data)
+            if len(held) >= least:
+                blobs.append(self._spool.keep(np.frombuffer(bytes(held), np.uint8)))
+                held.clear()
+
+        yield hold
+        hold(b"", least=1)
+        self._put_part(number, blobs)
+
+    def _keep_part(self, number: int, blobs: Sequence[Blob]) -> None:
+        with self._folder.part(number) as write:
+            for blob in blobs:
+                write(blob.read(0, blob.size).tobytes())
+        self._written[number] = 1
 
 
 def _task_variables(kind: str, number: int) -> dict[str, str]:

@@ -21,7 +21,7 @@ from mpimr._ext.order import scatter, sort
 from mpimr._ext.text import Text
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold
-from mpimr._kinds.tables.schema import UNKNOWN, Part
+from mpimr._kinds.tables.schema import Part
 
 
 class Aggregate(ABC):
@@ -224,10 +224,9 @@ class Extreme(Aggregate):
 class OrderedExtreme(Aggregate):
     """The least or greatest string, list or tuple. The state is its packed bytes."""
 
-    start = b""
-
     def __init__(self, value: Part, greatest: bool) -> None:
         super().__init__(Field("bytes"), Field("bytes"))
+        self.start = value.to_sortable(pack([field.missing(1) for field in value.fields], 1))[0]
         self.columns, self._value, self._greatest = [np.empty(0, object)], value, greatest
         self._bytes = 0
 
@@ -246,6 +245,8 @@ class OrderedExtreme(Aggregate):
     def merge(self, numbers: Array, states: Sequence[Column]) -> None:
         numbers, (packed,) = self._present(numbers, states)
         if count := len(numbers):
+            assert isinstance(packed, Text)
+            packed = self._value.to_sortable(packed)
             order, _ = sort(pack([numbers.astype(np.int64), packed], count), np.array([0, count]))
             firsts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
             best = order[np.append(firsts[1:], count) - 1 if self._greatest else firsts]
@@ -259,15 +260,13 @@ class OrderedExtreme(Aggregate):
         self._bytes += sum(map(len, lanes[better])) - sum(map(len, old[better]))
 
     def states(self) -> list[Column]:
-        return [self._masked(Text.of(self.columns[0][: self._keys].tolist()))]
+        sortable = Text.of(self.columns[0][: self._keys].tolist())
+        return [self._masked(self._value.from_sortable(sortable))]
 
     def finish(self) -> list[Column]:
         packed = self.states()[0]
         assert isinstance(packed, Text)
-        if packed.mask is not None:
-            missing = pack([UNKNOWN.missing(1)], 1)[0]
-            packed = Text.of([missing if item is None else item for item in packed])
-        return unpack(packed, self._value.fields)
+        return unpack(Text(packed.data, packed.spans), self._value.fields)  # `start` is missing
 
 
 AGGREGATES: dict[Fold, Callable[[Field], Aggregate]] = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpimr._base.types import Array, Column, Pair, concatenate, joined, mask_of, take
 from mpimr._engine.context import Context
-from mpimr._engine.groups import Groups, enumerate_each
+from mpimr._engine.groups import Backlog, Groups, enumerate_each
 from mpimr._engine.numbering import Dictionary, Numbering
 from mpimr._ext.codec import unpack
 from mpimr._ext.text import Text
@@ -145,7 +145,10 @@ class JoinReducer(Reducer):
 
     def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
         """Each batch on the right meets each batch on the left."""
-        lefts, rights = self._backlogs(parts, 2)
+        lefts, rights = Backlog(self._context), Backlog(self._context)
+        for part in parts:
+            lefts.add(side_of(part.values, LEFT)[1])
+            rights.add(side_of(part.values, RIGHT)[1])
         is_missing = any(mask_of(c) is not None for c in unpack(key, self.schema.key.fields))
         matches = rights.count and not is_missing
         if matches and not self._keeps.pairs:

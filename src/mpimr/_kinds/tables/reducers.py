@@ -17,7 +17,9 @@ from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, by_key
 from mpimr._engine.numbering import pack_keys
 from mpimr._engine.spool import Spool
+from mpimr._engine.stage import Recombine
 from mpimr._ext.codec import pack, unpack
+from mpimr._ext.order import sort
 from mpimr._ext.text import Text
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.aggregates import Aggregate, States, make_aggregate
@@ -40,6 +42,9 @@ class Reducer(ABC):
     def combiner(self, send: Send) -> Combiner:
         return Combiner(send)
 
+    def recombiner(self) -> Recombine | None:
+        return None
+
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         self._partition = partition
         for key, parts in by_key(groups):
@@ -56,14 +61,6 @@ class Reducer(ABC):
     @abstractmethod
     def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
         """Adds the rows of one key that has too many values for that."""
-
-    def _backlogs(self, parts: Iterator[Groups], sides: int) -> list[Backlog]:
-        """A large key's values: in a join, each input's apart."""
-        backlogs = [Backlog(self._context) for _ in range(sides or 1)]
-        for part in parts:
-            for side, backlog in enumerate(backlogs):
-                backlog.add(side_of(part.values, side)[1] if sides else part.values)
-        return backlogs
 
 
 class FoldReducer(Reducer):
@@ -97,6 +94,14 @@ class FoldReducer(Reducer):
         if self._distinct:
             return Combiner(send)
         return FoldingCombiner(send, self._new_states(), self._context)
+
+    def recombiner(self) -> Recombine | None:
+        return None if self._distinct or self._states.collect else self._merge_states
+
+    def _merge_states(self, groups: Groups) -> Text:
+        self._restart(len(groups.keys))
+        self._take(groups)
+        return pack(self._states.states(), len(groups.keys))
 
     def reduce_whole(self, groups: Groups) -> None:
         self._restart(len(groups.keys))
@@ -183,6 +188,10 @@ class PythonReducer(Reducer):
             return Combiner(send)
         return GroupingCombiner(partial(self.combine, send=send), self._context)
 
+    def recombiner(self) -> Recombine | None:
+        """Not a Python combiner, which may yield other keys than it gets."""
+        return self._fold.of_values if isinstance(self._spec.combine, Fold) else None
+
     def combine(self, groups: Groups, send: Send) -> None:
         if isinstance(self._spec.combine, Fold):
             send(groups.keys, self._fold.of_values(groups))
@@ -195,16 +204,15 @@ class PythonReducer(Reducer):
         self._send(pack_keys(columns[:width], count), pack(columns[width:], count))
 
     def reduce_whole(self, groups: Groups) -> None:
-        self._keys, groups = groups.keys, groups.sorted() if self._spec.sort_values else groups
-        self._call(self._reduce, groups, self._spec.stream_values)
+        self._keys = groups.keys
+        self._call(self._reduce, groups, self._spec.stream_values, self._spec.sort_values)
 
     def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
         if not self._spec.stream_values:
             self.reduce_whole(self._condense(key, parts))
             return
         if self._sides or self._spec.sort_values:
-            backlogs = self._backlogs(parts, len(self._sides or ()))
-            batches = [backlog.batches(self._spec.sort_values) for backlog in backlogs]
+            batches = self._backlogs(parts)
         else:
             batches = [(part.values for part in parts)]
         streams = [
@@ -213,6 +221,19 @@ class PythonReducer(Reducer):
         ]
         self._keys = key
         self._call_each(self._reduce, key, streams)
+
+    def _backlogs(self, groups: Iterator[Groups]) -> list[Iterator[Text]]:
+        """A large key's values in batches: in a join, each input's apart."""
+        parts, ordered = self._sides or [self.schema.value], self._spec.sort_values
+        backlogs = [Backlog(self._context) for _ in parts]
+        for some in groups:
+            for side, (part, backlog) in enumerate(zip(parts, backlogs, strict=True)):
+                values = side_of(some.values, side)[1] if self._sides else some.values
+                backlog.add(part.to_sortable(values) if ordered else values)
+        return [
+            map(part.from_sortable, backlog.batches(True)) if ordered else backlog.batches()
+            for part, backlog in zip(parts, backlogs, strict=True)
+        ]
 
     def _condense(self, key: Text, parts: Iterator[Groups]) -> Groups:
         """Combines the parts of a large key, until its values fit in memory."""
@@ -242,21 +263,32 @@ class PythonReducer(Reducer):
         origins = pack([], len(columns[0])) if calls is None else self._keys[calls]
         self._rows.add((self._partition, 0), schema, columns, origins)
 
-    def _call(self, caller: Caller, groups: Groups, streamed: bool = False) -> None:
+    def _call(
+        self, caller: Caller, groups: Groups, streamed: bool = False, ordered: bool = False
+    ) -> None:
+        def arranged(values: Text, bounds: Array, part: Part) -> Text:
+            return values[sort(part.to_sortable(values), bounds)[0]] if ordered else values
+
+        def lists_of(values: Text, bounds: Array, part: Part) -> list[list[Any]]:
+            objects = part.unpacked(arranged(values, bounds, part))
+            return [objects[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
+
         key, value = self.schema
         if self._spec.batch_reduce:
             keys = key.batch(unpack(groups.keys, key.fields))
-            values = value.batch(unpack(groups.values, value.fields))
+            values = value.batch(
+                unpack(arranged(groups.values, groups.bounds, value), value.fields)
+            )
             first = partial(key.unpacked, groups.keys[:1])
             caller.once([keys, values, groups.bounds[:-1]], lambda: f"the keys from {first()[0]!r}")
             return
         if self._sides is None:
-            lists = [_lists(groups.values, groups.bounds, value)]
+            lists = [lists_of(groups.values, groups.bounds, value)]
         else:
             lists = []
             for side, part in enumerate(self._sides):
                 places, own = side_of(groups.values, side)
-                lists.append(_lists(own, places.searchsorted(groups.bounds), part))
+                lists.append(lists_of(own, places.searchsorted(groups.bounds), part))
         self._call_each(
             caller, groups.keys, [[*map(iter, each)] for each in lists] if streamed else lists
         )
@@ -264,8 +296,3 @@ class PythonReducer(Reducer):
     def _call_each(self, caller: Caller, packed: Text, values: Sequence[Sequence[Any]]) -> None:
         keys = self.schema.key.unpacked(packed)
         caller.each([keys, *values], lambda i: f"the key {reprlib.repr(keys[i])}", numbered=True)
-
-
-def _lists(values: Text, bounds: Array, part: Part) -> list[list[Any]]:
-    objects = part.unpacked(values)
-    return [objects[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]

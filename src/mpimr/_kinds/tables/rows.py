@@ -12,11 +12,11 @@ from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.groups import Groups
+from mpimr._engine.numbering import canonical
 from mpimr._engine.partitioning import Partitioning, RangePartitioning
 from mpimr._engine.sorting import SortStage
-from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
-from mpimr._engine.store import Store
+from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
 from mpimr._io.output import Order, Output
@@ -136,7 +136,7 @@ class _Sort(SortStage):
 
     def add(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
-        keys, values = columns[:width], columns[width:]
+        keys, values = [*map(canonical, columns[:width])], columns[width:]
         if self._by_values:
             ties, values = values, []
         elif origins is not None and self._repeats and values:
@@ -173,50 +173,59 @@ class _Sort(SortStage):
         self._rows.complete()
 
 
-class _Top(Stage):
-    """Each rank keeps its best rows, and one partition picks the best of those.
+class _Top(SortStage):
+    """Each rank keeps its best rows. Those are sorted, and only the first ranges are shuffled.
 
-    A row is packed with its values reversed and first, so that the best have the least bytes.
+    A row's key has its values reversed and first, so that the best have the least bytes. There is
+    one zero in it, so a row that has any -0.0 also has a value: a byte for each field's sign.
     """
 
-    activity = "sort"
-
     def __init__(self, rows: Rows, context: Context) -> None:
-        self.dataset, self._rows = Dataset("the rows"), rows
-        super().__init__("top", [self.dataset], rows.output, context)
-        self._wanted, self._count = rows.spec.top or 0, 0
-        self._held: list[Text] = []
+        super().__init__("top", "the rows", rows.output, context)
+        self._rows, self._wanted = rows, rows.spec.top or 0
+        self._held: list[tuple[Text, Text]] = []
+        self._count = self._weight = 0
 
     def add(self, schema: Schema, columns: list[Column], origins: Column | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
         if not schema.value.fields or any(not f.is_number or f.shape for f in schema.value.fields):
             raise Error(f"`top` needs numbers as values, but the job's are {schema.value}")
-        self._held.append(pack([*map(_reversed, columns[width:]), *columns[:width]], count))
-        self._count += count
+        keys = pack([*map(_reversed, columns[width:]), *columns[:width]], count)
+        self._hold(keys, _negative_zeros(columns[width:]))
         if self._count > 2 * self._wanted:
-            self._held, self._count = [self._best()], self._wanted
+            self._hold(*self._take_best())
+        if self._weight > self.context.budget.table:
+            self.release()
+
+    def _hold(self, keys: Text, signs: Text) -> None:
+        self._held.append((keys, signs))
+        self._count += len(keys)
+        self._weight += len(keys.data) + RECORD_COST * len(keys)
+
+    def _take_best(self) -> tuple[Text, Text]:
+        groups = Groups.of(*map(concatenate, zip(*self._held, strict=True))).sorted()
+        self._held, self._count, self._weight = [], 0, 0
+        return groups.each_key()[: self._wanted].copy(), groups.values[: self._wanted].copy()
 
     def release(self) -> None:
         if self._held:
-            best, self._held, self._count = self._best(), [], 0
-            self.dataset.add(best, pack([], len(best)))
+            self.dataset.add(*self._take_best())
 
-    def _best(self) -> Text:
-        rows = concatenate(self._held)
-        return Groups.of(rows, rows).values[: self._wanted].copy()
-
-    def map(self, splits: Iterator[Split], store: Store) -> None:
-        for rows, nothing in self.dataset.consume():
-            store.add(rows, nothing)
+    def settle(self, store: Store) -> None:
+        store.seal()
+        counts = self.context.world.allreduce(store.counts, "sum")
+        self._room = self._wanted - (counts.cumsum() - counts)  # for the rows of each partition
+        store.sizes[self._room <= 0] = store.counts[self._room <= 0] = 0
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        (key, value), wanted = self._rows.schema, self._wanted
-        for part in groups:
+        (key, value), wanted = self._rows.schema, int(self._room[partition])
+        for part in map(Groups.sorted, groups):
             best, width = part.keys[part.numbers()[:wanted]], len(value.fields)
             columns = unpack(best, value.fields + key.fields)
             self.context.counters["output_rows"] += len(best)
-            columns = [*columns[width:], *map(_reversed, columns[:width])]
-            self._rows.write((0,), self._rows.schema, columns)
+            values = [*map(_reversed, columns[:width])]
+            _restore_zeros(values, part.values[:wanted])
+            self._rows.write((partition,), self._rows.schema, columns[width:] + values)
             if not (wanted := wanted - len(best)):
                 return
 
@@ -224,12 +233,24 @@ class _Top(Stage):
         self._rows.complete()
 
 
+def _negative_zeros(columns: list[Column]) -> Text:
+    signs = np.column_stack([(a == 0) & np.signbit(a) for a in map(np.asarray, columns)])
+    has_any = signs.any(axis=1)
+    return Text.packed(signs[has_any].reshape(-1).view(np.uint8), len(columns) * has_any)
+
+
+def _restore_zeros(columns: list[Column], signs: Text) -> None:
+    rows, flags = np.flatnonzero(signs.sizes()), signs.joined().view(bool)
+    for column, is_negative in zip(columns, flags.reshape(-1, len(columns)).T, strict=True):
+        np.asarray(column)[rows[is_negative]] = -0.0
+
+
 def _reversed(column: Column) -> Column:
-    """Numbers in the opposite order, exactly, and back again. NaN, and then missing, stay last."""
+    """Numbers in the opposite order, and back again, with one zero. NaN and missing stay last."""
     values = np.asarray(column)
     if values.dtype.kind != "f":
         return with_mask(np.invert(values), mask_of(column))
-    return with_mask(np.where(np.isnan(values), np.nan, np.negative(values)), mask_of(column))
+    return with_mask(np.where(np.isnan(values), np.nan, 0.0 - values), mask_of(column))
 
 
 def _descending(column: Column) -> Column:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from mpimr._base.errors import UsageError
 from mpimr._io.temporary import hand_out
 
-_THE_ENGINES = {
+ENGINE_COUNTERS = {
     *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
     "guarded_formulas",
     *(f"{kind}_records" for kind in ("bad", "mapped", "shuffled")),
@@ -42,7 +42,7 @@ def increment(name: str, amount: int = 1) -> None:
     ...     mr.increment("blank lines", not line)
     ...     yield line, None
     """
-    if name in _THE_ENGINES:
+    if name in ENGINE_COUNTERS:
         raise UsageError(f"the counter {name!r} is the engine's own; choose another name")
     if now.counters is not None:  # a mapper may be called by itself, in a test
         now.counters[str(name)] += operator.index(amount)

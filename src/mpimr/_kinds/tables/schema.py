@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from mpimr._base.errors import Error, Replan
 from mpimr._base.types import Column, Field, as_list
 from mpimr._comm.world import World
+from mpimr._engine.numbering import canonical
 from mpimr._engine.stage import Stage
-from mpimr._ext.codec import unpack
+from mpimr._ext.codec import pack, unpack
 from mpimr._ext.lists import Lists
 from mpimr._ext.text import Text
 
@@ -44,6 +45,23 @@ class Part(NamedTuple):
 
     def unpacked(self, rows: Text) -> list[Any]:
         return self.objects(unpack(rows, self.fields), len(rows))
+
+    def to_sortable(self, rows: Text) -> Text:
+        """Bytes that sort as the rows do in Python, where -0.0 equals 0.0. They keep the rows."""
+        if not self._has_floats:
+            return rows
+        return pack([*map(canonical, unpack(rows, self.fields)), rows], len(rows))
+
+    def from_sortable(self, sortable: Text) -> Text:
+        if not self._has_floats:
+            return sortable
+        rows = unpack(sortable, (*self.fields, Field("bytes")))[-1]
+        assert isinstance(rows, Text)
+        return rows
+
+    @property
+    def _has_floats(self) -> bool:
+        return any(field.dtype.kind == "f" for field in self.fields)
 
     def batch(self, columns: Sequence[Column]) -> Any:
         return tuple(columns) if self.is_tuple else columns[0] if columns else None

@@ -12,7 +12,7 @@ from mpimr._engine.groups import Groups
 from mpimr._engine.partitioning import Partitioning, RangePartitioning
 from mpimr._engine.sorting import SortStage
 from mpimr._engine.splits import Split
-from mpimr._engine.stage import Stage, partitions_for
+from mpimr._engine.stage import Recombine, Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.calls import FAULTS
@@ -98,6 +98,11 @@ class TableStage(Stage):
             return FoldReducer(spec.reduce, schema, rows, context)  # type: ignore[arg-type]
         return PythonReducer(self._mappers, schema, rows, context)
 
+    def recombiner(self) -> Recombine | None:
+        if self.reducer is None or self.context.engine.no_combine:
+            return None
+        return self.reducer.recombiner()
+
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         assert self.reducer
         self.reducer.reduce(partition, groups)
@@ -134,6 +139,9 @@ class SortedReduceStage(SortStage):
     def __init__(self, combine: CombineStage, rows: Rows, context: Context) -> None:
         super().__init__("reduce", "the combined records", rows.output, context)
         self._combine, self._rows = combine, rows
+
+    def recombiner(self) -> Recombine | None:
+        return self._combine.recombiner()
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         self._combine.reduce(partition, groups)

@@ -110,6 +110,8 @@ class Buckets:
 class BucketStage(Stage):
     """Each partition is a band of the result's rows, so results come out in order."""
 
+    resumes = ("map", "reduce")
+
     def cut_bands(self, height: int, records: int, dense: bool) -> None:
         """Sets the partitions; call it in `start`. If `dense`, empty bands are written too."""
         bands = self.remember("bands", lambda: partitions_for(records * RECORD_COST, self.context))

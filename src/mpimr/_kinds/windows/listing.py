@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,13 +31,17 @@ class CellDataset(Dataset, MatrixSource):
 
     count = 0
 
+    def open(self, state: str, context: Context) -> None:
+        super().open(state, context)
+        self._tally = f"{state}/cells"
+
     def add_cells(self, cells: Array) -> None:
         self.add(Text.of([b""]), Text.packed(cells.view(np.uint8), [cells.nbytes]))
-        self.count += len(cells)
+        self._context.tallies[self._tally] += len(cells)
 
     def close(self) -> None:
         super().close()
-        self.count = self._context.total(self.count)
+        self.count = self._context.total(self._context.tallies[self._tally])
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         for _, values in self.consume():
@@ -74,27 +78,39 @@ class _Survey(Stage):
     ) -> None:
         super().__init__(name, [source], kept, context if kept else _uncounted(context))
         self._source, self._missing, self._kept = source, missing, kept
-        self._counters, self._count = context.counters, 0
-        self._least, self._most = np.full(2, MAX_SIDE), np.zeros(2, np.int64)
+        self._counters, self._tally = context.counters, self.state("cells")
+        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE])  # the last cell, less the first
+        self.resumes = ("map",) if kept else ()  # else only what it finds in the end is saved
+
+    def start(self) -> None:
+        journal = self.context.journal
+        self._put_extent = journal.state(self.state("extent"), self._keep_extent)
+        if not self._kept and journal.remembers(self.state("findings")):
+            self.inputs = []
+
+    def _keep_extent(self, extent: Sequence[int], blobs: object = ()) -> None:
+        self._extent = np.maximum(self._extent, extent)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         for split in splits:
-            for cells in self._source.cells(split, self.context):
+            for cells in filter(len, self._source.cells(split, self.context)):
                 sides = cells["row"], cells["col"]
-                self._least = np.minimum(self._least, [s.min(initial=MAX_SIDE) for s in sides])
-                self._most = np.maximum(self._most, [side.max(initial=0) for side in sides])
-                self._count += len(cells)
+                self._keep_extent([*(s.max() for s in sides), *(-int(s.min()) for s in sides)])
+                self.context.tallies[self._tally] += len(cells)
                 if self._kept:
                     self._kept.add_cells(cells)
+        self._put_extent(self._extent.tolist(), ())
+
+    def _findings(self) -> list[int]:
+        extent = self.context.world.allreduce(self._extent, "max").tolist()
+        return [*extent, self.context.total(self.context.tallies[self._tally])]
 
     def finish(self) -> None:
         context, source = self.context, self._source
-        extent = context.world.allreduce(np.append(self._most, -self._least), "max")
-        bottom, right, top, left = extent.tolist()
+        bottom, right, top, left, source.count = self.remember("findings", self._findings)
         source.set_extent((-top, -left), (bottom, right), self._missing, context.notes)
-        source.count = context.total(self._count)
         source.check_listed(self._missing)
-        self._counters["cells"] += self._count
+        self._counters["cells"] += source.count * (context.world.rank == 0)
         if kept := self._kept:
             kept.form, kept.dtype, kept.nodata = source.form, source.dtype, source.nodata
             kept.duplicates, kept.index_base = source.duplicates, source.index_base

@@ -52,8 +52,6 @@ def windows_per_cell(layer: Layer) -> float:
 class PairStage(BucketStage):
     """Computes one layer. It calls `check` with the input's form before any work is done."""
 
-    resumes = ("map",)
-
     def __init__(
         self,
         name: str,
@@ -69,7 +67,7 @@ class PairStage(BucketStage):
         self._source, self._layer, self._missing = source, layer, missing
         self._check, self._target, self._scan = check, target, scan
         self._skip = missing == "skip"
-        self._merged = 0  # the number of duplicate cells that were summed
+        self._merged = self.state("merged")  # tallies the duplicate cells that were summed
 
     def start(self) -> None:
         source, layer, target, scan = self._source, self._layer, self._target, self._scan
@@ -185,7 +183,7 @@ class PairStage(BucketStage):
             )
 
     def finish(self) -> None:
-        self._source.count -= self.context.total(self._merged)
+        self._source.count -= self.context.total(self.context.tallies[self._merged])
         self._source.check_listed(self._missing)
         if isinstance(self._target, Destination):
             self._target.complete()
@@ -228,7 +226,8 @@ class PairStage(BucketStage):
         # Count each duplicate only in the first window that holds it.
         first_row = (rows == 0) | (cells["row"] >= down.start(rows - 1) + down.window)
         first_col = (cols == 0) | (cells["col"] >= across.start(cols - 1) + across.window)
-        self._merged += int(np.count_nonzero((first_row & first_col) | (rows >= STRAY)))
+        counted = (first_row & first_col) | (rows >= STRAY)
+        self.context.tallies[self._merged] += int(np.count_nonzero(counted))
         is_real = np.full(len(repeats), self._source.form.dtype.kind == "f")
         return buckets.summed(repeats, is_real & (buckets.cells["row"] != WEIGHT))
 

@@ -65,7 +65,7 @@ class Sample(Source):
             for excerpt in _take_sample(sources, most, context)
         ]
         self._small, self._backwards = small, backwards
-        self.size = sum(map(len, self._excerpts))
+        self.path, self.size = "the sample", sum(map(len, self._excerpts))
 
     def splits(self, context: Context) -> Iterator[Split]:
         unit = self.size // (2 * PIECES) + 1 if self._small else self.size

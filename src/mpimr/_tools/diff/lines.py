@@ -99,7 +99,8 @@ class _JsonRows(Source):
     """The values of each object, in their order."""
 
     def __init__(self, lines: Source, other: Operand) -> None:
-        self._lines, self.size, self._missing = lines, lines.size, missing_mark(other)
+        self._lines, self._missing = lines, missing_mark(other)
+        self.path, self.size = lines.path, lines.size
         # An array has a field for each element, but in JSON it looks like a list.
         self._lanes: dict[int | None, int] = {
             place: column[0].size
@@ -132,7 +133,7 @@ class _CsvRows(Source):
     """One rank reads it all, as a quoted field may hold a newline. A known header is dropped."""
 
     def __init__(self, lines: Source, names: set[str]) -> None:
-        self._lines, self._names, self.size = lines, names, lines.size
+        self._lines, self._names, self.path, self.size = lines, names, lines.path, lines.size
 
     def splits(self, context: Context) -> Iterator[Split]:
         yield Split(0, 0, self.size, self.size)

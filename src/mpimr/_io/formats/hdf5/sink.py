@@ -14,7 +14,7 @@ from mpimr._ext.text import Text, padded
 from mpimr._io.format import TableSink
 from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_provenance
 from mpimr._io.formats.hdf5.tables import EPOCHS, Draft, open_draft
-from mpimr._io.output import Order, Output, in_order
+from mpimr._io.output import Order, Output, find_offsets
 from mpimr._io.parts import PartFolder
 from mpimr._io.tables.held import HeldBatch, holder
 
@@ -69,7 +69,7 @@ class Hdf5TableSink(TableSink):
         world, output, count = self._context.world, self._output, len(fields)
         zeros = np.zeros(1 + count, np.int64)
         lengths = [(order, np.array([b.rows, *b.value_sizes()])) for order, b in self._held]
-        starts, total = world.merge(lengths, in_order)
+        starts, total = find_offsets(lengths, world)
         rows, *sizes = (zeros + total).tolist()
         own = [np.column_stack([batch.traits, batch.masked()]) for _, batch in self._held]
         traits = world.allreduce(np.max([np.zeros((count, 3), np.int64), *own], 0), "max").tolist()
@@ -97,7 +97,7 @@ class Hdf5TableSink(TableSink):
             if place.offsets:  # not through the library, which crashes if the disk is full
                 output.write(place.offsets, np.zeros(1, np.int64))
         self._held.reverse()
-        for start in starts[world.rank]:
+        for start in starts:
             row, *offsets = (zeros + start).tolist()
             _, batch = self._held.pop()
             for i, (layout, place) in enumerate(zip(layouts, places, strict=True)):

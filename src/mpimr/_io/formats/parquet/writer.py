@@ -19,7 +19,7 @@ from mpimr._engine.spool import Spool
 from mpimr._io.format import TableSink
 from mpimr._io.formats.parquet.encoder import ColumnEncoder, Pages
 from mpimr._io.formats.parquet.footer import MAGIC, RowGroup, encode_footer
-from mpimr._io.output import Order, Output, in_order
+from mpimr._io.output import Order, Output, find_offsets
 from mpimr._io.tables.held import HeldBatch, holder
 
 # A row group, or a piece, ends once it has this many rows or bytes.
@@ -125,8 +125,8 @@ class ParquetSink(TableSink):
     def _encode_rest(self) -> Iterator[tuple[int, _Encoded]]:
         """This rank's pieces in order, each with its first row. Collective."""
         world, self._held[:] = self._context.world, [it for it in self._held if it[1].rows]
-        starts, _ = world.merge([(order, item.rows) for order, item in self._held], in_order)
-        items = {row: item for row, (_, item) in zip(starts[world.rank], self._held, strict=True)}
+        starts, _ = find_offsets([(order, item.rows) for order, item in self._held], world)
+        items = {row: item for row, (_, item) in zip(starts, self._held, strict=True)}
         self._held.clear()
         run = _Run()
         for row in sorted(items):
@@ -145,7 +145,7 @@ class ParquetSink(TableSink):
         mine = dict(self._encode_rest())
         footers: list[tuple[int, bytes]] = []  # of each file, with its place. On rank 0
 
-        def plan(held: list[dict[int, _Piece]]) -> tuple[dict[int, list[int]], int, int]:
+        def plan(held: list[dict[int, _Piece]]) -> list[tuple[dict[int, list[int]], int, int]]:
             pieces = sorted((row, piece) for own in held for row, piece in own.items())
             files, places = output.deal([piece.size for _, piece in pieces]), dict[int, list[int]]()
             for number, share in enumerate(files):
@@ -153,9 +153,10 @@ class ParquetSink(TableSink):
                 places |= {pieces[i][0]: [number, *at] for i, at in zip(share, starts, strict=True)}
                 footer = encode_footer([*zip(names, fields, strict=True)], groups, self._metadata)
                 footers.append((end, footer))
-            return places, len(files), sum(end + len(footer) for end, footer in footers)
+            size = sum(end + len(footer) for end, footer in footers)
+            return [({row: places[row] for row in own}, len(files), size) for own in held]
 
-        places, count, size = world.merge({row: own.piece for row, own in mine.items()}, plan)
+        places, count, size = world.share_out({row: own.piece for row, own in mine.items()}, plan)
         output.create_files(count, size, lambda number, path: open(path, "wb").close())
         for number, (end, footer) in enumerate(footers):
             with output.open_file(number) as write:
