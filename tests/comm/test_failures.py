@@ -234,10 +234,14 @@ class TestWithNoMpi:
         assert "mpimr[mpich]" in refusal("run", "maxpool", env=env, ranks=2, status=2)
 
 
-@pytest.mark.parametrize("limit", [1000, 300_000, 700_000, 1_500_000])
-def test_a_disk_that_fills_while_text_is_converted(limit):
+@pytest.mark.parametrize(
+    ("job", "limit"),
+    [("sort", 1000), ("sort", 300_000), ("wordcount", 300_000), ("wordcount", 1_500_000)],
+)
+def test_a_disk_that_fills_while_ragged_text_is_written(job, limit):
+    """The words' draft fits in the largest limit, and the file converted from it does not."""
     Path("../long.txt").write_text("".join(f"{n}\n" for n in range(40_000)) + "x" * 9999)
     limits = resource.RLIMIT_FSIZE, (limit, limit)
-    words = ["run", "sort", "../long.txt", "-o", "out.h5", "--overwrite"]
+    words = ["run", job, "../long.txt", "-o", "out.h5", "--overwrite"]
     err = refusal(*words, preexec_fn=lambda: resource.setrlimit(*limits))
     assert err == "mpimr: error: cannot write out.h5: File too large\n"

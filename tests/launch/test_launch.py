@@ -1,6 +1,7 @@
 """Starting ranks: retries, signals, hosts, configuration files, batch scripts and the doctor."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import mpimr as mr
 from harness import ROOT, cli, finish, python, read_matrix, refusal, start
 from mpimr._base.errors import UsageError
 from mpimr._cli.invocation import parse_invocation

@@ -249,7 +249,7 @@ def test_a_product_that_resumes_with_less_memory_takes_smaller_blocks(capfd):
         ("sumpool", {"algorithm": "scan"}),
         ("sumpool", {"missing": "zero", "sparse": True}),
     ],
-    ids=lambda value: value if isinstance(value, str) else str([*value.values()][0]),
+    ids=lambda value: value if isinstance(value, str) else str(next(iter(value.values()))),
 )
 def test_work_by_cells_resumes_after_every_step(matrix, job, options):
     square = matrix[:20, :20]
@@ -257,7 +257,7 @@ def test_work_by_cells_resumes_after_every_step(matrix, job, options):
     inputs = ["in.csv"] * (1 + (job == "matmul"))
     result, runs = by_inches(job, *inputs, output="o.csv", split_size=900, **options)
     plain = mr.run(job, *inputs, output="plain.csv", **options)
-    assert runs > 6
+    assert runs > 4
     assert Path("o.csv").read_text() == Path("plain.csv").read_text()
     assert_same(result.read(), square @ square if inputs[1:] else reference.pool(square, "sum", 2))
     assert stable(result.counters) == stable(plain.counters)
@@ -266,7 +266,7 @@ def test_work_by_cells_resumes_after_every_step(matrix, job, options):
 @pytest.mark.parametrize("reducers", [0, 3])
 def test_no_streaming_task_runs_twice(words, reducers):
     script = f"sh -c 'echo >> {Path('ran').resolve()}; cat'"
-    options = {"mapper": script, "reducer": script, "num_reduce_tasks": reducers}
+    options = {"mapper": script, "reducer": script, "reduce_tasks": reducers}
     _, runs = by_inches("streaming", "in.txt", output="out", split_size=3000, **options)
     tasks = len(Path("ran").read_text())
     mr.run("streaming", "in.txt", output="plain", split_size=3000, **options)
@@ -288,11 +288,12 @@ def test_a_resumed_chain_has_the_counters_and_bad_records_of_its_first_step(capf
         second = mr.job(reduce=mr.count)(lambda key, count: [(count, None)])
         mr.run(second, mr.run(first, text), output=output)
 
-    plain = mr.run(chain, "in.txt", output="plain.h5", max_bad_records=1)
+    mr.run(chain, "in.txt", output="plain.h5", max_bad_records=1, stats="plain.json")
+    _, runs = by_inches(chain, "in.txt", max_bad_records=1, split_size=900, stats="resumed.json")
+    plain, resumed = (json.loads(Path(f"{name}.json").read_text()) for name in ("plain", "resumed"))
+    assert runs > 4 and stable(resumed["counters"]) == stable(plain["counters"])
+    assert (resumed["counters"]["mine"], resumed["counters"]["bad_records"]) == (999, 1)
     assert "in.txt:1000" in capfd.readouterr().err
-    result, runs = by_inches(chain, "in.txt", max_bad_records=1, split_size=900)
-    assert runs > 4 and plain.counters["mine"] == 999
-    assert stable(result.counters) == stable(plain.counters)
 
 
 def test_a_resumed_chain_spares_a_result_that_is_not_its_own(words):

@@ -17,7 +17,7 @@ from mpimr._engine.dealing import Dealing
 from mpimr._engine.groups import Groups, group
 from mpimr._engine.host_exchange import open_exchange
 from mpimr._engine.speculation import map_copy
-from mpimr._engine.splits import Split, tag
+from mpimr._engine.splits import Split, tag, untag
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._engine.trace import Key
@@ -141,9 +141,15 @@ def _track_splits(splits: Iterator[Split], stage: Stage, watch: Watch) -> Iterat
         context.trace.begin_split(split.size)
         yield split
         context.trace.end_split()
-        context.counters.update(splits=1, input_bytes=split.size * stage.counts_input)
+        context.counters.update(splits=1, input_bytes=split.size * _is_input(split, stage))
         context.poll()
         watch.end()
+
+
+def _is_input(split: Split, stage: Stage) -> bool:
+    """Whether it is the user's data, and not what an earlier stage made of that."""
+    is_dataset = stage.inputs and isinstance(stage.inputs[untag(split)[0]], Dataset)
+    return stage.counts_input and not is_dataset
 
 
 def _track_keys(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
