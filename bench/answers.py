@@ -27,7 +27,7 @@ def disagreement(ours: Path, theirs: Path, tolerance: float, any_order: bool = F
     suffixes = {ours.suffix, theirs.suffix}
     if suffixes == {".parquet"} or any(ours.glob("*.jsonl.gz")):
         return _columns(_read_table(ours), _read_table(theirs), tolerance, any_order)
-    if suffixes & {"", ".csv", ".parquet"}:  # part files, or rows in any order
+    if suffixes & {"", ".csv", ".parquet", ".tif"}:  # part files, or rows in any order
         return _by_mpimr_diff(ours, theirs, tolerance)
     if suffixes == {".txt"}:
         return None if filecmp.cmp(ours, theirs, shallow=False) else "the bytes differ"
@@ -81,6 +81,8 @@ def _read_table(path: Path) -> pa.Table:
 
 
 def _widest(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_fixed_size_list(kind):
+        return kind
     if pa.types.is_integer(kind):
         return pa.int64()
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
@@ -99,6 +101,8 @@ def _columns(left: pa.Table, right: pa.Table, tolerance: float, any_order: bool)
         same = np.array_equal(_sorted_row_hashes(left), _sorted_row_hashes(right))
         return None if same else "some rows differ"
     for name, a, b in zip(left.column_names, left.columns, right.columns, strict=True):
+        if pa.types.is_fixed_size_list(a.type):
+            a, b = pc.list_flatten(a), pc.list_flatten(b)
         if a.type == pa.float64():
             if difference := _matrices(a.to_numpy(), b.to_numpy(), tolerance):
                 return f"{name}: {difference}"

@@ -103,6 +103,10 @@ class Contestant(ABC):
         """Where the answer of the finished run is."""
         return turn.folder / self.output.partition("/*")[0] if self.output else None
 
+    def figures(self, turn: Turn) -> dict[str, float]:
+        """More to keep of the finished run, for `Figures.median`."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Mpimr(Contestant):
@@ -114,7 +118,11 @@ class Mpimr(Contestant):
     def prepare(self, turn: Turn) -> list[str]:
         run = [*MPIMR, "run", *map(turn.spell, self.arguments), "-o", self.output, "--quiet"]
         stats = ["--stats", STATS_FILE] if self.stats else []
-        return [*turn.workspace.launch(self.ranks), *run, *stats]
+        return [*turn.workspace.launch(self.ranks), *self.wrapper(), *run, *stats]
+
+    def wrapper(self) -> list[str]:
+        """A command that runs each rank."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Input files, described by what they hold, and generated when first needed."""
 
+import gzip
 import math
 import shutil
 import subprocess
@@ -149,6 +150,63 @@ class Respelled(Input):
             file.write(self.header)
             while block := source.read(1 << 20):
                 file.write(block.replace(b",", self.separator).replace(b"\n", self.newline))
+
+
+@dataclass(frozen=True)
+class Written(Input):
+    """The result of a job of mpimr's on another input."""
+
+    job: str
+    source: Input
+    suffix: str
+
+    def name(self, scale: float) -> str:
+        return f"{Path(self.job).name}_of_{Path(self.source.name(scale)).stem}{self.suffix}"
+
+    def size(self, scale: float) -> int:
+        return 2 * self.source.size(scale)
+
+    def write(self, path: Path, workspace: Workspace) -> None:
+        run = ["run", "--quiet", "-n", str(CORES), self.job, self.source.provide(workspace)]
+        subprocess.run([*MPIMR, *run, "-o", path], check=True)
+
+
+@dataclass(frozen=True)
+class Gzipped(Input):
+    """One stream, as `gzip` writes it."""
+
+    source: Input
+
+    def name(self, scale: float) -> str:
+        return f"{self.source.name(scale)}.gz"
+
+    def size(self, scale: float) -> int:
+        return round(self.source.size(scale) * 1.5)  # with the source
+
+    def write(self, path: Path, workspace: Workspace) -> None:
+        with open(self.source.provide(workspace), "rb") as source, gzip.open(path, "wb", 1) as file:
+            shutil.copyfileobj(source, file)
+
+
+@dataclass(frozen=True)
+class Market(Input):
+    """A matrix as an array in Matrix Market's format."""
+
+    source: Matrix
+
+    def name(self, scale: float) -> str:
+        return f"{Path(self.source.name(scale)).stem}.mtx"
+
+    def size(self, scale: float) -> int:
+        return 2 * self.source.size(scale)
+
+    def write(self, path: Path, workspace: Workspace) -> None:
+        values = np.load(self.source.provide(workspace))
+        with open(path, "w") as file:
+            print("%%MatrixMarket matrix array integer general", file=file)
+            print(*values.shape, file=file)
+            for column in values.T:
+                print("\n".join(map(str, column.tolist())), file=file)
 
 
 @dataclass(frozen=True)

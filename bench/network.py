@@ -1,7 +1,7 @@
-"""Several hosts on one machine: network namespaces, joined by a bridge. It needs root.
+"""Several hosts on one machine: network namespaces, joined by a switch. It needs root.
 
 As a program, it runs a command on the first host, and adds the bytes that crossed the links to
-the counters of the command's --stats file:  python network.py RATE STATS COMMAND...
+the counters of the command's --stats file:  python network.py HOSTS RATE DELAY STATS COMMAND...
 """
 
 import json
@@ -15,7 +15,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-HOSTS = ("10.77.0.1", "10.77.0.2", "10.77.0.3")
+
+def addresses(count: int) -> tuple[str, ...]:
+    return tuple(f"10.77.0.{number}" for number in range(1, count + 1))
+
+
+HOSTS = addresses(3)
 
 # Stands in for ssh. Like it, it starts with a bare environment in another folder.
 _SSH = """#!/bin/sh
@@ -51,10 +56,10 @@ def namespace(name: str) -> Iterator[None]:
 
 
 class Network:
-    def __init__(self, folder: Path) -> None:
-        self.prefix = f"mpimr-{os.getpid()}"
+    def __init__(self, folder: Path, hosts: tuple[str, ...]) -> None:
+        self.prefix, self.hosts = f"mpimr-{os.getpid()}", hosts
         self.private = folder / "private"
-        self.disks = {host: folder / f"disk-{host}" for host in HOSTS[1:]}
+        self.disks = {host: folder / f"disk-{host}" for host in hosts[1:]}
         for disk in (self.private, *self.disks.values()):
             disk.mkdir()
         enter, ssh = folder / "enter", folder / "ssh"
@@ -63,40 +68,58 @@ class Network:
         for script in (enter, ssh):
             script.chmod(0o755)
         # Runs a command on the first host. Without UCX_TLS, MPICH would find shared memory.
-        self.enter = [str(enter), HOSTS[0], "env", "UCX_TLS=tcp,self", "HYDRA_IFACE=eth0"]
+        self.enter = [str(enter), hosts[0], "env", "UCX_TLS=tcp,self", "HYDRA_IFACE=eth0"]
         self.enter += ["HYDRA_LAUNCHER=ssh", f"HYDRA_LAUNCHER_EXEC={ssh}"]
         self.enter += [f"PRTE_MCA_plm_ssh_agent={ssh}"]
 
     def traffic(self) -> list[tuple[int, int]]:
         """The bytes that each host has received and sent."""
-        shown = (_run(f"ip -n {self.prefix}-{host} -s -j link show eth0") for host in HOSTS)
+        shown = (_run(f"ip -n {self.prefix}-{host} -s -j link show eth0") for host in self.hosts)
         counts = (json.loads(text)[0]["stats64"] for text in shown)
         return [(count["rx"]["bytes"], count["tx"]["bytes"]) for count in counts]
 
 
 @contextmanager
-def network(rate: str | None = None) -> Iterator[Network]:
-    """Three hosts, whose links carry `rate` each way, as in 100mbit."""
+def network(
+    hosts: tuple[str, ...] = HOSTS, rate: str | None = None, delay: float = 0
+) -> Iterator[Network]:
+    """Links carry `rate` each way, as in 100mbit. A frame takes `delay` milliseconds to cross."""
     with ExitStack() as stack:
-        made = Network(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hosts-"))))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hosts-"))
+        made, ports = Network(Path(folder), hosts), [f"port{n}" for n in range(len(hosts))]
         stack.enter_context(namespace(hub := f"{made.prefix}-hub"))
-        _run(f"ip -n {hub} link add switch up type bridge")
-        for number, host in enumerate(HOSTS):
+        for number, (host, port) in enumerate(zip(hosts, ports, strict=True), 1):
             stack.enter_context(namespace(name := f"{made.prefix}-{host}"))
-            port = f"port{number}"
-            _run(f"ip -n {hub} link add {port} up master switch type veth peer eth0 netns {name}")
+            _run(f"ip -n {hub} link add {port} up type veth peer eth0 netns {name}")
             _run(f"ip -n {name} address add {host}/24 dev eth0")
-            _run(f"ip -n {name} link set eth0 up")
+            _run(f"ip -n {name} link set eth0 address 02:00:00:00:00:{number:02x} up")
             for side, link in ((name, "eth0"), (hub, port)) if rate else ():
                 _run(
                     f"tc -n {side} qdisc add dev {link} root tbf rate {rate} burst 128k latency 1s"
                 )
+        if delay:
+            stack.enter_context(_delaying_switch(hub, ports, delay))
+        else:
+            _run(f"ip -n {hub} link add switch up type bridge")
+            for port in ports:
+                _run(f"ip -n {hub} link set {port} master switch")
         yield made
 
 
-def main(rate: str, stats: str, *command: str) -> int:
+@contextmanager
+def _delaying_switch(hub: str, ports: list[str], delay: float) -> Iterator[None]:
+    program = [sys.executable, "-IS", Path(__file__).with_name("switch.py"), str(delay), *ports]
+    with subprocess.Popen(["ip", "netns", "exec", hub, *program], stdout=subprocess.PIPE) as switch:
+        try:
+            switch.stdout.readline()
+            yield
+        finally:
+            switch.kill()
+
+
+def main(count: str, rate: str, delay: str, stats: str, *command: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the namespaces are removed
-    with network(rate) as hosts:
+    with network(addresses(int(count)), rate, float(delay)) as hosts:
         if status := subprocess.run([*hosts.enter, *command]).returncode:
             return status
         figures = json.loads(Path(stats).read_text())

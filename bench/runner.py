@@ -83,6 +83,7 @@ def _take_turn(
         outcome.commands[name] = shlex.join(command)
         warm(contestant.files(turn.workspace))
         sample = measure(command, turn.folder, cap)
+        sample.stats.update(contestant.figures(turn))
         answer = contestant.collect(turn)
         if answer and not answer.exists():
             raise BenchError(f"it wrote no {answer.name}")

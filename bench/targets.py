@@ -17,6 +17,9 @@ class Figures:
     def seconds(self, name: str) -> float:
         return median(sample.seconds for sample in self._samples[name])
 
+    def median(self, name: str, figure: str) -> float:
+        return median(sample.stats[figure] for sample in self._samples[name])
+
     def megabytes(self, name: str) -> float:
         return max(sample.peak for sample in self._samples[name]) / 1e6
 
@@ -73,6 +76,15 @@ def within(factor: float, of: str, who: str = "mpimr") -> Target:
     return Target(
         f"time of {who} over {of}",
         lambda figures: figures.seconds(who) / figures.seconds(of),
+        high=factor,
+    )
+
+
+def within_once_started(factor: float, of: str, who: str = "mpimr") -> Target:
+    """As `within`, without the time to start Python and MPI."""
+    return Target(
+        f"time of {who} over {of}, start-up aside",
+        lambda figures: figures.median(who, "seconds") / figures.median(of, "seconds"),
         high=factor,
     )
 

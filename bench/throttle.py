@@ -1,4 +1,4 @@
-"""Runs a rank, and makes it slower if it is rank 1:  python throttle.py FACTOR COMMAND..."""
+"""Runs a rank, and makes it slower if it is RANK:  python throttle.py RANK FACTOR COMMAND..."""
 
 import os
 import signal
@@ -9,9 +9,9 @@ import time
 SLICE = 0.005  # seconds for which the rank runs between pauses
 
 
-def main(factor: str, *command: str) -> int:
+def main(slow: str, factor: str, *command: str) -> int:
     names = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
-    if "1" not in map(os.environ.get, names):
+    if slow not in map(os.environ.get, names):
         os.execvp(command[0], command)
     rank = subprocess.Popen(command, close_fds=False)  # a launcher may have passed it a socket
     while rank.poll() is None:

@@ -1,6 +1,7 @@
 """Every case, grouped by topic."""
 
 from bench.cases import (
+    balance,
     clusters,
     formats,
     hadoop,
@@ -22,6 +23,7 @@ GROUPS = {
     "formats": formats.CASES,
     "recovery": recovery.CASES,
     "clusters": clusters.CASES,
+    "balance": balance.CASES,
     "hadoop": hadoop.CASES,
     "startup": startup.CASES,
 }

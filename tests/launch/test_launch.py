@@ -211,7 +211,8 @@ from mpimr._launch import join
 join.MANY_RANKS, opened = 2, []
 sys.addaudithook(lambda event, values: event == "open" and opened.append(str(values[0])))
 status = main()
-print(join.launched_rank(), sum("numpy" in path or "h5py" in path for path in opened) > 20)
+reads = sum("numpy" in path or "h5py" in path for path in opened) > 20
+sys.stdout.write(f"{join.launched_rank()} {reads} ")  # in one piece
 sys.exit(status)
 """
 

@@ -151,12 +151,13 @@ def slurm(monkeypatch):
     (folder / "queue").mkdir(parents=True)
     for name, script in {
         "sbatch": "[ ! -e full ] || { echo 'over the limit' >&2; exit 1; }; cat >queue/$$; echo $$",
-        "squeue": "[ ! -e down ] && ls queue",
+        "squeue": '[ ! -e down ] && ls queue | sed -n "/^$SQUEUE_STATES/p"',
         "scancel": 'rm "queue/$1"',
     }.items():
         (folder / name).write_text(f"#!/bin/sh\ncd '{folder}'\n{script}\n")
         (folder / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("SQUEUE_STATES", "PENDING")  # a user's filter, which must have no effect
     monkeypatch.setattr(Slurm, "POLL", 0)
     return folder
 

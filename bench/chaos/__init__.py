@@ -1,0 +1,1 @@
+"""Jobs of every kind, under faults of every kind. `python -m bench.chaos --help` says more."""
