@@ -3,6 +3,7 @@
 import shlex
 import signal
 import subprocess
+import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from bench.workspace import BenchError
 
 FAULTS = ("kill a rank", "kill the parent", "freeze a rank", "fill the disk", "damage a file")
 MOST_FAULTS = 8  # in one trial
-HANG = 90  # seconds
+START_UP, HANG = 1, 90  # seconds
 OLDER = b"an older result"
 
 
@@ -25,7 +26,7 @@ class Reference(NamedTuple):
 
     command: list[str]
     answer: Path
-    seconds: float
+    seconds: float  # start-up aside
 
 
 class Trial:
@@ -35,11 +36,13 @@ class Trial:
         self._job, self._reference, self._log, self._random = job, reference, log, random
         self._folder, self._ballast = disk / "job", disk / "ballast"
         self._output = self._folder / job.output.partition("/*")[0]
+        self._stats = log.with_suffix(".json")
         self._saves = random.random() < 0.8
-        self._options = ["--overwrite", "--silence-limit", "2", "--scratch", "."]
+        self._options = ["--overwrite", "--silence-limit", "3", "--scratch", "."]
         self._options += ["--checkpoint", "saved", "--checkpoint-every", "0.02"] * self._saves
         self._options += ["--speculate"] * (random.random() < 0.3)
         self._options += ["--split-size", random.choice(("256K", "1M"))]
+        self._options += ["--stats", str(self._stats)]
         self._folder.mkdir()
         # A folder of parts is replaced only if it looks like one.
         self._older = self._output if self._output.suffix else self._output / "part-00000"
@@ -67,10 +70,19 @@ class Trial:
         options = ["-n", str(ranks), "--retries", str(int(retries))]
         options += ["--memory-per-rank", random.choice(("8M", "256M"))]
         command = [*self._reference.command, *self._options, *options]
-        moment, rank = random.uniform(0.2, 1) * self._reference.seconds, random.randrange(ranks)
-        self._note(f"{shlex.join(command)}\n{fault} after {moment:.2f} s (rank {rank})")
+        is_starting, rank = random.random() < 0.1, random.randrange(ranks)
+        # Small splits and checkpoints make a run longer than the reference.
+        moment = random.uniform(0, START_UP if is_starting else 1.5 * self._reference.seconds)
+        since = "the launch" if is_starting else "the job began"
+        self._note(f"{shlex.join(command)}\n{fault}, rank {rank}, {moment:.2f} s after {since}")
+        self._stats.touch()  # a job removes it as it begins
         run = Run(command, self._folder, self._log)
         try:
+            deadline = time.monotonic() + HANG
+            while not is_starting and self._stats.exists() and run.parent.poll() is None:
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.005)
             with suppress(subprocess.TimeoutExpired):
                 run.parent.wait(moment)
             if run.parent.poll() is not None or not self._strike(fault, run, rank):
