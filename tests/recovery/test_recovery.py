@@ -16,6 +16,7 @@ import pytest
 import mpimr as mr
 import reference
 from harness import assert_same, cli, compute, finish, read_matrix, start, write_cells
+from mpimr._recovery.journal import Portion
 
 KILLS = int(os.environ.get("MPIMR_KILLS", 1))  # jobs of each kind that are killed until they end
 STABLE = ("cells", "records", "input_bytes", "unlisted_cells", "output_rows", "bad_records", "mine")
@@ -302,6 +303,28 @@ def test_a_resumed_chain_spares_a_result_that_is_not_its_own(words):
     with pytest.raises(mr.UsageError, match="pass --overwrite"):
         mr.run("wordcount", "in.txt", output="o.h5", checkpoint="saved")
     assert Path("o.h5").read_text() == "another job's"
+
+
+def test_a_lost_manifest_leaves_nothing_behind(matrix):
+    @mr.steps
+    def twice(cells, *, output):
+        mr.run("maxpool", mr.run("maxpool", cells, window=2), output=output, window=2)
+
+    np.save("in.npy", matrix)
+    stop_once(twice, "in.npy", output="o.npy", split_size=300)
+    Path("saved/mpimr-plan").write_bytes(b"torn")
+    mr.run(twice, "in.npy", output="o.npy", checkpoint="saved", quiet=True)
+    assert np.array_equal(np.load("o.npy"), matrix[:40, :36].reshape(10, 4, 9, 4).max(axis=(1, 3)))
+    assert sorted(os.listdir()) == ["in.npy", "o.npy"]
+
+
+@pytest.mark.parametrize(("to_start", "per_byte"), [(3, 1e-8), (0, 1e-3), (0, 1e-8), (3, 1e-3)])
+def test_portions_are_short_but_outweigh_the_cost_of_starting_one(to_start, per_byte):
+    portion, times = Portion(seconds=1), []
+    for _ in range(60):
+        times.append(to_start + per_byte * portion.size)
+        portion.adjust(portion.size, times[-1])
+    assert max(2 * to_start, 0.4) <= np.mean(times[-10:]) <= max(12 * to_start, 2)
 
 
 def test_only_its_own_files_are_removed(words):

@@ -66,10 +66,7 @@ class Chain(Run):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        # Beside the output, which is a place that every rank can reach.
-        beside = os.path.dirname(os.path.realpath(Target.of(self.request.output).path))
-        name = self.checkpoint.manifest.generation if self.checkpoint else os.urandom(6).hex()
-        self._folder = self.world.broadcast(os.path.join(beside, f".mpimr-{name}.steps"))
+        self._folder = self.world.once(self._name_folder)
         self._has_folder = self._is_serving = False
         token, finished = current.set(self), False
         try:
@@ -82,6 +79,20 @@ class Chain(Run):
                 self.temporaries.pop(path).free(self.world)
             if finished or not (self.checkpoint and self.checkpoint.manifest.steps):
                 self._remove_temporaries(finished)
+
+    def _name_folder(self) -> str:
+        """For temporary results. It is beside the output, where every rank can reach it."""
+        output = os.path.realpath(Target.of(self.request.output).path)
+
+        def named(name: str) -> str:
+            return os.path.join(os.path.dirname(output), f".mpimr-{name}.steps")
+
+        if not self.checkpoint:
+            return named(os.urandom(6).hex())
+        in_format_1 = named(self.checkpoint.manifest.generation)
+        return (
+            in_format_1 if os.path.isdir(in_format_1) else named(self.checkpoint.name_for(output))
+        )
 
     def _remove_temporaries(self, finished: bool) -> None:
         resumable = self.checkpoint and os.path.isdir(self.checkpoint.step_folder(self.step))

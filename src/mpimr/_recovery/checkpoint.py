@@ -3,6 +3,7 @@
 import ast
 import errno
 import fcntl
+import hashlib
 import os
 import re
 import secrets
@@ -91,6 +92,11 @@ class Checkpoint:
     def step_folder(self, number: int) -> str:
         return self._path(f"mpimr-step-{number}")
 
+    def name_for(self, path: str) -> str:
+        """A name for what is kept beside an output. It needs no manifest, which may be lost."""
+        names = os.fsencode(path), os.fsencode(os.path.realpath(self.folder))
+        return hashlib.sha256(b"\0".join(names)).hexdigest()[:12]
+
     def saves(self) -> list[str]:
         matches = filter(None, map(_SAVE.fullmatch, sorted(os.listdir(self.folder))))
         return [self._path(match[0]) for match in matches if match[1] == self.manifest.generation]
@@ -120,7 +126,8 @@ class Checkpoint:
     def _load(
         self, fingerprint: dict[str, str], strict: bool, stack: ExitStack
     ) -> tuple[Manifest, bool]:
-        made_folder = not os.path.exists(self.folder)
+        # If a run has left its lock and no sound manifest, it most likely made the folder too.
+        made_folder = not os.path.exists(self.folder) or os.path.exists(self._path(_LOCK))
         os.makedirs(self.folder, exist_ok=True)
         self._lock(stack)
         self.manifest = Manifest(fingerprint, made_folder=made_folder)
@@ -141,7 +148,11 @@ class Checkpoint:
                     f"the checkpoint in {self.folder} is from a run with another {differs}. "
                     "Repeat that run's command, or remove the checkpoint, or name another folder"
                 )
-        self.start_again({})
+        try:
+            self.start_again({})
+        except Error:
+            self._remove()
+            raise
         return self.manifest, False
 
     def _lock(self, stack: ExitStack) -> None:
@@ -159,7 +170,8 @@ class Checkpoint:
                 time.sleep(0.1)
             else:
                 lock.truncate(0)
-                lock.write(token)
+                with suppress(OSError):  # a full disk is reported when the manifest is written
+                    lock.write(token)
                 return
         raise UsageError(f"another job is using the checkpoint in {self.folder}")
 

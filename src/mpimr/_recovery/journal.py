@@ -1,6 +1,5 @@
 """The journal of a job with --checkpoint."""
 
-import hashlib
 import os
 import time
 from collections import defaultdict
@@ -27,6 +26,20 @@ from mpimr._recovery.saves import PARTITIONS, Save, share_saves
 T = TypeVar("T")
 
 
+class Portion:
+    """How many bytes of a split to map between checks of the clock, so as to take `seconds`."""
+
+    def __init__(self, seconds: float) -> None:
+        self.size, self._seconds, self._last = 64 * KIB, seconds, (0, 0.0)
+
+    def adjust(self, size: int, seconds: float) -> None:
+        (size_before, seconds_before), self._last = self._last, (size, seconds)
+        # If half as much takes as long, the time goes into starting, as in opening a file.
+        if size <= size_before // 2 + 1 and seconds > max(0.75 * seconds_before, self._seconds):
+            self._seconds = 4 * seconds
+        self.size = max(self.size, 2 * size) if seconds < self._seconds else size // 2 + 1
+
+
 class SavingJournal(Journal):
     def __init__(self, checkpoint: Checkpoint, context: Context) -> None:
         super().__init__()
@@ -36,7 +49,6 @@ class SavingJournal(Journal):
         self._restored: defaultdict[str, list[tuple[Any, list[Blob]]]] = defaultdict(list)
         self._syncs: dict[str, Callable[[], None]] = {}
         self._can_save = True  # whether the current phase can be saved
-        self._portion = 64 * KIB  # bytes of a split to map between checks of the clock
         self._skipped_work = False  # whether the deadline has made this rank skip work
 
         def prepare() -> Manifest:
@@ -86,6 +98,7 @@ class SavingJournal(Journal):
     def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
         self._stage, self._resumes, self._flush = stage, resumes, flush
         self._can_save = "map" in resumes
+        self._portion = Portion(min(self._checkpoint.every / 16, 1))
 
     # Map
 
@@ -133,7 +146,7 @@ class SavingJournal(Journal):
                 self._skipped_work |= self._checkpoint.deadline.passed
                 if self._skipped_work:  # the other splits are still taken, but not mapped
                     break
-                portion, rest = rest.divide(self._portion)
+                portion, rest = rest.divide(self._portion.size)
                 yield portion
 
     def _until_due(self, portions: Iterator[Split]) -> Iterator[Split]:
@@ -141,8 +154,7 @@ class SavingJournal(Journal):
             began = time.monotonic()
             yield portion
             self._mark_done(portion.input, portion.start, portion.stop)
-            quick = time.monotonic() - began < min(self._checkpoint.every / 16, 1)
-            self._portion = max(self._portion, 2 * portion.size) if quick else portion.size // 2 + 1
+            self._portion.adjust(portion.size, time.monotonic() - began)
             if time.monotonic() >= self._due:
                 return
 
@@ -217,8 +229,7 @@ class SavingJournal(Journal):
     # Outputs
 
     def output_id(self, path: str) -> str:
-        names = os.fsencode(path), os.fsencode(os.path.realpath(self._checkpoint.folder))
-        return hashlib.sha256(b"\0".join(names)).hexdigest()[:12]
+        return self._checkpoint.name_for(path)
 
     def lay_out(self, path: str, size: int, make: Callable[[str], int]) -> int:
         manifest = self._checkpoint.manifest
