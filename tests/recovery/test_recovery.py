@@ -260,14 +260,18 @@ def test_work_by_cells_resumes_after_every_step(matrix, job, options):
     plain = mr.run(job, *inputs, output="plain.csv", **options)
     assert runs > 4
     assert Path("o.csv").read_text() == Path("plain.csv").read_text()
-    assert_same(result.read(), square @ square if inputs[1:] else reference.pool(square, "sum", 2))
+    expected = square @ square if inputs[1:] else reference.pool(square, "sum", 2)
+    if "sparse" in options:
+        assert_same(result.read()["value"], expected[expected != 0])
+    else:
+        assert_same(result.read(), expected)
     assert stable(result.counters) == stable(plain.counters)
 
 
 @pytest.mark.parametrize("reducers", [0, 3])
 def test_no_streaming_task_runs_twice(words, reducers):
     script = f"sh -c 'echo >> {Path('ran').resolve()}; cat'"
-    options = {"mapper": script, "reducer": script, "reduce_tasks": reducers}
+    options = {"mapper": script, "reducer": script if reducers else None, "reduce_tasks": reducers}
     _, runs = by_inches("streaming", "in.txt", output="out", split_size=3000, **options)
     tasks = len(Path("ran").read_text())
     mr.run("streaming", "in.txt", output="plain", split_size=3000, **options)
@@ -289,7 +293,7 @@ def test_a_resumed_chain_has_the_counters_and_bad_records_of_its_first_step(capf
         second = mr.job(reduce=mr.count)(lambda key, count: [(count, None)])
         mr.run(second, mr.run(first, text), output=output)
 
-    mr.run(chain, "in.txt", output="plain.h5", max_bad_records=1, stats="plain.json")
+    mr.run(chain, "in.txt", output="plain.h5", max_bad_records=1, stats="plain.json", checkpoint="c")
     _, runs = by_inches(chain, "in.txt", max_bad_records=1, split_size=900, stats="resumed.json")
     plain, resumed = (json.loads(Path(f"{name}.json").read_text()) for name in ("plain", "resumed"))
     assert runs > 4 and stable(resumed["counters"]) == stable(plain["counters"])
