@@ -293,7 +293,9 @@ def test_a_resumed_chain_has_the_counters_and_bad_records_of_its_first_step(capf
         second = mr.job(reduce=mr.count)(lambda key, count: [(count, None)])
         mr.run(second, mr.run(first, text), output=output)
 
-    mr.run(chain, "in.txt", output="plain.h5", max_bad_records=1, stats="plain.json", checkpoint="c")
+    mr.run(
+        chain, "in.txt", output="plain.h5", max_bad_records=1, stats="plain.json", checkpoint="c"
+    )
     _, runs = by_inches(chain, "in.txt", max_bad_records=1, split_size=900, stats="resumed.json")
     plain, resumed = (json.loads(Path(f"{name}.json").read_text()) for name in ("plain", "resumed"))
     assert runs > 4 and stable(resumed["counters"]) == stable(plain["counters"])
