@@ -13,6 +13,7 @@ from reading import read
 import mpimr as mr
 from harness import cli
 from mpimr._io.formats.parquet import decoder
+from mpimr._io.formats.parquet.reader import ParquetTable
 
 TYPES = {
     "small": int,
@@ -118,6 +119,14 @@ def test_a_damaged_page_gives_an_error_or_what_pyarrow_gives(options, monkeypatc
             patch.setattr(decoder, "is_usual", lambda chunk: False)
             theirs = outcome()
         assert ours == theirs or theirs is None, place
+
+
+@pytest.mark.parametrize(("groups", "ranks", "splits"), [(20, 64, 60), (1, 64, 16), (20, 2, 20)])
+def test_groups_are_shared_until_every_rank_has_some(groups, ranks, splits):
+    pq.write_table(pa.table({"n": np.arange(100 * groups)}), "t.parquet", row_group_size=100)
+    table = ParquetTable("t.parquet")
+    table.share_among(ranks)
+    assert len([*table.splits(None)]) == splits
 
 
 @pytest.mark.parametrize("compression", ["snappy", "gzip"])

@@ -15,7 +15,7 @@ import numpy as np
 
 from mpimr._base.types import Array
 from mpimr._base.units import GIB
-from mpimr._comm.mpi_library import MPI, initialize
+from mpimr._comm.mpi_library import MPI, own_communicator
 from mpimr._comm.world import MessageBuffer
 
 TESTS_PER_POLL = 50  # MPI moves data only while it is being called
@@ -38,13 +38,12 @@ class Transport:
     """Messages and collectives on a communicator of our own."""
 
     def __init__(self, wait: Wait) -> None:
-        initialize()
+        self._comm = own_communicator()
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self._wait = wait
         self._epoch = 0  # the tag, so that a rank still in `flush` receives no later message
         self._sends: list[tuple[MPI.Request, bool]] = []
         self._receives: list[tuple[MPI.Request, int, bytearray]] = []
-        self._comm = MPI.COMM_WORLD.Dup()  # it blocks, but all ranks have just left MPI_Init
         self._comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)  # a peer is dead: only a restart helps
 
     @property

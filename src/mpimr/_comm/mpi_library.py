@@ -1,6 +1,10 @@
 """Loads and starts MPI. No other module imports mpi4py, and this one imports no NumPy."""
 
+import pickle
+import time
 import warnings
+from array import array
+from collections.abc import Callable
 from typing import TypeVar
 
 import mpi4py
@@ -17,10 +21,28 @@ def initialize() -> None:
         MPI.Init_thread()
 
 
-def broadcast_at_start(value: T) -> T:
-    """Starts MPI, and returns rank 0's value."""
+def once_at_start(compute: Callable[[], T]) -> T:
+    """Starts MPI, calls `compute` on rank 0, and broadcasts the result."""
     initialize()
-    return MPI.COMM_WORLD.bcast(value)
+    data = bytearray(b"" if MPI.COMM_WORLD.rank else pickle.dumps(compute(), 5))
+    _complete(MPI.COMM_WORLD.Ibcast(size := array("q", [len(data)])))
+    _complete(MPI.COMM_WORLD.Ibcast(data := data or bytearray(size[0])))
+    return pickle.loads(data)
+
+
+def own_communicator() -> MPI.Intracomm:
+    """Starts MPI. Ranks may come at very different times, as each imports its modules first."""
+    initialize()
+    communicator, request = MPI.COMM_WORLD.Idup()
+    _complete(request)
+    return communicator
+
+
+def _complete(request: MPI.Request) -> None:
+    """MPI's own wait would spin, and take the cores of the ranks that are still at work."""
+    began = time.monotonic()
+    while not any(request.Test() for _ in range(16)):
+        time.sleep(min((time.monotonic() - began) / 16, 0.02))
 
 
 def describe_library() -> str:

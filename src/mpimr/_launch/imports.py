@@ -24,9 +24,9 @@ class Module(NamedTuple):
 
 def share(names: Iterable[str], is_root: bool) -> None:
     """Starts MPI. Rank 0 imports these modules first, and sends the others all that it has."""
-    from mpimr._comm.mpi_library import broadcast_at_start
+    from mpimr._comm.mpi_library import once_at_start
 
-    installation, modules = broadcast_at_start((_installation(), _read(names) if is_root else {}))
+    installation, modules = once_at_start(lambda: (_installation(), _read(names)))
     if not is_root and installation == _installation():
         sys.meta_path.insert(0, _Finder(modules))
 

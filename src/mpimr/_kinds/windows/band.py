@@ -36,6 +36,7 @@ class BandCombiner:
         self.axes, self.compute, self.scatter, self.deliver = axes, compute, scatter, deliver
         self.capacity = capacity  # in cells
         self.memory = np.empty(capacity, np.int64)
+        self.takes_columns = True  # whether a band may go column by column
         self._band: _Band | None = None
 
     def add(self, cells: Array) -> None:
@@ -55,7 +56,8 @@ class BandCombiner:
 
     def _begin(self, cells: Array) -> Array:
         """Starts a band at the first wrap to a new row or column, which reveals the width."""
-        for by_column, (major, minor) in enumerate([("row", "col"), ("col", "row")]):
+        orders = [("row", "col"), ("col", "row")][: 1 + self.takes_columns]
+        for by_column, (major, minor) in enumerate(orders):
             if wrap := find_wrap(cells, bool(by_column)):
                 extent = range(int(cells[minor][wrap]), int(cells[minor][wrap - 1]) + 1)
                 window = self.axes[by_column].window

@@ -91,6 +91,7 @@ class CellStage(Stage):
         )
         combining = not context.engine.no_combine and self._source.duplicates == "error"
         for split in splits:
+            combiner.takes_columns = not self._is_sliver(split)
             for cells in self._source.cells(split, context):
                 (combiner.add if combining else scatter)(cells)
                 context.counters["cells"] += len(cells)
@@ -99,6 +100,12 @@ class CellStage(Stage):
         sent = self._scatter
         self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
         self._put_extent(self._extent.tolist(), ())
+
+    def _is_sliver(self, split: Split) -> bool:
+        """Whether a band of its columns would cross many tiles, with few results for each."""
+        (height, width), tile_height = self._source.estimate, 1 << self._tiling.down.bits
+        columns = width * split.size / max(self._source.size, 1)
+        return height > 64 * tile_height and columns * tile_height < 2048
 
     def forget(self) -> None:
         self._scatter.drain()

@@ -45,7 +45,7 @@ def footer_of(table: "ParquetTable") -> tuple[Any, Any]:
 
 class ParquetTable(Table):
     def __init__(self, path: str) -> None:
-        self.path, self._shares = path, 1
+        self.path, self._ranks, self._shares = path, 1, 1
         footer, schema = footer_of(self)
         self.names = [name for name in schema.names if not name.startswith("__index_level_")]
         self.nested = [
@@ -67,14 +67,14 @@ class ParquetTable(Table):
         self.size = sum(self._sizes)
 
     def share_among(self, ranks: int) -> None:
-        self._shares = clamp(ranks, 1, MOST_SHARES)
+        self._ranks, self._shares = ranks, clamp(ranks, 1, MOST_SHARES)
 
     def splits(self, context: Context) -> Iterator[Split]:
         """Each group has as many units as it may have shares."""
         units = self._shares
         for group, size in enumerate(self._sizes):
             rows = self._starts[group + 1] - self._starts[group]
-            count = min(max(round(units * size / max(self.size, 1)), 1), rows)
+            count = min(clamp(round(self._ranks * size / max(self.size, 1)), 1, units), rows)
             for share in range(count):
                 start, stop = (units * group + units * at // count for at in (share, share + 1))
                 own = size * (share + 1) // count - size * share // count
