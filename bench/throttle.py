@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-SLICE = 0.005  # seconds for which the rank runs between pauses
+PAUSE = 0.02  # seconds. The rank runs between pauses, for as long as the factor allows
 
 
 def main(slow: str, factor: str, *command: str) -> int:
@@ -16,7 +16,7 @@ def main(slow: str, factor: str, *command: str) -> int:
     rank = subprocess.Popen(command, close_fds=False)  # a launcher may have passed it a socket
     while rank.poll() is None:
         start = time.monotonic()
-        time.sleep(SLICE)
+        time.sleep(PAUSE / (float(factor) - 1))
         rank.send_signal(signal.SIGSTOP)
         time.sleep((time.monotonic() - start) * (float(factor) - 1))
         rank.send_signal(signal.SIGCONT)

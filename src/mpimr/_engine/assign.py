@@ -32,13 +32,15 @@ def plan_waves(store: Store, context: Context, owners: Array | None = None) -> l
     holders = None if context.engine.no_locality else _find_holders(store.sizes, world)
     weights, limit = sizes + RECORD_COST * counts, context.budget.partition
 
-    def plan(seconds_per_byte: list[float | None]) -> list[Wave]:
+    def plan(seconds_per_byte: list[float | None]) -> tuple[list[Wave], float]:
         reducers = rate_slowness(seconds_per_byte, context.reducers)
         if owners is not None:
-            return _make_waves(weights, counts, owners, reducers, limit)
-        return schedule(weights, counts, holders, reducers, world.hosts, limit)
+            return _make_waves(weights, counts, owners, reducers, limit), max(reducers.values())
+        waves = schedule(weights, counts, holders, reducers, world.hosts, limit)
+        return waves, max(reducers.values())
 
-    return world.merge(context.trace.seconds_per_byte, plan)
+    waves, context.slowness = world.merge(context.trace.seconds_per_byte, plan)
+    return waves
 
 
 def rate_slowness(seconds_per_byte: Sequence[float | None], reducers: range) -> dict[int, float]:
@@ -70,10 +72,11 @@ def schedule(
 def _make_waves(
     weights: Array, counts: Array, owners: Array, reducers: Mapping[int, float], limit: int
 ) -> list[Wave]:
-    # Small waves stay in cache, but each costs a few collectives.
+    # Small waves stay in cache, but each costs a few collectives, at the slowest rank's pace.
     share = int(weights.sum()) // len(reducers)
+    wanted = int(max(share // 32, 8 * MIB) * max(reducers.values()))
     costs = weights * np.array([reducers.get(owner, 1) for owner in owners.tolist()])
-    numbers = _number_waves(costs, owners, max(share // 32, 8 * MIB), limit)
+    numbers = _number_waves(costs, owners, wanted, limit)
     order = np.lexsort((owners, numbers))[np.count_nonzero(weights == 0) :]
     waves = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
     return [Wave(wave, owners[wave], counts[wave]) for wave in waves if len(wave)]

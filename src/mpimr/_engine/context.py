@@ -52,6 +52,7 @@ class Context:
         self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
         self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
         self.shares_files = True  # whether every host sees the inputs itself
+        self.slowness = 1.0  # of the slowest reducer, against the usual one
         self.cleanup = ExitStack()  # closed when the attempt ends
         self.deferred: list[Callable[[], object]] = []  # slow calls, put off until mapping starts
         self.counters: Counter[str] = Counter()  # for people to read

@@ -85,7 +85,9 @@ class Exchange:
     def _stream(self, extents: "_Extents", outgoing: Array, incoming: Array) -> Blob:
         context, world = self._context, self._context.world
         # Small rounds stay in cache, but each visits every run and every rank.
-        wanted = max(4 * MIB, SMALL_MESSAGE * max(len(extents.runs), world.size))
+        wanted = max(
+            int(4 * MIB * context.slowness), SMALL_MESSAGE * max(len(extents.runs), world.size)
+        )
         most = max(outgoing.sum(), incoming.sum()) // min(wanted, context.budget.round) + 1
         rounds = int(world.allreduce(np.array([most]), "max")[0])
         blob = self._receive_buffer(int(incoming.sum()))

@@ -36,7 +36,7 @@ class BandCombiner:
         self.axes, self.compute, self.scatter, self.deliver = axes, compute, scatter, deliver
         self.capacity = capacity  # in cells
         self.memory = np.empty(capacity, np.int64)
-        self.takes_columns = True  # whether a band may go column by column
+        self.least = 1, 1  # the shortest row, and column, that may start a band
         self._band: _Band | None = None
 
     def add(self, cells: Array) -> None:
@@ -56,14 +56,12 @@ class BandCombiner:
 
     def _begin(self, cells: Array) -> Array:
         """Starts a band at the first wrap to a new row or column, which reveals the width."""
-        orders = [("row", "col"), ("col", "row")][: 1 + self.takes_columns]
-        for by_column, (major, minor) in enumerate(orders):
+        for by_column, (major, minor) in enumerate([("row", "col"), ("col", "row")]):
             if wrap := find_wrap(cells, bool(by_column)):
                 extent = range(int(cells[minor][wrap]), int(cells[minor][wrap - 1]) + 1)
                 window = self.axes[by_column].window
-                if 2 * window * len(extent) <= self.capacity and self.axes[not by_column].inside(
-                    extent
-                ):
+                fits = self.least[by_column] <= len(extent) <= self.capacity // (2 * window)
+                if fits and self.axes[not by_column].inside(extent):
                     self.scatter(cells[:wrap])
                     self._band = _Band(self, bool(by_column), int(cells[major][wrap]), extent)
                     return self._band.follow(cells[wrap:])

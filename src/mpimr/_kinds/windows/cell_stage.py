@@ -91,7 +91,7 @@ class CellStage(Stage):
         )
         combining = not context.engine.no_combine and self._source.duplicates == "error"
         for split in splits:
-            combiner.takes_columns = not self._is_sliver(split)
+            combiner.least = self._least_lines(split)
             for cells in self._source.cells(split, context):
                 (combiner.add if combining else scatter)(cells)
                 context.counters["cells"] += len(cells)
@@ -101,11 +101,15 @@ class CellStage(Stage):
         self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
         self._put_extent(self._extent.tolist(), ())
 
-    def _is_sliver(self, split: Split) -> bool:
-        """Whether a band of its columns would cross many tiles, with few results for each."""
+    def _least_lines(self, split: Split) -> Pair:
+        """Rules out a tall, thin band, which would have a few results for each of many tiles.
+
+        One column also looks like many rows of one cell.
+        """
         (height, width), tile_height = self._source.estimate, 1 << self._tiling.down.bits
         columns = width * split.size / max(self._source.size, 1)
-        return height > 64 * tile_height and columns * tile_height < 2048
+        is_thin = height > 64 * tile_height and columns * tile_height < 2048
+        return min(width, 2), MAX_SIDE if is_thin else 1
 
     def forget(self) -> None:
         self._scatter.drain()
