@@ -27,7 +27,7 @@ def disagreement(ours: Path, theirs: Path, tolerance: float, any_order: bool = F
     suffixes = {ours.suffix, theirs.suffix}
     if suffixes == {".parquet"} or any(ours.glob("*.jsonl.gz")):
         return _columns(_read_table(ours), _read_table(theirs), tolerance, any_order)
-    if suffixes & {"", ".csv", ".parquet", ".tif"}:  # part files, or rows in any order
+    if suffixes & {"", ".csv", ".parquet"}:  # part files, or rows in any order
         return _by_mpimr_diff(ours, theirs, tolerance)
     if suffixes == {".txt"}:
         return None if filecmp.cmp(ours, theirs, shallow=False) else "the bytes differ"
@@ -42,6 +42,15 @@ def _open(path: Path, files: ExitStack) -> np.ndarray | h5py.Dataset | list[str]
     """A matrix that is read on demand, or a table's lines."""
     if path.suffix == ".npy":
         return np.load(path, mmap_mode="r")
+    if path.suffix == ".tif":
+        import rasterio
+
+        return files.enter_context(rasterio.open(path)).read()
+    if path.suffix in (".nc", ".zarr"):
+        import xarray
+
+        (values,) = files.enter_context(xarray.open_dataset(path)).data_vars.values()
+        return values.to_numpy()
     if path.suffix == ".tsv":
         return path.read_text(encoding="utf-8").splitlines()
     result = files.enter_context(h5py.File(path))["result"]

@@ -23,9 +23,12 @@ PEERS = {
     "orjson": ("orjson", None),
     "polars": ("polars", None),
     "python": (None, None),
+    "rasterio": ("rasterio", None),
+    "scipy": ("scipy", None),
     "sort": (None, "sort"),
     "spark": ("pyspark", "java"),
     "torch": ("torch", None),
+    "xarray": ("xarray", None),
 }
 
 

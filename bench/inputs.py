@@ -233,16 +233,20 @@ class Tagged(Input):
 class FilterBank(Input):
     filters: int
     side: int
+    channels: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(filter(None, (self.filters, self.channels, self.side, self.side)))
 
     def name(self, scale: float) -> str:
-        return f"bank_{self.filters}x{self.side}x{self.side}.npy"
+        return f"bank_{'x'.join(map(str, self.shape))}.npy"
 
     def size(self, scale: float) -> int:
-        return 4 * self.filters * self.side**2
+        return 4 * math.prod(self.shape)
 
     def write(self, path: Path, workspace: Workspace) -> None:
-        shape = (self.filters, self.side, self.side)
-        np.save(path, np.random.default_rng(1).standard_normal(shape, dtype=np.float32))
+        np.save(path, np.random.default_rng(1).standard_normal(self.shape, dtype=np.float32))
 
 
 def provide(inputs: Iterable[Input], workspace: Workspace) -> None:

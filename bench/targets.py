@@ -26,6 +26,9 @@ class Figures:
     def phase(self, name: str, phase: str) -> float:
         return median(sample.stats["phases"][phase] for sample in self._samples[name])
 
+    def count(self, name: str, counter: str) -> float:
+        return median(sample.stats["counters"][counter] for sample in self._samples[name])
+
     def least(self, name: str, counter: str) -> int:
         return min(sample.stats["counters"][counter] for sample in self._samples[name])
 

@@ -42,6 +42,13 @@ cdef extern from "lanes.h" nogil:
     void dot_row_int64_t(const int64_t**, const int64_t*, Py_ssize_t, int64_t*, Py_ssize_t)
     void dot_row_float(const float**, const float*, Py_ssize_t, float*, Py_ssize_t)
     void dot_row_double(const double**, const double*, Py_ssize_t, double*, Py_ssize_t)
+    enum: BANK_FILTERS, BANK_BYTES
+    void dot_bank_float(
+        const float**, const float*, Py_ssize_t, Py_ssize_t, float*, float*, Py_ssize_t, Py_ssize_t
+    )
+    void dot_bank_double(
+        const double**, const double*, Py_ssize_t, Py_ssize_t, double*, double*, Py_ssize_t, Py_ssize_t
+    )
 
 cdef dict FOLDS = {"max": MAX, "min": MIN, "sum": ADD}
 
@@ -146,6 +153,11 @@ def correlate(
     )
     cdef uintptr_t[::1] addresses = np.empty(count, np.uintp)
     cdef const summand** taps = <const summand**>&addresses[0]
+    # With few taps, storing the sums costs more than loading the values.
+    cdef Py_ssize_t filters = bank.shape[0], plane = out.shape[1] * cols
+    cdef bint is_deep = count >= 32 and filters >= BANK_FILTERS and cols * sizeof(summand) >= BANK_BYTES
+    cdef uint8_t[::1] room = np.empty((count * is_deep + 1) * BANK_BYTES, np.uint8)
+    cdef summand* packed = <summand*>&room[-<uintptr_t>&room[0] % BANK_BYTES]
     cdef const summand* row
     cdef summand* dealt
     cdef Py_ssize_t y, c, i, j, f
@@ -166,7 +178,15 @@ def correlate(
                         taps[(c * height + i) * width + j] = (
                             row + j if across == 1 else dealt + j % across * pitch + j // across
                         )
-            for f in range(bank.shape[0]):
+            if summand is float:
+                if is_deep:
+                    dot_bank_float(taps, &bank[0, 0, 0, 0], count, filters, packed, &out[0, y, 0], plane, cols)
+                    continue
+            elif summand is double:
+                if is_deep:
+                    dot_bank_double(taps, &bank[0, 0, 0, 0], count, filters, packed, &out[0, y, 0], plane, cols)
+                    continue
+            for f in range(filters):
                 dot_row(taps, &bank[f, 0, 0, 0], count, &out[f, y, 0], cols)
 
 

@@ -1,9 +1,16 @@
+from typing import Literal
+
 import mpimr as mr
 
 
 @mr.windows
 def sumpool(
-    *, window: mr.Size = 2, stride: mr.Size | None = None, padding: mr.Size = 0, ceil: bool = False
+    *,
+    window: mr.Size = 2,
+    stride: mr.Size | None = None,
+    padding: mr.Size = 0,
+    ceil: bool = False,
+    padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
 ) -> mr.Pool:
     """The sum of each window of a matrix."""
-    return mr.Pool("sum", window, stride, padding, ceil)
+    return mr.Pool("sum", window, stride, padding, ceil, padding_mode)

@@ -85,6 +85,9 @@ def test_few_modules_lie_loose():
         ("mpi4py", ["mpimr._comm.mpi"]),
         ("h5py", ["mpimr._io.formats.hdf5", "mpimr._web.references"]),
         ("tifffile", ["mpimr._io.formats.tiff"]),
+        ("netCDF4", ["mpimr._io.formats.netcdf"]),
+        ("rasterio", ["mpimr._io.formats.raster"]),
+        ("zarr", ["mpimr._io.formats.zarr"]),
     ],
 )
 def test_a_library_stays_in_its_place(library, homes):

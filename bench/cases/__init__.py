@@ -1,6 +1,7 @@
 """Every case, grouped by topic."""
 
 from bench.cases import (
+    arrays,
     balance,
     clusters,
     formats,
@@ -16,6 +17,7 @@ from bench.cases import (
 
 GROUPS = {
     "windows": windows.CASES,
+    "arrays": arrays.CASES,
     "tables": tables.CASES,
     "table-inputs": table_inputs.CASES,
     "user-jobs": user_jobs.CASES,

@@ -30,11 +30,12 @@ class WithSlowRank(Mpimr):
 
 @dataclass(frozen=True)
 class OnSlowLinks(Mpimr):
-    """Hosts with `ranks` each and 100 Mbit links, which share the disk."""
+    """Hosts with `ranks` each, which share the disk."""
 
     ranks: int = 2
     stats: bool = True
     hosts: int = 3
+    megabits: int = 100
     delay: float = 0  # milliseconds, one way
 
     def missing(self, workspace: Workspace) -> str | None:
@@ -44,7 +45,13 @@ class OnSlowLinks(Mpimr):
     def prepare(self, turn: Turn) -> list[str]:
         run = super().prepare(turn)[len(turn.workspace.launch(self.ranks)) :]
         hosts = ",".join(f"{host}:{self.ranks}" for host in addresses(self.hosts))
-        links = [str(BENCH / "network.py"), str(self.hosts), "100mbit", str(self.delay), STATS_FILE]
+        links = [
+            str(BENCH / "network.py"),
+            str(self.hosts),
+            f"{self.megabits}mbit",
+            str(self.delay),
+            STATS_FILE,
+        ]
         return [sys.executable, "-P", *links, *run, "--hosts", hosts]
 
 
@@ -69,18 +76,18 @@ def crawling(name: str, title: str, *job: Argument) -> Case:
     )
 
 
-def many_hosts(name: str, title: str, *job: Argument) -> Case:
-    aware = OnSlowLinks("mpimr", job, ranks=4, hosts=8, delay=2)
+def many_hosts(name: str, title: str, *job: Argument, megabits: int = 100, delay: int = 2) -> Case:
+    aware = OnSlowLinks("mpimr", job, ranks=4, hosts=8, megabits=megabits, delay=delay)
     return Case(
         f"hosts-{name}",
-        f"{title}, on 8 hosts of 4 ranks with 100 Mbit links and 2 ms of delay",
+        f"{title}, on 8 hosts of 4 ranks with {megabits} Mbit links and {delay} ms of delay",
         [aware, replace(aware, name=BLIND, arguments=(*job, "--no-locality"))],
         [
             faster(1, BLIND),
             within_once_started(1, of=BLIND),
             Target(
                 "messages between hosts, over those of a direct exchange",
-                lambda f: f.least("mpimr", MESSAGES) / f.least(BLIND, MESSAGES),
+                lambda f: f.count("mpimr", MESSAGES) / f.count(BLIND, MESSAGES),
                 high=1 / 4,
             ),
         ],
@@ -118,6 +125,14 @@ CASES = [
     ),
     crawling("maxpool", "maxpool, 10000x10000 shuffled", *maxpool(SHUFFLED)),
     crawling("wordcount", "wordcount, 2 GB", "wordcount", Text("words", megabytes=2000)),
+    many_hosts(
+        "slower",
+        "wordcount, 100 MB",
+        "wordcount",
+        Text("words", megabytes=100),
+        megabits=20,
+        delay=10,
+    ),
     many_hosts("wordcount", "wordcount, 500 MB", "wordcount", Text("words", megabytes=500)),
     many_hosts(
         "maxpool", "maxpool, 3000x3000 shuffled", *maxpool(Matrix(3000, 3000, order="shuffled"))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from bench.cases.arrays import Field
 from bench.cases.user_jobs import JOBS, PAGERANK
 from bench.cases.windows import KERNEL, maxpool
 from bench.contestants import Argument
@@ -17,6 +18,7 @@ class Job(NamedTuple):
 
 
 ARRAY = Matrix(2000, 2000, ".npy", "float32")
+CUBE = Field((96, 200, 400), ".nc", chunks=(1, 200, 400))
 FACTOR = Matrix(700, 700, ".npy")
 SALES = Sales(600_000, keys=100_000)
 LINES = Text("lines", megabytes=20)
@@ -27,6 +29,9 @@ KINDS = {
     "shuffled cells": Job(maxpool(Matrix(2000, 2000, order="shuffled")), "out.h5"),
     "dense text": Job(("avgpool", Matrix(2000, 2000, ".txt"), "--window", 3), "out.txt"),
     "array": Job(("conv2d", ARRAY, "--kernel", KERNEL), "out.npy"),
+    "long window": Job(("avgpool", CUBE, "--window", "time=all", "--compress"), "out.nc"),
+    "chunks": Job(("maxpool", CUBE, "--window", "2x2x2", "--compress"), "out.zarr"),
+    "staged chunks": Job(maxpool(Matrix(2000, 2000), "--compress"), "out.tif"),
     "cell by cell": Job(maxpool(Matrix(600, 600), "--algorithm", "quotient"), "out.npy"),
     "sparse": Job(maxpool(Matrix(1500, 1500), "--sparse"), "out.parquet"),
     "product": Job(("matmul", FACTOR, FACTOR), "out.npy"),

@@ -44,8 +44,9 @@ class Trial:
         self._options += ["--split-size", random.choice(("256K", "1M"))]
         self._options += ["--stats", str(self._stats)]
         self._folder.mkdir()
-        # A folder of parts is replaced only if it looks like one.
-        self._older = self._output if self._output.suffix else self._output / "part-00000"
+        # A folder is replaced only if it looks like a result.
+        inside = {"": "part-00000", ".zarr": "zarr.json"}.get(self._output.suffix, "")
+        self._older = self._output / inside
         self._older.parent.mkdir(exist_ok=True)
         self._older.write_bytes(OLDER)
 

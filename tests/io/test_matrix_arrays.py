@@ -10,7 +10,7 @@ import tifffile
 import mpimr as mr
 import reference
 from harness import assert_same, compute, python, sample
-from mpimr._io.formats.tiff import NODATA
+from mpimr._io.formats.tiff.tags import NODATA
 from mpimr._io.placement import KEYS, SCALE, TIE_POINTS, TRANSFORM
 
 M = np.random.default_rng(0).integers(-999, 999, (37, 45)).astype(np.int16)
@@ -137,7 +137,9 @@ def test_choosing_a_dataset():
         file["other"] = M.T
     assert_same(compute("convert", "two.h5:/other"), M.T)
     for name in ("two.h5", "two.h5:/absent", "two.h5:/grid"):
-        with pytest.raises(mr.Error, match=r"name one as two\.h5:/path, from /grid/z, /other"):
+        with pytest.raises(
+            mr.Error, match=r"name one as two\.h5:/path, from /grid/z \(37x45\), /other"
+        ):
             compute("convert", name)
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -51,8 +52,9 @@ def _stamp(name: str) -> tuple[Any, ...]:
 
         return (hashlib.sha256(cloudpickle.dumps(name.values)).digest(),)
     path, dataset = split_dataset(name)
-    status = os.stat(path)
-    return os.path.realpath(path), dataset, status.st_size, status.st_mtime_ns
+    files = [each.stat() for each in (Path(path), *Path(path).rglob("*"))]  # a store has many
+    size, modified = sum(s.st_size for s in files), max(s.st_mtime_ns for s in files)
+    return os.path.realpath(path), dataset, size, modified
 
 
 def _digest(value: Any) -> str:

@@ -123,7 +123,7 @@ class Result:
     def _open_matrix(self) -> ArraySource:
         array = read_back(self._path, Context.alone(), self._written)
         assert isinstance(array, ArraySource)
-        return array
+        return array.stored
 
     def _bands(self, array: ArraySource, form: Form) -> Iterator[Array]:
         """A method, so that a temporary result stays alive while it is being read."""

@@ -47,7 +47,7 @@ def run(
 
     job: a decorated function, or a name as `mpimr run` takes it.
     inputs: files, folders, globs or earlier results; or a range, a list or a NumPy array, whose
-        items are the records of a job of keys and values.
+        items are the records of a job of keys and values. A matrix job takes an array whole.
     output: the file to write. Its extension picks the format; the default is JOB.h5 for most jobs.
     engine: an `mr.Engine`, which says how to run the job.
     options: the job's own, or else fields of the engine, such as `overwrite=True`.
@@ -132,7 +132,9 @@ def _run_here(
             else:
                 if engine.limit and not job._has_records and not derived >= {*inputs}:
                     raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
-                for items in (i for i in inputs if isinstance(i, Items) and not job._has_records):
+                for items in (
+                    i for i in inputs if isinstance(i, Items) and not job._takes(i.values)
+                ):
                     raise UsageError(f"{job.name} reads files, not {items}; save it to one")
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
                 this = Run(shown, engine, world, monitor, checkpoint, derived, temporaries)

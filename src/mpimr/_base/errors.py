@@ -9,6 +9,7 @@ from typing import Any
 
 _INTERNAL = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<frozen ")
 _LIBRARIES = {*sys.stdlib_module_names, "h5py", "numpy", "pyarrow", "threadpoolctl", "tifffile"}
+_LIBRARIES |= {"netCDF4", "numcodecs", "rasterio", "zarr"}
 
 
 class Error(Exception):
@@ -112,6 +113,11 @@ def show_users_stack(frame: FrameType | None) -> str:
     calls = [at for at in inside if not at[0].f_code.co_filename.startswith(_INTERNAL)]
     stack = "".join(traceback.StackSummary.extract(reversed(calls)).format()).rstrip()
     return stack and f", at:\n{stack}"
+
+
+def warn(message: str) -> None:
+    """For what a user must see even under --quiet. One rank calls it."""
+    print(f"mpimr: warning: {message}", file=sys.stderr, flush=True)
 
 
 def print_error(error: BaseException) -> None:

@@ -15,6 +15,8 @@ from mpimr._ext.text import Text, gather
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Pair: TypeAlias = tuple[int, int]
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[range, ...]  # the indices along each axis
 Column: TypeAlias = Array | Text | Lists
 
 MAX_LIST = 1 << 20  # the most numbers in one list

@@ -51,6 +51,8 @@ class Context:
         self.may_restart = False  # whether a `Replan` would be caught
         self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
         self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
+        # A name, or "", for each axis that the job's windows cover. It helps to choose a variable.
+        self.window_axes: tuple[str, ...] = ()
         self.shares_files = True  # whether every host sees the inputs itself
         self.slowness = 1.0  # of the slowest reducer, against the usual one
         self.cleanup = ExitStack()  # closed when the attempt ends

@@ -1,18 +1,22 @@
-"""Arrays as several formats store them. Each rank reads only its own rectangles."""
+"""Arrays as several formats store them. Each rank reads only its own boxes."""
 
+import itertools
 import math
 import os
+from abc import abstractmethod
+from functools import cached_property
 from io import FileIO
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.boxes import box_at, ceil_div, find_runs, grow, overlap, shape_of, slices
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, DType
-from mpimr._base.units import show_shape
+from mpimr._base.types import Array, Box, DType, Shape
+from mpimr._base.units import MIB, show_shape, show_size
 from mpimr._ext.records import read_extents
 from mpimr._io.access import open_input
-from mpimr._io.source import ArraySource
+from mpimr._io.source import RUN, ArraySource
 
 PACKING = ("scale_factor", "add_offset")
 
@@ -21,7 +25,7 @@ class RawArray(ArraySource):
     """An array that is stored contiguously, starting at an offset in a file."""
 
     def __init__(
-        self, path: str, offset: int, shape: tuple[int, ...], dtype: DType, by_column: bool = False
+        self, path: str, offset: int, shape: Shape, dtype: DType, by_column: bool = False
     ) -> None:
         super().__init__(path, shape, dtype)
         with open_input(path) as file:
@@ -30,20 +34,16 @@ class RawArray(ArraySource):
             raise Error(f"{path} is cut short: it cannot hold {show_shape(shape)} {dtype.name}")
         self._offset, self._stored, self._by_column = offset, dtype, by_column
         if by_column:
-            self.grain = self.grain[::-1]
+            self.grain = grow([1] * len(shape), shape[::-1], RUN)[::-1]
 
-    def read(self, rows: range, cols: range) -> Array:
-        shape = (1, *self.shape)[-3:]
-        box = (range(shape[0]), rows, cols)
+    def read_box(self, box: Box) -> Array:
+        shape = self.shape
         values = self._box(shape[::-1], box[::-1]).T if self._by_column else self._box(shape, box)
         return np.ascontiguousarray(values, self.dtype)
 
-    def _box(self, shape: tuple[int, ...], box: tuple[range, ...]) -> Array:
-        values = np.empty([*map(len, box)], self._stored)
-        # Use as few reads as possible: trailing axes that are read in full are contiguous.
-        axis = 2 if len(box[2]) < shape[2] else 1 if len(box[1]) < shape[1] else 0
-        corners = np.ix_(*box[:axis], *([side.start] for side in box[axis:]))
-        starts = np.ravel_multi_index(corners, shape).ravel() * self._stored.itemsize + self._offset
+    def _box(self, shape: Shape, box: Box) -> Array:
+        values = np.empty(shape_of(box), self._stored)
+        starts = self._offset + find_runs(box, shape) * self._stored.itemsize
         sizes = np.full(len(starts), values.nbytes // len(starts))
         out = values.reshape(-1).view(np.uint8)
         with open_input(self.path) as file:
@@ -57,8 +57,75 @@ class RawArray(ArraySource):
         return values
 
 
+class HeldArray(ArraySource):
+    """One that was given to `mr.run`. A masked cell has no data."""
+
+    format = "NumPy"
+
+    def __init__(self, name: str, values: Array) -> None:
+        if np.ma.isMaskedArray(values):
+            values = np.ma.filled(values.astype(np.result_type(np.float32, values)), np.nan)
+            self.nodata = math.nan
+        super().__init__(name, values.shape, values.dtype)
+        self._values = np.asarray(values)
+
+    def read_box(self, box: Box) -> Array:
+        return np.array(self._values[slices(box)], self.dtype, order="C")
+
+
+class ChunkedArray(ArraySource):
+    """An array whose chunks are each decoded whole. Its library keeps `cache` bytes of them."""
+
+    def __init__(
+        self,
+        path: str,
+        shape: Shape,
+        dtype: DType,
+        chunks: Shape,
+        memory: int,
+        noun: str = "chunks",
+    ) -> None:
+        super().__init__(path, shape, dtype)
+        self.grain, self._chunk_size = chunks, math.prod(chunks) * dtype.itemsize
+        if self._chunk_size > max(memory, 16 * MIB):
+            raise Error(
+                f"{path} has {noun} of {show_shape(chunks)}, {show_size(self._chunk_size)}, "
+                "each decoded whole; save it with smaller ones, or raise --memory-per-rank"
+            )
+        self.cache = max(min(memory // 8, 256 * MIB), self._chunk_size)
+
+
+class DecodedArray(ChunkedArray):
+    """The same for a library that keeps none. It keeps those that a box only partly covers."""
+
+    @abstractmethod
+    def decode(self, index: Shape) -> Array:
+        """The chunk that has this place in the grid of chunks. It may pass the array's edge."""
+
+    @cached_property
+    def _kept(self) -> dict[Shape, Array]:
+        return {}  # the least recently used first
+
+    def read_box(self, box: Box) -> Array:
+        out, steps = np.empty(shape_of(box), self.dtype), self.grain
+        met = (range(r.start // n, ceil_div(r.stop, n)) for r, n in zip(box, steps, strict=True))
+        for index in itertools.product(*met):
+            chunk = box_at([i * n for i, n in zip(index, steps, strict=True)], steps)
+            part = tuple(map(overlap, box, chunk))
+            values = self._kept.pop(index) if index in self._kept else self.decode(index)
+            out[slices(part, box)] = values[slices(part, chunk)]
+            if part != tuple(map(overlap, map(range, self.shape), chunk)):
+                self._kept[index] = values
+                if len(self._kept) * self._chunk_size > self.cache:
+                    del self._kept[next(iter(self._kept))]
+        return out
+
+
 class Unpacked(ArraySource):
-    """netCDF's `stored * scale_factor + add_offset`, with NaN for each stored marker of no data."""
+    """`stored * scale_factor + add_offset` in floats, with NaN for each stored marker of no data.
+
+    A subclass may hide more cells.
+    """
 
     def __init__(self, stored: ArraySource, attributes: Any, markers: list[float]) -> None:
         self._stored, self._markers = stored, markers
@@ -68,12 +135,17 @@ class Unpacked(ArraySource):
         dtype = np.result_type(np.float32, stored.dtype, *factors.values())
         super().__init__(stored.path, stored.shape, dtype)
         self.grain, self.nodata = stored.grain, math.nan if markers else None
+        self.marker = next(iter(markers), None)
+
+    @property
+    def stored(self) -> ArraySource:
+        return self._stored
 
     def mark(self, nodata: float) -> None:
-        self._markers, self.nodata = [nodata], math.nan
+        self._markers, self.nodata, self.marker = [nodata], math.nan, nodata
 
-    def read(self, rows: range, cols: range) -> Array:
-        stored = self._stored.read(rows, cols)
+    def read_box(self, box: Box) -> Array:
+        stored = self._stored.read_box(box)
         decoded = stored.view(f"u{stored.itemsize}") if self._unsigned else stored
         values = decoded.astype(self.dtype)
         if (self._scale, self._offset) != (1, 0):
@@ -84,5 +156,27 @@ class Unpacked(ArraySource):
         return values
 
 
+class Masked(Unpacked):
+    """NaN where a mask has 0. The mask has the array's shape, or one plane for all its bands."""
+
+    def __init__(self, stored: ArraySource, mask: ArraySource, markers: list[float]) -> None:
+        super().__init__(stored, {}, markers)
+        self._mask, self.nodata = mask, math.nan
+
+    def read_box(self, box: Box) -> Array:
+        values = super().read_box(box)
+        np.copyto(values, np.nan, where=self._mask.read_box(box[-len(self._mask.shape) :]) == 0)
+        return values
+
+
+def with_markers(stored: ArraySource, markers: list[float], attributes: Any = ()) -> ArraySource:
+    """The array that the stored one stands for."""
+    attributes = dict(attributes)
+    if len(markers) > 1 or attributes.keys() & PACKING or is_unsigned(attributes):
+        return Unpacked(stored, attributes, markers)
+    stored.nodata = next(iter(markers), None)
+    return stored
+
+
 def is_unsigned(attributes: Any) -> bool:
-    return attributes.get("_Unsigned") in ("true", b"true")
+    return str(attributes.get("_Unsigned")).lower() == "true"

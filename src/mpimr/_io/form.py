@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, DType, Field
+from mpimr._base.types import Array, DType, Field, Shape
 from mpimr._base.units import show_shape
+from mpimr._io.labels import Labels
 from mpimr._io.placement import Placement
 
 Content = Literal["matrix", "table", "folder"]  # what a job writes
@@ -16,12 +17,20 @@ Content = Literal["matrix", "table", "folder"]  # what a job writes
 
 @dataclass(frozen=True)
 class Form:
-    """The shape and type of a matrix, or of a stack of matrices."""
+    """The shape and type of an array, and what its file says of it."""
 
     shape: tuple[int, ...]
     dtype: DType
     nodata: bool = False  # whether some cells may have none; in a result, those are NaN
     place: Placement | None = None  # on a map
+    labels: Labels | None = None
+    marker: float | None = None  # the input's for no data, which a result in integers keeps
+    chunks: Shape | None = None  # of a result that is written chunk by chunk
+
+    @property
+    def fill(self) -> float | None:
+        """The value that stands for no data in a result."""
+        return None if not self.nodata else math.nan if self.dtype.kind == "f" else self.marker
 
     @property
     def size(self) -> int:

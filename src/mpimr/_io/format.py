@@ -5,12 +5,16 @@ A sink's blocks or rows come from any rank, in any order.
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from mpimr._base.errors import UsageError
-from mpimr._base.types import Array, Column, Field, Pair
+import numpy as np
+
+from mpimr._base.boxes import box_at, find_runs
+from mpimr._base.errors import Error, Replan, UsageError
+from mpimr._base.types import Array, Column, Field, Pair, Shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.form import Content, Form, Written, fit
@@ -19,9 +23,17 @@ from mpimr._io.source import ArraySource, Table
 
 
 class MatrixSink(ABC):
+    def __init__(self, form: Form) -> None:
+        self.form = form
+
     @abstractmethod
+    def put(self, corner: Shape, block: Array) -> None:
+        """Takes a block that has as many axes as the result."""
+
     def write(self, row: int, col: int, block: Array) -> None:
         """Takes a block that is shaped (channels, rows, cols)."""
+        leading = self.form.shape[:-2]
+        self.put((*[0] * len(leading), row, col), block.reshape(*leading, *block.shape[1:]))
 
     @abstractmethod
     def complete(self) -> None:
@@ -48,18 +60,29 @@ class RawSink(MatrixSink):
     """
 
     def __init__(self, output: Output, form: Form, lay_out: Callable[[str], int]) -> None:
-        self._output, self._form = output, form
-        self._offset = output.create_fixed(form.size, lay_out)
+        super().__init__(form)
+        self._output, self._offset = output, output.create_fixed(form.size, lay_out)
 
-    def write(self, row: int, col: int, block: Array) -> None:
-        height, width = self._form.shape[-2:]
-        for channel, plane in enumerate(fit(block, self._form.dtype)):
-            for line, values in enumerate([plane] if plane.shape[1] == width else plane):
-                cell = (channel * height + row + line) * width + col
-                self._output.write(self._offset + cell * values.itemsize, values)
+    def put(self, corner: Shape, block: Array) -> None:
+        block = np.ascontiguousarray(fit(block, self.form.dtype))
+        starts = find_runs(box_at(corner, block.shape), self.form.shape)
+        offsets = self._offset + starts * block.itemsize
+        self._output.write_each(offsets.tolist(), block.reshape(len(starts), -1))
 
     def complete(self) -> None:
-        self._output.complete(self._form.size)
+        self._output.complete(self.form.size)
+
+
+@contextmanager
+def reading(path: str, format: str) -> Iterator[None]:
+    """For the calls of a library, whose codecs each have errors of their own."""
+    try:
+        yield
+    except (Error, MemoryError, Replan):
+        raise
+    except Exception as error:
+        cause = error.__cause__ or error
+        raise Error(f"{path} cannot be read as {format}: {cause}") from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +100,10 @@ class Format:
     suffixes: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()  # other suffixes, which are accepted but never suggested
     compresses: bool = False  # whether .gz or .zst may follow; its sinks then write `Pieces`
+    # Whether --compress applies. The sink's form then has `chunks`, and it gets only whole ones.
+    compresses_chunks: bool = False
+    tile: Pair | None = None  # the shape that those must have
+    folder_marks: tuple[str, ...] = ()  # if it is a folder of chunks, the files that show it
     matrix_sink: Callable[[Output, Form, Context], MatrixSink] | None = None
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
     # Opens a file with the very values and types that were written, if `read` does not.

@@ -21,7 +21,7 @@ class TableCells(CellSource):
 
     def __init__(self, table: Table, options: MatrixOptions, context: Context) -> None:
         self._table, self.path, self.shape = table, table.path, options.shape or table.shape
-        self.format, self.size = table.format, table.size
+        self.format, self.size, self.duplicates = table.format, table.size, table.duplicates
         self.index_base = 0 if table.shape else options.index_base
         given = options.columns and "".join(ROLES[name] for name in options.columns.split(","))
         roles = given or roles_of(table.names) or "rcv"

@@ -7,14 +7,19 @@ from dataclasses import replace
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
+from mpimr._io.arrays import HeldArray
+from mpimr._io.joined import Joined
 from mpimr._io.listed import Mirrored, TableCells
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.registry import INPUT_FORMATS, TEXT_LAYOUTS, binary_format, open_binary
-from mpimr._io.source import CellSource, Matrix, Table
+from mpimr._io.paths import Items
+from mpimr._io.registry import INPUT_FORMATS, READABLE, TEXT_LAYOUTS, binary_format, open_binary
+from mpimr._io.source import ArraySource, CellSource, Matrix, Table
 from mpimr._io.text.cells import CellText
 from mpimr._io.text.dense import DenseText, MarketArray
 from mpimr._io.text.layout import Layout, judge, roles_of
 from mpimr._io.text.streams import TextFile
+
+_OF_TEXT = "separator", "decimal", "skip_lines", "header", "row_labels", "tag"  # options
 
 
 def open_matrix(
@@ -25,7 +30,7 @@ def open_matrix(
     `name` distinguishes it from the job's other matrices.
     """
     if (layouts := _judge_text(paths, options, context)) is None:
-        return _override(_open_binary(paths[0], options, context), options)
+        return _override(_open_binary(paths, options, context), options)
     tags = sorted({tag for layout in layouts for tag in layout.tags})
     if len(tags) > 1 and not options.tag:
         raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
@@ -75,13 +80,25 @@ def _judge_text(
         raise UsageError(f"--input-format takes one of {', '.join(INPUT_FORMATS)}, not {stated!r}")
     if not paths:
         raise Error("the input holds no files")
-    if stated in (None, *TEXT_LAYOUTS) and not any(map(binary_format, paths)):
-        layouts = [judge(TextFile.of_text(p, context.engine), options, stated) for p in paths]
-        context.notes += [f"{each.file.path}: {each.note}" for each in layouts if each.note][:1]
-        return layouts
-    if len(paths) > 1:
-        raise UsageError("a matrix is one binary file, or any number of text files")
-    return None
+    if stated not in (None, *TEXT_LAYOUTS) or any(map(_is_binary, paths)):
+        return None
+    layouts = [judge(_text_file(path, context), options, stated) for path in paths]
+    context.notes += [f"{each.file.path}: {each.note}" for each in layouts if each.note][:1]
+    return layouts
+
+
+def _is_binary(path: str) -> bool:
+    return isinstance(path, Items) or bool(binary_format(path))
+
+
+def _text_file(path: str, context: Context) -> TextFile:
+    file = TextFile.of_text(path, context.engine)
+    if b"\0" in (head := file.peek(256)) and head.strip(b"\0"):
+        raise Error(
+            f"{path} is binary, or text in another --encoding. It is none of "
+            f"{', '.join(READABLE)}; if GDAL knows its format, pass --input-format raster"
+        )
+    return file
 
 
 def _open_text(
@@ -132,9 +149,25 @@ def _check_alike(one: Layout, other: Layout) -> None:
         raise Error(f"{ours} and {other.file.path} have their columns in different orders")
 
 
-def _open_binary(path: str, options: MatrixOptions, context: Context) -> Matrix:
-    source = open_binary(path, context)
-    return TableCells(source, options, context) if isinstance(source, Table) else source
+def _open_binary(paths: Sequence[str], options: MatrixOptions, context: Context) -> Matrix:
+    if len(paths) > 1 and not context.engine.input_format and not all(map(_is_binary, paths)):
+        text = next(path for path in paths if not _is_binary(path))
+        raise UsageError(f"a matrix is in binary files or in text, not both; {text} is text")
+    sources = [
+        HeldArray(str(path), path.values) if isinstance(path, Items) else open_binary(path, context)
+        for path in paths
+    ]
+    unused = [name for name in _OF_TEXT if getattr(options, name) is not None]
+    for flag in (f"--{name.replace('_', '-')}" for name in unused):
+        context.notes.append(f"ignored {flag}, which is for text, unlike {paths[0]}")
+    if len(sources) > 1:
+        if tables := [source.path for source in sources if isinstance(source, Table)]:
+            raise UsageError(f"{tables[0]} lists cells, so it must be the matrix's only file")
+        return Joined([each for each in sources if isinstance(each, ArraySource)], context.notes)
+    if isinstance(source := sources[0], ArraySource):
+        return source
+    cells = TableCells(source, options, context)
+    return Mirrored(cells, 1) if source.is_triangle else cells
 
 
 def _override(source: Matrix, options: MatrixOptions) -> Matrix:

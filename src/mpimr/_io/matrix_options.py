@@ -65,6 +65,7 @@ class MatrixOptions:
     ] = None
     nodata: Annotated[float | None, _number, "the value that marks a cell with no data"] = None
     dtype: Annotated[str | None, parse_dtype, "the result's type; a value must fit it"] = None
+    compress: Annotated[bool, "write netCDF, Zarr or TIFF in compressed chunks"] = False
     symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
 
     # The layout of text. Each part that is not given is judged from the file's head.

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ Write = Callable[[int, Array], None]  # writes an array's bytes at an offset in 
 
 class Output:
     partitioning: Any = None  # how a job has spread its rows; a kept table tells its readers
+    compress = False  # whether a matrix is written as compressed chunks
     own_sink: Callable[[Context], Any] | None = None  # in place of the format's table sink
 
     def __init__(self, path: str, context: Context) -> None:
@@ -62,13 +63,16 @@ class Output:
         taken = os.stat(self.partial).st_blocks if os.path.exists(self.partial) else 0
         return shutil.disk_usage(os.path.dirname(self.partial)).free + 512 * taken
 
+    def check_room(self, size: int) -> None:
+        if size > (free := self.room()):
+            room = f"it needs {show_size(size)}, and {show_size(free)} is free"
+            raise Error(f"cannot write {self.path}: no space left on the disk; {room}")
+
     def create(self, size: int, lay_out: Callable[[str], T]) -> T:
         """Rank 0 makes the file for `size` bytes of data, and says where they go. Collective."""
 
         def checked() -> T:
-            if size > (free := self.room()):
-                room = f"it needs {show_size(size)}, and {show_size(free)} is free"
-                raise Error(f"cannot write {self.path}: no space left on the disk; {room}")
+            self.check_room(size)
             with self._writing():
                 return lay_out(self.partial)
 
@@ -94,11 +98,15 @@ class Output:
         return self.create(size, lambda path: journal.lay_out(path, size, lay_out))
 
     def write(self, offset: int, data: Array) -> None:
+        self.write_each([offset], [data])
+
+    def write_each(self, offsets: Iterable[int], parts: Iterable[Array]) -> None:
         assert self._file
         with self._writing():
-            self._file.write(offset, raw := bytes_of(data))
-        self._context.journal.wrote(self.partial, offset, raw)
-        self._context.tallies[self.partial] += data.nbytes
+            for offset, data in zip(offsets, parts, strict=True):
+                self._file.write(offset, raw := bytes_of(data))
+                self._context.journal.wrote(self.partial, offset, raw)
+                self._context.tallies[self.partial] += data.nbytes
 
     # A sink that uses these three can write a folder of parts too.
 

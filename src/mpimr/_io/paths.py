@@ -9,6 +9,8 @@ from typing import Any
 from mpimr._base.errors import Error
 from mpimr._io.access import original
 
+STORE_MARKS = "zarr.json", ".zgroup", ".zarray"
+
 
 class Items(str):
     """A range, a list or an array as an input. It goes wherever a file's name does."""
@@ -35,11 +37,11 @@ def expand(names: Sequence[str]) -> list[str]:
         if isinstance(name, Items | Kept):
             files.append(name)
             continue
-        if os.path.exists(split_dataset(name)[0]):
-            matches = [name]
-        elif not (matches := _match(name)):
+        path, dataset = split_dataset(name)
+        if not (matches := [path] if os.path.exists(path) else _match(path)):
             raise Error(f"{name}: no such file or folder")
-        files += dict.fromkeys(file for match in matches for file in _walk(match))
+        found = dict.fromkeys(file for match in matches for file in _walk(match))
+        files += (f"{file}:{dataset}" if dataset else file for file in found)
     return files
 
 
@@ -47,6 +49,11 @@ def split_dataset(name: str) -> tuple[str, str | None]:
     """`file.h5:/path` as the file and the dataset in it."""
     file, mark, dataset = name.rpartition(":/")
     return (file, "/" + dataset) if mark and not original(name) else (name, None)
+
+
+def is_store(path: str) -> bool:
+    """Whether it is one of Zarr's folders, which counts as one file."""
+    return os.path.isdir(path) and any(os.path.isfile(os.path.join(path, n)) for n in STORE_MARKS)
 
 
 def folder_values(path: str) -> dict[str, str | None]:
@@ -73,13 +80,13 @@ def _match(pattern: str) -> list[str]:
 
 
 def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    if os.path.isdir(name):
+    if os.path.isfile(name) or is_store(name):
+        yield name
+    elif os.path.isdir(name):
         if (real := os.path.realpath(name)) in above:
             raise Error(f"{name} is a link to a folder that holds it")
         for entry in sorted(os.listdir(name)):
             if not entry.startswith(("_", ".")):
                 yield from _walk(os.path.join(name, entry), (*above, real))
-    elif os.path.isfile(split_dataset(name)[0]):
-        yield name
     else:
         raise Error(f"{name} is not a regular file, so ranks cannot share it out; save it to one")

@@ -1,6 +1,7 @@
-"""Text that the ranks make a piece at a time, on its way to one file or to a folder of parts."""
+"""Bytes that the ranks make a piece at a time, on their way to one file or to a folder."""
 
 from bisect import bisect
+from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
@@ -36,21 +37,22 @@ class Pieces:
 
     def flush(self) -> None:
         """Writes every rank's pieces in order, after those of the last flush. Collective."""
-        offsets, size = find_offsets(self._sizes(), self._context.world)
+        offsets, size = find_offsets(self.sizes(), self._context.world)
         mode = "ab" if self._size else "wb"
         self._output.create(self._size + size, lambda path: open(path, mode).close())
-        self._held.reverse()
-        for offset in offsets:
-            self._output.write(self._size + offset, self._take())
+        self._output.write_each([self._size + offset for offset in offsets], self.take())
         self._size += size
 
-    def _sizes(self) -> list[tuple[Order, int]]:
+    def sizes(self) -> list[tuple[Order, int]]:
         return [(order, blob.size) for order, blob in self._held]
 
-    def _take(self) -> Array:
-        self._context.poll()
-        _, blob = self._held.pop()  # so that its pages can become the file's
-        return blob.read(0, blob.size)
+    def take(self) -> Iterator[Array]:
+        """Gives up the pieces, in the order of `sizes`."""
+        self._held.reverse()
+        while self._held:
+            self._context.poll()
+            _, blob = self._held.pop()  # so that its pages can become the file's
+            yield blob.read(0, blob.size)
 
     def complete(self, head: bytes = b"") -> None:
         """`head` starts the file, or each part. It cannot follow a flush. Collective."""
@@ -80,11 +82,11 @@ class Pieces:
             cuts = [starts[part.start] for part in parts]
             return [(own, cuts, size) for own in offsets]
 
-        offsets, cuts, size = world.share_out(self._sizes(), plan)
+        offsets, cuts, size = world.share_out(self.sizes(), plan)
         folder.create_parts(len(cuts), size, head.tobytes())
-        self._held.reverse()
+        pieces = self.take()
         for number, mine in groupby(offsets, lambda at: bisect(cuts, at) - 1):
             with folder.open_file(number) as write:
                 for offset in mine:
-                    write(len(head) + offset - cuts[number], self._take())
+                    write(len(head) + offset - cuts[number], next(pieces))
         folder.complete(size)

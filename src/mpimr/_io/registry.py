@@ -5,19 +5,23 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Pair
+from mpimr._base.types import Pair, Shape
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.access import open_input
+from mpimr._io.chunk_sinks import StagedSink, chunks_within
+from mpimr._io.folder import Folder
 from mpimr._io.form import Content, Form, Written
 from mpimr._io.format import Format, MatrixSink, TableSink
+from mpimr._io.formats.hdf5.files import skip_user_block
 from mpimr._io.output import Output
 from mpimr._io.parts import PartFolder
-from mpimr._io.paths import Items, Kept, split_dataset
+from mpimr._io.paths import Items, Kept, is_store, split_dataset
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.target import CODECS, Target
 
@@ -28,6 +32,10 @@ _MODULES = (  # in formats/. Each defines FORMAT, and the first magic that match
     "jsonl",
     "parquet",
     "tiff",
+    "netcdf",
+    "zarr",
+    "raster",
+    "npz",
 )
 FORMATS: list[Format] = [
     importlib.import_module(f"mpimr._io.formats.{name}").FORMAT for name in _MODULES
@@ -36,7 +44,6 @@ READABLE = {format.name: format for format in FORMATS if format.read}
 TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
 INPUT_FORMATS = (*TEXT_LAYOUTS, *READABLE)
 _UNREADABLE = {  # by their magic, so that they are not taken for text
-    rb"CDF[\1\2\5]": "netCDF-3; `nccopy -k nc4` makes netCDF-4 of it, which can be read",
     rb"ARROW1\0\0": "an Arrow or Feather file; save it as Parquet, which can be read",
 }
 
@@ -45,8 +52,12 @@ def binary_format(name: str) -> Format | None:
     """The format that a file's first bytes announce. None means text."""
     if isinstance(name, Kept):
         return output_format(name)
-    with open_input(split_dataset(name)[0]) as file:
+    if is_store(path := split_dataset(name)[0]):
+        return READABLE["zarr"]
+    with open_input(path) as file:
         head = file.read(520) or b""
+        if b"\0" in head or path.lower().endswith((".h5", ".hdf5")):
+            head = skip_user_block(file) or head
     for magic, advice in _UNREADABLE.items():
         if re.match(magic, head):
             raise Error(f"{name} is {advice}")
@@ -59,7 +70,9 @@ def import_readers(paths: Sequence[str], world: World) -> None:
     def libraries() -> list[str]:
         with suppress(Error, OSError):  # the reader of the file, if it has one, says what is wrong
             formats = [binary_format(path) for path in paths if not isinstance(path, Items | Kept)]
-            return [f.reading_library for f in formats if f and f.reading_library]
+            return [
+                f.reading_library for f in formats if f and f.reading_library and f.is_installed
+            ]
         return []
 
     for library in world.once(libraries) if world.size > 1 else ():
@@ -122,6 +135,7 @@ def check_output(
             others = other_outputs(content)
             raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
         format.check_installed()
+        content = "folder" if format.folder_marks else content
     if (target := Target.of(path)).has_parts:
         if content in ("matrix", "folder"):
             raise UsageError(f"{path}: only a table is written as such parts, not a {content}")
@@ -154,14 +168,39 @@ def open_output(path: str, content: Content | None, context: Context) -> Output:
     if content == "folder" or (content == "table" and Target.of(path).has_parts):
         endings = [end for f in FORMATS if f.writes("table") for end in _endings(f)]
         return PartFolder(path, context, endings)
+    if format and format.folder_marks:
+        return Folder(path, context, format.folder_marks)
     return Output(path, context)
 
 
-def open_matrix_sink(output: Output, form: Form, context: Context) -> MatrixSink:
-    """Collective."""
+def check_compress(path: str) -> None:
+    if not (format := output_format(path)) or not format.compresses_chunks:
+        suffixes = ", ".join(s for f in FORMATS if f.compresses_chunks for s in f.suffixes)
+        raise UsageError(
+            f"--compress is for {suffixes}; text is compressed by its name, as in a.csv.gz"
+        )
+
+
+def chunk_unit(output: Output) -> Pair | None:
+    """For a result in chunks, what the last two sides of a tile must be multiples of."""
+    format = output_format(output.path)
+    return (format.tile or (1, 1)) if format and (output.compress or format.folder_marks) else None
+
+
+def open_matrix_sink(
+    output: Output, form: Form, context: Context, tile: Shape | None = None
+) -> MatrixSink:
+    """Collective. With a `tile`, the blocks will be a grid of those, which `chunk_unit` allows."""
     format = output_format(output.path)
     assert format and format.matrix_sink
-    return format.matrix_sink(output, form, context)
+    if not chunk_unit(output):
+        return format.matrix_sink(output, form, context)
+    if format.tile:
+        chunks = (1,) * (len(form.shape) - 2) + format.tile
+    else:
+        chunks = chunks_within(tile or form.shape, form)
+    sink = format.matrix_sink(output, replace(form, chunks=chunks), context)
+    return sink if tile else StagedSink(output, sink, context)
 
 
 def open_table_sink(output: Output, context: Context, shape: Pair | None = None) -> TableSink:

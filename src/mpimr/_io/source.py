@@ -2,23 +2,27 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mpimr._base.boxes import grow
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, DType, Pair
+from mpimr._base.types import Array, Box, Column, DType, Pair, Shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL
 from mpimr._io.form import Form
+from mpimr._io.labels import Labels
 from mpimr._io.placement import Placement
 
 if TYPE_CHECKING:
     from mpimr._io.tables.declared import Types
+
+RUN = 4096  # values, which take about as long to copy as a system call does
 
 
 class Table(Source):
@@ -29,6 +33,8 @@ class Table(Source):
     types: "Types | None" = None  # what the job will convert the columns to, if it declares them
     rows: int
     shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
+    duplicates = "error"  # what a cell of that matrix that is listed twice means
+    is_triangle = False  # whether it lists half of a symmetric matrix
 
     def narrow(self, names: Sequence[str], types: "Types | None") -> None:
         self.names, self.types = [*names], types
@@ -104,7 +110,8 @@ class CellSource(MatrixSource):
                 "--index-base 1, and if each line is a row, --input-format dense"
             )
         self.estimate = self.shape or (last[0] + 1, last[1] + 1)
-        self.form = Form(self.estimate, self.dtype, self.nodata is not None or missing == "skip")
+        nodata = self.nodata is not None or missing == "skip"
+        self.form = Form(self.estimate, self.dtype, nodata, marker=self.nodata)
 
     def _columns(self, cells: Array) -> list[Column]:
         indices = [cells[name].astype(np.int64) for name in ("row", "col")]
@@ -115,35 +122,48 @@ class CellSource(MatrixSource):
 
 
 class ArraySource(MatrixSource):
-    """A matrix, or a stack of them, of which any rectangle can be read.
+    """An array of two axes or more, of which any box can be read.
 
-    A format sets `path`, `shape` and `dtype`, and defines `read`. The rest follows from those.
+    A format calls `__init__` and defines `read_box`. To a reader of matrices, all axes but the
+    last two are one axis of channels.
     """
 
-    shape: tuple[int, ...]
-    grain: Pair = (1, 1 << 62)  # the rectangle that is best read whole
+    shape: Shape
+    grain: Shape  # the box that is best read whole: a chunk, or some values that lie together
     place: Placement | None = None  # on a map
+    labels: Labels | None = None
+    marker: float | None = None  # the file's own for no data, if `nodata` is NaN in its place
 
-    def __init__(self, path: str, shape: tuple[int, ...], dtype: DType) -> None:
+    def __init__(self, path: str, shape: Shape, dtype: DType) -> None:
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
             raise Error(f"{path} holds {dtype.name} values; a matrix holds integers or floats")
-        if len(shape) not in (2, 3) or 0 in shape:
+        if len(shape) < 2 or 0 in shape:
             raise Error(f"{path} has the shape {shape}; a matrix has rows and columns")
         self.path, self.shape, self.dtype = path, shape, dtype.newbyteorder("=")
         self.names = ("channel", "row", "col", "value")[-1 - len(shape) :]
         self.count, self.size = math.prod(shape), math.prod(shape) * dtype.itemsize
+        self.grain = grow([1] * len(shape), shape, RUN)
 
     @abstractmethod
-    def read(self, rows: range, cols: range) -> Array:
-        """Shaped (channels, rows, cols), with contiguous rows."""
+    def read_box(self, box: Box) -> Array:
+        """The values in a box that is not empty, with contiguous rows."""
 
-    def read_with_nan(self, rows: range, cols: range) -> Array:
+    def read(self, rows: range, cols: range) -> Array:
+        """Shaped (channels, rows, cols)."""
+        box = *map(range, self.shape[:-2]), rows, cols
+        return self.read_box(box).reshape(-1, len(rows), len(cols))
+
+    def with_nan(self, values: Array) -> Array:
         """With NaN for no data, so that a marker is never taken for a value."""
-        values = self.read(rows, cols)
         return values if self.nodata is None else np.where(values == self.nodata, np.nan, values)
 
+    @property
+    def stored(self) -> "ArraySource":
+        """The values as the file has them, before any scale."""
+        return self
+
     def read_whole(self) -> Array:
-        return self.read(*map(range, self.shape[-2:])).reshape(self.shape)
+        return self.read_box(tuple(map(range, self.shape)))
 
     def mark(self, nodata: float) -> None:
         """Takes this stored value for no data, in place of the file's own marker."""
@@ -151,28 +171,30 @@ class ArraySource(MatrixSource):
 
     @property
     def form(self) -> Form:  # type: ignore[override]
-        return Form(self.shape, self.dtype, self.nodata is not None, self.place)
+        nodata, marker = (
+            self.nodata is not None,
+            self.nodata if self.marker is None else self.marker,
+        )
+        return Form(self.shape, self.dtype, nodata, self.place, self.labels, marker)
 
     def splits(self, context: Context) -> Iterator[Split]:
         return cut([self.shape[-2]], context, self.size // self.shape[-2])
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        for indices, values in self._list(split, self.read_with_nan, context):
-            columns = [*indices[-len(self.shape) :], values]
+        for indices, values in self._list(split, context):
+            columns = [*indices[-len(self.shape) :], self.with_nan(values)]
             yield Batch(columns, self.path, partial(self._name, indices))
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
-        for (_, rows, cols), values in self._list(split, self.read, context):
+        for (_, rows, cols), values in self._list(split, context):
             yield make_cells(rows, cols, values)
 
-    def _list(
-        self, split: Split, read: Callable[[range, range], Array], context: Context
-    ) -> Iterator[tuple[Array, Array]]:
+    def _list(self, split: Split, context: Context) -> Iterator[tuple[Array, Array]]:
         """The channel, row and column of each cell of a split, and its value."""
         rows, cols = range(split.start, split.stop), range(self.shape[-1])
         for down, across in blocks(rows, cols, context.budget.chunk // 8):
             with context.trace.phase("read"):
-                values = read(down, across)
+                values = self.read(down, across)
             corner = np.array([[0], [down.start], [across.start]])
             yield np.indices(values.shape).reshape(3, -1) + corner, values.reshape(-1)
             context.trace.advance(values.nbytes)

@@ -38,7 +38,7 @@ class Target(NamedTuple):
     @classmethod
     def of(cls, name: str) -> "Target":
         """From a name such as `a.h5`, `a.csv.gz` or `DIR/*.parquet`."""
-        folder, file = os.path.split(name)
+        folder, file = os.path.split(name.rstrip(os.sep))
         packing = next((end for end in CODECS if file.lower().endswith(end)), "")
         stem, suffix = os.path.splitext(file.lower().removesuffix(packing))
         return cls((folder or ".") if stem == "*" else name, suffix, packing, stem == "*")

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from mpimr._base.options import Option, options_of
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
@@ -53,6 +55,10 @@ class Job:
         """What the output holds, which decides the formats that it may have. None if unknown."""
         return None
 
+    def _takes(self, values: object) -> bool:
+        """Whether an input may be this range, list or array."""
+        return self._has_records
+
     def _reads_table(self, number: int) -> bool:
         """Whether it reads this one of its inputs as a table, and so does not need a file."""
         return False
@@ -78,6 +84,9 @@ class MatrixJob(Job):
 
     def _writes(self, options: dict[str, Any]) -> Content:
         return "table" if options.get("sparse") else "matrix"
+
+    def _takes(self, values: object) -> bool:
+        return isinstance(values, np.ndarray)
 
     def _divide(self, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The function's own options, and a `_common` made of the rest."""

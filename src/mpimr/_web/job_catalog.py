@@ -88,7 +88,8 @@ class CatalogEntry:
         """Those that the result may have, with the job's default first."""
         content = self.job._writes({"sparse": sparse})
         kinds: list[Content] = [content] if content else ["matrix", "table"]
-        return [*dict.fromkeys([self.job.suffix, *(s for k in kinds for s in output_suffixes(k))])]
+        files = (s for k in kinds for s in output_suffixes(k) if s != ".zarr")  # it is a folder
+        return [*dict.fromkeys([self.job.suffix, *files])]
 
     @property
     def formats(self) -> dict[str, str]:

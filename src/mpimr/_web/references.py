@@ -1,4 +1,4 @@
-"""Finds the other files that the HDF5 library would open when it reads a file."""
+"""Finds the other files that HDF5's library or GDAL would open when it reads a file."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -7,6 +7,8 @@ from typing import Any
 
 import h5py
 
+from mpimr._base.errors import Error
+from mpimr._io.formats import raster
 from mpimr._io.formats.hdf5.files import open_file
 
 
@@ -17,7 +19,7 @@ def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
     takes: when its first choice fails, it goes on to search other folders.
     """
     if not h5py.is_hdf5(path):
-        return []
+        return _of_raster(path, allowed)
     try:
         with open_file(str(path)) as file:
             references = set(_references(file))
@@ -38,6 +40,19 @@ def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
             )
         targets.append(target.parent.resolve() / target.name)
     return targets
+
+
+def _of_raster(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
+    """The files that a .vrt names, and those that GDAL looks for beside any raster."""
+    try:
+        names = [*raster.named_in(str(path))] if raster.is_vrt(str(path)) else []
+    except Error:
+        raise ValueError("refers to something that is not a file in the data folder") from None
+    names += filter(os.path.exists, (f"{path}{suffix}" for suffix in raster.SIDECARS))
+    targets = [Path(name).absolute() for name in names]
+    if not all(map(allowed, targets)):
+        raise ValueError("refers to something that is not a file in the data folder")
+    return [target.parent.resolve() / target.name for target in targets]
 
 
 def _references(file: Any) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpimr._base.errors import UsageError
-from mpimr._io.paths import split_dataset
+from mpimr._io.paths import is_store, split_dataset
 from mpimr._web.references import referenced_files
 
 MAX_ENTRIES = 100_000  # the most files that the server examines for one job
@@ -106,8 +106,11 @@ class PathChecker:
             return
         self._visited.add(self._enter(path))
         if os.path.isdir(path):
-            for child in self._children(path):
-                if not child.name.startswith("_"):  # as the engine skips them
+            in_store = any(map(is_store, map(str, (path, *path.parents))))
+            if is_store(str(path.parent)):  # whose coordinates are read too
+                self._visit(path.parent)
+            for child in self._children(path, hidden=in_store):
+                if in_store or not child.name.startswith("_"):  # as the engine skips them
                     self._visit(child)
         elif not os.path.isfile(path):
             raise UsageError(f"{self._show(path)} is not a regular file")
@@ -124,7 +127,7 @@ class PathChecker:
         for target in targets:
             self._visit(target)
 
-    def _children(self, path: Path) -> list[Path]:
+    def _children(self, path: Path, hidden: bool = False) -> list[Path]:
         try:
             names = os.listdir(path) if os.path.isdir(path) else []
         except OSError as error:
@@ -132,7 +135,7 @@ class PathChecker:
         self._entries += len(names) + 1
         if self._entries > MAX_ENTRIES:
             raise UsageError(f"the inputs span more than {MAX_ENTRIES:,} files; name fewer")
-        return [path / name for name in sorted(names) if not name.startswith(".")]
+        return [path / name for name in sorted(names) if hidden or not name.startswith(".")]
 
     def _enter(self, path: Path) -> Path:
         if not self._root.contains(path):

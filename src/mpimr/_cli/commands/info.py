@@ -40,7 +40,9 @@ _MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "blanks", MIXED: "co
 def main(arguments: list[str]) -> None:
     parser = Parser("info", __doc__)
     parser.add_argument("files", metavar="FILE", nargs="+")
-    parser.add_options("matrix", (o for o in options_of(MatrixOptions) if o.name != "dtype"))
+    parser.add_options(
+        "matrix", (o for o in options_of(MatrixOptions) if o.name not in ("dtype", "compress"))
+    )
     shared = {option.name for option in options_of(MatrixOptions)} - {"separator"}
     own = (name for name in TABLE_FLAGS if name not in shared)
     reading = engine_options("input_format", "encoding", "encoding_errors", *own)
@@ -142,6 +144,11 @@ def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
     source = open_matrix([path], options, context)
     if isinstance(source, ArraySource):
         facts = {"shape": show_shape(source.shape), "type": source.dtype, "no data": source.nodata}
+        if labels := source.labels:
+            scaling = [f"{scale:g} * value + {offset:g}" for scale, offset in labels.scaling]
+            facts |= {"axes": [*labels.axes], "bands": [*labels.bands], "scale": scaling}
+            facts |= {"variable": labels.name} if labels.name != "result" else {}
+            facts |= {"units": labels.attributes.get("units"), "coordinates": [*labels.coordinates]}
         return facts | {"map": "GeoTIFF" if source.place else None}
     with suppress(Replan):  # a first batch shows whether the layout holds
         for split in islice(source.splits(context), 1):

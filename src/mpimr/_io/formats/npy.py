@@ -1,10 +1,12 @@
 """NumPy's .npy files."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mpimr._base.errors import Error
+from mpimr._base.types import DType, Shape
 from mpimr._io.access import open_input
 from mpimr._io.arrays import RawArray
 from mpimr._io.form import Form
@@ -12,14 +14,17 @@ from mpimr._io.format import Format, RawSink
 from mpimr._io.source import ArraySource
 
 
+def read_header(file: Any) -> tuple[Shape, bool, DType]:
+    """The shape, whether the values go column by column, and their type."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
+
+
 def open_npy(path: str) -> ArraySource:
     with open_input(path) as file:
         try:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            shape, by_column, dtype = read(file)
+            shape, by_column, dtype = read_header(file)
         except ValueError as error:
             raise Error(f"{path} is not a sound .npy file: {error}") from error
         return RawArray(path, file.tell(), shape, dtype, by_column)

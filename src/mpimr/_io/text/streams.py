@@ -95,6 +95,10 @@ class TextFile:
                 yield block
         except faults as error:
             fault = f"the {self.codec} stream is cut off or damaged ({error})"
+            if "too much memory" in str(error):
+                fault = (
+                    "its window is over 128 MiB, as `zstd --long` makes; unpack it with that flag"
+                )
             raise Error(f"{self.path}: {fault}") from error
         if stored.read(1):  # lzma stops with no error at a member that it cannot read
             raise Error(f"{self.path}: the {self.codec} stream ends before the file does")

@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from mpimr._base.boxes import ceil_div, overlap
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, clamp, show_size
@@ -20,7 +21,6 @@ from mpimr._io.form import Form, fit
 from mpimr._io.source import ArraySource
 from mpimr._kinds.products.exact import ExactSum, FloatSum
 from mpimr._kinds.products.product import SIDES, Product
-from mpimr._kinds.windows.axis import ceil_div, overlap
 from mpimr._kinds.windows.block import has_data
 
 LARGEST_SIDE = 4096  # of a block; larger blocks are no faster, and delay interrupts
@@ -149,7 +149,7 @@ class BlockStage(Stage):
                         self.context.poll()
                     product.result()
                     self.context.trace.advance(split.size * len(inner) // self._depth)
-                self._product.target.sink.write(
+                self._product.target.write(
                     rows.start, cols.start, fit(total.take(), self._result.dtype)[None]
                 )
 

@@ -50,7 +50,7 @@ def plan_product(
         for shape in (options.left_shape, options.right_shape)
     )
     sources = context.world.once(lambda: open_operands(inputs, (left, right), context))
-    target = Destination(output, context, options.dtype, options.sparse)
+    target = Destination(output, context, options.dtype, options.sparse, options.compress)
     product = Product(sources, options.missing, target, context)
     if algorithm in ("one-pass", "two-pass"):
         return _by_cell(product, algorithm, "", context)

@@ -5,23 +5,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.types import Array
 
 Index = TypeVar("Index", int, Array)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def overlap(a: range, b: range) -> range:
-    start = max(a.start, b.start)
-    return range(start, max(min(a.stop, b.stop), start))
-
-
-def within(part: range, whole: range) -> slice:
-    """Returns the slice that selects `part` from an array that covers the indices `whole`."""
-    return slice(part.start - whole.start, part.stop - whole.start)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from mpimr._base.boxes import overlap, within
 from mpimr._base.types import Array
 from mpimr._ext.parse import CELL
 from mpimr._ext.tiles import find_wrap, follow
-from mpimr._kinds.windows.axis import Axis, overlap, within
+from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.finished import Finished, Rectangle, narrowest
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ Compute = Callable[[Array, int, int, range, range], Array]
 class BandCombiner:
     def __init__(
         self,
-        axes: tuple[Axis, Axis],
+        axes: tuple[Axis, ...],
         compute: Compute,
         scatter: Callable[[Array], None],
         deliver: Callable[[Finished], None],

@@ -1,52 +1,44 @@
-"""What a layer is given: a rectangle of a matrix, or the cells that are listed in some windows."""
+"""What a layer is given: a box of an array, or the cells that are listed in some windows."""
 
 from typing import Any
 
 import numpy as np
 
+from mpimr._base.boxes import box_at, overlap, shape_of, slices
 from mpimr._base.classes import quick_dataclass
-from mpimr._base.types import Array, DType, Pair
-from mpimr._kinds.windows.axis import Axis, overlap, within
+from mpimr._base.types import Array, Box, DType, Pair, Shape
+from mpimr._kinds.windows.axis import Axis
 
 
 @quick_dataclass
 class Block:
-    values: Array  # (channels, rows, cols)
-    row: int
-    col: int
-    shape: Pair  # of the whole matrix
+    values: Array  # an axis of channels, and then those of the windows
+    corner: Shape
+    shape: Shape  # of the whole array, along those axes
     valid: Array | None = None  # which cells have data; None if no-data plays no part
+    others: tuple["Block", ...] = ()  # the same cells of a layer's other inputs
 
-    @property
-    def rows(self) -> range:
-        return range(self.row, self.row + self.values.shape[1])
-
-    @property
-    def cols(self) -> range:
-        return range(self.col, self.col + self.values.shape[2])
-
-    def tile(self, rows: range, cols: range, dtype: DType, fill: Any, blank: Any = None) -> Array:
-        """Returns a rectangle, with `fill` as padding and `blank` (or `fill`) for no-data."""
-        tile = self._cut(self.values, rows, cols, dtype, fill)
+    def tile(self, box: Box, dtype: DType, fill: Any, blank: Any = None) -> Array:
+        """Returns a box, with `fill` as padding and `blank` (or `fill`) for no-data."""
+        tile = self._cut(self.values, box, dtype, fill)
         if self.valid is None:
             return tile
-        return np.where(
-            self.mask(rows, cols, True), tile, dtype.type(fill if blank is None else blank)
-        )
+        return np.where(self.mask(box, True), tile, dtype.type(fill if blank is None else blank))
 
-    def mask(self, rows: range, cols: range, outside: bool) -> Array:
+    def mask(self, box: Box, outside: bool) -> Array:
         """Returns a mask of the cells that have data. Padding gets the value `outside`."""
         assert self.valid is not None
-        return self._cut(self.valid, rows, cols, self.valid.dtype, outside)
+        return self._cut(self.valid, box, self.valid.dtype, outside)
 
-    def _cut(self, planes: Array, rows: range, cols: range, dtype: DType, fill: Any) -> Array:
-        here = overlap(rows, self.rows), overlap(cols, self.cols)
-        known = planes[:, within(here[0], self.rows), within(here[1], self.cols)]
-        if known.shape[1:] == (len(rows), len(cols)):
+    def _cut(self, values: Array, box: Box, dtype: DType, fill: Any) -> Array:
+        held = box_at(self.corner, values.shape[1:])
+        here = tuple(map(overlap, box, held))
+        known = values[:, *slices(here, held)]
+        if known.shape[1:] == shape_of(box):
             return known.astype(dtype, copy=False)
-        tile = np.full((len(planes), len(rows), len(cols)), fill, dtype)
+        tile = np.full((len(values), *shape_of(box)), fill, dtype)
         if known.size:
-            tile[:, within(here[0], rows), within(here[1], cols)] = known
+            tile[:, *slices(here, box)] = known
         return tile
 
 
@@ -75,7 +67,7 @@ class Listed:
         values = self.values.astype(dtype, copy=False)
         return values if self.valid is None else np.where(self.valid, values, dtype.type(blank))
 
-    def cell_counts(self, axes: tuple[Axis, Axis]) -> tuple[Array, Array, Array]:
+    def cell_counts(self, axes: tuple[Axis, ...]) -> tuple[Array, Array, Array]:
         """Counts, per window, the cells in the matrix, the unlisted zeros and those with data."""
         inside = axes[0].held(self.rows, self.shape[0]) * axes[1].held(self.cols, self.shape[1])
         listed = np.diff(self.bounds)

@@ -1,6 +1,5 @@
 """Buckets: cells grouped in the shuffle by the position in the result that needs them."""
 
-import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.classes import quick_dataclass
-from mpimr._base.errors import Error
+from mpimr._base.errors import Error, warn
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, show_size
 from mpimr._engine.context import Context
@@ -20,7 +20,6 @@ from mpimr._ext.order import sort
 from mpimr._ext.pairs import STRAY
 from mpimr._ext.parse import CELL
 from mpimr._ext.text import Text
-from mpimr._kinds.windows.axis import ceil_div
 from mpimr._kinds.windows.sums import group_sums
 
 WARN_ABOVE_SECONDS = 900  # a job that is expected to take longer prints a warning first
@@ -171,5 +170,4 @@ def warn_if_slow(work: str, seconds: float, instead: str, context: Context) -> N
     seconds /= len(context.mappers)
     if seconds > WARN_ABOVE_SECONDS and context.world.rank == 0:
         amount = f"{seconds / 3600:,.0f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
-        warning = f"mpimr: warning: {work}, which may take about {amount}; {instead}"
-        print(warning, file=sys.stderr, flush=True)
+        warn(f"{work}, which may take about {amount}; {instead}")

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mpimr._base.boxes import overlap, within
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Pair
+from mpimr._base.types import Array, Box, Pair
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.splits import Split
@@ -18,7 +19,6 @@ from mpimr._ext.text import Text
 from mpimr._ext.tiles import Scatter, assemble
 from mpimr._io.form import Form, fit
 from mpimr._io.source import CellSource
-from mpimr._kinds.windows.axis import overlap, within
 from mpimr._kinds.windows.band import BandCombiner
 from mpimr._kinds.windows.block import Block, has_data
 from mpimr._kinds.windows.destination import Destination
@@ -50,9 +50,7 @@ class CellStage(Stage):
 
     def start(self) -> None:
         source, layer, context = self._source, self._layer, self.context
-        self._tiling = tiling = plan_tiling(
-            layer.axes, source.estimate, self, (1, MAX_SIDE), layer.depth
-        )
+        self._tiling = tiling = plan_tiling(layer.axes, source.estimate, self, layer.depth)
         sides = tiling.down, tiling.across
         self._scatter = Scatter(
             (sides[0].bits, sides[1].bits),
@@ -136,7 +134,7 @@ class CellStage(Stage):
         if self._missing == "skip":
             present = np.ones(values.shape, bool) if listed is None else listed.view(bool)[None]
             valid = present if valid is None else valid & present
-        return Block(values, row, col, shape, valid)
+        return Block(values, (row, col), shape, valid)
 
     def settle(self, store: Store) -> None:
         context, source = self.context, self._source
@@ -193,7 +191,7 @@ class CellStage(Stage):
             done.append((missing, self._layer.apply(block, *missing)))
         for (r, c), values in done:
             np.copyto(out[:, within(r, windows[0]), within(c, windows[1])], fit(values, out.dtype))
-        self._target.sink.write(windows[0].start, windows[1].start, out)
+        self._target.write(windows[0].start, windows[1].start, out)
 
     def finish(self) -> None:
         self._source.count = self.context.total(self.context.tallies[self._listed])
@@ -241,7 +239,7 @@ class _Tile:
             raise Error(f"the cell {cell} is not listed, and --missing is error")
         return count
 
-    def region(self, spans: Rectangle) -> tuple[Rectangle, Array, Array]:
+    def region(self, spans: Box) -> tuple[Rectangle, Array, Array]:
         """Returns the part of `spans` that is in the matrix, with unlisted cells set to 0."""
         cells = overlap(spans[0], self._rows), overlap(spans[1], self._cols)
         bits, listed = self._bits[self._slices(cells)], self._listed[self._slices(cells)]

@@ -7,26 +7,25 @@ from itertools import accumulate
 
 import numpy as np
 
-from mpimr._base.errors import Error
+from mpimr._base.boxes import overlap
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, DType
 from mpimr._engine.context import Budget
 from mpimr._io.form import Form, fit
-from mpimr._kinds.windows.axis import Axis, overlap
+from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
-from mpimr._kinds.windows.layer import Layer, float_type, make_axes
+from mpimr._kinds.windows.layer import Layer, float_type
 from mpimr._kinds.windows.pool import Pool
 from mpimr._kinds.windows.tiling import BYTES_PER_CELL
 
 
 class Relu(Layer):
-    axes = make_axes(1, 1, 0, False)
-
     def dtype(self, form: Form) -> DType:
         return float_type(form.dtype) if form.nodata else form.dtype
 
     def apply(self, block: Block, rows: range, cols: range) -> Array:
-        values = block.tile(rows, cols, block.values.dtype, 0)
-        return _rectify(values, None if block.valid is None else block.mask(rows, cols, True))
+        values = block.tile((rows, cols), block.values.dtype, 0)
+        return _rectify(values, None if block.valid is None else block.mask((rows, cols), True))
 
     def fold(self, listed: Listed) -> Array:
         return _rectify(listed.filled(listed.values.dtype, 0), listed.valid)[None]
@@ -38,18 +37,31 @@ def _rectify(values: Array, valid: Array | None) -> Array:
 
 
 class Chain(Layer):
-    """Several layers fused into one. Its window covers all the cells that one result needs."""
+    """Several layers in a row. If all are plain, it is one layer too.
+
+    Its window then covers all the cells that one result needs.
+    """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = tuple(part for layer in layers for part in layer.parts)
-        down, across = (reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
-        self.axes, self.depth = (down, across), max(part.depth for part in self._layers)
+        if any(part.arity > 1 for part in self._layers[1:]):
+            raise UsageError("only the first layer of a pipeline can take several inputs")
+        self.axes = tuple(reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
+        self.depth = max(part.depth for part in self._layers)
         self._steps = _relu_after_pools(self._layers)
         self._forms: dict[Form, list[Form]] = {}
 
     @property
     def parts(self) -> tuple[Layer, ...]:
         return self._layers
+
+    @property
+    def is_plain(self) -> bool:
+        return all(part.is_plain for part in self._layers)
+
+    @property
+    def mixes(self) -> bool:  # type: ignore[override]
+        return any(part.mixes for part in self._layers)
 
     def result(self, form: Form) -> Form:
         for number, layer in enumerate(self._layers, 1):
@@ -83,7 +95,7 @@ class Chain(Layer):
             else:  # the next layer's windows hold only padding
                 values = np.empty((math.prod(form.shape[:-2]), 0, 0), form.dtype)
             valid = ~np.isnan(values) if nodata else None
-            block = Block(values, rows.start, cols.start, (form.shape[-2], form.shape[-1]), valid)
+            block = Block(values, (rows.start, cols.start), form.shape[-2:], valid)
         return block.values
 
     def fold(self, listed: Listed) -> Array:
@@ -112,7 +124,7 @@ def fuse(layers: Sequence[Layer], budget: Budget) -> Iterator[Layer]:
         small = 64 * area * longer.depth <= max(budget.tile, 1 << 16)
         barely_grown = area <= 2 * max(math.prod(part.window) for part in longer.parts)
         fits = 4 * BYTES_PER_CELL * area * longer.depth <= budget.total
-        if small or (barely_grown and fits):
+        if longer.is_plain and (small or (barely_grown and fits)):
             group = longer
         else:
             yield group

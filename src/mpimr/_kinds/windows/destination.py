@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Array, Field
+from mpimr._base.types import Array, Box, Field, Shape
 from mpimr._base.units import GIB, show_count, show_shape, show_size
 from mpimr._engine.context import Context
 from mpimr._io.form import Form, Written, fit
 from mpimr._io.format import MatrixSink
 from mpimr._io.formats.npy import open_npy
 from mpimr._io.output import Output
-from mpimr._io.registry import open_matrix_sink, open_table_sink
+from mpimr._io.registry import check_compress, chunk_unit, open_matrix_sink, open_table_sink
 from mpimr._io.source import ArraySource, blocks
 from mpimr._kinds.windows.buckets import Values
 
@@ -27,9 +27,18 @@ class Destination:
     """What a stage that computes a matrix writes to. It is opened once the form is known."""
 
     def __init__(
-        self, output: Output, context: Context, dtype: str | None = None, sparse: bool = False
+        self,
+        output: Output,
+        context: Context,
+        dtype: str | None = None,
+        sparse: bool = False,
+        compress: bool = False,
     ) -> None:
         self.sparse, self._output, self._context, self._dtype = sparse, output, context, dtype
+        if compress:
+            check_compress(output.path)
+        output.compress = compress
+        self.chunk_unit = chunk_unit(output)
 
     def __str__(self) -> str:
         return str(self._output)
@@ -51,11 +60,32 @@ class Destination:
             "if those are right, and most cells are 0, pass --sparse"
         )
 
-    def open(self, result: Form) -> None:
-        """Creates the sink for a result of this form. Collective."""
-        self.form = replace(result, dtype=np.dtype(self._dtype or result.dtype))
-        opener = _SparseSink if self.sparse else open_matrix_sink
-        self.sink = opener(self._output, self.form, self._context)
+    def open(self, result: Form, tile: Shape | None = None) -> None:
+        """Creates the sink for a result of this form. See `open_matrix_sink`. Collective."""
+        dtype, marker = np.dtype(self._dtype or result.dtype), result.marker
+        limits = np.iinfo(dtype) if dtype.kind in "iu" else None
+        fits = (
+            limits and marker is not None and limits.min <= marker <= limits.max and marker % 1 == 0
+        )
+        self.form = replace(result, dtype=dtype, marker=marker if fits or not limits else None)
+        if self.sparse:
+            self.sink: MatrixSink = _SparseSink(self._output, self.form, self._context)
+        else:
+            self.sink = open_matrix_sink(self._output, self.form, self._context, tile)
+
+    def put(self, corner: Shape, block: Array) -> None:
+        self.sink.put(corner, self._fit(block))
+
+    def write(self, row: int, col: int, block: Array) -> None:
+        self.sink.write(row, col, self._fit(block))
+
+    def _fit(self, values: Array) -> Array:
+        """In a result of integers, the input's marker takes the place of NaN."""
+        if self.form.dtype.kind != "f" and (marker := self.form.fill) is not None:
+            if (values == marker).any():
+                raise Error(f"the result's value {marker} is the marker of no data; see --dtype")
+            values = np.where(np.isnan(values), np.float64(marker), values)
+        return fit(values, self.form.dtype)
 
     def complete(self) -> None:
         """Completes the sink, and records what was written. Collective."""
@@ -73,11 +103,11 @@ class Destination:
         places, values = np.empty(0, np.int64), np.empty((channels, 0))
         for down, across in blocks(rows, range(width), self._context.budget.tile // channels + 1):
             block = np.empty((channels, len(down), len(across)), self.form.dtype)
-            block[:] = fit(np.asarray(background(down, across)), block.dtype)
+            block[:] = self._fit(np.asarray(background(down, across)))
             flat, start = block.reshape(channels, -1), down.start * width + across.start
             while True:
                 taken = places.searchsorted(start + flat.shape[1])
-                flat[:, places[:taken] - start] = fit(values[:, :taken], block.dtype)
+                flat[:, places[:taken] - start] = self._fit(values[:, :taken])
                 places, values = places[taken:], values[:, taken:]
                 if len(places) or (following := next(parts, None)) is None:
                     break
@@ -92,7 +122,7 @@ class TemporaryArray(Destination):
     Any rank may need any part of it, so it is a file beside the output, which all can reach.
     """
 
-    def __init__(self, beside: Output, number: int, context: Context) -> None:
+    def __init__(self, beside: Output, number: int | str, context: Context) -> None:
         super().__init__(Output(f"{os.path.realpath(beside.path)}.{number}.npy", context), context)
         self._output.is_durable = False
         self.source = _UnwrittenArray(f"temporary array {number}")
@@ -117,10 +147,11 @@ class _UnwrittenArray(ArraySource):
 
     def open(self, array: ArraySource, form: Form) -> None:
         super().__init__(self.path, array.shape, array.dtype)
-        self._array, self.nodata, self.place = array, math.nan if form.nodata else None, form.place
+        self._array, self.nodata = array, math.nan if form.nodata else None
+        self.place, self.labels, self.marker = form.place, form.labels, form.marker
 
-    def read(self, rows: range, cols: range) -> Array:
-        return self._array.read(rows, cols)
+    def read_box(self, box: Box) -> Array:
+        return self._array.read_box(box)
 
 
 def require_zeros(missing: str) -> None:
@@ -142,25 +173,26 @@ class _SparseSink(MatrixSink):
             raise UsageError(
                 f"--sparse writes one matrix, but the result is a stack, {show_shape(form.shape)}"
             )
-        self._form, self._context = form, context
+        super().__init__(form)
+        self._context = context
         self._table = open_table_sink(output, context, (form.shape[-2], form.shape[-1]))
 
-    def write(self, row: int, col: int, block: Array) -> None:
-        plane = block[0]
+    def put(self, corner: Shape, block: Array) -> None:
+        (row, col), plane = corner[-2:], block.reshape(block.shape[-2:])
         # A block narrower than the matrix is added row by row, to interleave with its neighbours.
-        step = len(plane) if plane.shape[1] == self._form.shape[-1] else 1
+        step = len(plane) if plane.shape[1] == self.form.shape[-1] else 1
         for top in range(0, len(plane), step):
             rows, cols = np.nonzero(plane[top : top + step])
             self.add((row + top, col), rows + row + top, cols + col, plane[rows + top, cols])
 
     def add(self, order: tuple[int, int], rows: Array, cols: Array, values: Array) -> None:
-        values = fit(fit(values, self._form.dtype), _columns(self._form)["value"].dtype)
+        values = fit(fit(values, self.form.dtype), _columns(self.form)["value"].dtype)
         if count := int(np.count_nonzero(kept := values != 0)):
-            self._table.add(order, [*_columns(self._form)], [rows[kept], cols[kept], values[kept]])
+            self._table.add(order, [*_columns(self.form)], [rows[kept], cols[kept], values[kept]])
             self._context.counters["output_rows"] += count
 
     def complete(self) -> None:
-        columns = _columns(self._form)
+        columns = _columns(self.form)
         self._table.complete([*columns], [*columns.values()])
         self._context.counters["output_rows"] += 0
         count = show_count(

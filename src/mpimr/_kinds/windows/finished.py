@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mpimr._base.boxes import overlap, within
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
-from mpimr._kinds.windows.axis import overlap, within
 from mpimr._kinds.windows.tiling import Tiling
 
 TILE_KEY = struct.Struct(">II")

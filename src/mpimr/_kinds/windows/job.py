@@ -1,24 +1,29 @@
 """The decorators `mr.windows` and `mr.stencil`."""
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from mpimr._base.options import Option
 from mpimr._kinds.job import Function, Job, MatrixJob, Planner
-from mpimr._kinds.windows.layer import Layer
+from mpimr._kinds.windows.extent import Extent
+from mpimr._kinds.windows.layer import Layer, PaddingMode
 from mpimr._kinds.windows.passes import WindowOptions, plan_windows
 from mpimr._kinds.windows.stencil import Stencil
 
-Size = int | str | tuple[int, int]  # 5, "5x3" or (5, 3)
+# 5, "5x3", (3, 5, 5), "lat=4,lon=4" or {"time": "all"}
+Size = int | str | tuple[int | str, ...] | dict[str, int | str]
 
 # Default help text for options that have these names.
 _HELP = {
-    "window": "the window's size: 5, or ROWSxCOLS",
+    "window": "the window's size: 5, 5x3, 3x5x5, or by name as in lat=4,lon=4 or time=all",
     "stride": "the step between windows (for pooling, the window by default)",
     "padding": "cells added on each side; for a filter, `same` keeps the shape",
-    "ceil": "keep the partial windows at the bottom and on the right",
+    "ceil": "keep the partial windows at the end of each axis",
+    "padding_mode": "pad with zeros, or with the array's own cells, as PyTorch does",
 }
 
 
@@ -49,11 +54,21 @@ def windows(function: Callable[..., Layer]) -> Job:
     return WindowJob(function, function)
 
 
-def stencil(*, window: Any, stride: Any = 1, padding: Any = 0) -> Callable[[Function], Job]:
+def stencil(
+    *,
+    window: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    padding_mode: PaddingMode = "zeros",
+    stack: bool = False,
+) -> Callable[[Function], Job]:
     """Makes a job of a function from a tile of whole windows to a value for each window.
 
-    `window`, `stride` and `padding` are each 5, "5x3" or (5, 3). Padding is zeros, and may be
-    "same". A cell with no data is NaN.
+    The function has a parameter for each input. A cell with no data is NaN.
+
+    window, stride, padding: each an `mr.Size`, such as 5 or "3x5x5". The padding may be "same".
+    padding_mode: "zeros", "reflect", "replicate" or "circular".
+    stack: a tile has all the bands, as (bands, rows, cols). The result may have bands too.
 
     >>> @mr.stencil(window=(1, 2))
     ... def slope(tile):
@@ -61,9 +76,16 @@ def stencil(*, window: Any, stride: Any = 1, padding: Any = 0) -> Callable[[Func
     """
 
     def make(function: Function) -> Job:
-        return WindowJob(
-            function,
-            lambda **options: Stencil(partial(function, **options), window, stride, padding),
-        )
+        positional = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+        arity = 1
+        with suppress(ValueError):  # a built-in has no signature
+            parameters = inspect.signature(function).parameters.values()
+            arity = max(sum(p.kind in positional and p.default is p.empty for p in parameters), 1)
+
+        def make_layer(**options: Any) -> Layer:
+            extent = Extent.parse(window, stride, padding, ceil=False, is_disjoint=False)
+            return Stencil(partial(function, **options), extent, padding_mode, stack, arity)
+
+        return WindowJob(function, make_layer)
 
     return make

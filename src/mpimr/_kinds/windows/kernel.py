@@ -56,6 +56,27 @@ def load_kernel(kernel: Any) -> Array:
     return weights
 
 
+def separate(kernel: Array) -> tuple[Array, Array] | None:
+    """A column and a row whose product is the kernel, if it has such, and is large."""
+    if kernel.size < 4 * sum(kernel.shape) or not np.isfinite(kernel).all() or not kernel.any():
+        return None
+    if kernel.dtype.kind != "f" and np.abs(kernel.astype(float)).max() >= 1 << 31:
+        return None
+    weights = kernel.astype(np.float64 if kernel.dtype.kind == "f" else np.int64)
+    top, left = np.unravel_index(np.abs(weights).argmax(), weights.shape)
+    if kernel.dtype.kind != "f":
+        row = weights[top] // np.gcd.reduce(weights[top])
+        column = weights[:, left] // row[left]
+        return (column, row) if (np.outer(column, row) == weights).all() else None
+    column, row, limits = (
+        weights[:, left] / weights[top, left],
+        weights[top],
+        np.finfo(kernel.dtype),
+    )
+    is_product = np.allclose(np.outer(column, row), weights, 4 * limits.eps, limits.tiny)
+    return (column, row) if is_product and limits.bits > 16 else None
+
+
 def load_bias(bias: Any, filters: int) -> Array:
     """A number for each filter, from numbers, from text that lists them, or from a file."""
     label, values = _numbers(bias, "bias", _load_list)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array
 from mpimr._base.units import clamp
@@ -23,7 +24,6 @@ from mpimr._ext.pairs import STRAY
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._io.form import Form, fit
 from mpimr._io.source import MatrixSource, make_cells, values_of
-from mpimr._kinds.windows.axis import ceil_div
 from mpimr._kinds.windows.block import Listed, has_data
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated, Literal
 
-from mpimr._base.errors import Replan, UsageError
+from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
@@ -25,6 +25,7 @@ from mpimr._kinds.windows.destination import Destination, TemporaryArray, requir
 from mpimr._kinds.windows.layer import Layer
 from mpimr._kinds.windows.listing import CellDataset, guess_cells, list_cells
 from mpimr._kinds.windows.pair_stage import PairStage, windows_per_cell
+from mpimr._kinds.windows.pool import Pool
 
 SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to tile
 
@@ -48,16 +49,31 @@ def plan_windows(
     output: Output,
     context: Context,
 ) -> Plan:
-    layer, paths = make_layer(), [path for files in inputs for path in files]
-    source = context.world.once(lambda: open_matrix(paths, options, context))
+    layer = make_layer()
+    if (arity := layer.parts[0].arity) == 1:
+        inputs = [[path for files in inputs for path in files]]
+    elif len(inputs) != arity:
+        raise UsageError(
+            f"the stencil has {arity} parameters, so it takes {arity} inputs, not {len(inputs)}"
+        )
+    wanted = [part.extent.wanted for part in layer.parts if part.extent]
+    names = tuple(dict.fromkeys(filter(None, itertools.chain(*wanted))))
+    context.window_axes = names or max(wanted, key=len, default=())
+    roles = ["matrix", *(f"matrix {number}" for number in range(2, arity + 1))]
+    sources = context.world.once(
+        lambda: [
+            open_matrix(paths, options, context, role)
+            for paths, role in zip(inputs, roles, strict=True)
+        ]
+    )
     if options.sparse:
-        _check_sparse(layer, source, options.missing)
-    return _Passes(layer, source, options, output, context).plan()
+        _check_sparse(layer, sources[0], options.missing)
+    return _Passes(layer, sources, options, output, context).plan()
 
 
 def _check_sparse(layer: Layer, source: Matrix, missing: str) -> None:
     require_zeros(missing)
-    if not all(part.keeps_zeros(source.dtype) for part in layer.parts):
+    if not all(part.keeps_zeros(source.dtype) for part in layer.parts if part.is_plain):
         raise UsageError("this job turns zeros into other values, so it cannot be --sparse")
     if layer.depth > 1:
         raise UsageError("--sparse takes one filter at a time, not a bank")
@@ -67,10 +83,19 @@ class _Passes:
     """Groups the layers into passes. Each but the last writes an array for the next to read."""
 
     def __init__(
-        self, layer: Layer, source: Matrix, options: WindowOptions, output: Output, context: Context
+        self,
+        layer: Layer,
+        sources: list[Matrix],
+        options: WindowOptions,
+        output: Output,
+        context: Context,
     ) -> None:
-        self._layer, self._source, self._options, self._context = layer, source, options, context
-        self._given: MatrixSource = source  # or the dataset that holds its cells
+        self._layer, self._options, self._context = layer, options, context
+        self._copying: list[Stage] = []
+        self._given: MatrixSource = sources[0]  # or the dataset that holds its cells
+        if not layer.parts[0].is_plain:
+            sources = [self._as_array(each, n, output) for n, each in enumerate(sources, 1)]
+        self._source, *self._others = sources
         self._by_cell = self._why_by_cell()
         listed = self._count_by_cell() if self._by_cell else 0
         fused = fuse(layer.parts[listed:], context.budget)  # a resume may have another budget
@@ -79,26 +104,52 @@ class _Passes:
         groups = [[*islice(parts, length)] for length in filter(None, [listed, *lengths])]
         self._layers = [group[0] if len(group) == 1 else Chain(group) for group in groups]
         self._arrays = [TemporaryArray(output, n, context) for n in range(1, len(groups))]
-        self._targets = [*self._arrays, Destination(output, context, options.dtype, options.sparse)]
+        last = Destination(output, context, options.dtype, options.sparse, options.compress)
+        self._targets = [*self._arrays, last]
+
+    def _as_array(self, source: Matrix, number: int, output: Output) -> ArraySource:
+        """Listed cells are first gathered into a temporary array."""
+        if isinstance(source, ArraySource):
+            return source
+        first, context = self._layer.parts[0], self._context
+        if first.extent:  # raises now if it asks for more axes, or for names
+            first.extent.fit(source.estimate, ())
+        array = TemporaryArray(output, f"of input {number}", context)
+
+        def check(given: Form) -> None:
+            array.check(given, given.shape, source.size)
+
+        name, same = f"tiles of input {number}", Pool("max", window=1)
+        self._copying.append(
+            CellStage(name, source, same, self._options.missing, check, array, context)
+        )
+        return array.source
 
     def plan(self) -> Plan:
-        stages = self._first_pass(self._layers[0], self._targets[0])
+        stages = self._copying + self._first_pass(self._layers[0], self._targets[0])
         for number, (array, layer, target) in enumerate(
             zip(self._arrays, self._layers[1:], self._targets[1:], strict=True), 2
         ):
-            stages += [ArrayStage(f"pass {number}", array.source, layer, target, self._context)]
+            stages += [ArrayStage(f"pass {number}", [array.source], layer, target, self._context)]
             stages[-1].counts_input = False
         return Plan(stages, self._summarise)
 
     def _first_pass(self, layer: Layer, target: Destination) -> list[Stage]:
         source, options, context = self._source, self._options, self._context
         missing = options.missing if isinstance(source, CellSource) else "zero"
-        if isinstance(source, ArraySource):
-            self._layer.result(source.form)  # raises if a window does not fit
-            context.counters["cells"] = source.count * (context.world.rank == 0)
+        arrays = [each for each in (source, *self._others) if isinstance(each, ArraySource)]
+        if read := [array for array in arrays if not array.is_pending]:
+            context.counters["cells"] = sum(array.count for array in read) * (
+                context.world.rank == 0
+            )
+        if read and not self._others:
+            self._check_fit(read[0])
         if not self._by_cell:
             if isinstance(source, ArraySource):
-                return [ArrayStage("pass 1", source, layer, target, context)]
+                (stage := ArrayStage("pass 1", arrays, layer, target, context)).counts_input = bool(
+                    read
+                )
+                return [stage]
             return [CellStage("tiles", source, layer, missing, self._check, target, context)]
 
         # As published, quotient and scan read the input itself, so the survey keeps no cells.
@@ -111,6 +162,15 @@ class _Passes:
             stages.append(PairStage(name, cells, part, missing, check, output, context, scan))
             cells, missing, check = kept, "zero", lambda given: None
         return stages
+
+    def _check_fit(self, array: ArraySource) -> None:
+        """Raises before any work if an axis is unknown, or if a window does not fit."""
+        try:
+            self._layer.result(array.form)
+        except Error as error:
+            if self._layer.is_plain:
+                raise
+            raise type(error)(f"{array.path}: {error}") from error
 
     def _why_by_cell(self) -> str:
         """Why the first layers work on a list of cells and not on tiles; empty if they do not."""
@@ -134,13 +194,15 @@ class _Passes:
             stays_sparse = layer.depth == 1 and layer.keeps_zeros(dtype)
             if self._options.missing == "skip" or not stays_sparse:
                 break
-            if following.background(dtype) is None:
+            if not following.is_plain or following.background(dtype) is None:
                 break
             count += 1
         return count
 
     def _needs_tiles(self) -> str | None:
         first = self._layer.parts[0]
+        if not first.is_plain:
+            return "named axes, more than two, `all`, a --padding-mode, or several inputs or bands"
         if self._options.missing == "skip" and not first.can_skip:
             return "a stencil with --missing skip or --nodata 0"
         if first.background(self._source.dtype) is None:
@@ -172,13 +234,20 @@ class _Passes:
         second = f"{show_count(unlisted, 'cell')} unlisted{meaning if unlisted else ''}"
         if len(layer.parts) > 1:
             first += f", {len(layer.parts)} layers in {passes} pass{'es' * (passes > 1)}"
-        if (layer.window, layer.stride) != ((1, 1), (1, 1)):
+        if layer.extent:
+            layer = layer.bind(given)
+        if {*layer.window, *layer.stride} != {1} and (layer.is_plain or len(layer.parts) == 1):
             first += f", window {show_shape(layer.window)}, stride {show_shape(layer.stride)}"
-            sides = zip(layer.axes, given.shape[-2:], result.shape[-2:], strict=True)
+            own = -len(layer.axes)
+            sides = zip(layer.axes, given.shape[own:], result.shape[own:], strict=True)
             reached = [min(max(axis.span(range(n)).stop, 0), cells) for axis, cells, n in sides]
-            past = math.prod(given.shape[-2:]) - math.prod(reached)
+            past = math.prod(given.shape[own:]) - math.prod(reached)
             second += f", {past:,} past the last whole window"
             second += " (--ceil adds partial windows)" if past and not layer.axes[0].ceil else ""
+        if given.labels and given.labels.scaling and not (result.labels and result.labels.scaling):
+            context.notes.append(
+                "the input's scale and offset do not hold for the result, which has none"
+            )
         if not self._by_cell:
             return [first, second]
         pairs = context.total(context.counters["mapped_records"])

@@ -1,26 +1,42 @@
 """Pooling, as PyTorch defines it."""
 
 import math
-from typing import Any, Literal
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from mpimr._base.boxes import shape_of
 from mpimr._base.errors import UsageError
-from mpimr._base.types import Array, DType, Pair
+from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._ext import kernels
 from mpimr._io.form import Form, fit
+from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
-from mpimr._kinds.windows.layer import Layer, float_type, make_axes
-from mpimr._kinds.windows.sums import as_signed, group_sums, narrowed, wide_sums
+from mpimr._kinds.windows.extent import Extent
+from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
+from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums, narrowed
+
+_UFUNCS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "sum": np.add}
+_HALF = 0xFFFFFFFF
+
+
+class Partial(NamedTuple):
+    """What some of the cells of each window come to."""
+
+    total: Array  # their sum, or their extreme
+    absent: Array | None  # how many have no data, unless none do
 
 
 class Pool(Layer):
     """A layer for `mr.windows`: the max, min, mean or sum of each window, as `how` says.
 
-    window: its size. Like the next two, it is an `mr.Size`: 5, "5x3" or (5, 3).
+    window: its size. Like the next two, it is an `mr.Size`: 5, "5x3", (3, 5, 5) or "lat=4,lon=4".
     stride: the step between windows; by default, the window.
     padding: the cells added on each side; at most half of the window.
-    ceil: keep the partial windows at the bottom and on the right.
+    ceil: keep the partial windows at the end of each axis.
+    padding_mode: "zeros", or "reflect", "replicate" or "circular" for the array's own cells.
 
     >>> layer = mr.Pool("mean", window=3, stride=2, padding=1)
     """
@@ -32,43 +48,81 @@ class Pool(Layer):
         stride: Any = None,
         padding: Any = 0,
         ceil: bool = False,
+        padding_mode: PaddingMode = "zeros",
     ) -> None:
         if how not in ("max", "min", "mean", "sum"):
             raise UsageError(f"pooling takes the max, min, mean or sum, not {how!r}")
         self.how = how
-        self.axes = make_axes(window, window if stride is None else stride, padding, ceil)
-        if any(axis.after > axis.window // 2 for axis in self.axes):
+        self._set_extent(Extent.parse(window, stride, padding, ceil, True), padding_mode)
+
+    def _set_axes(self, axes: tuple[Axis, ...]) -> None:
+        if any(axis.after > axis.window // 2 for axis in axes):
             raise UsageError("--padding is at most half of --window")
+        self.axes = axes
 
     def dtype(self, form: Form) -> DType:
         if form.nodata or self.how == "mean":
             return float_type(form.dtype)
         return np.dtype(np.int64) if self.how == "sum" and form.dtype.kind != "f" else form.dtype
 
-    def apply(self, block: Block, rows: range, cols: range) -> Array:
-        spans, counts = self.spans(rows, cols), (len(rows), len(cols))
-        dtype = block.values.dtype
-        if self.how in ("max", "min"):
-            out = self._extremes(block, spans, counts)
-        elif dtype.kind == "f":
-            out = self._float_sums(block.tile(*spans, np.dtype(np.float64), 0), counts)
-        else:
-            out = self._integer_sums(as_signed(block.tile(*spans, dtype, 0)), counts)
+    def keeps_scaling(self, has_offset: bool) -> bool:
+        return self.how != "sum" or not has_offset
 
+    def apply(self, block: Block, rows: range, cols: range) -> Array:
+        return self.apply_box(block, (rows, cols))
+
+    def apply_box(self, block: Block, windows: Box) -> Array:
+        given = Form(block.shape, block.values.dtype, block.valid is not None)
+        return self.finish(self.gather(block, windows), windows, given)
+
+    def gather(self, block: Block, windows: Box) -> Partial:
+        """The first half of `apply`. A long window is gathered in parts, which `merge` joins."""
+        spans, counts, dtype = self.cover(windows), shape_of(windows), block.values.dtype
+        absent = None
+        if block.valid is None or block.valid.all():
+            block = replace(block, valid=None)
+        else:
+            absent = self._pool("sum", (~block.mask(spans, True)).astype(np.int32), counts)
+        if self.how in ("max", "min"):
+            return Partial(
+                self._pool(self.how, block.tile(spans, *self._identity(dtype)), counts), absent
+            )
+        if dtype.kind == "f":
+            return Partial(self._pool("sum", block.tile(spans, dtype, 0), counts), absent)
+        return Partial(self._integer_sums(as_signed(block.tile(spans, dtype, 0)), counts), absent)
+
+    def merge(self, first: Partial, second: Partial) -> Partial:
+        """Joins what two parts of the same windows come to."""
+        if self.how in ("max", "min"):
+            total = _UFUNCS[self.how](first.total, second.total)
+        elif self.how == "sum" and first.total.dtype.kind != "f":
+            total = add_exactly(first.total, second.total)
+        else:
+            with np.errstate(all="ignore"):
+                total = np.add(first.total, second.total, dtype=np.float64)
+        counts = [part.absent for part in (first, second) if part.absent is not None]
+        return Partial(total, reduce(partial(np.add, dtype=np.int64), counts) if counts else None)
+
+    def finish(self, whole: Partial, windows: Box, given: Form) -> Array:
+        """The second half of `apply`, for an input of the form `given`."""
+        (out, absent), present = whole, np.array(True) if given.nodata else None
+        if self.how != "mean" and absent is None:
+            return _finish(out, present, given.dtype)
+        numbers = [np.arange(side.start, side.stop) for side in windows]
+        areas = _product(self._sides(numbers, given.shape))
+        if absent is not None:
+            held = [*map(Axis.held, self.axes, numbers, given.shape)]
+            present = absent < (_product(held) if self.padding_mode == "zeros" else areas)
         if self.how == "mean":
             with np.errstate(invalid="ignore"):
-                out = out / (self._areas(rows, cols, block.shape) - self._absent(block, rows, cols))
-        if block.valid is None:
-            return _finish(out, None, dtype)
-        return _finish(
-            out, self._pool("max", block.mask(*spans, False).view(np.uint8), counts), dtype
-        )
+                out = out / (areas if absent is None else areas - absent)
+        return _finish(out, present, given.dtype)
 
     def fold(self, listed: Listed) -> Array:
         dtype = listed.values.dtype
         inside, zeros, present = listed.cell_counts(self.axes)
         if self.how in ("max", "min"):
-            best = np.maximum if self.how == "max" else np.minimum
+            best = _UFUNCS[self.how]
             out = best.reduceat(listed.filled(*self._identity(dtype)), listed.bounds[:-1])
             best(out, 0, out=out, where=zeros > 0)
         else:
@@ -76,24 +130,29 @@ class Pool(Layer):
             out = group_sums(listed.bounds, values, exact=self.how == "sum")
 
         if self.how == "mean":
-            down, across = self._sides(listed.rows, listed.cols, listed.shape)
+            down, across = self._sides([listed.rows, listed.cols], listed.shape)
             with np.errstate(invalid="ignore"):
                 out = out / (down * across - (inside - present))
         return _finish(out, None if listed.valid is None else present, dtype)[None]
 
-    def _pool(self, how: str, tile: Array, counts: Pair) -> Array:
-        out = np.empty((len(tile), *counts), tile.dtype)
-        for plane, pooled in zip(tile, out, strict=True):
-            kernels.pool(how, plane, self.window, self.stride, pooled)
+    def _pool(self, how: str, tile: Array, counts: Shape) -> Array:
+        """Axis by axis, in a fixed order. Floats are summed in float64."""
+        is_real_sum = how == "sum" and tile.dtype.kind == "f"
+        dtype = np.dtype(np.float64) if is_real_sum else tile.dtype
+        for number, axis in enumerate(self.axes[:-2]):
+            if (axis.window, axis.stride) != (1, 1):
+                tile = _fold_along(_UFUNCS[how], tile, number + 1, axis, counts[number], dtype)
+        window, stride = self.window[-2:], self.stride[-2:]
+        if window == stride == (1, 1):
+            return tile.astype(dtype, order="C")
+        out, ones = np.empty((len(tile), *counts), dtype), np.ones((1, 1, *window) * is_real_sum)
+        for plane in np.ndindex(out.shape[:-2]):
+            if is_real_sum:  # row by row, as PyTorch does, so that the results are bit-identical
+                values = tile[plane].astype(dtype, copy=False)
+                kernels.correlate(values[None], ones, stride, out[plane][None])
+            else:
+                kernels.pool(how, tile[plane], window, stride, out[plane])
         return out
-
-    def _extremes(self, block: Block, spans: tuple[range, range], counts: Pair) -> Array:
-        tile = block.tile(*spans, *self._identity(block.values.dtype))
-        return (
-            tile.copy()
-            if self.window == self.stride == (1, 1)
-            else self._pool(self.how, tile, counts)
-        )
 
     def _identity(self, dtype: DType) -> tuple[DType, float]:
         """Returns a dtype that the kernels accept, and the identity of max or min in it."""
@@ -102,44 +161,43 @@ class Pool(Layer):
         dtype = np.promote_types(dtype, np.uint8) if dtype.kind == "b" else dtype
         return dtype, np.iinfo(dtype).max if self.how == "min" else np.iinfo(dtype).min
 
-    def _float_sums(self, tile: Array, counts: Pair) -> Array:
-        """Sums each window row by row, as PyTorch does, so that the results are bit-identical."""
-        out, ones = np.empty((len(tile), *counts)), np.ones((1, 1, *self.window))
-        for channel in range(len(tile)):
-            kernels.correlate(tile[channel, None], ones, self.stride, out[channel, None])
-        return out
-
-    def _integer_sums(self, tile: Array, counts: Pair) -> Array:
+    def _integer_sums(self, tile: Array, counts: Shape) -> Array:
         if (narrow := narrowed(tile, math.prod(self.window))) is not None:
             return self._pool("sum", narrow, counts)
-        ones, exact = np.ones((1, 1, *self.window), np.int64), self.how == "sum"
-        return np.concatenate(
-            [wide_sums(p[None], ones, self.stride, (1, *counts), exact) for p in tile]
-        )
+        # The sums of the low halves, and of the high halves, cannot overflow.
+        low, high = (self._pool("sum", half, counts) for half in (tile & _HALF, tile >> 32))
+        high += low >> 32
+        return from_wide(high << 32 | low & _HALF, high >> 32, True, exact=self.how == "sum")
 
-    def _areas(self, rows: range, cols: range, shape: Pair) -> Array | int:
-        down, across = self._sides(
-            np.arange(rows.start, rows.stop), np.arange(cols.start, cols.stop), shape
-        )
-        whole = (down[-1], across[-1]) == self.window
-        return math.prod(self.window) if whole else np.outer(down, across)
-
-    def _sides(self, rows: Array, cols: Array, shape: Pair) -> list[Array]:
+    def _sides(self, windows: list[Array], shape: Shape) -> list[Array]:
         """Returns the window sides for a mean: with padding, but not --ceil's overhang."""
         return [
-            np.minimum(cells + axis.after + axis.before - windows * axis.stride, axis.window)
-            for axis, windows, cells in zip(self.axes, (rows, cols), shape, strict=True)
+            np.minimum(cells + axis.after + axis.before - numbers * axis.stride, axis.window)
+            for axis, numbers, cells in zip(self.axes, windows, shape, strict=True)
         ]
 
-    def _absent(self, block: Block, rows: range, cols: range) -> Array | int:
-        if block.valid is None:
-            return 0
-        absent = ~block.mask(*self.spans(rows, cols), True)
-        return self._pool("sum", absent.astype(np.int64), (len(rows), len(cols)))
+
+def _fold_along(
+    join: np.ufunc, tile: Array, number: int, axis: Axis, count: int, dtype: DType
+) -> Array:
+    """Joins the cells of each window along the axis of this number, first to last."""
+    reach, before = (count - 1) * axis.stride + 1, (slice(None),) * number
+    first, *rest = (tile[*before, tap : tap + reach : axis.stride] for tap in range(axis.window))
+    out = first.astype(dtype, order="C")
+    with np.errstate(all="ignore"):
+        for tap in rest:
+            join(out, tap, out=out)
+    return out
+
+
+def _product(sides: list[Array]) -> Array:
+    """The cells in each window of a grid, from its side along each axis. It may only broadcast."""
+    return reduce(np.multiply, np.ix_(*(s[:1] if (s == s[0]).all() else s for s in sides)))
 
 
 def _finish(out: Array, present: Array | None, given: DType) -> Array:
     if present is not None:
-        out = np.where(present, fit(np.where(present, out, 0), float_type(out.dtype)), np.nan)
+        out = fit(out if present.all() else np.where(present, out, 0), float_type(out.dtype))
+        out = out if present.all() else np.where(present, out, np.nan)
     with np.errstate(over="ignore"):
         return out.astype(given, copy=False) if given.kind == "f" else out

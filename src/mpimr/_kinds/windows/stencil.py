@@ -2,66 +2,117 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
-from mpimr._base.errors import Error, blame
-from mpimr._base.types import Array, DType, Pair
+from mpimr._base.boxes import ceil_div, grid, shape_of, slices
+from mpimr._base.errors import Error, UsageError, blame
+from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import show_shape
 from mpimr._io.form import Form, fit
-from mpimr._kinds.windows.axis import ceil_div, within
+from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
-from mpimr._kinds.windows.layer import Layer, float_type, make_axes
+from mpimr._kinds.windows.extent import Extent
+from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
 
 # User functions often copy every window, so one call's windows total about this many cells.
 CELLS_PER_CALL = 1 << 20
 
 
 class Stencil(Layer):
-    """`function` takes a tile of whole windows, and returns a value for each. No-data is NaN."""
+    """`function` takes a tile of whole windows of each input, and returns a value for each window.
+
+    No-data is NaN. With `stack`, a tile has all the bands, and the result may have bands too.
+    """
 
     can_skip = False
+    _others: tuple[Form, ...] = ()  # of the inputs after the first
 
     def __init__(
-        self, function: Callable[[Array], Any], window: Any, stride: Any = 1, padding: Any = 0
+        self,
+        function: Callable[..., Any],
+        extent: Extent,
+        padding_mode: PaddingMode = "zeros",
+        stack: bool = False,
+        arity: int = 1,
     ) -> None:
-        self.function = function
-        self.axes = make_axes(window, stride, padding, ceil=False)
+        self.function, self.mixes, self.arity = function, stack, arity
+        self._set_extent(extent, padding_mode)
+
+    def _set_axes(self, axes: tuple[Axis, ...]) -> None:
+        if self.mixes and len(axes) > 2:
+            raise UsageError("with stack=True, a window covers only the last two axes")
+        self.axes = axes
+
+    def bind(self, form: Form, *others: Form) -> Self:
+        bound = super().bind(form)
+        bound._others = others
+        if self.mixes:
+            bound.depth = math.prod(bound._try(form).shape[:-2])
+        return bound
+
+    @property
+    def is_plain(self) -> bool:
+        return super().is_plain and not self.mixes
 
     def dtype(self, form: Form) -> DType:
-        """Finds the result's dtype by calling the function on a small tile of ones."""
-        given = float_type(form.dtype) if form.nodata else form.dtype
-        shape = [axis.window + (axis.stride if axis.stride < 64 else 0) for axis in self.axes]
+        dtype = self._try(form).dtype
+        return float_type(dtype) if any(each.nodata for each in (form, *self._others)) else dtype
+
+    def result(self, form: Form) -> Form:
+        nodata = any(each.nodata for each in (form, *self._others))
+        return replace(super().result(form), nodata=nodata)
+
+    def _channels(self, given: Shape, form: Form) -> Shape:
+        return (*given[:-1], *self._try(form).shape[:-2]) if self.mixes else given
+
+    def _try(self, form: Form) -> Array:
+        """Calls the function on a small tile of ones, to learn the result's type and bands."""
         counts = [
-            (n - axis.window) // axis.stride + 1 for n, axis in zip(shape, self.axes, strict=True)
+            2 - (axis.stride >= 64 or whole)
+            for axis, whole in zip(self.axes, self.whole, strict=True)
         ]
+        shape = (1, *form.shape)[-3:-2] * self.mixes + shape_of(self.cover((*map(range, counts),)))
+        forms = [form, *(self._others or [form] * (self.arity - 1))]
+        tiles = [np.ones(shape, float_type(f.dtype) if f.nodata else f.dtype) for f in forms]
         with np.errstate(all="ignore"):
-            dtype = self._call(
-                np.ones(shape, given), (counts[0], counts[1]), "a trial tile of ones"
-            ).dtype
-        return float_type(dtype) if form.nodata else dtype
+            return self._call(tiles, tuple(counts), "a trial tile of ones")
 
     def apply(self, block: Block, rows: range, cols: range) -> Array:
-        dtype = block.values.dtype if block.valid is None else float_type(block.values.dtype)
-        spans = self.spans(rows, cols)
-        tile = block.tile(*spans, dtype, 0, np.nan)
-        windows = max(CELLS_PER_CALL // math.prod(self.window), 1)
-        width = min(len(cols), max(math.isqrt(windows), windows // len(rows)))
-        height = windows // width
+        return self.apply_box(block, (rows, cols))
 
-        def compute(plane: Array, down: range, across: range) -> Array:
-            held = self.spans(down, across)
-            part = plane[within(held[0], spans[0]), within(held[1], spans[1])].copy()
-            where = f"the tile at row {held[0].start}, column {held[1].start}"
-            return self._call(part, (len(down), len(across)), where)
+    def apply_box(self, block: Block, windows: Box) -> Array:
+        spans, blocks = self.cover(windows), (block, *block.others)
+        tiles = [
+            each.tile(spans, dtype if each.valid is None else float_type(dtype), 0, np.nan)
+            for each in blocks
+            for dtype in [each.values.dtype]
+        ]
+        steps = [*shape_of(windows)]
+        while math.prod(steps) > max(CELLS_PER_CALL // math.prod(self.window), 1):
+            longest = steps.index(max(steps))
+            steps[longest] = ceil_div(steps[longest], 2)
 
-        strips = [rows[top : top + height] for top in range(0, len(rows), height)]
-        pieces = [cols[left : left + width] for left in range(0, len(cols), width)]
-        out = np.stack(
-            [np.block([[compute(p, r, c) for c in pieces] for r in strips]) for p in tile]
+        def compute(channel: int | slice, part: Box) -> Array:
+            held = self.cover(part)
+            where = f"the tile at row {held[-2].start}, column {held[-1].start}"
+            own = [tile[channel, *slices(held, spans)].copy() for tile in tiles]
+            return self._call(own, shape_of(part), where)
+
+        channels: Any = [slice(None)] if self.mixes else range(len(block.values))
+        places = [(channel, part) for channel in channels for part in grid(windows, steps)]
+        results = [compute(*place) for place in places]
+        shape = self.depth if self.mixes else len(channels), *shape_of(windows)
+        out = np.empty(shape, np.result_type(*{result.dtype for result in results}))
+        for (channel, part), result in zip(places, results, strict=True):
+            if self.mixes and math.prod(result.shape[:-2]) != self.depth:
+                raise Error(f"the stencil returned {self.depth} bands at first, and later others")
+            out[channel, *slices(part, windows)] = result
+        return (
+            out if all(each.valid is None for each in blocks) else fit(out, float_type(out.dtype))
         )
-        return out if block.valid is None else fit(out, float_type(out.dtype))
 
     def fold(self, listed: Listed) -> Array:
         """Lays the windows side by side, each at a multiple of the stride."""
@@ -78,23 +129,24 @@ class Stencil(Layer):
             part = slice(listed.bounds[first], listed.bounds[first + count])
             tile = np.zeros((height, (count - 1) * pitch + width), dtype)
             tile[rows[part], cols[part] - first * pitch] = values[part]
-            out = self._call(tile, (1, (count - 1) * every + 1), "a row of sparse windows")
+            out = self._call([tile], (1, (count - 1) * every + 1), "a row of sparse windows")
             results.append(out[:, ::every])
         return np.concatenate(results, axis=1)
 
     def background(self, dtype: DType) -> Array:
         with np.errstate(all="ignore"):
-            return self._call(np.zeros(self.window, dtype), (1, 1), "a trial tile of zeros")[0]
+            return self._call([np.zeros(self.window, dtype)], (1, 1), "a trial tile of zeros")[0]
 
-    def _call(self, tile: Array, counts: Pair, where: str) -> Array:
+    def _call(self, tiles: list[Array], counts: Shape, where: str) -> Array:
         try:
-            out = np.asarray(self.function(tile))
+            out = np.asarray(self.function(*tiles))
         except (Exception, SystemExit) as error:
             raise blame(error, f"the stencil failed on {where}") from error
-        if out.shape != counts or out.dtype.kind not in "biuf":
+        sides = out.shape[self.mixes and out.ndim == 3 :]
+        if sides != counts or out.dtype.kind not in "biuf":
             raise Error(
                 f"the stencil returned {out.dtype} values of shape {out.shape} for a tile of "
-                f"{show_shape(tile.shape)}; it must return a number for each of its "
+                f"{show_shape(tiles[0].shape)}; it must return a number for each of its "
                 f"{show_shape(counts)} windows"
             )
         return out

@@ -1,4 +1,4 @@
-"""Tiles: the unit in which cells are shuffled and windows computed. Their shape affects only speed.
+"""Tiles of listed cells: the unit in which they are shuffled and windows computed.
 
 A tile's *home* is a rectangle of cells, a power of two on each side. It owns the windows that
 start there, and so also needs a halo: the cells below and to the right that those windows reach.
@@ -7,12 +7,14 @@ start there, and so also needs a halo: the cells below and to the right that tho
 import math
 from collections.abc import Iterator
 
+from mpimr._base.boxes import overlap
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import MIB, clamp, show_shape, show_size
+from mpimr._engine.context import Context
 from mpimr._engine.stage import Stage
-from mpimr._kinds.windows.axis import Axis, overlap
+from mpimr._kinds.windows.axis import Axis
 
 BYTES_PER_CELL = 32  # a tile, its mask, a padded copy and its result
 
@@ -65,16 +67,25 @@ class Tiling:
         return (self.across.reach - 1).bit_length()
 
 
-def plan_tiling(
-    axes: tuple[Axis, Axis], shape: Pair, stage: Stage, grain: Pair, depth: int = 1
-) -> Tiling:
-    """Chooses tiles much larger than their halos, and as close to `grain` as the budget allows.
+def most_cells(context: Context, depth: int) -> int:
+    """That a layer may compute at once, in each of `depth` channels."""
+    return min(max(context.budget.total, 4 * MIB) // (BYTES_PER_CELL * depth), 1 << 28)
+
+
+def too_large(axes: tuple[Axis, ...], cells: int, depth: int) -> UsageError:
+    needed = f"--memory-per-rank {show_size(cells * BYTES_PER_CELL * depth)} or more"
+    window = show_shape([axis.window for axis in axes])
+    return UsageError(
+        f"a window of {window} " + ("is too large" if cells >> 28 else f"needs {needed}")
+    )
+
+
+def plan_tiling(axes: tuple[Axis, ...], shape: Pair, stage: Stage, depth: int) -> Tiling:
+    """Chooses tiles much larger than their halos, and as wide as the budget allows.
 
     Collective. `shape` may be an estimate, and `depth` is the number of channels.
     """
-    context = stage.context
-    budget = max(context.budget.total, 4 * MIB)
-    most = min(budget // (BYTES_PER_CELL * depth), 1 << 28)
+    context, most = stage.context, most_cells(stage.context, depth)
     balanced_cells = shape[0] * shape[1] // (4 * context.world.size)
     wanted = min(context.budget.tile // depth, max(balanced_cells, 4096))
     whole = [(side - 1).bit_length() for side in shape]
@@ -98,20 +109,10 @@ def plan_tiling(
                 break
             bits[side] -= 1
     if (cells := math.prod(sides(bits))) > most:
-        window = show_shape([axis.window for axis in axes])
-        needed = f"--memory-per-rank {show_size(cells * BYTES_PER_CELL * depth)} or more"
-        raise UsageError(
-            f"a window of {window} " + ("is too large" if cells >> 28 else f"needs {needed}")
-        )
+        raise too_large(axes, cells, depth)
 
-    first, second = (1, 0) if grain[1] >= grain[0] else (0, 1)
-    for side, target in (
-        (first, grain[first]),
-        (second, grain[second]),
-        (1, shape[1]),
-        (0, shape[0]),
-    ):
-        while 1 << bits[side] < min(target, shape[side]) and 2 << sum(bits) <= wanted:
+    for side in (1, 0):
+        while 1 << bits[side] < shape[side] and 2 << sum(bits) <= wanted:
             bits[side] += 1
     bits = stage.remember("tiling", lambda: bits)
     return Tiling(TileAxis(axes[0], bits[0]), TileAxis(axes[1], bits[1]))

@@ -132,9 +132,10 @@ def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
         return _first_lines(paths, most, folder, context) or name
     if isinstance(inputs.table().open(paths, context)[0], ArraySource):
         array, side = open_matrix(paths, MatrixOptions(), context), 2 * math.isqrt(most)
-        if isinstance(array, ArraySource) and max(array.shape[-2:]) > side:
+        is_bare = isinstance(array, ArraySource) and not (array.labels and array.labels.coordinates)
+        if isinstance(array, ArraySource) and is_bare and max(array.shape[-2:]) > side:
             corner = array.read(*(range(min(length, side)) for length in array.shape[-2:]))
-            np.save(path := folder + ".npy", corner if len(array.shape) == 3 else corner[0])
+            np.save(path := folder + ".npy", corner.reshape(*array.shape[:-2], *corner.shape[1:]))
             return path
     return name
 

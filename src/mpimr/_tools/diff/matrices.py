@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mpimr._base.boxes import box_at, ceil_div, grow, overlap
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Field
 from mpimr._base.units import show_count, show_shape
@@ -19,7 +20,7 @@ from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.source import ArraySource, CellSource, Table, blocks
+from mpimr._io.source import ArraySource, CellSource, Table
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 
@@ -96,22 +97,23 @@ class _Blocks(Stage):
         super().__init__("compare", arrays, None, context)
         self._arrays, self._tolerance = arrays, tolerance
         self.shapes = [array.shape for array in arrays]
-        self.mismatches = _Mismatches(_overlap(self.shapes))
+        self.mismatches = _Mismatches(shape := _overlap(self.shapes))
+        grain = max((array.grain for array in arrays), key=math.prod)
+        self._steps = grow(grain, shape, context.budget.tile)
+        self._counts = tuple(map(ceil_div, shape, self._steps))
 
     def splits(self) -> Iterator[Split]:
-        shape = self.mismatches.shape
-        return cut([shape[-2]], self.context, 8 * math.prod(shape) // shape[-2])
+        return cut([math.prod(self._counts)], self.context, 8 * math.prod(self._steps))
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        channels, _, width = (1, *self.mismatches.shape)[-3:]
-        most = max(self.context.budget.tile // channels, 1)
-        for split in splits:
-            for rows, cols in blocks(range(split.start, split.stop), range(width), most):
-                a, b = (array.read_with_nan(rows, cols)[:channels] for array in self._arrays)
-                differ = ~self._tolerance.admits_each(a, b)
-                places = np.argwhere(differ) + np.array([0, rows.start, cols.start])
-                self.mismatches.add(places[:, -len(self.shapes[0]) :], a[differ], b[differ])
-                self.context.poll()
+        whole = tuple(map(range, self.mismatches.shape))
+        for number in (number for split in splits for number in range(split.start, split.stop)):
+            corner = np.multiply(np.unravel_index(number, self._counts), self._steps)
+            box = tuple(map(overlap, box_at(corner.tolist(), self._steps), whole))
+            a, b = (array.with_nan(array.read_box(box)) for array in self._arrays)
+            differ = ~self._tolerance.admits_each(a, b)
+            self.mismatches.add(np.argwhere(differ) + corner, a[differ], b[differ])
+            self.context.poll()
 
 
 class _Cells(BothSides):

@@ -7,6 +7,7 @@ from mpimr._io.format import Format
 from mpimr._io.formats.hdf5.files import open_stored, read_provenance
 from mpimr._io.formats.hdf5.matrices import open_hdf5, open_sink
 from mpimr._io.formats.hdf5.sink import Hdf5TableSink
+from mpimr._io.formats.hdf5.sparse import open_sparse
 from mpimr._io.formats.hdf5.tables import Hdf5Table, is_table
 from mpimr._io.paths import split_dataset
 from mpimr._io.source import ArraySource, Table
@@ -17,7 +18,9 @@ def _read(name: str, context: Context) -> ArraySource | Table:
     with open_stored(path) as file:
         if dataset in (None, "/result") and is_table(file):
             return Hdf5Table(path, file)
-        return open_hdf5(file, path, dataset, context.notes)
+        if dataset is None and {"obs", "var", "X"} <= {*file}:  # AnnData's main matrix
+            dataset = "/X"
+        return open_sparse(file, path, dataset) or open_hdf5(file, path, dataset, context)
 
 
 def _provenance(name: str) -> dict[str, Any]:

@@ -3,20 +3,21 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader, FileIO
+from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO
 
 from mpimr._base.errors import Error
 from mpimr._io.access import open_input
 
 VERSION = 2  # of the layout of results. One with no missing values, times or lists is of version 1
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _AS_JSON = ("options", "inputs", "counters")
 
 
 def open_file(path: str | BinaryIO, mode: str = "r", **settings: Any) -> Any:
     import h5py
 
-    return h5py.File(path, mode, locking=False, **settings)  # many cluster file systems have none
+    return h5py.File(path, mode, **{"locking": False, **settings})  # many clusters have no locks
 
 
 @contextmanager
@@ -32,8 +33,25 @@ def open_stored(path: str, **settings: Any) -> Iterator[Any]:
     """An input. The library opens it by name where it can, to follow links to other files."""
     with open_input(path) as stream, reading(path):
         source = path if isinstance(stream, FileIO) else BufferedReader(stream)
-        with open_file(source, **settings) as file:
+        try:
+            file = open_file(source, **settings)
+        except OSError as error:
+            if "locking" not in str(error):
+                raise
+            # The caller has it open, and the library then shares the caller's handle.
+            (file := open_file(source, locking=None, **settings)).flush()
+        with file:
             yield file
+
+
+def skip_user_block(file: RawIOBase) -> bytes | None:
+    """The signature, if the file has it after a block of the user's own: 512 bytes, or 1024..."""
+    offset = 512
+    while file.seek(offset) and (head := file.read(len(SIGNATURE))):
+        if head == SIGNATURE:
+            return head
+        offset *= 2
+    return None
 
 
 def allocate(parent: Any, name: str, shape: tuple[int, ...], dtype: Any) -> int:

@@ -1,14 +1,17 @@
-"""Matrices in HDF5 and netCDF-4 files."""
+"""Arrays in HDF5 and netCDF-4 files."""
 
-from functools import cached_property
+import posixpath
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error
-from mpimr._base.types import Array
+from mpimr._base.boxes import slices
+from mpimr._base.types import Array, Box
 from mpimr._engine.context import Context
-from mpimr._io.arrays import PACKING, RawArray, Unpacked, is_unsigned
+from mpimr._io import cf
+from mpimr._io.arrays import ChunkedArray, RawArray
 from mpimr._io.form import Form
 from mpimr._io.format import MatrixSink, RawSink
 from mpimr._io.formats.hdf5.files import (
@@ -19,41 +22,76 @@ from mpimr._io.formats.hdf5.files import (
     reading,
     write_provenance,
 )
+from mpimr._io.labels import Attributes, Labels
 from mpimr._io.output import Output
 from mpimr._io.source import ArraySource
 
-_EDGES = ("_bnds", "_bounds")
+_OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
+_NO_VALUES = b"This is a netCDF dimension but not"  # the NAME of such a scale
+_OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # which h5py has without plugins
 
 
-class _Hdf5Array(ArraySource):
+class _Hdf5Array(ChunkedArray):
     """A dataset that needs the library: chunked, compressed, or not yet allocated."""
 
-    def __init__(self, path: str, name: str, dataset: Any) -> None:
-        super().__init__(f"{path}:{name}", dataset.shape or (), dataset.dtype)
+    def __init__(self, path: str, name: str, dataset: Any, memory: int) -> None:
+        shape, is_encoded = dataset.shape or (), bool(_filters(dataset))
+        chunks = dataset.chunks if is_encoded else (1,) * len(shape)
+        super().__init__(f"{path}:{name}", shape, dataset.dtype, chunks, memory)
         self.path, self._dataset_name = path, name
-        self.grain = dataset.chunks[-2:] if dataset.chunks else self.grain
+        self.grain = dataset.chunks or (1,) * (len(shape) - 1) + shape[-1:]
 
     @cached_property
     def _dataset(self) -> Any:
-        self._opened = open_stored(self.path, rdcc_nbytes=32 << 20)  # for as long as it lives
+        # It stays open for as long as this lives.
+        self._opened = open_stored(self.path, rdcc_nbytes=self.cache, rdcc_w0=1)
         return self._opened.__enter__()[self._dataset_name]
 
-    def read(self, rows: range, cols: range) -> Array:
+    def read_box(self, box: Box) -> Array:
         with reading(self.path):
-            values = self._dataset[..., rows.start : rows.stop, cols.start : cols.stop]
-        return np.ascontiguousarray(values, self.dtype).reshape(-1, len(rows), len(cols))
+            return np.ascontiguousarray(self._dataset[slices(box)], self.dtype)
 
 
-def open_hdf5(file: Any, path: str, name: str | None, notes: list[str]) -> ArraySource:
-    dataset = _find_matrix(file, path, name, notes)
-    source: ArraySource = _Hdf5Array(path, name or dataset.name, dataset)
+def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> ArraySource:
+    """The named dataset, or else a result, or else the one that suits the job."""
+    import h5py
+
+    is_result = read_provenance(file) is not None
+    datasets = {}
+    if isinstance(found := file.get(name or "/result"), h5py.Dataset):
+        datasets[name := name or "/result"] = found
+    if not datasets or _axes(found):
+        file.visititems(lambda key, item: datasets.setdefault(f"/{key}", item) and None)
+    variables = {
+        key: cf.Variable(key, it.shape or (), _axes(it), _attributes(it), partial(_load, path, key))
+        for key, it in datasets.items()
+        if isinstance(it, h5py.Dataset) and _NO_VALUES not in _scale_name(it)
+    }
+    variable = cf.choose(path, variables, name, context)
+    stored = _open_stored(dataset := datasets[variable.name], variable, file, path, context)
+    fill = float(dataset.fillvalue) if stored.dtype.kind == "f" else 0
+    return cf.decode(stored, variable, variables, {} if is_result else _attributes(file), fill)
+
+
+def _open_stored(
+    dataset: Any, variable: cf.Variable, file: Any, path: str, context: Context
+) -> ArraySource:
+    import h5py
+
+    others = _filters(dataset) - _OWN_FILTERS
+    if others and (variable.axes or not all(map(h5py.h5z.filter_avail, others))):
+        from mpimr._io.formats import netcdf
+
+        # Its library brings zstd, Blosc and bzip2.
+        if netcdf.FORMAT.is_installed or not all(map(h5py.h5z.filter_avail, others)):
+            netcdf.FORMAT.check_installed()
+            return netcdf.NetcdfArray(
+                path, variable, dataset.dtype, dataset.chunks, context.budget.total
+            )
+    array = _Hdf5Array(path, variable.name, dataset, context.budget.total)
     if _is_plain(dataset) and dataset.file == file:
-        source = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
-    markers, attributes = _markers(dataset), dataset.attrs
-    if len(markers) > 1 or {*PACKING} & {*attributes} or is_unsigned(attributes):
-        return Unpacked(source, attributes, markers)
-    source.nodata = next(iter(markers), None)
-    return source
+        return RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
+    return array
 
 
 def _is_plain(dataset: Any) -> bool:
@@ -65,44 +103,61 @@ def _is_plain(dataset: Any) -> bool:
     return stored and dataset.id.get_offset() is not None and dataset.id.get_type() == native
 
 
-def _find_matrix(file: Any, path: str, name: str | None, notes: list[str]) -> Any:
-    """The named dataset, or else a result, or else the only matrix in the file."""
-    import h5py
-
-    read_provenance(file)
-    found = file.get(name or "/result")
-    if isinstance(found, h5py.Dataset):
-        return found
-    ranks: dict[str, int] = {}
-    file.visititems(lambda _, item: ranks.update({item.name: getattr(item, "ndim", 0)}))
-    # netCDF keeps the edges of its grid beside the values.
-    matrices = [n for n, rank in ranks.items() if rank in (2, 3) and not n.endswith(_EDGES)]
-    names = [n for n in matrices if ranks[n] == 2] or matrices
-    if len(names) == 1 and not name:
-        if others := [other for other in matrices if other != names[0]]:
-            notes.append(f"read {path}:{names[0]}, not the 3-D {', '.join(others[:5])}")
-        return file[names[0]]
-    fault = f"no dataset {name}" if name else f"{len(names) or 'no'} 2-D datasets"
-    choices = f"; name one as {path}:/path, from {', '.join(matrices[:20])}" if matrices else ""
-    raise Error(f"{path} has {fault}{choices}")
+def _filters(dataset: Any) -> set[int]:
+    settings = dataset.id.get_create_plist()
+    return {settings.get_filter(number)[0] for number in range(settings.get_nfilters())}
 
 
-def _markers(dataset: Any) -> list[float]:
-    """The stored values that mean no data."""
-    given = [np.ravel(dataset.attrs.get(name, [])) for name in ("_FillValue", "missing_value")]
-    found = [value for values in given if values.dtype.kind in "iuf" for value in values.tolist()]
-    if not found and dataset.dtype.kind == "f" and float(dataset.fillvalue) > 9e36:  # netCDF's own
-        found = [float(dataset.fillvalue)]
-    return [*dict.fromkeys(found)]
+def _scale_name(dataset: Any) -> bytes:
+    return name if isinstance(name := dataset.attrs.get("NAME"), bytes) else b""
+
+
+def _axes(dataset: Any) -> tuple[str, ...]:
+    """Their names, if all have one: a label, or that of a scale."""
+    if dataset.ndim == 1 and dataset.is_scale:
+        return (posixpath.basename(dataset.name),)
+    with suppress(RuntimeError, OSError, KeyError):  # a tool has copied it without its scales
+        if {"DIMENSION_LIST", "DIMENSION_LABELS"} & {*dataset.attrs}:
+            names = [d.label or (posixpath.basename(d[0].name) if d else "") for d in dataset.dims]
+            return tuple(names) if all(names) else ()
+    return ()
+
+
+def _attributes(item: Any) -> Attributes:
+    found = []
+    for name in item.attrs:
+        with suppress(OSError, TypeError):  # of a type that NumPy lacks
+            found += [(name, item.attrs[name])] if name not in _OF_SCALES else []
+    return cf.plain(found)
+
+
+def _load(path: str, name: str) -> Array:
+    with open_stored(path) as file:
+        if (dataset := file[name]).dtype.kind in "OS":
+            return np.array(dataset.asstr(errors="replace")[...], str)
+        return dataset[...]
 
 
 def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
     def lay_out(path: str) -> int:
         with open_file(path, "w") as file:
             offset = allocate(file, "result", form.shape, form.dtype)
-            if form.nodata and form.dtype.kind == "f":
-                file["result"].attrs["_FillValue"] = form.dtype.type(np.nan)
+            if form.fill is not None:
+                file["result"].attrs["_FillValue"] = form.dtype.type(form.fill)
+            if form.labels:
+                _write_labels(file, form.labels)
             return offset
 
     output.write_provenance = write_provenance
     return RawSink(output, form, lay_out)
+
+
+def _write_labels(file: Any, labels: Labels) -> None:
+    """The names of the axes and their coordinates, so that the next job can use them."""
+    file["result"].attrs.update({k: v for k, v in labels.attributes.items() if np.size(v) < 1000})
+    for number, (name, axis) in enumerate(zip(labels.axes, file["result"].dims, strict=True)):
+        axis.label, coordinate = name, labels.along(number)
+        if coordinate and name not in file and (values := coordinate.load()).dtype.kind in "iuf":
+            file.create_dataset(name, data=values).attrs.update(coordinate.attributes)
+            file[name].make_scale(name)
+            axis.attach_scale(file[name])

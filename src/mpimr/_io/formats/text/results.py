@@ -11,7 +11,7 @@ from itertools import islice
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, with_mask
+from mpimr._base.types import Array, Box, Column, Field, with_mask
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
@@ -52,14 +52,15 @@ class _Matrix(ArraySource):
                 yield first
             yield from text
 
-    def read(self, rows: range, cols: range) -> Array:
+    def read_box(self, box: Box) -> Array:
+        rows, cols = box
         if rows.start < self._row:
             self._lines, self._row = self._from_top(), 0
         each, column = (self.shape[1], 2) if self._separator else (1, None)  # lines in a row
         lines = islice(self._lines, each * (rows.start - self._row), each * (rows.stop - self._row))
         values = np.loadtxt(lines, self.dtype, delimiter=self._separator, usecols=column)
         self._row = rows.stop
-        return values.reshape(1, len(rows), -1)[..., cols.start : cols.stop]
+        return values.reshape(len(rows), -1)[..., cols.start : cols.stop]
 
 
 class WrittenTable(Source):

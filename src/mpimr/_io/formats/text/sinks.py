@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Array, Column, Field, Pair, mask_of
+from mpimr._base.types import Array, Column, Field, Pair, Shape, mask_of
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
@@ -36,14 +36,15 @@ class TextMatrixSink(MatrixSink):
     def __init__(self, output: Output, form: Form, context: Context) -> None:
         if len(form.shape) > 2:
             raise UsageError(f"{output.path}: a stack of matrices is written as .h5 or .npy")
-        self._form, self._pieces = form, Pieces(output, context)
+        super().__init__(form)
+        self._pieces = Pieces(output, context)
         self._separator = SEPARATORS.get(output.suffix)
         if not self._separator and form.shape[1] in (2, 3, 4) and context.world.rank == 0:
             # Or it would be read back as cells.
             self._pieces.add((-1,), np.frombuffer(b"# dense\n", np.uint8))
 
-    def write(self, row: int, col: int, block: Array) -> None:
-        plane, width = fit(block[0], self._form.dtype), self._form.shape[1]
+    def put(self, corner: Shape, block: Array) -> None:
+        (row, col), plane, width = corner, fit(block, self.form.dtype), self.form.shape[1]
         step = max((1 << 16) // width, 1) if plane.shape[1] == width else 1
         for top in range(0, len(plane), step):
             values = plane[top : top + step]

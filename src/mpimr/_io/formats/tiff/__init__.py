@@ -1,0 +1,19 @@
+"""TIFF and GeoTIFF, through tifffile."""
+
+from mpimr._io.format import Format
+from mpimr._io.formats.tiff.reader import open_tiff
+from mpimr._io.formats.tiff.writer import open_sink
+
+FORMAT = Format(
+    name="tiff",
+    magic=rb"II[*+]\0|MM\0[*+]",
+    read=open_tiff,
+    reading_library="tifffile",
+    suffixes=(".tif",),
+    aliases=(".tiff",),
+    compresses_chunks=True,
+    tile=(256, 256),
+    matrix_sink=open_sink,
+    library="tifffile",
+    extra="tiff",
+)

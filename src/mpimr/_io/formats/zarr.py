@@ -1,0 +1,177 @@
+"""Zarr, through its library. Results are of version 2, which every reader of Zarr knows."""
+
+import base64
+import json
+import os
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpimr._base.boxes import box_at, slices
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, Shape
+from mpimr._comm.world import sync
+from mpimr._engine.context import Context
+from mpimr._io import cf
+from mpimr._io.access import local_path
+from mpimr._io.arrays import DecodedArray
+from mpimr._io.chunk_sinks import ChunkSink
+from mpimr._io.folder import Folder
+from mpimr._io.form import Form
+from mpimr._io.format import Format, reading
+from mpimr._io.labels import Attributes
+from mpimr._io.output import Output
+from mpimr._io.paths import STORE_MARKS, is_store, split_dataset
+from mpimr._io.source import ArraySource
+
+AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
+ZSTD = {"id": "zstd", "level": 1}
+
+
+def _open(path: str, name: str = "/") -> Any:
+    import zarr
+
+    item = zarr.open(Path(path, name.lstrip("/")), mode="r")  # a Path cannot be taken for a URL
+    if isinstance(item, zarr.Array):
+        described = item.metadata.to_dict()
+        if (
+            "pickle"
+            in str([described.get(key) for key in ("filters", "compressor", "codecs")]).lower()
+        ):
+            raise Error(f"{path}:{name} holds pickles, which mpimr does not load")
+    return item
+
+
+class _ZarrArray(DecodedArray):
+    def __init__(self, path: str, name: str, array: Any, memory: int) -> None:
+        super().__init__(path, array.shape, array.dtype, array.chunks, memory)
+        self._key = name
+
+    @cached_property
+    def _array(self) -> Any:
+        return _open(local_path(self.path), self._key)
+
+    def decode(self, index: Shape) -> Array:
+        box = box_at(np.multiply(index, self.grain).tolist(), self.grain)
+        with reading(self.path, "Zarr"):
+            return self._array[slices(box)]
+
+
+def _read(name: str, context: Context) -> ArraySource:
+    import zarr
+
+    path, wanted = split_dataset(name)
+    with reading(path, "Zarr"):
+        parent, own = os.path.split(os.path.abspath(path))
+        if isinstance(root := _open(path), zarr.Array) and is_store(parent) and not wanted:
+            root, path, wanted = _open(parent), parent, f"/{own}"  # which has its coordinates
+        is_group = isinstance(root, zarr.Group)
+        members = (
+            sorted(root.members(max_depth=None), key=lambda it: it[0]) if is_group else [("", root)]
+        )
+        arrays = {f"/{key}": item for key, item in members if isinstance(item, zarr.Array)}
+        variables = {key: _describe(path, key, array) for key, array in arrays.items()}
+        variable = cf.choose(path, variables, wanted, context)
+        stored = _ZarrArray(path, variable.name, _open(path, variable.name), context.budget.total)
+        return cf.decode(
+            stored, variable, variables, cf.plain(root.attrs.items() if is_group else ())
+        )
+
+
+def _describe(path: str, name: str, array: Any) -> cf.Variable:
+    attributes = dict(array.attrs)
+    axes = attributes.get(AXES) or getattr(array.metadata, "dimension_names", None) or ()
+    # To xarray, version 2's fill value marks no data. To others it is a value like any other.
+    if AXES in attributes and array.metadata.zarr_format == 2:
+        attributes.setdefault("_FillValue", array.metadata.fill_value)
+    if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+        is_word = fill.lower() in ("nan", "infinity", "-infinity")
+        attributes["_FillValue"] = (
+            float(fill) if is_word else np.frombuffer(base64.b64decode(fill), "<f8")
+        )
+    named = tuple(axes) if all(axes) and len(axes) == array.ndim else ()
+    return cf.Variable(
+        name, array.shape, named, cf.plain(attributes.items()), partial(_load, path, name)
+    )
+
+
+def _load(path: str, name: str) -> Array:
+    with reading(path, "Zarr"):
+        return np.asarray(_open(path, name)[...])
+
+
+def _as_json(attributes: Attributes, axes: tuple[str, ...] | None = None) -> Attributes:
+    named = {} if axes is None else {AXES: [*axes]}
+    return json.loads(json.dumps(attributes | named, default=lambda value: value.tolist()))
+
+
+def _lay_out(form: Form, compress: bool, path: str) -> str:
+    """Writes all but the chunks of the result. Returns the name of that."""
+    import zarr
+
+    labels = cf.complete_labels(form)
+    group = zarr.create_group(
+        Path(path), zarr_format=2, attributes=_as_json(labels.file_attributes)
+    )
+    for name, coordinate in labels.coordinates.items():
+        values, attributes = (
+            np.asarray(coordinate.load()),
+            _as_json(coordinate.attributes, coordinate.axes),
+        )
+        values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
+        group.create_array(name, data=values, fill_value=None, attributes=attributes)
+    name = "result" if labels.name in (*labels.axes, *labels.coordinates) else labels.name
+    group.create_array(
+        name,
+        shape=form.shape,
+        dtype=form.dtype,
+        chunks=form.chunks,
+        compressors=ZSTD if compress else None,
+        fill_value=form.fill,
+        attributes=_as_json(labels.attributes, labels.axes),
+    )
+    zarr.consolidate_metadata(Path(path))
+    for each in Path(path).rglob("*"):
+        sync(str(each))
+    return name
+
+
+def _compress(chunk: Array) -> bytes:
+    import numcodecs
+
+    return numcodecs.get_codec(ZSTD).encode(chunk)
+
+
+class _Sink(ChunkSink):
+    """Each rank writes the files of its own chunks."""
+
+    def __init__(self, output: Output, form: Form, context: Context) -> None:
+        super().__init__(
+            output, form, context, _compress if output.compress else np.ndarray.tobytes
+        )
+
+    def complete(self) -> None:
+        folder, mine = self._output, self._pieces.sizes()
+        assert isinstance(folder, Folder)
+        size = self._context.total(sum(size for _, size in mine))
+        name = folder.create_folder(size, partial(_lay_out, self.form, folder.compress))
+        for ((number,), _), data in zip(mine, self._pieces.take(), strict=True):
+            key = ".".join(map(str, np.unravel_index(number, self._counts)))
+            folder.add_file(f"{name}/{key}", data)
+        folder.complete(size)
+        self._context.world.once(lambda: sync(os.path.join(folder.partial, name)))
+
+
+FORMAT = Format(
+    name="zarr",
+    read=_read,
+    reading_library="zarr",
+    suffixes=(".zarr",),
+    compresses_chunks=True,
+    folder_marks=STORE_MARKS,
+    matrix_sink=_Sink,
+    library="zarr",
+    extra="zarr",
+)
