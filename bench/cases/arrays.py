@@ -133,7 +133,7 @@ CASES = [
         ("conv2d", FEATURES, "--kernel", BANK),
         Script("PyTorch", ("torch_layer", FEATURES, BANK), "out.npy", peer="torch"),
         2,
-        tolerance=1e-5,
+        tolerance=1e-4,  # both add 576 products in float32
     ),
     against(
         "geotiff",

@@ -112,7 +112,7 @@ class Trial:
                 return send(run.parent.pid, signal.SIGKILL)
             case "fill the disk":
                 fill(self._ballast)
-                return run.parent.poll() is None
+                return run.parent.poll() != 0
         return False
 
     def _damage(self) -> bool:

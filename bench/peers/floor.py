@@ -10,7 +10,8 @@ buffer = bytearray(256 * 1024)  # reused and small enough to stay in the cache
 
 paths = []
 for path in sys.argv[1:]:
-    paths += [entry.path for entry in os.scandir(path)] if os.path.isdir(path) else [path]
+    inside = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+    paths += inside if os.path.isdir(path) else [path]
 
 for path in paths:
     size = os.path.getsize(path)

@@ -92,7 +92,7 @@ class ChunkedArray(ArraySource):
                 f"{path} has {noun} of {show_shape(chunks)}, {show_size(self._chunk_size)}, "
                 "each decoded whole; save it with smaller ones, or raise --memory-per-rank"
             )
-        self.cache = max(min(memory // 8, 256 * MIB), self._chunk_size)
+        self.cache = max(min(memory // 4, 256 * MIB), self._chunk_size)
 
 
 class DecodedArray(ChunkedArray):

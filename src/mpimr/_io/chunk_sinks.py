@@ -58,7 +58,8 @@ class ChunkSink(MatrixSink):
         for held in world.gather(np.array([(n, size) for (n,), size in mine]).reshape(-1, 2)):
             sizes[held[:, 0].astype(np.int64)] = held[:, 1]
         start = self._output.create(total, partial(lay_out, sizes))
-        self._output.write_each([start + offset for offset in offsets], self._pieces.take())
+        for offset, piece in zip(offsets, self._pieces.take(), strict=True):
+            self._output.write(start + offset, piece)
         return total
 
 

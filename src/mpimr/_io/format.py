@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mpimr._base.boxes import box_at, find_runs
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.types import Array, Column, Field, Pair, Shape
@@ -64,10 +62,10 @@ class RawSink(MatrixSink):
         self._output, self._offset = output, output.create_fixed(form.size, lay_out)
 
     def put(self, corner: Shape, block: Array) -> None:
-        block = np.ascontiguousarray(fit(block, self.form.dtype))
+        block = fit(block, self.form.dtype)
         starts = find_runs(box_at(corner, block.shape), self.form.shape)
         offsets = self._offset + starts * block.itemsize
-        self._output.write_each(offsets.tolist(), block.reshape(len(starts), -1))
+        self._output.write_runs(offsets.tolist(), block)
 
     def complete(self) -> None:
         self._output.complete(self.form.size)

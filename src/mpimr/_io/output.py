@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -98,15 +98,17 @@ class Output:
         return self.create(size, lambda path: journal.lay_out(path, size, lay_out))
 
     def write(self, offset: int, data: Array) -> None:
-        self.write_each([offset], [data])
+        self.write_runs([offset], data)
 
-    def write_each(self, offsets: Iterable[int], parts: Iterable[Array]) -> None:
+    def write_runs(self, offsets: Sequence[int], data: Array) -> None:
+        """Cuts the data into equal runs, one for each offset."""
         assert self._file
+        raw, size, wrote = bytes_of(data), data.nbytes // len(offsets), self._context.journal.wrote
         with self._writing():
-            for offset, data in zip(offsets, parts, strict=True):
-                self._file.write(offset, raw := bytes_of(data))
-                self._context.journal.wrote(self.partial, offset, raw)
-                self._context.tallies[self.partial] += data.nbytes
+            for number, offset in enumerate(offsets):
+                self._file.write(offset, run := raw[number * size : (number + 1) * size])
+                wrote(self.partial, offset, run)
+        self._context.tallies[self.partial] += data.nbytes
 
     # A sink that uses these three can write a folder of parts too.
 

@@ -40,7 +40,8 @@ class Pieces:
         offsets, size = find_offsets(self.sizes(), self._context.world)
         mode = "ab" if self._size else "wb"
         self._output.create(self._size + size, lambda path: open(path, mode).close())
-        self._output.write_each([self._size + offset for offset in offsets], self.take())
+        for offset, piece in zip(offsets, self.take(), strict=True):
+            self._output.write(self._size + offset, piece)
         self._size += size
 
     def sizes(self) -> list[tuple[Order, int]]:

@@ -79,7 +79,7 @@ class _Strips(RawSink):
 def _deflate(tile: Array) -> Any:
     import imagecodecs
 
-    return imagecodecs.deflate_encode(tile.tobytes(), level=4)
+    return imagecodecs.deflate_encode(tile.tobytes(), level=1)
 
 
 class _Tiles(ChunkSink):
