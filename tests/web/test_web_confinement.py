@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -173,6 +174,35 @@ def test_hdf5_references(root, ann, kind):
 
     refer("root/a.h5", kind, str(root / "m.h5"))
     assert submit(ann, "maxpool", "a.h5:/deep/m").status_code == 201
+
+
+def test_the_files_of_a_raster(root, ann):
+    for path in ("outside/m.asc", "root/m.asc"):
+        Path(path).write_text("ncols 1\nnrows 1\nxllcorner 0\nyllcorner 0\ncellsize 1\n7\n")
+    mosaic = '<VRTDataset><SourceFilename relativeToVRT="1">{}</SourceFilename></VRTDataset>'
+    (root / "outer.vrt").write_text(mosaic.format("inner.vrt"))
+    for source in ("../outside/m.asc", root.parent / "outside/m.asc", "absent.asc"):
+        (root / "inner.vrt").write_text(mosaic.format(source))
+        for name in ("inner.vrt", "outer.vrt"):
+            assert "not a file in the data folder" in refusal(ann, "maxpool", name)
+
+    (root / "inner.vrt").write_text(mosaic.format("m.asc"))
+    (root / "m.asc.msk").symlink_to("../outside/m.asc")
+    assert "not a file in the data folder" in refusal(ann, "maxpool", "outer.vrt")
+    (root / "m.asc.msk").unlink()
+    assert submit(ann, "maxpool", "outer.vrt").status_code == 201
+
+
+@pytest.mark.parametrize("link", ["t/.zattrs", "t/0.0", "_x/0"])
+def test_the_files_of_a_zarr_store(root, ann, link):
+    zarr.open_group(root / "a.zarr", zarr_format=2).create_array("t", shape=(2, 2), dtype="u1")
+    (path := root / "a.zarr" / link).parent.mkdir(exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(root.parent / "outside/secret.txt")
+    for name in ("a.zarr", "a.zarr/t", "a.zarr:/t"):
+        assert OUTSIDE in refusal(ann, "maxpool", name)
+    path.unlink()
+    assert submit(ann, "maxpool", "a.zarr").status_code == 201
 
 
 def test_a_file_in_an_option(root, server, ann):
