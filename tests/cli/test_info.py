@@ -64,7 +64,13 @@ def test_binary_files(facts):
     np.save("m.npy", np.ones((2, 3), ">i2"))
     assert facts("m.npy") == {"format": "npy", "shape": "2x3", "type": "int16"}
     tifffile.imwrite("m.tif", np.ones((2, 5), "u1"), extratags=[(42113, "s", 0, "255", True)])
-    assert facts("m.tif") == {"format": "tiff", "shape": "2x5", "type": "uint8", "no data": "255"}
+    assert facts("m.tif") == {
+        "format": "tiff",
+        "shape": "2x5",
+        "axes": "y, x",
+        "type": "uint8",
+        "no data": "255",
+    }
     compute("convert", "m.npy", output="m.parquet", sparse=True)
     assert facts("m.parquet")["columns"] == "row, col, value"
     compute("convert", "m.npy")

@@ -143,7 +143,7 @@ def test_limits():
         (
             "maxpool",
             ".h5|.npy (not with Sparse)|.csv|.tsv|.txt|.tif (not with Sparse)|"
-            ".jsonl (with Sparse)|.parquet (with Sparse)",
+            ".nc (not with Sparse)|.jsonl (with Sparse)|.parquet (with Sparse)",
         ),
     ],
 )
