@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import zarr
 
 from harness import compute
 from mpimr._cli.commands import info
@@ -58,6 +59,12 @@ def test_why_text_is_no_matrix(facts):
     found = facts("in")
     assert found["compression"] == "gzip"
     assert found["as a matrix"].startswith("in:3: a ragged row")
+
+
+def test_a_store_is_as_large_as_its_files(capsys):
+    zarr.create_array("m.zarr", data=np.ones((512, 512)), chunks=(128, 128), compressors=None)
+    info.main(["m.zarr"])
+    assert capsys.readouterr().out.startswith("m.zarr (2.0 MiB)")
 
 
 def test_binary_files(facts):

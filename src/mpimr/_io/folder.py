@@ -12,6 +12,7 @@ from mpimr._base.types import Array
 from mpimr._comm import leftovers, parent
 from mpimr._engine.context import Context
 from mpimr._io.output import Output, T, Write, bytes_of
+from mpimr._io.paths import size_of
 
 
 class Folder(Output):
@@ -84,9 +85,7 @@ class Folder(Output):
         older = self.partial + ".older"
         with self._writing():
             self._finish_files(provenance)
-            size = sum(
-                each.stat().st_size for each in Path(self.partial).rglob("*") if each.is_file()
-            )
+            size = size_of(self.partial)
             self._check_replaceable()
             self._context.journal.release(self.partial, publishing=True)
             self._sync(self.partial)

@@ -1,6 +1,5 @@
 """Inputs whose records are not read from a file: Python's values, and the files' own paths."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +14,7 @@ from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._io.access import local_path
-from mpimr._io.paths import Items, split_dataset
+from mpimr._io.paths import Items, size_of, split_dataset
 
 
 class ItemSource(Source):
@@ -69,7 +68,7 @@ class FileNames(Source):
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = paths
-        self._sizes = [os.path.getsize(split_dataset(path)[0]) for path in paths]
+        self._sizes = [size_of(split_dataset(path)[0]) for path in paths]
         self.path = paths[0] if paths else "no file"
         self.size, self.files = sum(self._sizes), len(paths)
 

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from mpimr._base.errors import Error
@@ -54,6 +55,13 @@ def split_dataset(name: str) -> tuple[str, str | None]:
 def is_store(path: str) -> bool:
     """Whether it is one of Zarr's folders, which counts as one file."""
     return os.path.isdir(path) and any(os.path.isfile(os.path.join(path, n)) for n in STORE_MARKS)
+
+
+def size_of(path: str) -> int:
+    """The bytes of a file, or of all the files in a folder such as a Zarr store."""
+    if not os.path.isdir(path):
+        return os.path.getsize(path)
+    return sum(each.stat().st_size for each in Path(path).rglob("*") if each.is_file())
 
 
 def folder_values(path: str) -> dict[str, str | None]:

@@ -3,7 +3,6 @@
 The options are those of a job, and override what is judged from the file.
 """
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
@@ -21,7 +20,7 @@ from mpimr._engine.source import Source
 from mpimr._io.format import Format
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import expand, folder_values, split_dataset
+from mpimr._io.paths import expand, folder_values, size_of, split_dataset
 from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.tables.convert import type_of
@@ -54,7 +53,7 @@ def main(arguments: list[str]) -> None:
     for path in expand(parsed.files):
         format = binary_format(path)
         facts = _binary(format, path, options, context) if format else _text(path, options, context)
-        print(f"{path} ({show_size(os.path.getsize(split_dataset(path)[0]))})")
+        print(f"{path} ({show_size(size_of(split_dataset(path)[0]))})")
         facts["folders"] = dict(folder_values(path))
         for name, value in facts.items():
             if text := _show(value):
