@@ -9,7 +9,10 @@ from setuptools import Extension, find_namespace_packages, setup
 
 # No fused multiply-add, so that every processor gives the same bits.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
-AVX2 = ["-mavx2", "-mbmi", "-mbmi2"] if platform.machine() in ("x86_64", "AMD64") else []
+AVX2 = ["-mavx2", "-mbmi", "-mbmi2"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# The flags of a module whose name ends in one of these.
+BUILDS = {"avx2": AVX2, "avx512": AVX512} if platform.machine() in ("x86_64", "AMD64") else {}
 SHARED = sorted(str(p) for p in Path("ext").iterdir() if p.suffix in (".h", ".pxd", ".pxi"))
 
 extensions = [
@@ -18,7 +21,7 @@ extensions = [
         [str(source)],
         include_dirs=["ext"],
         depends=SHARED,
-        extra_compile_args=FLAGS + (AVX2 if source.stem.endswith("_avx2") else []),
+        extra_compile_args=FLAGS + BUILDS.get(source.stem.rpartition("_")[2], []),
     )
     for source in sorted(Path("ext").glob("*.pyx"))
 ]

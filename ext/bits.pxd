@@ -17,6 +17,7 @@ cdef extern from "bits.h" nogil:
     uint64_t mix(uint64_t, uint64_t)
     uint64_t hash_bytes(const uint8_t* p, int64_t n, const uint8_t* limit)
     bint has_avx2()
+    bint has_avx512()
 
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t)
     int leading_zeros "__builtin_clzll"(uint64_t)

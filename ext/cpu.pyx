@@ -1,7 +1,9 @@
-"""Which vector code this process uses. MPIMR_VECTOR=portable turns it off."""
+"""Which vector code this process uses: the widest that it can, or the one in MPIMR_VECTOR."""
 
 import os
 
-from bits cimport has_avx2
+from bits cimport has_avx2, has_avx512
 
-VECTOR = "avx2" if has_avx2() and os.environ.get("MPIMR_VECTOR") != "portable" else "portable"
+SUPPORTED = ("portable", "avx2", "avx512")[: 1 + has_avx2() + has_avx512()]
+cdef str asked = os.environ.get("MPIMR_VECTOR")
+VECTOR = asked if asked in SUPPORTED else SUPPORTED[len(SUPPORTED) - 1]

@@ -1,7 +1,7 @@
 """Pooling and kernel dot products over a tile that holds whole windows.
 
-These loops are compiled twice, for any processor and for AVX2. The vector lanes hold different
-windows, never parts of one, and products are not fused, so both builds give the same bits.
+These loops are compiled for any processor, for AVX2 and for AVX-512. The vector lanes hold different
+windows, never parts of one, and products are not fused, so all builds give the same bits.
 Rows are contiguous; the caller owns the output, and its shape says how many windows there are.
 """
 

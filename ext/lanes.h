@@ -8,7 +8,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __AVX2__
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
 #define VECTOR_BYTES 32
 #else
 #define VECTOR_BYTES 16
@@ -73,6 +75,7 @@ enum { BANK_FILTERS = 4, BANK_BYTES = 2 * VECTOR_BYTES };
                             ptrdiff_t n) {                                                         \
         DOT_BLOCKS(T, VECTOR_BYTES, 8, nan)                                                        \
         DOT_BLOCKS(T, VECTOR_BYTES, 1, nan)                                                        \
+        DOT_BLOCKS(T, 16, 1, nan)                                                                  \
         DOT_BLOCKS(T, sizeof(T), 1, nan)                                                           \
     }                                                                                              \
     static inline void dot_bank_##T(const T **taps, const T *bank, ptrdiff_t count,                \

@@ -88,7 +88,7 @@ cdef class CellParser:
         dialect.rows, dialect.cols = shape or (MAX_SIDE, MAX_SIDE)
         self.tag, self.other_tag = tag, other_tag
         dialect.tag, dialect.other_tag = self.tag, self.other_tag
-        if vector and VECTOR == "avx2":
+        if vector and VECTOR != "portable":
             self.parser.shapes = new_shapes()
 
     def __dealloc__(self):

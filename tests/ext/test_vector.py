@@ -6,7 +6,7 @@ import numpy as np
 
 from harness import python, write_cells
 from mpimr._ext import kernels
-from mpimr._ext.cpu import VECTOR
+from mpimr._ext.cpu import SUPPORTED, VECTOR
 
 SCRIPT = """
 import hashlib, sys
@@ -20,6 +20,7 @@ jobs = [(job, {"window": w, "stride": s}) for job in ("maxpool", "minpool", "sum
         for w, s in ((5, 3), (2, 2), (3, 1))]
 jobs += [("conv2d", {"kernel": kernel, "stride": stride}) for stride in (1, 3)
          for kernel in (rng.normal(size=(5, 5)), rng.normal(size=(3, 4)).astype("f"), "sobel-x")]
+jobs += [("conv2d", {"kernel": rng.normal(size=(11, 6, 6)).astype(t), "stride": 1}) for t in "fd"]
 for path in sys.argv[1:]:
     for job, options in jobs:
         found = mr.run(job, path, output="o.npy", overwrite=True, quiet=True, **options).read()
@@ -39,13 +40,13 @@ def test_the_same_bits():
         np.save(paths[-1], matrix)
     Path("digests.py").write_text(SCRIPT)
 
-    _, *fastest = python("digests.py", *paths).stdout.splitlines()
-    name, *portable = python(
-        "digests.py", *paths, env={"MPIMR_VECTOR": "portable"}
-    ).stdout.splitlines()
-    assert name == "portable"
-    assert len(portable) == 18 * len(paths)
-    assert portable == fastest
+    digests = {}
+    for build in SUPPORTED:
+        done = python("digests.py", *paths, env={"MPIMR_VECTOR": build})
+        name, *digests[build] = done.stdout.splitlines()
+        assert name == build
+        assert digests[build] == digests["portable"]
+    assert len(digests["portable"]) == 20 * len(paths)
 
 
 def test_the_kernels_are_those_of_this_processor():

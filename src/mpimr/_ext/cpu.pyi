@@ -1,1 +1,2 @@
+SUPPORTED: tuple[str, ...]
 VECTOR: str
