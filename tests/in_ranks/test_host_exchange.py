@@ -61,5 +61,9 @@ def test_hosts_exchange_fewer_messages_and_bytes(world):
         ).counters
         for off in (True, False)
     )
-    for name in ("messages_between_hosts", "shuffled_bytes"):
-        assert (relayed.get(name, 0) < direct.get(name, 0)) == (world.size > 2)
+    messages = "messages_between_hosts"
+    if world.size > 2:
+        assert relayed[messages] < direct[messages]
+        assert relayed["shuffled_bytes"] < direct["shuffled_bytes"]
+    else:  # no host has two ranks, so there is nothing to gather
+        assert relayed.get(messages) == direct.get(messages)
