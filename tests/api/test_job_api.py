@@ -1,4 +1,4 @@
-"""Users' own jobs: types, reducers, joins, options, and what they are told when one is wrong."""
+"""Users' own jobs: inputs, reducers, joins, options and chains."""
 
 import os
 from pathlib import Path
@@ -8,153 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from small_jobs import TINY, TOTALS, digits, run, total, yielding
 
 import mpimr as mr
 from harness import compute, python, write_cells
-from records import grouped, rows
+from records import rows
 
-TINY = {"memory_per_rank": "16K", "split_size": 500}
-
-
-@pytest.fixture(autouse=True)
-def _numbers(_in_a_folder_of_its_own):
-    Path("in.txt").write_text("".join(f"{n}\n" for n in range(1, 1001)))
-
-
-def run(mapper, *inputs, engine=None, **declaration):
-    return rows(compute(mr.job(**declaration)(mapper), *inputs or ["in.txt"], **engine or {}))
-
-
-def yielding(*pairs):
-    """A mapper that yields the n-th pair for line n."""
-    return lambda line: pairs[int(line) - 1 : int(line)]
-
-
-def digits(line):
-    yield int(line) % 10, int(line)
-
-
-def total(key, values):
-    yield key, sum(values)
-
-
-GROUPS = grouped((n % 10, n) for n in range(1, 1001))
-TOTALS = [(key, sum(values)) for key, values in GROUPS]
-
-# Types
-
-STRINGS = ["", "\0", "\0\0", "\0\1", "\1", "a", "a\0", "a b", "b" * 70_000, "\u00e9", "\U0001f600"]
-ASCENDING = {
-    "int": [-(2**63), -256, -1, 0, 1, 255, 2**53 + 1, 2**63 - 1],
-    "float": [-np.inf, -1e300, -1.5, -5e-324, 0.0, 5e-324, 0.1, np.inf],
-    "str": STRINGS,
-    "bytes": [*map(str.encode, STRINGS), b"\xff", b"\xff\xff"],
-    "tuple": [(s, n, b) for s in STRINGS[:7] for n in (-1, 0) for b in (b"", b"\0", b"\xff")],
-}
-
-
-@pytest.mark.parametrize("kind", ASCENDING)
-def test_keys_and_values_arrive_unchanged_and_in_order(kind):
-    items, seen = ASCENDING[kind], []
-
-    def note(key, values):
-        seen.append((key, values))
-        yield key, None
-
-    found = run(
-        yielding(*[(key, value) for key in items[::-1] for value in items[::-4]]),
-        reduce=note,
-        sort_values=True,
-    )
-    assert found == [item if kind == "tuple" else (item,) for item in items]
-    assert repr(sorted(seen)) == repr([(key, items[::-4][::-1]) for key in items])
-
-
-def test_there_is_one_zero_and_one_nan():
-    found = run(yielding((0.0, 1), (-0.0, 1), (np.nan, 1), (-np.nan, 1)), reduce=mr.sum)
-    assert repr(found) == "[(0.0, 2), (nan, 2)]"
-
-
-def test_numpy_scalars_and_booleans_are_numbers():
-    pairs = (np.int8(1), np.float32(0.5)), (True, 0.25), (np.uint64(1), np.float64(1))
-    assert run(yielding(*pairs), reduce=mr.sum) == [(1, 1.75)]
-
-
-@pytest.mark.parametrize("name", ["sum", "min", "max", "mean"])
-def test_arrays_are_reduced_element_by_element(name):
-    def mapper(line):
-        yield 0, np.array([[int(line), -int(line)]])
-
-    fold, n = getattr(np, name), np.arange(1, 1001)
-    assert run(mapper, reduce=getattr(mr, name), engine=TINY) == [(0, [[fold(n), fold(-n)]])]
-
-
-def test_tuples_are_summed_by_field_but_compared_whole():
-    numbers = range(1, 1001)
-    assert run(lambda line: [(0, (1, int(line) / 4))], reduce=mr.sum) == [(0, 1000, 500500 / 4)]
-    for fold, plain in [(mr.min, min), (mr.max, max)]:
-        found = run(lambda line: [(0, (int(line) % 7, line))], reduce=fold, engine=TINY)
-        assert found == [(0, *plain((n % 7, str(n)) for n in numbers))]
-
-
-def test_sums_of_integers_are_exact():
-    most = 2**63 - 1
-    assert run(yielding((0, most), (0, most), (0, -most)), reduce=mr.sum) == [(0, most)]
-    assert run(yielding((0, most), (0, most)), reduce=mr.mean) == [(0, float(most))]
-    with pytest.raises(mr.Error, match="overflow"):
-        run(yielding((0, most), (0, 1)), reduce=mr.sum)
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ((1, 1), (1.0, 1)),
-        ((1, 1.0), (1, 1)),
-        (("a", 1), (b"a", 1)),
-        ((1, 1), ((1,), 1)),
-        (((1, 2), 1), ((1, 2, 3), 1)),
-        ((1, (1, 1)), (1, None)),
-        ((1, np.ones(2)), (1, np.ones(3))),
-        ((1, np.ones(2)), (1, np.ones(2, int))),
-    ],
-    ids=str,
-)
-def test_types_are_never_mixed(first, second):
-    with pytest.raises(mr.Error, match=r"in.txt:2\b.*one type"):
-        run(yielding(first, second), reduce=mr.count)
-
-
-@pytest.mark.parametrize(
-    ("pair", "message"),
-    [
-        (5, "yield key, value"),
-        ((1, 2, 3), "yield key, value"),
-        ((1, {"a": 1}), "a dict"),
-        ((1, [1, 2.5]), "a list of float and int"),
-        (((1, (2, 3)), 1), "flat tuples"),
-        ((np.ones(2), 1), "array as a key"),
-        ((1, 2**63), "64 bits"),
-        ((1, 1j), "a complex"),
-        (("\ud800", 1), "cannot be stored"),
-    ],
-    ids=ascii,
-)
-@pytest.mark.parametrize("line", [1, 2])
-def test_what_cannot_be_stored_is_named(pair, message, line):
-    with pytest.raises(mr.Error, match=rf"in.txt:{line}\b.*{message}"):
-        run(yielding(*[(1, 1), pair][-line:]))
-
-
-@pytest.mark.parametrize("engine", [{}, {"max_bad_records": 1}], ids=str)
-def test_a_mapper_may_reuse_an_array(engine):
-    def mapper(line):
-        value = np.zeros(1, int)
-        for key in (1, 2):
-            value[0] = key
-            yield key, value
-
-    assert run(mapper, reduce=mr.sum, engine=engine) == [(1, [1000]), (2, [2000])]
-
+pytestmark = pytest.mark.usefixtures("numbers")
 
 # Inputs and batches
 
@@ -223,6 +83,24 @@ def test_a_job_that_yields_nothing_has_an_empty_result():
     assert run(digits, reduce=lambda key, values: ()) == []
 
 
+def test_cells_of_dense_text_know_their_file():
+    @mr.job(input=mr.cells(), reduce=mr.sum)
+    def by_file(row, col, value):
+        yield mr.input_file(), value
+
+    Path("a.txt").write_text("1 1 1 1\n")
+    Path("b.txt").write_text("2 2 2 2\n")
+    assert rows(compute(by_file, "a.txt", "b.txt")) == [("a.txt", 4), ("b.txt", 8)]
+
+
+@pytest.mark.parametrize("pattern", ["_out", "_out/**", "_out/**/part-*", "_o*/*"])
+def test_a_wildcard_passes_over_hadoops_own_folders(pattern):
+    os.makedirs("_out/_temporary/0")
+    Path("_out/_temporary/0/part-0").write_text("attempt\n")
+    Path("_out/part-0").write_text("final\n")
+    assert rows(compute("wordcount", pattern)) == [("final", 1)]
+
+
 # Reducers
 
 
@@ -279,6 +157,17 @@ def test_returning_in_place_of_yielding(value, batch):
         run(lambda line: value, batch=batch)
     with pytest.raises(mr.Error, match=r"the key.*it returned .*`yield key, value`"):
         run(digits, reduce=lambda *groups: value, batch_reduce=batch)
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_long_stretches_of_one_key(kind):
+    @mr.job(input=mr.cells(), batch=True, reduce=mr.sum)
+    def by_class(row, col, value):
+        yield (row % 3).astype(kind), value
+
+    np.save("in.npy", matrix := np.random.default_rng(0).integers(99, size=(20, 50)))
+    expected = [(n, matrix[n::3].sum()) for n in range(3)]
+    assert rows(compute(by_class, "in.npy", memory_per_rank="64K")) == expected
 
 
 # Several inputs
@@ -383,34 +272,6 @@ def test_steps_leave_only_the_output_whether_or_not_they_fail():
         compute(mr.steps(lambda path, *, output: None), "in.txt")
 
 
-@pytest.mark.parametrize(
-    ("declaration", "message"),
-    [
-        ({"reduce": sum}, "mr.sum"),
-        ({"reduce": np.median}, r"generator of \(key, values\)"),
-        ({"reduce": total, "combine": max}, "mr.max"),
-        ({"reduce": mr.sum, "partitions": "3"}, "`partitions`"),
-        ({"reduce": mr.sum, "sort_values": True}, "written in Python"),
-        ({"partition": hash}, "goes with a reducer"),
-        ({"input": mr.lines}, r"mr.lines\(\)"),
-        ({"columns": ["a", "a"]}, "distinct"),
-        ({"columns": ["a", "b", "c"]}, "`columns` names 3"),
-        ({"side": {"table": 3}}, "function"),
-        ({"top": 0}, "`top`"),
-    ],
-)
-def test_a_wrong_declaration(declaration, message):
-    with pytest.raises(mr.Error, match=message):
-        run(digits, **declaration)
-
-
-def test_a_forgotten_decorator():
-    with pytest.raises(mr.UsageError, match=r"@mr.job\("):
-        mr.run(digits, "in.txt")
-    with pytest.raises(mr.UsageError, match=r"@mr.job\("):
-        mr.job(digits)
-
-
 NOTEBOOK = """
 import collections, dataclasses, threading
 import mpimr as mr
@@ -439,105 +300,3 @@ def test_a_job_with_no_file_runs_on_several_ranks_with_its_side_data():
     totals, refused = python("-c", NOTEBOOK).stdout.splitlines()
     assert totals == str([300] * 10)
     assert "'lock' cannot be sent" in refused and "`setup`" in refused
-
-
-# Faults in a user's code
-
-
-def picky(line):
-    mr.increment("seen")
-    yield 0, 1
-    if line in ("617", "900"):
-        raise KeyError(line)
-
-
-def picky_batch(lines):
-    for line in lines:
-        yield from picky(line)
-
-
-@pytest.mark.parametrize("mapper", [picky, picky_batch])
-class TestAMapperThatRaises:
-    def run(self, mapper, **engine):
-        job = mr.job(reduce=mr.sum, batch=mapper is picky_batch)(mapper)
-        return mr.run(job, "in.txt", quiet=True, split_size=700, **engine)
-
-    def test_shows_the_line_and_only_its_own_frames(self, mapper):
-        with pytest.raises(mr.Error, match=r"(?s)in.txt:617\b.*raise KeyError") as caught:
-            self.run(mapper)
-        frames = [line for line in str(caught.value).splitlines() if line.startswith("  File")]
-        assert all(__file__ in frame for frame in frames)
-
-    def test_may_be_skipped_without_a_trace(self, mapper):
-        result = self.run(mapper, max_bad_records=2)
-        assert rows(result.read()) == [(0, 998)]
-        assert (result.counters["seen"], result.counters["bad_records"]) == (998, 2)
-
-    def test_but_not_too_often(self, mapper):
-        with pytest.raises(mr.Error, match=r"--max-bad-records 1.*in.txt:617\b"):
-            self.run(mapper, max_bad_records=1)
-
-
-def test_a_reducer_that_raises_shows_the_key_and_is_never_skipped():
-    with pytest.raises(mr.Error, match=r"(?s)the key 7\b.*ZeroDivisionError"):
-        run(digits, reduce=lambda key, _: [(key, 1 // (key - 7))], engine={"max_bad_records": 9})
-
-
-def test_a_mapper_may_refuse_a_record_in_its_own_words():
-    def mapper(line):
-        if line == "12":
-            raise mr.Error("no dozens")
-        yield line, 1
-
-    with pytest.raises(mr.Error, match=r"in.txt:12\b.*no dozens$"):
-        run(mapper)
-
-
-def test_exit_in_a_mapper_is_a_failure():
-    with pytest.raises(mr.Error, match="SystemExit"):
-        run(lambda line: exit(0))
-
-
-def test_a_batch_that_is_changed_in_place_is_tried_afresh():
-    @mr.job(input=mr.cells(), batch=True, reduce=mr.sum)
-    def doubled(row, col, value):
-        value *= 2
-        assert (value > 0).all()
-        yield row, value
-
-    write_cells("in.csv", np.array([[1, -1, 3, 4]]))
-    assert compute(doubled, "in.csv", max_bad_records=1)["value"].tolist() == [16]
-
-
-def test_cells_of_dense_text_know_their_file():
-    @mr.job(input=mr.cells(), reduce=mr.sum)
-    def by_file(row, col, value):
-        yield mr.input_file(), value
-
-    Path("a.txt").write_text("1 1 1 1\n")
-    Path("b.txt").write_text("2 2 2 2\n")
-    assert rows(compute(by_file, "a.txt", "b.txt")) == [("a.txt", 4), ("b.txt", 8)]
-
-
-@pytest.mark.parametrize("pattern", ["_out", "_out/**", "_out/**/part-*", "_o*/*"])
-def test_a_wildcard_passes_over_hadoops_own_folders(pattern):
-    os.makedirs("_out/_temporary/0")
-    Path("_out/_temporary/0/part-0").write_text("attempt\n")
-    Path("_out/part-0").write_text("final\n")
-    assert rows(compute("wordcount", pattern)) == [("final", 1)]
-
-
-@pytest.mark.parametrize("kind", [int, float])
-def test_long_stretches_of_one_key(kind):
-    @mr.job(input=mr.cells(), batch=True, reduce=mr.sum)
-    def by_class(row, col, value):
-        yield (row % 3).astype(kind), value
-
-    np.save("in.npy", matrix := np.random.default_rng(0).integers(99, size=(20, 50)))
-    expected = [(n, matrix[n::3].sum()) for n in range(3)]
-    assert rows(compute(by_class, "in.npy", memory_per_rank="64K")) == expected
-
-
-def test_an_engine_of_another_type():
-    with pytest.raises(mr.UsageError, match=r"as in mr\.Engine"):
-        mr.run("wordcount", "in.txt", engine=2)
