@@ -71,6 +71,7 @@ enum { BANK_FILTERS = 4, BANK_BYTES = 2 * VECTOR_BYTES };
     }
 
 #define DEFINE_DOTS(T, nan)                                                                        \
+    /* A short row takes the widest blocks that fit in it. */                                      \
     static void dot_row_##T(const T **taps, const T *weights, ptrdiff_t count, T *out,             \
                             ptrdiff_t n) {                                                         \
         DOT_BLOCKS(T, VECTOR_BYTES, 8, nan)                                                        \
