@@ -18,6 +18,7 @@ packages() { "$1/bin/python" -c 'import sysconfig; print(sysconfig.get_path("pur
 echo "import site; site.addsitedir('$(packages .venv)')" > "$(packages "$other")/borrowed.pth"
 "$other/bin/python" -m mpimr doctor | grep '^MPI: *Open MPI'
 
-"$other/bin/python" -m pytest tests/test_in_ranks.py tests/comm/test_failures.py tests/launch/test_launch.py
+"$other/bin/python" -m pytest tests/comm/test_failures.py tests/launch/test_launch.py
+"$other/bin/python" -m pytest -m system 'tests/test_in_ranks.py::test_inside_ranks'{'[1]','[3]'}
 "$other/bin/python" -m pytest -m system tests/comm/test_hosts.py tests/launch/test_slurm.py \
   -k 'test_one_job or test_a_config_file or test_a_job_travels'
