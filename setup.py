@@ -27,24 +27,26 @@ extensions = [
 ]
 # Cython's memoryview code, once instead of in each module.
 extensions.append(Extension("mpimr._ext._runtime", ["build/cython/_runtime.c"]))
-Path("build/cython").mkdir(parents=True, exist_ok=True)
 
-setup(
-    package_dir={"": "src", "mpimr.jobs": "jobs"},
-    packages=[*find_namespace_packages("src"), "mpimr.jobs", "mpimr.jobs.examples"],
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build/cython",
-        include_path=["ext", "src"],
-        shared_utility_qualified_name="mpimr._ext._runtime",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "initializedcheck": False,
-            "cdivision": True,
-            "auto_pickle": False,
-        },
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    Path("build/cython").mkdir(parents=True, exist_ok=True)
+    setup(
+        package_dir={"": "src", "mpimr.jobs": "jobs"},
+        packages=[*find_namespace_packages("src"), "mpimr.jobs", "mpimr.jobs.examples"],
+        ext_modules=cythonize(
+            extensions,
+            build_dir="build/cython",
+            nthreads=os.cpu_count(),
+            include_path=["ext", "src"],
+            shared_utility_qualified_name="mpimr._ext._runtime",
+            compiler_directives={
+                "language_level": 3,
+                "boundscheck": False,
+                "wraparound": False,
+                "initializedcheck": False,
+                "cdivision": True,
+                "auto_pickle": False,
+            },
+        ),
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

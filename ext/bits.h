@@ -15,8 +15,13 @@
 /* Into the second cache, which can await more lines at once than the first. */
 #define prefetch(p) __builtin_prefetch(p, 0, 1)
 
+/* Of data that is read once, and should push nothing else out. */
+#define prefetch_once(p) __builtin_prefetch(p, 0, 0)
+
 typedef __int128 int128;
 typedef unsigned __int128 uint128;
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 INLINE uint64_t load64(const void *p) { uint64_t x; memcpy(&x, p, 8); return x; }
 INLINE uint32_t load32(const void *p) { uint32_t x; memcpy(&x, p, 4); return x; }

@@ -6,6 +6,8 @@ cdef extern from "bits.h" nogil:
     bint likely(bint)
     bint unlikely(bint)
     void prefetch(const void*)
+    void prefetch_near "__builtin_prefetch"(const void*)  # into the first cache
+    void prefetch_once(const void*)
     uint64_t load64(const void*)
     uint32_t load32(const void*)
     void store64(void*, uint64_t)

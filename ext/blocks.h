@@ -1,55 +1,32 @@
-/* Tests many bytes at once, and gives a bit for each.
- *
- * The loops over text are written once, on these functions and the compiler's own vector types.
- * Only `bits_of` has to be spelled for each kind of processor. */
+/* Tests a block of bytes at once, and works on the bit that each gives. */
 #pragma once
-#include "bits.h"
-
-#ifdef __AVX2__
-#include <immintrin.h>
-enum { LANES = 32 };
-#else
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-enum { LANES = 16 };
-#endif
+#include "vectors.h"
 
 enum { BLOCK = 64 }; /* bytes, and also how many may be read past a text */
-
-typedef uint8_t Bytes __attribute__((vector_size(LANES)));
-typedef int8_t Flags __attribute__((vector_size(LANES))); /* what a comparison of Bytes gives */
-
-INLINE Bytes load_bytes(const void *p) { Bytes x; memcpy(&x, p, LANES); return x; }
-
-/* The top bit of each lane. */
-INLINE uint64_t bits_of(Flags flags)
-{
-#if defined(__AVX2__)
-    return (uint32_t)_mm256_movemask_epi8((__m256i)flags);
-#elif defined(__SSE2__)
-    return (uint32_t)_mm_movemask_epi8((__m128i)flags);
-#else
-    uint64_t bits = 0;
-    for (int i = 0; i < LANES; i += 8)
-        bits |= (load64((char *)&flags + i) & 0x8080808080808080) * 0x0002040810204081 >> 56 << i;
-    return bits;
-#endif
-}
 
 /* A bit for each byte x, of the block at p, that passes the test. */
 #define BLOCK_BITS(p, test)                                                                        \
     ({                                                                                             \
-        uint64_t bits_ = 0;                                                                        \
-        for (int i_ = 0; i_ < BLOCK; i_ += LANES) {                                                \
-            Bytes x = load_bytes((p) + i_);                                                        \
-            bits_ |= bits_of((Flags)(test)) << i_;                                                 \
+        Flags flags_[BLOCK / LANES];                                                               \
+        for (int i_ = 0; i_ < BLOCK / LANES; i_++) {                                               \
+            Bytes x = load_bytes((p) + i_ * LANES);                                                \
+            flags_[i_] = (Flags)(test);                                                            \
         }                                                                                          \
-        bits_;                                                                                     \
+        block_bits(flags_);                                                                        \
     })
 
 /* The bits of a block that lie in a text with `left` bytes to go. */
 INLINE uint64_t first_bits(int64_t left) { return left < BLOCK ? (1ull << left) - 1 : ~0ull; }
+
+/* The lowest `count` bits, for a count from 1 to 64. */
+INLINE uint64_t low_bits(uint64_t bits, uint32_t count)
+{
+#ifdef __BMI2__
+    return _bzhi_u64(bits, count);
+#else
+    return bits & ~0ull >> (-count & 63);
+#endif
+}
 
 /* The place of the lowest bit, or any place if there is none. */
 INLINE int lowest_bit(uint64_t bits)
@@ -60,6 +37,25 @@ INLINE int lowest_bit(uint64_t bits)
     return __builtin_ctzll(bits | 1ull << 63);
 #endif
 }
+
+INLINE int count_bits(uint64_t x)
+{
+#if defined(X86) && !defined(__POPCNT__) /* where the builtin would call a library */
+    x -= x >> 1 & 0x5555555555555555;
+    x = (x & 0x3333333333333333) + (x >> 2 & 0x3333333333333333);
+    return ((x + (x >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56;
+#else
+    return __builtin_popcountll(x);
+#endif
+}
+
+/* Takes the lowest `count` bits, and lists their places after an offset. It writes so many entries
+ * even if there are fewer bits, since a branch for each would be mispredicted. */
+#define LIST_BITS(out, bits, offset, count)                                                        \
+    _Pragma("GCC unroll 8") for (int i_ = 0; i_ < (count); i_++, (bits) &= (bits) - 1) {           \
+        (out)[i_] = (offset) + lowest_bit(bits);                                                   \
+        __asm__ volatile("" ::: "memory"); /* or the stores are packed, which is slower */         \
+    }
 
 /* Keeps the n-th of the bits that are set if bit n of `choice` is. */
 INLINE uint64_t choose_bits(uint64_t bits, uint64_t choice)

@@ -1,6 +1,6 @@
-/* The grammar of one `row,col,value` line, and the portable parser. */
+/* The grammar of one `row,col,value` line. */
 #pragma once
-#include "cell.h"
+#include "band.h"
 #include "number.h"
 
 enum { MAX_FIELDS = 32 };
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     Dialect dialect;
     bool saw_float;
-    struct Shapes *shapes; /* the line shapes that the vector parser has learned */
+    struct Shapes *shapes; /* the line shapes that have been learned */
 } Parser;
 
 INLINE const uint8_t *skip_blanks(const uint8_t *p, uint8_t separator)
@@ -205,18 +205,27 @@ INLINE Verdict parse_line(Parser *parser, const uint8_t *p, Cell *cell, Anatomy 
 /* A parser's position in its text and in its output. After an error, it is at the bad line. */
 typedef struct {
     const uint8_t *text, *text_end;
-    Cell *cell, *cells_end;
+    Cell *cells, *cell, *cells_end;
+    Band *band; /* it is offered the cells first, until it refuses one */
 } Cursor;
 
-static Verdict parse_portably(Parser *parser, Cursor *at)
+enum { MOST_LINES = 4096 };
+
+/* Some lines of a text: line i is text[starts[i]:starts[i + 1]]. */
+typedef struct {
+    const uint8_t *text;
+    const uint32_t *starts;
+    int count;
+} Lines;
+
+INLINE const uint8_t *line_at(Lines lines, int i) { return lines.text + lines.starts[i]; }
+INLINE uint32_t length_at(Lines lines, int i) { return lines.starts[i + 1] - lines.starts[i]; }
+INLINE Lines first_lines(Lines lines, int n) { return (Lines){lines.text, lines.starts, n}; }
+INLINE Lines lines_after(Lines lines, int n) { return (Lines){lines.text, lines.starts + n, lines.count - n}; }
+
+/* A copy of the grammar for the loops that seldom need it. */
+static __attribute__((noinline)) Verdict parse_slowly(Parser *parser, const uint8_t *line,
+                                                      Cell *cell, Anatomy *anatomy)
 {
-    while (at->text < at->text_end && at->cell < at->cells_end) {
-        Anatomy anatomy;
-        Verdict verdict = parse_line(parser, at->text, at->cell, &anatomy);
-        if (verdict > NO_CELL)
-            return verdict;
-        at->cell += verdict == CELL;
-        at->text = (const uint8_t *)memchr(at->text, '\n', at->text_end - at->text) + 1;
-    }
-    return CELL;
+    return parse_line(parser, line, cell, anatomy);
 }

@@ -3,11 +3,8 @@
  * Of the dialect, `fields` counts the labels before a row's values, and `cols` the values.
  */
 #pragma once
+#include "blocks.h"
 #include "cell_line.h"
-
-#ifdef __SSE2__ /* every x86-64 has it */
-#include <emmintrin.h>
-#endif
 
 typedef enum { ROW, NO_ROW, ONLY_SEPARATORS } LineKind;
 
@@ -23,22 +20,6 @@ INLINE LineKind classify_line(const uint8_t *line, const uint8_t *end, const Dia
     return separator != ' ' && memchr(line, separator, end - line) ? ONLY_SEPARATORS : NO_ROW;
 }
 
-/* A bit for each of 64 bytes that is `mark`. */
-INLINE uint64_t places_of(uint8_t mark, const uint8_t *p)
-{
-    uint64_t places = 0;
-#ifdef __SSE2__
-    for (int i = 0; i < 4; i++) {
-        __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)p + i), _mm_set1_epi8(mark));
-        places |= (uint64_t)_mm_movemask_epi8(same) << 16 * i;
-    }
-#else
-    for (int i = 0; i < 64; i++)
-        places |= (uint64_t)(p[i] == mark) << i;
-#endif
-    return places;
-}
-
 /* The fast path: parses fields from `col` on while each has at most 8 characters after its sign.
  * Their ends are found first, so that no field waits for the one before it, and no branch depends
  * on a length or a sign. `cells` starts at `col`. Returns the next column. */
@@ -48,7 +29,7 @@ INLINE int64_t take_short_values(const uint8_t **cursor, const Dialect *d, bool 
     const uint8_t *p = *cursor, *block = p, separator = d->separators[0], point = d->point ^ '0';
     uint64_t ends = 0, points = 0;
     for (; col < stop; col++, ends &= ends - 1) {
-        if (!ends && !(ends = places_of(separator, block = p)))
+        if (!ends && !(block = p, ends = BLOCK_BITS(p, x == separator)))
             break;
         const uint8_t *end = block + __builtin_ctzll(ends);
         uint64_t negative = *p == '-', length = end - p - negative;

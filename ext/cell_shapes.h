@@ -1,29 +1,19 @@
-/* The vector parser.
+/* Parses cells in any order.
  *
  * A line's *shape* is the line with every digit replaced by 0, and a file of any size has few
- * of them. The portable parser reads the first line of each shape and says where its digits
+ * of them. The grammar reads the first line of each shape and says where its digits
  * were. Each later line is compared with that shape, and its fields are converted together by
  * one byte shuffle and three multiply-adds. So the loops know nothing of separators, quotes,
  * signs or line ends, and cannot accept a line that the grammar would refuse.
- *
- * Each block of text takes a few short passes, not one long one, because a processor overlaps
- * many lines only if the chain of dependent steps for each is short.
  */
 #pragma once
+#include "blocks.h"
 #include "cell_line.h"
-
-enum { PADDING = 64 }; /* bytes that may be read past the text */
-
-#ifdef __x86_64__
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))
 
 enum {
     MAX_PIECES = 4, /* a shape is up to four pieces of 16 bytes */
     SLOT_BITS = 13,
     MAX_SHAPES = 2047,
-    STRETCH = 4096, /* bytes searched for line ends at a time */
 };
 
 typedef struct {
@@ -31,8 +21,7 @@ typedef struct {
     uint8_t slack[16 * MAX_PIECES];   /* how far a byte may exceed the text: 9, 0, or 255 past it */
     uint8_t fields[MAX_PIECES][32];   /* shuffle masks, 8 digits each: row, col, mantissa (two) */
     uint8_t overflow[MAX_PIECES][16]; /* the same for the mantissa's top 8 and the exponent */
-    int16_t hundreds[16];             /* weights 100, 1 of digit pairs; negated for an int < 0 */
-    uint64_t sign;                    /* a float's sign bit */
+    uint64_t sign;                    /* the top bit, if the value is negative */
     double divisor;                   /* signed, if one division is exact; else 0 */
     int32_t decimals, exponent_sign;
 } __attribute__((aligned(64))) Shape;
@@ -41,6 +30,7 @@ typedef struct Shapes {
     Shape shapes[MAX_SHAPES + 1]; /* the first matches no line, and marks a free slot */
     uint16_t slots[1 << SLOT_BITS];
     int count;
+    bool has_negative; /* whether any shape ever had a minus */
 } Shapes;
 
 static void forget_shapes(Shapes *known)
@@ -54,7 +44,7 @@ static Shapes *new_shapes(void)
 {
     Shapes *known = aligned_alloc(64, sizeof(Shapes));
     if (known)
-        forget_shapes(known);
+        forget_shapes(known), known->has_negative = false;
     return known;
 }
 
@@ -96,56 +86,25 @@ static void add_shape(Parser *parser, uint32_t slot, const uint8_t *line, int le
     route(shape, line, value->whole, 32 - value->fraction.count, true);
     route(shape, line, value->fraction, 32, true);
     route(shape, line, value->exponent, 48, false);
-    for (int i = 0; i < 16; i++)
-        shape->hundreds[i] = (i % 2 ? 1 : 100) * (i >= 8 && value->negative && !real ? -1 : 1);
     shape->sign = (uint64_t)value->negative << 63;
+    known->has_negative |= value->negative;
     shape->decimals = value->fraction.count;
     shape->exponent_sign = value->negative_exponent ? -1 : 1;
     bool exact = digits <= 15 && value->exponent.count == 0;
     shape->divisor = exact ? as_double(as_bits(exact_powers[shape->decimals]) | shape->sign) : 0;
 }
 
-/* Lists the offsets just past each newline in text[0:size], and returns how many there are. */
-AVX2 static int find_line_ends(const uint8_t *text, int size, uint32_t *ends)
-{
-    const __m256i newline = _mm256_set1_epi8('\n');
-    uint32_t *end = ends;
-    for (int at = 0; at < size; at += 64) {
-        const __m256i *p = (const __m256i *)(text + at);
-        uint32_t low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(p), newline));
-        uint64_t high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(p + 1), newline));
-        uint64_t found = high << 32 | low;
-        if (unlikely(size - at < 64))
-            found = _bzhi_u64(found, size - at);
-        /* Always write six entries, since a branch for each line would be mispredicted. */
-        uint32_t *next = end + _mm_popcnt_u64(found);
-        do {
-#pragma GCC unroll 6
-            for (int i = 0; i < 6; i++, found = _blsr_u64(found)) {
-                end[i] = at + 1 + _tzcnt_u64(found);
-                __asm__ volatile("" ::: "memory"); /* or the stores are packed, which is slower */
-            }
-            end += 6;
-        } while (found);
-        end = next;
-    }
-    return end - ends;
-}
-
-#define LOAD_PIECE(p, i) _mm_loadu_si128((const __m128i *)(p) + (i))
-#define LOAD_TWICE(p, i) _mm256_broadcastsi128_si256(LOAD_PIECE(p, i))
-
 /* Where a line's shape is looked for first: a hash of where its punctuation is. */
-AVX2 INLINE uint32_t home_slot(const uint8_t *line, uint32_t length, int pieces, bool real)
+INLINE uint32_t home_slot(const uint8_t *line, uint32_t length, int pieces, bool real)
 {
     uint64_t marks = 0, minuses = 0;
     for (int i = 0; i < pieces; i++) {
-        __m128i piece = LOAD_PIECE(line, i);
-        marks |= (uint64_t)_mm_movemask_epi8(_mm_sub_epi8(piece, _mm_set1_epi8('0'))) << 16 * i;
+        Piece piece = load_piece(line + 16 * i);
+        marks |= piece_bits(piece - '0') << 16 * i;
         if (real) /* e+05 and e-05 are both common */
-            minuses |= (uint64_t)_mm_movemask_epi8(_mm_cmpeq_epi8(piece, _mm_set1_epi8('-'))) << 16 * i;
+            minuses |= piece_bits((Piece)(piece == '-')) << 16 * i;
     }
-    marks = _bzhi_u64(marks, length) + 5 * _bzhi_u64(minuses, length);
+    marks = low_bits(marks, length) + 5 * low_bits(minuses, length);
     return marks * 0x9e3779b97f4a7c15 >> (64 - SLOT_BITS);
 }
 
@@ -158,7 +117,7 @@ static bool has_shape(const uint8_t *line, int length, const Shape *shape)
 }
 
 /* Puts a line's shape in its home slot, the only one that the fast loops look at. */
-AVX2 static void learn(Parser *parser, const uint8_t *line, int length, const Anatomy *anatomy)
+static void learn(Parser *parser, const uint8_t *line, int length, const Anatomy *anatomy)
 {
     Shapes *known = parser->shapes;
     uint16_t *slots = known->slots;
@@ -172,84 +131,53 @@ AVX2 static void learn(Parser *parser, const uint8_t *line, int length, const An
         slots[slot] = slots[home], slots[home] = found;
 }
 
-/* Combines digits into 2-digit numbers, and those into 4-digit numbers. */
-AVX2 INLINE __m256i sum_fours(__m256i digits, __m256i hundreds)
+/* Converts lines LONGS at a time, until one does not match its shape or has a bad index.
+ * A value is left as the low 16 digits of its mantissa. Returns how many were converted. */
+INLINE int convert(Lines lines, const Shape **shapes, const Dialect *d, int pieces, Cell *cells)
 {
-    return _mm256_madd_epi16(_mm256_maddubs_epi16(digits, _mm256_set1_epi16(1 << 8 | 10)), hundreds);
-}
-
-/* Each 128-bit lane gets the two 8-digit numbers of that lane of a, and then those of b. */
-AVX2 INLINE __m256i sum_eights(__m256i a, __m256i b)
-{
-    return _mm256_madd_epi16(_mm256_packs_epi32(a, b), _mm256_set1_epi32(1 << 16 | 10000));
-}
-
-/* Some lines of a block: line i is text[starts[i]:starts[i + 1]], and may have shapes[i]. */
-typedef struct {
-    const uint8_t *text;
-    const uint32_t *starts;
-    const Shape **shapes;
-    int count;
-} Lines;
-
-/* Converts lines four at a time, until one does not match its shape or has a bad index.
- * A float is left as the low 16 digits of its mantissa. Returns how many were converted. */
-AVX2 INLINE int convert(Lines lines, const Dialect *d, int pieces, Cell *cells)
-{
-    const __m256i bases = _mm256_set1_epi32(d->base);
-    const __m256i last = _mm256_set1_epi64x((uint64_t)(d->cols - 1) << 32 | (d->rows - 1));
+    enum { PARTS = 32 / LANES }; /* the vectors that a line's fields take */
+    const Ints last = (Ints)((Longs){0} + ((uint64_t)(d->cols - 1) << 32 | (d->rows - 1)));
+    const uint32_t base = d->base;
     int done = 0;
-    for (; done + 4 <= lines.count; done += 4) {
-        __m256i fours[4], faults = _mm256_setzero_si256();
+    for (; done + LONGS <= lines.count; done += LONGS) {
+        Bytes fields[4] = {{0}}, faults = {0};
 #pragma GCC unroll 4
-        for (int k = 0; k < 4; k++) {
-            const uint8_t *line = lines.text + lines.starts[done + k];
-            const Shape *shape = lines.shapes[done + k];
-            __m256i fields = _mm256_setzero_si256();
+        for (int k = 0; k < LONGS; k++) {
+            const uint8_t *line = line_at(lines, done + k);
+            const Shape *shape = shapes[done + k];
             for (int i = 0; i < pieces; i++) {
-                __m256i digits = _mm256_sub_epi8(LOAD_TWICE(line, i), LOAD_TWICE(shape->text, i));
-                faults |= _mm256_subs_epu8(digits, LOAD_TWICE(shape->slack, i));
-                fields |= _mm256_shuffle_epi8(digits, *(const __m256i *)shape->fields[i]);
+                Bytes digits = repeat_piece(line + 16 * i) - repeat_piece(shape->text + 16 * i);
+                faults |= excess(digits, repeat_piece(shape->slack + 16 * i));
+                for (int part = 0; part < PARTS; part++)
+                    fields[part * LONGS + k] |= shuffle(digits, load_bytes(shape->fields[i] + part * LANES));
             }
-            fours[k] = sum_fours(fields, *(const __m256i *)shape->hundreds);
         }
-        /* Lines 0 and 2 share a lane, so that unpacking leaves the cells in order. */
-        __m256i even = sum_eights(fours[0], fours[2]), odd = sum_eights(fours[1], fours[3]);
-        __m256i places = _mm256_sub_epi32(_mm256_permute2x128_si256(even, odd, 0x20), bases);
-        __m256i halves = _mm256_permute2x128_si256(even, odd, 0x31);
-        __m256i values = _mm256_mul_epi32(halves, _mm256_set1_epi64x(100000000))
-                       + _mm256_mul_epi32(_mm256_srli_epi64(halves, 32), _mm256_set1_epi64x(1));
-        faults |= _mm256_max_epu32(places, last) ^ last;
-        _mm256_storeu_si256((__m256i *)(cells + done), _mm256_unpacklo_epi64(places, values));
-        _mm256_storeu_si256((__m256i *)(cells + done + 2), _mm256_unpackhi_epi64(places, values));
-        if (unlikely(!_mm256_testz_si256(faults, faults)))
+        Ints places = join_eights(join_fours(fields[0]), join_fours(fields[1]));
+        Ints values = join_eights(join_fours(fields[2]), join_fours(fields[3]));
+        unzip_pieces(&places, &values);
+        places -= base;
+        store_zipped(cells + done, (Longs)places, join_halves(values, 100000000));
+        if (unlikely(!is_zero(faults | (Bytes)(places > last))))
             break;
     }
     return done;
 }
 
-static __attribute__((noinline)) Verdict parse_slowly(Parser *parser, const uint8_t *line,
-                                                      Cell *cell, Anatomy *anatomy)
-{
-    return parse_line(parser, line, cell, anatomy);
-}
-
 /* Turns the mantissas that `convert` left into floats. */
-AVX2 INLINE void scale(Parser *parser, Lines lines, int pieces, Cell *cells)
+INLINE void scale(Parser *parser, Lines lines, const Shape **shapes, int pieces, Cell *cells)
 {
     for (int n = 0; n < lines.count; n++) {
-        const uint8_t *line = lines.text + lines.starts[n];
-        const Shape *shape = lines.shapes[n];
+        const uint8_t *line = line_at(lines, n);
+        const Shape *shape = shapes[n];
         if (as_bits(shape->divisor)) {
             cells[n].value = as_bits((double)cells[n].value / shape->divisor);
             continue;
         }
-        __m256i digits = _mm256_setzero_si256();
+        Bytes digits = {0};
         for (int i = 0; i < pieces; i++)
-            digits |= _mm256_shuffle_epi8(LOAD_TWICE(line, i), LOAD_TWICE(shape->overflow, i));
-        digits = sum_fours(digits & _mm256_set1_epi8(15), _mm256_set1_epi32(1 << 16 | 100));
-        uint64_t both = _mm_cvtsi128_si64(_mm256_castsi256_si128(sum_eights(digits, digits)));
-        uint64_t top = (uint32_t)both;
+            digits |= shuffle(repeat_piece(line + 16 * i), repeat_piece(shape->overflow[i]));
+        Ints fours = join_fours(digits & 15);
+        uint64_t both = ((Longs)join_eights(fours, fours))[0], top = (uint32_t)both;
         int64_t power = shape->exponent_sign * (int64_t)(both >> 32) - shape->decimals;
         double value;
         if (likely(top < 1000 && round_decimal(top * 10000000000000000 + cells[n].value, power, &value)))
@@ -259,71 +187,61 @@ AVX2 INLINE void scale(Parser *parser, Lines lines, int pieces, Cell *cells)
     }
 }
 
-/* Parses a block, up to a bad line. `longest` tracks the longest line whose shape is learned. */
-AVX2 INLINE Verdict parse_lines(Parser *parser, Lines lines, Cursor *at, uint32_t *longest,
-                                int pieces, bool real)
+/* Gives the integers that `convert` left their signs. */
+INLINE void negate(int count, const Shape **shapes, Cell *cells)
+{
+    for (int n = 0; n < count; n++) {
+        int64_t negative = (int64_t)shapes[n]->sign >> 63;
+        cells[n].value = (cells[n].value ^ negative) - negative;
+    }
+}
+
+/* It takes a few short passes, not one long one, because a processor overlaps many lines only if
+ * the chain of dependent steps for each is short. */
+INLINE Verdict parse_shapes_of(int pieces, bool real, Parser *parser, Lines lines, Cursor *at)
 {
     const Shapes *known = parser->shapes;
+    const Shape *candidates[MOST_LINES], **shapes = candidates;
     bool valued = memchr(parser->dialect.roles, 'v', parser->dialect.fields);
     for (int i = 0; i < lines.count; i++) {
-        uint32_t length = lines.starts[i + 1] - lines.starts[i];
-        uint32_t slot = home_slot(lines.text + lines.starts[i], length, pieces, real);
-        lines.shapes[i] = known->shapes + (length <= 16u * pieces ? known->slots[slot] : 0);
+        uint32_t length = length_at(lines, i), slot = home_slot(line_at(lines, i), length, pieces, real);
+        shapes[i] = known->shapes + (length <= 16u * pieces ? known->slots[slot] : 0);
     }
     while (lines.count) {
-        int done = convert(lines, &parser->dialect, pieces, at->cell);
+        int done = convert(lines, shapes, &parser->dialect, pieces, at->cell);
         if (!valued) /* with no value field, every listed cell is 1 */
             for (int i = 0; i < done; i++)
                 at->cell[i].value = 1;
         if (real)
-            scale(parser, (Lines){lines.text, lines.starts, lines.shapes, done}, pieces, at->cell);
+            scale(parser, first_lines(lines, done), shapes, pieces, at->cell);
+        else if (known->has_negative)
+            negate(done, shapes, at->cell);
         at->cell += done;
 
-        for (int stop = done + 4 < lines.count ? done + 4 : lines.count; done < stop; done++) {
-            uint32_t length = lines.starts[done + 1] - lines.starts[done];
+        for (int stop = done + LONGS < lines.count ? done + LONGS : lines.count; done < stop; done++) {
             Anatomy anatomy;
-            at->text = lines.text + lines.starts[done];
-            Verdict verdict = parse_slowly(parser, at->text, at->cell, &anatomy);
+            Verdict verdict = parse_slowly(parser, at->text = line_at(lines, done), at->cell, &anatomy);
             if (verdict > NO_CELL)
                 return verdict;
-            if (verdict == CELL && anatomy.regular && length <= 16 * MAX_PIECES) {
-                learn(parser, at->text, length, &anatomy);
-                *longest = length > *longest ? length : *longest;
-            }
+            if (verdict == CELL && anatomy.regular && length_at(lines, done) <= 16 * MAX_PIECES)
+                learn(parser, at->text, length_at(lines, done), &anatomy);
             at->cell += verdict == CELL;
         }
-        lines = (Lines){lines.text, lines.starts + done, lines.shapes + done, lines.count - done};
+        lines = lines_after(lines, done), shapes += done;
     }
-    at->text = lines.text + lines.starts[0];
     return CELL;
 }
 
-AVX2 static Verdict parse_by_shape(Parser *parser, Cursor *at)
+/* Parses lines up to a bad one. */
+static Verdict parse_by_shape(Parser *parser, Lines lines, Cursor *at)
 {
-    uint32_t starts[1 + STRETCH + 8], longest = 0;
-    const Shape *shapes[STRETCH];
-    starts[0] = 0;
-    while (at->text < at->text_end && at->cell < at->cells_end) {
-        int64_t left = at->text_end - at->text, room = at->cells_end - at->cell;
-        int count = find_line_ends(at->text, left < STRETCH ? left : STRETCH, starts + 1);
-        if (count == 0)
-            starts[++count] = (const uint8_t *)memchr(at->text, '\n', left) + 1 - at->text;
-        count = count < room ? count : room;
-        Lines lines = {at->text, starts, shapes, count < 4 ? count : count / 4 * 4};
+    uint32_t longest = 0;
+    for (int i = 0; i < lines.count; i++)
+        longest = length_at(lines, i) > longest ? length_at(lines, i) : longest;
 
-        /* Constant arguments make the compiler specialise the loops for each case. */
-#define PARSE(pieces) (parser->dialect.real ? parse_lines(parser, lines, at, &longest, pieces, true) \
-                                            : parse_lines(parser, lines, at, &longest, pieces, false))
-        Verdict verdict = longest <= 16 ? PARSE(1) : longest <= 32 ? PARSE(2)
-                        : longest <= 48 ? PARSE(3) : PARSE(4);
+    /* Each call is compiled for its own constants. */
+#define PARSE(pieces) (parser->dialect.real ? parse_shapes_of(pieces, true, parser, lines, at) \
+                                            : parse_shapes_of(pieces, false, parser, lines, at))
+    return longest <= 16 ? PARSE(1) : longest <= 32 ? PARSE(2) : longest <= 48 ? PARSE(3) : PARSE(4);
 #undef PARSE
-        if (verdict > NO_CELL)
-            return verdict;
-    }
-    return CELL;
 }
-
-#else
-#define new_shapes() NULL
-#define parse_by_shape parse_portably
-#endif

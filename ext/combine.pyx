@@ -5,7 +5,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
-from bits cimport as_bits, prefetch
+from bits cimport as_bits, prefetch, unlikely
 from mpimr._ext.text cimport Text
 
 import numpy as np
@@ -193,6 +193,20 @@ cdef void add_each(
 def count(int64_t[:, ::1] totals, const int32_t[::1] groups):
     cdef int64_t one = 1
     add_each(&totals[0, 0], totals.shape[0], &groups[0], &one, 0, groups.shape[0])
+
+
+def tally(uint8_t[::1] recent, int64_t[:, ::1] totals, const int32_t[::1] groups):
+    """As `count`, into bytes, of which the cache holds eight times as many. They carry into `totals`."""
+    cdef Py_ssize_t i
+    cdef uint8_t* counts = &recent[0]
+    cdef int32_t group
+    with nogil:
+        for i in range(groups.shape[0]):
+            prefetch(counts + groups[min(i + 64, groups.shape[0] - 1)])
+            group = groups[i]
+            counts[group] += 1
+            if unlikely(counts[group] == 0):
+                totals[group, 0] += 256
 
 
 def add(number[:, ::1] totals, const int32_t[::1] groups, const number[:, ::1] values):

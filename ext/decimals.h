@@ -5,13 +5,6 @@
 #pragma once
 #include "blocks.h"
 
-typedef uint16_t Shorts __attribute__((vector_size(LANES)));
-typedef uint32_t Ints __attribute__((vector_size(LANES)));
-typedef uint64_t Longs __attribute__((vector_size(LANES)));
-typedef int64_t Signed __attribute__((vector_size(LANES)));
-typedef double Doubles __attribute__((vector_size(LANES)));
-
-enum { DECIMALS = LANES / 8 }; /* at a time */
 #define EACH_BYTE 0x0101010101010101ull
 #define TWO_TO_52 0x4330000000000000ull /* a double whose low bits count units */
 
@@ -23,30 +16,24 @@ typedef struct {
 
 /* Up to eight bytes of a decimal. */
 typedef struct {
-    Doubles digits, scale; /* the scale is 10 to the power of the digits after any point */
+    Longs digits, scale; /* the scale is 10 to the power of the digits after any point */
     Longs has_point, bad;
-} Piece;
+} Part;
 
 INLINE Longs choose(Longs where, Longs yes, Longs no) { return (where & yes) | (~where & no); }
+INLINE Longs is_negative(Longs x) { return -(x >> 63); } /* SSE2 cannot compare lanes so wide */
 INLINE Longs in_each_lane(double x) { return (Longs)((Doubles){0} + x); }
-
-/* As `join_digits`. */
-INLINE Doubles join_lanes(Longs x)
-{
-    x = (Longs)((Shorts)x * (10 << 8 | 1) >> 8);
-    x = (Longs)((Ints)x * (100 << 16 | 1) >> 16);
-    x = (Longs)((Ints)x * (Ints)((Longs){0} + 10000)) + (x >> 32);
-    return (Doubles)(x | TWO_TO_52) - 0x1p52;
-}
+INLINE Doubles to_doubles(Longs x) { return (Doubles)(x | TWO_TO_52) - 0x1p52; }
+INLINE Longs join_lanes(Longs x) { return join_halves(join_fours((Bytes)x), 10000); }
 
 /* The bytes of `x` are the values of digits, with zeros before them. */
-INLINE Piece read_piece(Longs x, Spelling spelling)
+INLINE Part read_part(Longs x, Spelling spelling)
 {
-    Longs at_point = (Longs)((Bytes)x > 9), mark = at_point & EACH_BYTE;
     if (spelling.integers)
-        return (Piece){.digits = join_lanes(x), .bad = mark};
-    Longs has_point = (Longs)(mark != 0), before = mark + has_point;
-    return (Piece){
+        return (Part){.digits = join_lanes(x), .bad = (Longs)excess((Bytes)x, (Bytes){0} + 9)};
+    Longs at_point = (Longs)((Bytes)x > 9), mark = at_point & EACH_BYTE;
+    Longs has_point = is_negative(-mark), before = mark + has_point;
+    return (Part){
         .digits = join_lanes((x & before) << 8 | (x & ~(before | at_point))),
         .scale = join_lanes(mark | (~has_point & 1ull << 56)),
         .has_point = has_point,
@@ -54,27 +41,34 @@ INLINE Piece read_piece(Longs x, Spelling spelling)
     };
 }
 
-/* Takes the first and the last eight bytes of fields, and their sizes, which are at most 8 unless
- * `wide`. Returns their values. `bad` is not zero for a field that is no short decimal. */
+/* Takes the first eight bytes of fields, and their sizes, which are at most 8 unless `wide`; only
+ * then does it need their last eight. Returns their values. `bad` is not zero for a field that is
+ * no short decimal. */
 INLINE Longs read_decimals(Longs first, Longs last, Longs size, Spelling spelling, bool wide,
                            Longs *bad)
 {
-    Longs negative = (Longs)((first & 0xff) == '-');
-    first = (first ^ '0' * EACH_BYTE) >> (negative & 8);
+    Longs minus = (Longs)((Bytes)first == '-') & 0xff, negative = -(minus >> 7);
+    first = (first ^ '0' * EACH_BYTE) & ~minus; /* which reads as a leading zero */
+    Longs is_wide = wide ? is_negative(8 - size) : (Longs){0};
+    Longs aligned = shift_left(first, -8 * size & 63);
+    Part low = read_part(choose(is_wide, last ^ '0' * EACH_BYTE, aligned), spelling);
+    Part high = wide ? read_part(aligned & is_wide, spelling) : (Part){0};
+
     size += negative;
-    Longs is_wide = wide ? (Longs)((Signed)size > 8) : (Longs){0};
-    Longs unused = -8 * size & 63, shift = unused & ~is_wide;
-    Piece low = read_piece((last ^ '0' * EACH_BYTE) >> shift << shift, spelling);
-    *bad = low.bad | (Longs)((Signed)(size + low.has_point) < 1);
+    *bad = low.bad | high.bad | (high.has_point & low.has_point);
+    *bad |= ((size + low.has_point - 1) | (wide ? 15 - size : (Longs){0})) >> 63;
     if (spelling.no_leading_zero)
-        *bad |= (Longs)(((first & 0xf0ff) == 0) & ((Signed)size > 1));
-    if (wide) {
-        Piece high = read_piece(first << unused & is_wide, spelling);
-        *bad |= high.bad | (high.has_point & low.has_point) | (Longs)((Signed)size > 15);
-        low.digits += high.digits * (Doubles)choose(low.has_point, in_each_lane(1e7), in_each_lane(1e8));
-        low.scale = (Doubles)choose(high.has_point, (Longs)(high.scale * 1e8), (Longs)low.scale);
+        *bad |= (((choose(negative, first >> 8, first) & 0xf0ff) - 1) & (1 - size)) >> 63;
+
+    if (spelling.integers) {
+        Longs digits = wide ? join_halves((Ints)(low.digits << 32 | high.digits), 100000000) : low.digits;
+        return (digits ^ negative) - negative;
     }
-    if (spelling.integers)
-        return (((Longs)(low.digits + 0x1p52) ^ TWO_TO_52) ^ negative) - negative;
-    return (Longs)(low.digits / low.scale) | negative << 63;
+    Doubles digits = to_doubles(low.digits), scale = to_doubles(low.scale);
+    if (wide) {
+        Longs weight = choose(low.has_point, in_each_lane(1e7), in_each_lane(1e8));
+        digits += to_doubles(high.digits) * (Doubles)weight;
+        scale = (Doubles)choose(high.has_point, (Longs)(to_doubles(high.scale) * 1e8), (Longs)scale);
+    }
+    return (Longs)(digits / scale) | negative << 63;
 }

@@ -6,25 +6,11 @@ Rows are contiguous; the caller owns the output, and its shape says how many win
 """
 
 cimport cython
-from libc.stdint cimport (
-    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t,
-)
+from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 
 from bits cimport add_overflows, int128
 
 import numpy as np
-
-ctypedef fused number:
-    int8_t
-    uint8_t
-    int16_t
-    uint16_t
-    int32_t
-    uint32_t
-    int64_t
-    uint64_t
-    float
-    double
 
 ctypedef fused summand:
     int32_t
@@ -32,10 +18,12 @@ ctypedef fused summand:
     float
     double
 
-cdef enum Fold:
-    MAX
-    MIN
-    ADD
+cdef extern from "pooling.h" nogil:
+    ctypedef struct Windows:
+        Py_ssize_t height, width, down, across, rows, cols, pitch
+
+    void* find_fold(const char* how, char kind, size_t size)
+    void pool_windows(void* fold, Py_ssize_t size, const uint8_t*, Windows, uint8_t*, uint8_t*, uint8_t*)
 
 cdef extern from "lanes.h" nogil:
     void dot_row_int32_t(const int32_t**, const int32_t*, Py_ssize_t, int32_t*, Py_ssize_t)
@@ -50,68 +38,20 @@ cdef extern from "lanes.h" nogil:
         const double**, const double*, Py_ssize_t, Py_ssize_t, double*, double*, Py_ssize_t, Py_ssize_t
     )
 
-cdef dict FOLDS = {"max": MAX, "min": MIN, "sum": ADD}
 
-
-cdef inline number fold(Fold how, number a, number b) noexcept nogil:
-    if how == ADD:
-        return a + b
-    if number is float or number is double:  # NaN wins
-        return b if (b > a if how == MAX else b < a) | (b != b) else a
-    else:
-        return b if (b > a if how == MAX else b < a) else a
-
-
-cdef inline void fold_taps(
-    Fold how, const number* first, Py_ssize_t taps, Py_ssize_t gap, Py_ssize_t step,
-    number* out, Py_ssize_t n,
-) noexcept nogil:
-    """out[x] = the fold over t < taps of first[t * gap + x * step], two taps to a pass."""
-    cdef Py_ssize_t t, x
-    cdef const number* a = first
-    cdef const number* b = first + gap
-    if taps % 2:
-        for x in range(n):
-            out[x] = a[x * step]
-    else:
-        for x in range(n):
-            out[x] = fold(how, a[x * step], b[x * step])
-    for t in range(2 - taps % 2, taps, 2):
-        a, b = first + t * gap, first + (t + 1) * gap
-        for x in range(n):
-            out[x] = fold(how, fold(how, out[x], a[x * step]), b[x * step])
-
-
-cdef inline void pool_rows(
-    Fold how, const number* tile, Py_ssize_t pitch, Py_ssize_t height, Py_ssize_t width,
-    Py_ssize_t down, Py_ssize_t across, number* line, number* out, Py_ssize_t rows, Py_ssize_t cols,
-) noexcept nogil:
-    cdef Py_ssize_t y
-    for y in range(rows):
-        fold_taps(how, tile + y * down * pitch, height, pitch, 1, line, (cols - 1) * across + width)
-        # A constant step lets the compiler gather with shuffles.
-        if across == 1:
-            fold_taps(how, line, width, 1, 1, out + y * cols, cols)
-        elif across == 2:
-            fold_taps(how, line, width, 1, 2, out + y * cols, cols)
-        else:
-            fold_taps(how, line, width, 1, across, out + y * cols, cols)
-
-
-def pool(str how, const number[:, :] tile, window, stride, number[:, ::1] out):
-    """The max, min or (unchecked) sum of each window: down its columns, and then across."""
-    cdef Py_ssize_t height = window[0], width = window[1], down = stride[0], across = stride[1]
-    cdef Py_ssize_t rows = out.shape[0], cols = out.shape[1]
-    cdef Py_ssize_t pitch = tile.strides[0] // <Py_ssize_t>sizeof(number)
-    cdef number[::1] line = np.empty(tile.shape[1], np.asarray(out).dtype)
-    cdef Fold chosen = FOLDS[how]
+def pool(str how, tile, window, stride, out):
+    """The max, min or (unchecked) sum of each window."""
+    cdef Py_ssize_t size = tile.itemsize
+    cdef void* fold = find_fold(how.encode(), ord(tile.dtype.kind), size)
+    if not fold or out.dtype != tile.dtype or not tile.dtype.isnative:
+        raise TypeError(f"no {how} from {tile.dtype} to {out.dtype}")
+    cdef const uint8_t[:, :] values = tile.view(np.uint8)
+    cdef uint8_t[:, ::1] results = out.view(np.uint8), lines = np.empty((2, values.shape[1]), np.uint8)
+    cdef Windows windows = Windows(
+        window[0], window[1], stride[0], stride[1], len(out), out.shape[1], values.strides[0] // size
+    )
     with nogil:
-        if chosen == MAX:
-            pool_rows(MAX, &tile[0, 0], pitch, height, width, down, across, &line[0], &out[0, 0], rows, cols)
-        elif chosen == MIN:
-            pool_rows(MIN, &tile[0, 0], pitch, height, width, down, across, &line[0], &out[0, 0], rows, cols)
-        elif number is int32_t or number is int64_t:
-            pool_rows(ADD, &tile[0, 0], pitch, height, width, down, across, &line[0], &out[0, 0], rows, cols)
+        pool_windows(fold, size, &values[0, 0], windows, &lines[0, 0], &lines[1, 0], &results[0, 0])
 
 
 cdef inline void dot_row(

@@ -2,11 +2,11 @@
 
 cimport cython
 from libc.errno cimport EIO, errno
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.unistd cimport pread
 
-from bits cimport copy_bytes, hash_bytes, likely, unlikely
+from bits cimport copy_bytes, hash_bytes, likely, prefetch, unlikely
 from mpimr._ext.text cimport Text
 
 import os
@@ -15,6 +15,7 @@ import numpy as np
 
 cdef enum:
     MOST_LENGTHS = 16  # bytes that the two lengths of a record can take
+    AHEAD = 4096  # the prefetch distance, in bytes
 
 
 cdef inline uint8_t* put_length(uint8_t* out, uint64_t n) noexcept nogil:
@@ -124,6 +125,9 @@ def scan(const uint8_t[::1] data, const int64_t[::1] starts, const int64_t[::1] 
         for extent in range(starts.shape[0]):
             at = done = starts[extent]
             while at < stops[extent] and count < most:
+                # Each record says where the next is, so the processor cannot fetch ahead by itself.
+                prefetch(&data[0] + at + AHEAD)
+                prefetch(&data[0] + at + AHEAD + 64)
                 key = get_length(&data[0], &at, stops[extent])
                 value = get_length(&data[0], &at, stops[extent])
                 if at + key + value > stops[extent]:
@@ -155,6 +159,18 @@ def hash_partitions(Text keys, uint64_t partitions):
         for i in range(keys.count):
             out[i] = (hash_bytes(keys.at(i), keys.size(i), keys.limit) >> 32) * partitions >> 32
     return result
+
+
+def hash_as_java(Text items, int32_t[::1] hashes):
+    """Continues each hash over its item's signed bytes, as Hadoop's partitioners do."""
+    cdef Py_ssize_t i, at
+    cdef uint32_t hash
+    with nogil:
+        for i in range(items.count):
+            hash = hashes[i]
+            for at in range(items.size(i)):
+                hash = 31 * hash + <int8_t>items.at(i)[at]
+            hashes[i] = hash
 
 
 def copy_extents(

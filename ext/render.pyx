@@ -9,11 +9,15 @@ from libc.math cimport copysign, fabs, isfinite
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcpy, strlen
 
+from bits cimport prefetch
 from mpimr._ext.text cimport Text
 
 import numpy as np
 
 from mpimr._ext.lists import Lists
+
+cdef enum:
+    AHEAD = 16  # the prefetch distance, in rows
 
 cdef extern from "Python.h":
     int Py_DTSF_ADD_DOT_0
@@ -278,6 +282,9 @@ def render(
     for i in range(sources.count):
         for c in range(sources.width):
             source = sources.each[c]
+            if source.kind == TEXT and i + AHEAD < sources.count:  # sorted items lie anywhere
+                prefetch((<Text>source.items).at(i + AHEAD))
+                prefetch((<Text>source.items).at(i + AHEAD) + (<Text>source.items).size(i + AHEAD))
             for lane in range(i * source.lanes, (i + 1) * source.lanes):
                 if source.missing and source.missing[i]:
                     out = put(out, missing, len(missing))

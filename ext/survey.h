@@ -40,6 +40,6 @@ static int64_t survey(const uint8_t *text, int64_t size, bool *utf8)
         for (int i = 0; i < LANES; i++)
             lines += (uint8_t)counts[i];
     }
-    *utf8 = !bits_of((Flags)seen) || is_utf8(text, size);
+    *utf8 = is_zero(seen & 0x80) || is_utf8(text, size);
     return lines;
 }

@@ -75,10 +75,7 @@ static bool make_layout(const Table *table, Layout *layout)
 INLINE void list_edges(uint32_t *edge, uint64_t bits, uint32_t offset, int steps)
 {
     for (uint32_t *end = edge + steps; edge < end; edge += 4)
-        for (int i = 0; i < 4; i++, bits &= bits - 1) {
-            edge[i] = offset + lowest_bit(bits);
-            __asm__ volatile("" ::: "memory"); /* or the stores are packed, which is slower */
-        }
+        LIST_BITS(edge, bits, offset, 4)
 }
 
 /* Lists the records from p on, up to the first that is not regular. */
@@ -123,15 +120,15 @@ INLINE void index_records(const Table *table, const Layout *layout, const Chunk 
 
         uint64_t edges = choose_bits(marks, patterns[place].edges);
         for (; unlikely(doubled); doubled &= doubled - 1) {
-            uint32_t edge = count + __builtin_popcountll(edges & ((doubled & -doubled) - 1));
+            uint32_t edge = count + count_bits(edges & ((doubled & -doubled) - 1));
             if (!index->doubled_count || index->doubled[index->doubled_count - 1] != edge)
                 index->doubled[index->doubled_count++] = edge;
         }
-        int found = __builtin_popcountll(edges);
+        int found = count_bits(edges);
         steps = found > steps ? found : steps;
         list_edges(index->edges + count, edges, p - text, steps);
         count += found;
-        place = wrapped[place + __builtin_popcountll(marks)];
+        place = wrapped[place + count_bits(marks)];
     }
 
     int64_t rows = (count - 1) / layout->stride, row = 0;
@@ -178,21 +175,21 @@ INLINE void read_texts(const Table *table, const Place *place, Fields fields, in
 
 /* The fields of a column of numbers, as `read_decimals` takes them. */
 typedef struct {
-    uint64_t first[ROWS + DECIMALS], last[ROWS + DECIMALS], size[ROWS + DECIMALS];
-    uint64_t bad[ROWS + DECIMALS];
+    uint64_t first[ROWS + LONGS], last[ROWS + LONGS], size[ROWS + LONGS];
+    uint64_t bad[ROWS + LONGS];
 } Gathered;
 
 /* Returns whether any was bad. It may write a few values too many. */
 INLINE bool convert_gathered(Gathered *all, int64_t count, Spelling spelling, bool wide, int64_t *out)
 {
     Longs bad, any = {0};
-    for (int64_t i = 0; i < count; i += DECIMALS, any |= bad) {
+    for (int64_t i = 0; i < count; i += LONGS, any |= bad) {
         Longs values = read_decimals((Longs)load_bytes(all->first + i), (Longs)load_bytes(all->last + i),
                                      (Longs)load_bytes(all->size + i), spelling, wide, &bad);
         memcpy(out + i, &values, LANES);
         memcpy(all->bad + i, &bad, LANES);
     }
-    return bits_of((Bytes)any != 0);
+    return !is_zero((Bytes)any);
 }
 
 INLINE bool read_numbers(const Table *table, const Place *place, Fields fields, int64_t row)
@@ -205,7 +202,7 @@ INLINE bool read_numbers(const Table *table, const Place *place, Fields fields, 
         all.last[i] = load64(field.stop - 8);
         sizes |= (all.size[i] = field.stop - field.start) - 1;
     }
-    for (int64_t i = fields.count; i % DECIMALS; i++)
+    for (int64_t i = fields.count; i % LONGS; i++)
         all.first[i] = all.last[i] = '0' * EACH_BYTE, all.size[i] = 1;
 
     /* Each call is compiled for its own constants. */
@@ -268,7 +265,7 @@ static bool read_columns(const Table *table, const Layout *layout, Chunk *chunk,
     return true;
 }
 
-/* Returns the number of records, or -1. Columns need room for DECIMALS more than `most`. */
+/* Returns the number of records, or -1. Columns need room for LONGS more than `most`. */
 static int64_t read_records(const Table *table, const Layout *layout, Chunk *chunk, int64_t most)
 {
     Index index;

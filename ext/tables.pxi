@@ -36,7 +36,7 @@ cdef extern from "column.h" nogil:
 
 cdef extern from "table_index.h" nogil:
     enum:
-        DECIMALS
+        LONGS
 
     ctypedef struct Words:
         const uint8_t* list
@@ -139,7 +139,7 @@ cdef class Parser:
         arrays, found, copy = [], [], self.array("copy", size, np.uint8)
         for n in range(len(self.roles)):
             column = &self.columns[n]
-            values = self.array(n, (most + DECIMALS) << has_spans(column), np.int64)
+            values = self.array(n, (most + LONGS) << has_spans(column), np.int64)
             mask = np.zeros(most + 1, bool)
             column.values, column.mask = <int64_t*>address(values), <uint8_t*>address(mask)
             column.any_missing = False

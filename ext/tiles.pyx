@@ -1,57 +1,99 @@
 """Window assignment: cells to the tiles whose windows hold them, and back into a dense tile.
 
-Cells travel in packets, one for each tile: a byte for the values' type, and then for each cell
-its place in the tile as a uint32, and its value in the narrowest type that holds them all.
+Cells travel in packets, each for one tile: a byte for the packing, and then for each cell its place
+in the tile as a uint32, and its value in the narrowest type that has held all values so far.
 """
 
 cimport cython
 from libc.stdint cimport (
-    UINT32_MAX, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+    INT32_MAX, UINT32_MAX, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
-from libc.string cimport memcpy
+from libc.string cimport memchr, memcpy, memset
 
 from bits cimport (
-    Cell, add_overflows, as_bits, as_double, load32, load64, mix, prefetch, store32, swap_bytes,
-    unlikely,
+    Cell, add_overflows, as_bits, as_double, load32, load64, prefetch, prefetch_near, prefetch_once, store32,
+    swap_bytes, unlikely,
 )
 from mpimr._ext.text cimport Text
 
 import numpy as np
 
-cdef enum Packing:
+cdef enum Packing:  # checkpoints hold these numbers
     UINT8
     INT16
     INT32
     WHOLE  # an int64 or a float64, as it is
     FLOAT32
+    TIGHT  # a uint8, after a place of only three bytes
 
 cdef enum:
     SLOTS = 1 << 16
-    MOST_TILES = SLOTS // 2
+    MOST_PACKETS = SLOTS // 2
+    BIAS = (1 << 15) + 1  # makes any int16 positive
     AHEAD = 24  # the prefetch distance, in cells
 
 cdef struct Slot:
-    uint64_t tile  # its row and column among the tiles, plus 1; 0 in a free slot
-    int64_t fill   # how many cells it has; while draining, where its next one goes
+    uint64_t corner  # of its tile
+    uint32_t next, end  # in its open packet; 0 in a free slot
 
 
-cdef inline int64_t entry_size(Packing packing) noexcept nogil:
-    return 8 if packing == FLOAT32 else 4 + (1 << packing)
+cdef inline uint64_t pair(uint64_t row, uint64_t col) noexcept nogil:
+    return col << 32 | row
 
 
-cdef inline void put_value(Packing packing, uint8_t* out, int64_t value) noexcept nogil:
-    cdef float single
-    if packing == FLOAT32:
-        single = <float>as_double(value)
-        memcpy(out, &single, 4)
+cdef inline uint16_t home_slot(uint64_t corner) noexcept nogil:
+    return (corner + (corner >> 31)) * 0x9e3779b97f4a7c15ULL >> 48
+
+
+cdef inline int place_size(Packing packing) noexcept nogil:
+    return 3 if packing == TIGHT else 4
+
+
+cdef inline int value_size(Packing packing) noexcept nogil:
+    return 1 if packing == TIGHT else 4 if packing == FLOAT32 else 1 << packing
+
+
+cdef inline int entry_size(Packing packing) noexcept nogil:
+    return place_size(packing) + value_size(packing)
+
+
+cdef inline bint holds(Packing packing, int64_t value) noexcept nogil:
+    if packing == TIGHT or packing == UINT8:
+        return value == <uint8_t>value
+    if packing == INT16:
+        return value == <int16_t>value
+    if packing == INT32:
+        return value == <int32_t>value
+    return packing == WHOLE or as_bits(<float>as_double(value)) == <uint64_t>value
+
+
+cdef inline void copy_value(void* out, const void* value, int size) noexcept nogil:
+    if size == 1:  # a constant size makes each copy one instruction
+        memcpy(out, value, 1)
+    elif size == 2:
+        memcpy(out, value, 2)
+    elif size == 4:
+        memcpy(out, value, 4)
     else:
-        memcpy(out, &value, 1 << packing)
+        memcpy(out, value, 8)
 
 
-cdef inline int64_t get_value(Packing packing, const uint8_t* value) noexcept nogil:
+cdef inline void put_entry(Packing packing, uint8_t* entry, uint32_t place, int64_t value) noexcept nogil:
+    cdef float single = <float>as_double(value)
+    store32(entry, place | value << 24 if packing == TIGHT else place)
+    if packing != TIGHT:
+        copy_value(entry + 4, <void*>&single if packing == FLOAT32 else <void*>&value, value_size(packing))
+
+
+cdef inline uint32_t get_place(Packing packing, const uint8_t* entry) noexcept nogil:
+    return load32(entry) & (0xffffff if packing == TIGHT else UINT32_MAX)
+
+
+cdef inline int64_t get_value(Packing packing, const uint8_t* entry) noexcept nogil:
+    cdef const uint8_t* value = entry + place_size(packing)
     cdef int16_t small
     cdef float single
-    if packing == UINT8:
+    if packing == TIGHT or packing == UINT8:
         return value[0]
     if packing == INT16:
         memcpy(&small, value, 2)
@@ -70,233 +112,232 @@ cdef class Scatter:
 
     cdef int row_bits, col_bits, shift
     cdef uint32_t row_halo, col_halo
-    cdef bint real
-    cdef Py_ssize_t count, tiles, fan_out
+    cdef Packing packing
+    cdef Py_ssize_t count, room, packet_size  # the room is for the packets of one more cell
     cdef uint64_t[:, ::1] memory
     cdef Slot* slots
-    cdef uint16_t[::1] used, owners
-    cdef uint32_t[::1] places
-    cdef int64_t[::1] values
+    cdef uint16_t[::1] owners  # the slot of each packet
     cdef uint8_t[::1] packets
-    cdef readonly uint32_t min_row, min_col, max_row, max_col
+    cdef uint64_t least, most  # of the rows and columns so far
 
-    def __init__(self, bits, halo, int shift, bint real, Py_ssize_t capacity):
+    def __init__(self, bits, halo, int shift, bint real, Py_ssize_t size, Py_ssize_t tiles):
+        """It holds about `size` bytes, in packets that suit so many `tiles`."""
         self.row_bits, self.col_bits = bits
         self.row_halo, self.col_halo = halo
-        self.shift, self.real = shift, real
-        self.fan_out = ((self.row_halo >> self.row_bits) + 2) * ((self.col_halo >> self.col_bits) + 2)
-        if self.fan_out > MOST_TILES // 16:
+        cdef Py_ssize_t fan_out = ((halo[0] >> bits[0]) + 2) * ((halo[1] >> bits[1]) + 2)
+        if fan_out > MOST_PACKETS // 16:
             raise ValueError("the tiles are too small for their halo")
-        capacity += 8 * self.fan_out
+        self.shift = shift
+        self.packing = FLOAT32 if real else TIGHT if (1 << bits[0]) + halo[0] << shift <= 1 << 24 else UINT8
+        # An odd number of cache lines, or the open packets would compete for a few sets.
+        self.packet_size = 64 * (min(size // (128 * tiles), 512) | 1)
+        self.room = min(size // self.packet_size + 1, MOST_PACKETS - fan_out)
+        self.owners = np.empty(self.room + fan_out, np.uint16)
+        self.packets = np.empty(len(self.owners) * self.packet_size, np.uint8)
         self.memory = np.zeros((SLOTS, 2), np.uint64)
         self.slots = <Slot*>&self.memory[0, 0]
-        self.used = np.empty(MOST_TILES, np.uint16)
-        self.owners = np.empty(capacity, np.uint16)
-        self.places = np.empty(capacity, np.uint32)
-        self.values = np.empty(capacity, np.int64)
-        self.packets = np.empty(13 * capacity, np.uint8)
-        self.min_row = self.min_col = UINT32_MAX
+        self.least = pair(INT32_MAX, INT32_MAX)
 
-    cdef inline uint16_t slot_of(self, Slot* slots, uint64_t down, uint64_t across) noexcept nogil:
-        # Vertically adjacent tiles get adjacent slots, so a dense matrix's slots stay in cache.
-        cdef uint64_t tile = (down << 32 | across) + 1
-        cdef uint16_t at = down + across * 40503
-        while unlikely(slots[at].tile != tile):
-            if slots[at].tile:
-                at += mix(tile, 0) | 1
-            else:
-                slots[at].tile = tile
-                self.used[self.tiles] = at
-                self.tiles += 1
-        slots[at].fill += 1
-        return at
+    @property
+    def extent(self):
+        """The least row and column that it has been given, and the greatest."""
+        return <uint32_t>self.least, self.least >> 32, <uint32_t>self.most, self.most >> 32
 
     def add(self, const Cell[::1] cells, Py_ssize_t first):
-        """Adds cells from `first` on while there is room. Returns the index of the next."""
-        cdef Py_ssize_t stop, start = first
+        """Adds cells from `first` on, until it must be drained. Returns the index of the next."""
+        cdef const Cell* start = &cells[first]
+        cdef const Cell* end = &cells[0] + cells.shape[0]
+        cdef const Cell* stop
         with nogil:
-            while first < cells.shape[0]:
-                stop = min(self.values.shape[0] - self.count, MOST_TILES - self.tiles) // self.fan_out
-                stop = min(first + stop, cells.shape[0])
-                if stop - first < min(8, cells.shape[0] - first):
-                    break
-                self.assign(&cells[first], stop - first)
-                first = stop
-            self.measure(&cells[start], first - start)
-        return first
-
-    cdef void assign(self, const Cell* cells, Py_ssize_t count) noexcept nogil:
-        cdef int row_bits = self.row_bits, col_bits = self.col_bits, shift = self.shift
-        cdef uint32_t row_mask = (1ULL << row_bits) - 1, col_mask = (1ULL << col_bits) - 1
-        cdef uint32_t row_halo = self.row_halo, col_halo = self.col_halo, row, col
-        cdef Slot* slots = self.slots
-        cdef uint16_t* owners = &self.owners[self.count]
-        cdef uint32_t* places = &self.places[self.count]
-        cdef int64_t* values = &self.values[self.count]
-        cdef Py_ssize_t i
-        self.count += count
-        for i in range(count):  # a cell's home tile is its index divided by the tile's side
-            row, col = cells[i].row & row_mask, cells[i].col & col_mask
-            owners[i] = self.slot_of(slots, cells[i].row >> row_bits, cells[i].col >> col_bits)
-            places[i], values[i] = <uint64_t>row << shift | col, cells[i].value
-            if unlikely((row < row_halo) | (col < col_halo)):
-                self.assign_halos(cells[i])
-
-    cdef void assign_halos(self, Cell cell) noexcept nogil:
-        """Adds a cell to each tile above or left of its home tile whose halo holds it."""
-        cdef int64_t down, across, home_down = cell.row >> self.row_bits, home_across = cell.col >> self.col_bits
-        cdef int64_t top = max(<int64_t>cell.row - self.row_halo, 0) >> self.row_bits
-        cdef int64_t left = max(<int64_t>cell.col - self.col_halo, 0) >> self.col_bits
-        for down in range(top, home_down + 1):
-            for across in range(left, home_across + (down < home_down)):
-                self.owners[self.count] = self.slot_of(self.slots, down, across)
-                self.places[self.count] = (
-                    (cell.row - (down << self.row_bits)) << self.shift | (cell.col - (across << self.col_bits))
+            while not self.count and start < end and not holds(self.packing, start.value):
+                self.packing = (
+                    INT16 if self.packing == TIGHT else WHOLE if self.packing == FLOAT32
+                    else <Packing>(self.packing + 1)
                 )
-                self.values[self.count] = cell.value
-                self.count += 1
+            if self.packing == TIGHT:  # a constant argument specialises the loop for each
+                stop = self.deal(TIGHT, start, end)
+            elif self.packing == INT16:
+                stop = self.deal(INT16, start, end)
+            elif self.packing == WHOLE:
+                stop = self.deal(WHOLE, start, end)
+            else:
+                stop = self.deal(self.packing, start, end)
+        return stop - &cells[0]
 
-    cdef void measure(self, const Cell* cells, Py_ssize_t count) noexcept nogil:
-        cdef uint32_t min_row = self.min_row, min_col = self.min_col
-        cdef uint32_t max_row = self.max_row, max_col = self.max_col
-        cdef Py_ssize_t i
-        for i in range(count):
-            min_row, max_row = min(min_row, cells[i].row), max(max_row, cells[i].row)
-            min_col, max_col = min(min_col, cells[i].col), max(max_col, cells[i].col)
-        self.min_row, self.min_col, self.max_row, self.max_col = min_row, min_col, max_row, max_col
-
-    cdef Packing narrowest(self) noexcept nogil:
-        cdef const int64_t* values = &self.values[0]
-        cdef int64_t signs = 0, bits = 0
-        cdef Py_ssize_t i
-        if self.real:
-            for i in range(self.count):
-                if as_bits(<float>as_double(values[i])) != <uint64_t>values[i]:
-                    return WHOLE
-            return FLOAT32
-        for i in range(self.count):
-            signs |= values[i]
-            bits |= values[i] ^ values[i] >> 63
-        return UINT8 if 0 <= signs < 256 else INT16 if bits >> 15 == 0 else INT32 if bits >> 31 == 0 else WHOLE
-
-    cdef inline void deal(self, Packing packing) noexcept nogil:
+    cdef inline const Cell* deal(self, Packing packing, const Cell* cell, const Cell* end) noexcept nogil:
+        """Works on a row and a column at once, as the halves of one word."""
+        cdef uint64_t inner = pair((1ULL << self.row_bits) - 1, (1ULL << self.col_bits) - 1)
+        cdef uint64_t halo = pair(self.row_halo, self.col_halo), folder = pair(1, 1ULL << self.shift)
+        cdef uint64_t both, least = self.least, most = self.most
         cdef Slot* slots = self.slots
-        cdef const uint16_t* owners = &self.owners[0]
-        cdef const uint32_t* places = &self.places[0]
-        cdef const int64_t* values = &self.values[0]
         cdef uint8_t* packets = &self.packets[0]
-        cdef Py_ssize_t i, at, count = self.count
-        for i in range(count):
-            at = slots[owners[i]].fill
-            slots[owners[i]].fill = at + entry_size(packing)
-            prefetch(packets + at + 64)
-            store32(packets + at, places[i])
-            put_value(packing, packets + at + 4, values[i])
+        cdef Slot* slot
+        while cell < end and holds(packing, cell.value):
+            both = load64(cell)
+            slot = slots + home_slot(both & ~inner)  # its home tile: the index over the tile's side
+            if unlikely(
+                (both - least | most - both | (both & inner) - halo) & pair(1U << 31, 1U << 31)
+                or slot.corner != both & ~inner
+                or slot.next == slot.end
+            ):
+                if self.count >= self.room:
+                    break
+                self.deal_slowly(cell[0])
+                least, most = self.least, self.most
+            else:
+                slot.next += entry_size(packing)
+                prefetch_near(packets + slot.next + 64)
+                put_entry(packing, packets + slot.next - entry_size(packing), (both & inner) * folder >> 32, cell.value)
+            cell += 1
+        return cell
+
+    cdef void deal_slowly(self, Cell cell) noexcept nogil:
+        """Adds a cell to its home tile, and to each above or left of that whose halo holds it."""
+        self.least = pair(min(<uint32_t>self.least, cell.row), min(self.least >> 32, cell.col))
+        self.most = pair(max(<uint32_t>self.most, cell.row), max(self.most >> 32, cell.col))
+        cdef int64_t down, across, top, left
+        cdef Slot* slot
+        for down in range(max(<int64_t>cell.row - self.row_halo, 0) >> self.row_bits, (cell.row >> self.row_bits) + 1):
+            for across in range(max(<int64_t>cell.col - self.col_halo, 0) >> self.col_bits, (cell.col >> self.col_bits) + 1):
+                top, left = down << self.row_bits, across << self.col_bits
+                slot = self.open_packet(pair(top, left))
+                put_entry(self.packing, &self.packets[slot.next], cell.row - top << self.shift | cell.col - left, cell.value)
+                slot.next += entry_size(self.packing)
+
+    cdef inline Slot* open_packet(self, uint64_t corner) noexcept nogil:
+        """A tile's slot, with room in its packet."""
+        cdef uint16_t at = home_slot(corner)
+        while self.slots[at].end and self.slots[at].corner != corner:
+            at += 1
+        cdef uint32_t start = self.count * self.packet_size
+        if self.slots[at].next == self.slots[at].end:
+            self.slots[at] = Slot(corner, start + 1, start + self.full_size())
+            self.packets[start], self.owners[self.count] = self.packing, at
+            self.count += 1
+        return self.slots + at
+
+    cdef inline uint32_t full_size(self) noexcept nogil:
+        return self.packet_size - (self.packet_size - 1) % entry_size(self.packing)
 
     def drain(self):
-        """Each tile's key, two big-endian uint32, and its packet. Valid until the next drain."""
-        cdef Packing packing = self.narrowest()
-        cdef uint64_t[::1] keys = np.empty(self.tiles, np.uint64)
-        cdef int64_t[::1] sizes = np.empty(self.tiles, np.int64)
+        """Each packet's key, its tile as two big-endian uint32, and the packet, until the next `add`."""
+        cdef uint64_t[::1] keys = np.empty(self.count, np.uint64)
+        cdef int64_t[:, ::1] spans = np.empty((self.count, 2), np.int64)
+        cdef Py_ssize_t i
         cdef Slot* slot
-        cdef Py_ssize_t i, at = 0
+        for i in range(self.count):
+            slot = self.slots + self.owners[i]
+            keys[i] = swap_bytes(pair(slot.corner >> 32 >> self.col_bits, <uint32_t>slot.corner >> self.row_bits))
+            spans[i, 0] = i * self.packet_size
+            spans[i, 1] = min(spans[i, 0] + self.full_size(), slot.next)
+        for i in range(self.count):
+            self.slots[self.owners[i]] = Slot(0, 0, 0)
+        self.count = 0
+        return Text.packed(keys, np.full(len(keys), 8)), Text(self.packets, np.asarray(spans))
+
+
+cdef inline int64_t index_of(uint64_t place, int shift, int64_t width) noexcept nogil:
+    return (place >> shift) * width + (place & (1ULL << shift) - 1)
+
+
+ctypedef fused staged_value:
+    uint16_t
+    uint32_t
+
+
+@cython.final
+cdef class Assembler:
+    """Writes packets into tiles, whose places are row << shift | col.
+
+    Cells come in any order, and a tile of int64 is too large for the cache. So small integers are
+    first *staged* in a narrow tile, where 0 means no cell, and then move over in order.
+    """
+
+    cdef int shift
+    cdef bint add_ints, add_floats
+    cdef uint8_t[::1] staging
+    cdef int64_t* values
+    cdef uint8_t* listed
+    cdef int64_t height, width, refused
+
+    def __init__(self, int shift, str repeats):
+        """A cell that is already listed is added as an "int" or a "float", as `repeats` says."""
+        self.shift, self.add_ints, self.add_floats = shift, repeats == "int", repeats == "float"
+        self.staging = np.empty(0, np.uint8)
+
+    def add(self, Text packets, int64_t[:, ::1] tile, uint8_t[:, ::1] listed):
+        """Also marks the cells as listed.
+
+        Returns the place of one that was already, and is refused or whose sum overflows; else None.
+        """
+        self.values, self.listed, self.refused = &tile[0, 0], &listed[0, 0], -1
+        self.height, self.width = tile.shape[0], tile.shape[1]
+        cdef Py_ssize_t i, cells = self.height * self.width
+        cdef Packing staged = WHOLE
+        if packets.total(0, packets.count) > cells:  # or there are too few to pay for a second pass
+            staged = <Packing>packets.at(packets.count // 2)[0]
+            if len(self.staging) < 4 * cells:
+                self.staging = np.empty(4 * cells, np.uint8)
         with nogil:
-            for i in range(self.tiles):
-                slot = self.slots + self.used[i]
-                keys[i], sizes[i] = swap_bytes(slot.tile - 1), 1 + slot.fill * entry_size(packing)
-                self.packets[at] = packing
-                slot[0] = Slot(0, at + 1)
-                at += sizes[i]
-            if packing == UINT8:  # a constant argument specialises the loop for each type
-                self.deal(UINT8)
-            elif packing == INT16:
-                self.deal(INT16)
-            elif packing == INT32:
-                self.deal(INT32)
-            elif packing == FLOAT32:
-                self.deal(FLOAT32)
+            if staged == TIGHT:
+                self.add_staged(packets, TIGHT, <uint16_t*>&self.staging[0])
+            elif staged == INT16:
+                self.add_staged(packets, INT16, <uint32_t*>&self.staging[0])
             else:
-                self.deal(WHOLE)
-            for i in range(self.tiles):
-                self.slots[self.used[i]].fill = 0
-        self.count = self.tiles = 0
-        return Text.packed(keys, np.full(keys.shape[0], 8)), Text.packed(self.packets, sizes)
+                for i in range(packets.count):
+                    self.write(packets.at(i), packets.size(i))
+        return divmod(self.refused, self.width) if self.refused >= 0 else None
 
+    cdef inline void merge(self, int64_t at, int64_t value) noexcept nogil:
+        if unlikely(self.listed[at]):
+            if self.add_floats:
+                value = as_bits(as_double(self.values[at]) + as_double(value))
+            elif (not self.add_ints or add_overflows(self.values[at], value, &value)) and self.refused < 0:
+                self.refused = at
+        self.values[at], self.listed[at] = value, 1
 
-def assemble(Text packets, int shift, int64_t[:, ::1] tile, uint8_t[:, ::1] listed, str repeats):
-    """Writes packets into a tile, and marks their cells as listed.
-
-    A cell that is already listed is added as an "int" or a "float", as `repeats` says. Returns
-    the place of one that is refused instead, or whose sum overflows; else None.
-    """
-    cdef bint add_ints = repeats == "int", add_floats = repeats == "float"
-    cdef Py_ssize_t packet, at, size, width = tile.shape[1]
-    cdef uint64_t place, mask = (1ULL << shift) - 1
-    cdef int64_t* values = &tile[0, 0]
-    cdef uint8_t* seen = &listed[0, 0]
-    cdef const uint8_t* entry
-    cdef const uint8_t* end
-    cdef Packing packing
-    cdef int64_t value
-    for packet in range(packets.count):
-        packing, entry = <Packing>packets.at(packet)[0], packets.at(packet) + 1
-        size, end = entry_size(packing), packets.at(packet) + packets.size(packet)
-        while entry < end:
-            if entry + AHEAD * size < end:
-                place = load32(entry + AHEAD * size)
-                at = (place >> shift) * width + (place & mask)
-                prefetch(values + at)
-                prefetch(seen + at)
-            place, value = load32(entry), get_value(packing, entry + 4)
-            at = (place >> shift) * width + (place & mask)
-            if unlikely(seen[at]):
-                if add_floats:
-                    value = as_bits(as_double(values[at]) + as_double(value))
-                elif not add_ints or add_overflows(values[at], value, &value):
-                    return place >> shift, place & mask
-            values[at], seen[at] = value, 1
+    cdef void write(self, const uint8_t* packet, int64_t length) noexcept nogil:
+        cdef Packing packing = <Packing>packet[0]
+        cdef int64_t at, size = entry_size(packing)
+        cdef const uint8_t* entry = packet + 1
+        while entry < packet + length:
+            if entry + AHEAD * size < packet + length:
+                at = index_of(get_place(packing, entry + AHEAD * size), self.shift, self.width)
+                prefetch(self.values + at)
+                prefetch(self.listed + at)
+            self.merge(index_of(get_place(packing, entry), self.shift, self.width), get_value(packing, entry))
             entry += size
-    return None
 
+    cdef inline void add_staged(self, Text packets, Packing packing, staged_value* staged) noexcept nogil:
+        cdef const uint8_t* entry
+        cdef const uint8_t* end
+        cdef int64_t i, at, width = self.width, shift = self.shift
+        memset(staged, 0, self.height * width * sizeof(staged_value))
+        for i in range(packets.count):
+            if packets.at(i)[0] != packing:
+                self.write(packets.at(i), packets.size(i))
+                continue
+            entry, end = packets.at(i) + 1, packets.at(i) + packets.size(i)
+            while entry < end:
+                prefetch_once(entry + 1024)
+                at = index_of(get_place(packing, entry), shift, width)
+                if unlikely(staged[at]):
+                    self.merge(at, <int64_t>staged[at] - BIAS)
+                staged[at] = get_value(packing, entry) + BIAS
+                entry += entry_size(packing)
+        for i in range(self.height):
+            self.unstage(staged + i * width, i * width)
 
-def find_wrap(const Cell[::1] cells, bint by_column):
-    """The index at which consecutive cells of a row wrap to the next row, or 0 if they do not.
-
-    With `by_column`, the same for columns.
-    """
-    cdef uint64_t step = 1 if by_column else 1ULL << 32
-    cdef Py_ssize_t i = 1
-    while i < cells.shape[0] and load64(&cells[i]) == load64(&cells[i - 1]) + step:
-        i += 1
-    if i >= cells.shape[0]:
-        return 0
-    cdef Cell before = cells[i - 1], after = cells[i]
-    if by_column:
-        return i if after.col == before.col + 1 and after.row <= before.row else 0
-    return i if after.row == before.row + 1 and after.col <= before.col else 0
-
-
-def follow(
-    const Cell[::1] cells, int64_t[:, ::1] band, Py_ssize_t filled, uint64_t row, uint64_t col,
-    bint by_column,
-):
-    """Copies values into a band for as long as the cells are exactly its next ones.
-
-    The band starts at (row, col), and has `filled` cells. Returns how many it took.
-    """
-    cdef uint64_t along = 1 if by_column else 1ULL << 32, onward = 1ULL << 32 if by_column else 1
-    cdef Py_ssize_t width = band.shape[1], line = filled // width, x = filled % width
-    cdef Py_ssize_t taken = 0, i, n, most = min(cells.shape[0], band.shape[0] * width - filled)
-    cdef const Cell* cell = &cells[0]
-    cdef int64_t* out = &band[0, 0] + filled
-    cdef uint64_t expected
-    while taken < most:
-        expected = (col << 32 | row) + line * onward + x * along
-        n = min(width - x, most - taken)
-        for i in range(taken, taken + n):
-            if unlikely(load64(cell + i) != expected):
-                return i
-            out[i] = cell[i].value
-            expected += along
-        taken, line, x = taken + n, line + 1, 0
-    return taken
+    cdef inline void unstage(self, const staged_value* row, int64_t start) noexcept nogil:
+        cdef int64_t x, width = self.width
+        cdef int64_t* values = self.values + start
+        cdef uint8_t* listed = self.listed + start
+        if memchr(listed, 1, width):
+            for x in range(width):
+                if row[x]:
+                    self.merge(start + x, <int64_t>row[x] - BIAS)
+        else:  # the values of cells that are not listed do not matter
+            for x in range(width):
+                values[x] = <int64_t>row[x] - BIAS
+            for x in range(width):
+                listed[x] = row[x] != 0

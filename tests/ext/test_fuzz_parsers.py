@@ -1,11 +1,10 @@
 """The compiled parsers against plain Python, on seeded text that is sound, odd or damaged.
 
-MPIMR_FUZZ_ROUNDS and MPIMR_FUZZ_SEED make a longer or another run. Every buffer has exactly the
-size that a parser is promised, so that AddressSanitizer sees any access past it.
+Every buffer has exactly the size that a parser is promised, so that AddressSanitizer sees any
+access past it.
 """
 
 import math
-import os
 import random
 import re
 import struct
@@ -14,12 +13,10 @@ from decimal import Context, Decimal
 import numpy as np
 import pytest
 
-from mpimr._ext import tables, tables_portable
-from mpimr._ext.parse import CELL, MAX_SIDE, PADDING, CellParser, RowParser
+from fuzzing import ROUNDS, SEED, builds, draws, level_of
+from mpimr._ext.parse import CELL, MAX_SIDE, PADDING
 from mpimr._ext.text import Text, split_lines, split_words
 
-ROUNDS = int(os.environ.get("MPIMR_FUZZ_ROUNDS", 120))
-SEED = int(os.environ.get("MPIMR_FUZZ_SEED", 0))
 NAN = np.float64("nan").view(np.int64).item()
 NOISE = '0123456789  \t\r\n,,;|..""+-eE#%AN/x\0\xff:'
 ODD = [
@@ -29,7 +26,8 @@ ODD = [
     *("18446744073709551617", "0" * 30 + "7", "1e" + "0" * 20 + "2", "0e" + "9" * 20, "1" * 900),
     *("2.2250738585072011e-308", "1.7976931348623159e308", "0." + "0" * 400 + "1e401"),
 ]
-BUILDS = pytest.mark.parametrize("build", [tables, tables_portable], ids=["fastest", "portable"])
+BUILDS = pytest.mark.parametrize("build", builds("tables"), ids=level_of)
+PARSERS = builds("parse")
 CSV_FLAGS = ("quoted", "sparse", "guessed", "pointed")
 
 
@@ -135,6 +133,11 @@ def near_a_tie(draw):
     return f"{tie:.{draw.choice([16, 17, 18, 19, 23, 40, 810])}e}"
 
 
+SHORT = [
+    lambda draw: str(draw.randint(0, 255)),
+    lambda draw: f"{draw.uniform(-9, 999):.4f}",
+    lambda draw: f"{draw.uniform(-1e6, 1e6):.{draw.randint(0, 9)}f}",
+]
 VALUES = [
     lambda draw: str(draw.randint(-99, 999)),
     lambda draw: str(draw.randint(-(10 ** (n := draw.randint(1, 19))), 10**n)),
@@ -147,21 +150,41 @@ VALUES = [
 ]
 
 
-def make_lines(draw, roles, separators, point, real, side=1):
+def in_any_order(draw, side):
+    return [
+        (draw.randint(0, side), draw.randint(0, side)) for _ in range(draw.choice([1, 5, 60, 300]))
+    ]
+
+
+def nearly_in_order(draw, side):
+    """A rectangle, by rows or by columns, in which an index gains a digit or grows too large."""
+    edge = draw.choice([0, 100, 1000, 10**4, 10**7, side, draw.randint(0, side)])
+    top, left = draw.randint(0, side), max(min(edge, side) - draw.randrange(250), 0)
+    width = draw.choice([19, 64, 101, 333])
+    places = [(top + n // width, left + n % width) for n in range(draw.choice([40, 400, 900]))]
+    for _ in range(draw.choice([0, 0, 1, 5])):
+        at = draw.randrange(len(places))
+        places[at : at + 1] = draw.choice([[], [places[at]] * 2, [(top + 1, places[at][1])]])
+    return places if draw.random() < 0.5 else [place[::-1] for place in places]
+
+
+def make_lines(draw, roles, separators, point, real, places):
     """Most lines share a few shapes, as the vector parser needs to be reached at all."""
-    values = draw.sample(VALUES if real else [*VALUES[:2] * 4, *VALUES], 2)
+    values = draw.sample([*SHORT * 2, *VALUES] if real else [*VALUES[:2] * 4, *VALUES], 2)
     dress = draw.choice(["{}"] * 5 + ['"{}"', " {} "])
-    index = draw.choice(["{}"] * 6 + ["{:08}", "{:09}", "{:+}", "{:.1f}", "{:.18e}"])
-    end, damage = draw.choice(["", "", "\r", separators[0]]), draw.choice([0, 0.02, 0.3])
+    index = draw.choice(["{}"] * 9 + ["{:04}", "{:08}", "{:09}", "{:+}", "{:.1f}", "{:.18e}"])
+    end, damage = draw.choice(["", "", "\r", separators[0]]), draw.choice([0, 0.003, 0.02, 0.3])
+    mixing, other = draw.choice([0.003, 0.1]), draw.choice(["7", "17", "x", "", '"a, ""b"""'])
     make = {
-        "r": lambda: index.format(draw.randint(0, side)).replace(".", point),
-        "v": lambda: values[draw.random() < 0.1](draw).replace(".", point),
-        "t": lambda: "A" if draw.random() < 0.98 else "A1",
-        "-": lambda: draw.choice(["7", "17", "x", "", '"a, ""b"""']),
+        "r": lambda place: index.format(place[0]).replace(".", point),
+        "c": lambda place: index.format(place[1]).replace(".", point),
+        "v": lambda place: values[draw.random() < mixing](draw).replace(".", point),
+        "t": lambda place: "A1" if draw.random() < mixing / 5 else "A",
+        "-": lambda place: draw.choice(["7", "x", ""]) if draw.random() < 5 * mixing else other,
     }
     lines = []
-    for _ in range(draw.choice([1, 5, 60, 300])):
-        fields = [dress.format(make[role.replace("c", "r")]()) for role in roles]
+    for place in places:
+        fields = [dress.format(make[role](place)) for role in roles]
         line = "".join(map(str.__add__, fields, [*separators[:-1], end]))
         while draw.random() < damage:
             at = draw.randrange(len(line) + 1)
@@ -170,19 +193,34 @@ def make_lines(draw, roles, separators, point, real, side=1):
     return lines
 
 
-def parse_all(parser, lines, room, draw):
+def parse_all(parser, lines, room, draw, *band):
     """The cells, and the fault of each bad line by its number."""
     text = "".join(line + "\n" for line in lines).encode("latin-1")
     padding = "".join(draw.choices(NOISE, k=PADDING)).encode("latin-1")
     data, cells = np.frombuffer(text + padding, np.uint8).copy(), np.empty(room, CELL)
     found, faults, at = [], {}, 0
     while at < len(text):
-        count, at, fault = parser.parse(data, at, len(text), cells)
+        count, at, fault = parser.parse(data, at, len(text), cells, *band)
+        if band and count:  # which must get no cell that comes after these
+            band[0].close()
         found += cells[:count].tolist()
         if fault:
             faults[text.count(b"\n", 0, at)] = fault
             at = text.index(b"\n", at) + 1
     return found, faults
+
+
+def parse_into_band(build, parser, lines, cells, draw):
+    """As `parse_all`, but with a band that awaits the first of these cells."""
+    (row, col, _), by_column = cells[0], len(cells) > 1 and cells[1][1] == cells[0][1]
+    width = sum(cell[by_column] == cells[0][by_column] for cell in cells)
+    band, values = build.Band(), np.empty((draw.randint(1, 9), width), np.int64)
+    band.aim(values, 0, row, col, by_column)
+    rest, faults = parse_all(parser, lines, draw.choice([7, 1000]), draw, band)
+    assert band.parsed == band.filled
+    places = (divmod(n, width)[:: -1 if by_column else 1] for n in range(band.filled))
+    taken = [(row + r, col + c, v) for (r, c), v in zip(places, values.flat, strict=False)]
+    return taken + rest, faults
 
 
 def check(lines, expected, cells, faults):
@@ -194,11 +232,8 @@ def check(lines, expected, cells, faults):
         assert found == cell, line
 
 
-def draws():
-    return (random.Random(f"{SEED} {number}") for number in range(ROUNDS))
-
-
-def test_cells():
+@pytest.mark.parametrize("arrange", [in_any_order, nearly_in_order])
+def test_cells(arrange):
     for draw in draws():
         roles = draw.choice(["rcv"] * 4 + ["vcr", "rc", "-rcv", "trcv", "rc-v", "rcvt", "rcv-"])
         separators = draw.choice(",,;\t |") * len(roles)
@@ -207,39 +242,42 @@ def test_cells():
         point, base, real = draw.choice("...,"), draw.randrange(2), draw.random() < 0.6
         side = draw.choice([9, 300, 10**5, 10**8, MAX_SIDE])
         shape = side, draw.choice([side, MAX_SIDE])
-        lines = make_lines(draw, roles, separators, point, real, side)
+        lines = make_lines(draw, roles, separators, point, real, arrange(draw, side))
         dialect = {"point": point.encode(), "base": base, "shape": shape, "real": real}
         dialect["tag"] = b"A" * ("t" in roles)
-        fast, portable = (
-            CellParser(roles.encode(), separators.encode(), vector=vector, **dialect)
-            for vector in (True, False)
-        )
-        found = parse_all(portable, lines, 100, draw)
-        for room in (1000, draw.randint(1, 20)):  # the second time, it knows the shapes
-            assert parse_all(fast, lines, room, draw) == found
-        assert fast.saw_float == portable.saw_float
         rules = roles, separators, point, base, shape, real
-        check(lines, [outcome(reference_cell, line, *rules) for line in lines], *found)
+        expected, outcomes = [outcome(reference_cell, line, *rules) for line in lines], []
+        for build in PARSERS:
+            parser = build.CellParser(roles.encode(), separators.encode(), **dialect)
+            check(lines, expected, *(found := parse_all(parser, lines, 1000, draw)))
+            assert parse_all(parser, lines, draw.randint(1, 50), draw) == found  # by known shapes
+            assert not found[0] or parse_into_band(build, parser, lines, found[0], draw) == found
+            outcomes.append((found, parser.saw_float))
+        assert outcomes[0] == outcomes[-1]
 
 
-def test_more_shapes_than_are_remembered():
+@pytest.mark.parametrize("build", PARSERS, ids=level_of)
+def test_more_shapes_than_are_remembered(build):
     draw = random.Random(SEED)
     expected = [
         tuple(draw.randrange(10 ** draw.randint(1, digits)) for digits in (8, 8, 16))
         for _ in range(9000)
     ]
     lines = [f"{r},{' ' * draw.randrange(9)}{c},{v}" for r, c, v in expected for _ in range(2)]
-    cells, faults = parse_all(CellParser(b"rcv", b",,,"), lines, 777, draw)
+    cells, faults = parse_all(build.CellParser(b"rcv", b",,,"), lines, 777, draw)
     assert (cells[::2], cells[1::2], faults) == (expected, expected, {})
 
 
-def test_rows():
+@pytest.mark.parametrize("build", PARSERS, ids=level_of)
+def test_rows(build):
     for draw in draws():
         labels, width = draw.randrange(2), draw.choice([1, 2, 5, 11, 40])
         separator, point, real = draw.choice(",;\t "), draw.choice("...,"), draw.random() < 0.6
         roles = "-" * labels + "v" * width
-        lines = make_lines(draw, roles, separator * len(roles), point, real)[:80]
-        parser = RowParser(
+        lines = make_lines(
+            draw, roles, separator * len(roles), point, real, [0] * draw.choice([1, 5, 80])
+        )
+        parser = build.RowParser(
             separator.encode(), (MAX_SIDE, width), labels=labels, point=point.encode(), real=real
         )
         expected, rows = [], 0
@@ -254,13 +292,16 @@ def test_rows():
         assert parser.count(data, 0, len(text))[0] == rows + expected.count(None)
 
 
-def test_whether_a_float_was_seen():
+@pytest.mark.parametrize("build", PARSERS, ids=level_of)
+def test_whether_a_float_was_seen(build):
     for draw in draws():
         values = [
             draw.choice(["1", "-20"] * 30 + ["1.", "2.5", "1e3", "nan", ""]) for _ in range(9)
         ]
-        cells, row = CellParser(b"rcv", b",,,", real=True), RowParser(b",", (1, 10), real=True)
-        parse_all(cells, [f"0,0,{value}" for value in values], 9, draw)
+        cells = build.CellParser(b"rcv", b",,,", real=True)
+        row = build.RowParser(b",", (1, 10), real=True)
+        ordered = enumerate(["1"] * 40 + values + ["1"] * 9)
+        parse_all(cells, [f"0,{col},{value}" for col, value in ordered], 99, draw)
         parse_all(row, [",".join([*values, "0"])], 10, draw)
         assert cells.saw_float == row.saw_float == bool({*values} - {"1", "-20"})
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 import mpimr as mr
+from fuzzing import SEED, builds, level_of
 from mpimr._base.types import as_list
-from mpimr._ext import tables, tables_portable
 from mpimr._ext.parse import PADDING
 from mpimr._io.tables.declared import Declared
 from mpimr._io.text import csv_table, json_table
@@ -34,7 +34,7 @@ ODD += ["#a", ".", "-.", "1.2.3", "1.234567.89", "2023-02-29", "1900-02-29", "00
 CONTEXT = SimpleNamespace(notes=[], honoured=set(), corrections={})
 
 
-@pytest.fixture(autouse=True, params=[tables, tables_portable], ids=["fastest", "portable"])
+@pytest.fixture(autouse=True, params=builds("tables"), ids=level_of)
 def _build(request, monkeypatch):
     monkeypatch.setattr(csv_table, "CsvParser", request.param.CsvParser)
     monkeypatch.setattr(json_table, "JsonParser", request.param.JsonParser)
@@ -107,7 +107,7 @@ def random_csv(rng, lines):
 
 @pytest.mark.parametrize(("lines", "rounds"), [(3, 1000), (20, 500), (1500, 8)])
 def test_random_csv(lines, rounds):
-    rng = random.Random(lines)
+    rng = random.Random(lines + 10**4 * SEED)
     assert sum(is_read(*random_csv(rng, lines)) for _ in range(rounds)) > rounds / 3
 
 
@@ -202,7 +202,7 @@ def random_json(rng, lines):
 
 @pytest.mark.parametrize(("lines", "rounds"), [(3, 1500), (40, 60)])
 def test_random_json(lines, rounds):
-    rng = random.Random(lines)
+    rng = random.Random(lines + 10**4 * SEED)
     assert sum(is_read(*random_json(rng, lines)) for _ in range(rounds)) > rounds / 3
 
 

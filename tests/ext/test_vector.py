@@ -1,8 +1,11 @@
-"""The portable code gives the same bits as the vector code."""
+"""Every build of the vector code gives the same bits."""
 
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from harness import python, write_cells
 from mpimr._ext import kernels
@@ -28,7 +31,8 @@ for path in sys.argv[1:]:
 """
 
 
-def test_the_same_bits():
+@pytest.fixture
+def paths():
     rng = np.random.default_rng(0)
     shape = 29, 131  # leaves a tail after whole vectors of any width
     floats = rng.normal(size=shape) * 10.0 ** rng.integers(-9, 9, shape)
@@ -39,7 +43,10 @@ def test_the_same_bits():
         paths.append(f"{matrix.dtype}.npy")
         np.save(paths[-1], matrix)
     Path("digests.py").write_text(SCRIPT)
+    return paths
 
+
+def test_the_same_bits(paths):
     digests = {}
     for build in SUPPORTED:
         done = python("digests.py", *paths, env={"MPIMR_VECTOR": build})
@@ -47,6 +54,14 @@ def test_the_same_bits():
         assert name == build
         assert digests[build] == digests["portable"]
     assert len(digests["portable"]) == 20 * len(paths)
+
+
+@pytest.mark.system
+@pytest.mark.timeout(600)
+def test_the_same_bits_on_another_processor(paths):
+    command = [os.environ["MPIMR_OTHER_PYTHON"], "digests.py", *paths]
+    theirs = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert theirs == python("digests.py", *paths, env={"MPIMR_VECTOR": "portable"}).stdout
 
 
 def test_the_kernels_are_those_of_this_processor():

@@ -10,9 +10,9 @@ import pytest
 import mpimr as mr
 from harness import compute
 from mpimr._cli.main import dispatch
-from mpimr._io.registry import FORMATS, INPUT_FORMATS
+from mpimr._io.registry import INPUT_FORMATS, formats
 
-SUFFIXES = [suffix for format in FORMATS for suffix in format.suffixes]
+SUFFIXES = [suffix for format in formats() for suffix in format.suffixes]
 
 
 @pytest.fixture(autouse=True)

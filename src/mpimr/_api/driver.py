@@ -44,7 +44,7 @@ def explaining(engine: Engine) -> Iterator[Engine]:
         _explaining.reset(token)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Run:
     """One call of `mr.run`, on one rank."""
 

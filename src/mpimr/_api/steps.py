@@ -57,7 +57,7 @@ def steps(function: Function) -> Job:
     return Steps(function)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Chain(Run):
     """The state of an `mr.steps` job while it runs others."""
 

@@ -1,15 +1,34 @@
-"""A dataclass that is quick to define, for the classes that every rank imports."""
+"""Dataclasses that are quick to define, for the classes that every rank imports.
 
-from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+A frozen dataclass compiles six methods, in one to four milliseconds. These compile only
+`__init__`, and it is mypy that keeps their instances from being changed.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
 
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 def quick_dataclass(cls: type[T]) -> type[T]:
-    """Makes only `__init__`: a frozen dataclass compiles six methods, in about a millisecond.
-
-    Instances compare by identity, and it is mypy that keeps them from being changed.
-    """
+    """Instances compare by identity."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or it is made from the signature, slowly
     return dataclass(eq=False, repr=False)(cls)
+
+
+class Value:
+    """The base of a `quick_dataclass` that is compared, hashed and shown by its fields."""
+
+    def _fields(self: Any) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._fields() == self._fields()
+
+    def __hash__(self) -> int:
+        return hash((*self._fields().values(),))
+
+    def __repr__(self) -> str:
+        shown = (f"{each}={value!r}" for each, value in self._fields().items())
+        return f"{type(self).__qualname__}({', '.join(shown)})"

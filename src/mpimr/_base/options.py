@@ -8,18 +8,18 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
 
 REQUIRED: Any = inspect.Parameter.empty
 
 
-@dataclass(frozen=True)
-class Option:
+@quick_dataclass
+class Option(Value):
     name: str
     type: Any  # for a list, the type of one item
     default: Any = REQUIRED

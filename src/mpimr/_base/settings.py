@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least, convert_fields, options_of
 from mpimr._base.units import KIB, parse_size
@@ -169,8 +170,8 @@ def engine_options(*names: str) -> list[Option]:
     return [known[name] for name in names]
 
 
-@dataclass(frozen=True)
-class Request:
+@quick_dataclass
+class Request(Value):
     """A run, as its summary and its result record it."""
 
     job: str

@@ -35,7 +35,7 @@ def parse_invocation(
 ) -> Invocation:
     """`extras` are the command's own options. After JOB, a job's option wins a clash of names."""
     groups = {"engine": [*with_formats(options_of(Engine)), CONFIG], command: list(extras)}
-    before = _parser(command, description, "JOB [INPUT ...]", None)
+    before = _JobParser(command, description, "JOB [INPUT ...]", None)
     before.add_argument("job", metavar="JOB", help="a built-in, file.py[:name] or module:name")
     before.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS).required = False
     for title in (command, "engine"):
@@ -43,7 +43,7 @@ def parse_invocation(
     first = before.parse_args(arguments)
     job = find_job(first.job)
 
-    after = _parser(f"{command} {first.job}", job.__doc__, "[INPUT ...]", job)
+    after = _JobParser(f"{command} {first.job}", job.__doc__, "[INPUT ...]", job)
     after.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders or globs")
     after.add_options("job", job._options())
     own = {option.name for option in job._options()}
@@ -71,10 +71,14 @@ def parse_invocation(
     return Invocation(first.job, job, inputs, output, options, Engine(**settings), mine, words)
 
 
-def _parser(command: str, description: str | None, operands: str, job: Job | None) -> Parser:
-    parser = Parser(command, description, usage=f"%(prog)s {operands} [-o OUTPUT] [options]")
-    parser.add_argument("-o", "--output", help=_output_help(job))
-    return parser
+class _JobParser(Parser):
+    def __init__(self, command: str, description: str | None, operands: str, job: Job | None):
+        super().__init__(command, description, usage=f"%(prog)s {operands} [-o OUTPUT] [options]")
+        self._job, self._output = job, self.add_argument("-o", "--output")
+
+    def format_help(self) -> str:
+        self._output.help = _output_help(self._job)  # only now, since it imports every format
+        return super().format_help()
 
 
 def _output_help(job: Job | None) -> str:

@@ -1,10 +1,12 @@
 """Finds the command, and turns its errors into one message and an exit status."""
 
+import ast
 import importlib
 import os
 import pkgutil
 import signal
 import sys
+from pathlib import Path
 from types import ModuleType
 
 from mpimr._base.errors import Error, Help, UsageError, explain
@@ -53,7 +55,7 @@ def _run(arguments: list[str], is_root: bool) -> int:
     if name == "--version":
         raise Help(f"mpimr {__version__}")
     if name in ("-h", "--help", "help"):
-        lines = [f"  {name:10}{(_load(name).__doc__ or '').splitlines()[0]}" for name in names]
+        lines = [f"  {name:10}{_summary(name)}" for name in names]
         usage = "usage: mpimr COMMAND [--help] ...\n\nMapReduce on MPI. Try: mpimr run maxpool\n"
         raise Help("\n".join([usage, *lines]))
     if name not in names:
@@ -75,3 +77,9 @@ def _run(arguments: list[str], is_root: bool) -> int:
 
 def _load(name: str) -> ModuleType:
     return importlib.import_module(f"{commands.__name__}.{name}")
+
+
+def _summary(name: str) -> str:
+    """Reads the command's docstring, since importing it would import NumPy and the engine."""
+    source = Path(commands.__file__).with_name(f"{name}.py").read_bytes()
+    return (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]

@@ -70,7 +70,10 @@ def execute(stage: Stage, watch: Watch) -> None:
     waves = plan_waves(store, context, stage.owners)
     exchange = open_exchange(stage, store, waves)
     trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
-    for wave in waves:
+    firsts = [int(wave.partitions.min()) for wave in waves]
+    for number, wave in enumerate(waves):
+        if number:
+            stage.reached(min(firsts[number:]))
         for delivery in journal.reducing(exchange.deliver(store, wave)):
             watch.begin(f"partition {delivery.partition:,} of the {stage.name} stage")
             with trace.phase("reduce"):

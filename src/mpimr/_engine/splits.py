@@ -1,14 +1,16 @@
 """A split: the part of an input that is one task of a map."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
+
+from mpimr._base.classes import Value, quick_dataclass
 
 _INPUTS = 1 << 32  # the most files that one source may have
 
 
-@dataclass(frozen=True)
-class Split:
+@quick_dataclass
+class Split(Value):
     """The units start:stop of one of a stage's inputs: bytes of text, or rows, or tiles."""
 
     input: int
@@ -31,7 +33,7 @@ class Split:
         return self.part(self.start, middle), self.part(middle, self.stop)
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Stream(Split):
     """Stands for splits that are found only by reading, as in a compressed file.
 

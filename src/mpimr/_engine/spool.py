@@ -1,5 +1,6 @@
 """Bytes that are kept for later: in memory while the budget lasts, and then in a scratch file."""
 
+import mmap
 import os
 import tempfile
 import weakref
@@ -16,13 +17,24 @@ from mpimr._engine.blob import Blob
 from mpimr._engine.context import Budget, Context
 from mpimr._ext.records import read_extents
 
+HUGE_PAGE = 2 * MIB
 SMALL_READ = 8 * KIB  # copying so many bytes takes about as long as a system call
+
+
+def _allocate(size: int) -> Array:
+    """In huge pages if it nearly fills them, since a fault for each small page costs far more."""
+    padding = -size % HUGE_PAGE
+    if size < HUGE_PAGE // 2 or padding > size // 16 or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return np.empty(size, np.uint8)
+    memory = mmap.mmap(-1, size + padding, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8, size)
 
 
 class _HeldBlob(Blob):
     def __init__(self, size: int, budget: Budget) -> None:
         self.size, self._budget = 0, budget
-        super().__init__(np.empty(size, np.uint8))
+        super().__init__(_allocate(size))
         budget.free -= size
 
     def __del__(self) -> None:

@@ -67,6 +67,9 @@ class Stage(ABC):
         """Takes one partition's records, in key order."""
         raise NotImplementedError(f"the stage {self.name} shuffled records that it cannot reduce")
 
+    def reached(self, partition: int) -> None:  # noqa: B027
+        """Says, between waves, that every partition below this one is reduced. Collective."""
+
     def finish(self) -> None:  # noqa: B027
         """Completes the output. Collective."""
 

@@ -36,7 +36,7 @@ class Key(NamedTuple):
     share: float  # of all the records of its step
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RankStats:
     """What a rank tells rank 0. Its size does not grow with the ranks or the splits.
 
@@ -86,7 +86,7 @@ def add_counters(counters: Iterable[Mapping[str, int]]) -> Counter[str]:
     return total
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Step:
     """A map or a reduce, as the progress line shows it."""
 

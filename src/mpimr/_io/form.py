@@ -1,11 +1,11 @@
 """What a matrix or a result is, apart from its values."""
 
 import math
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Field, Shape
 from mpimr._base.units import show_shape
@@ -15,8 +15,8 @@ from mpimr._io.placement import Placement
 Content = Literal["matrix", "table", "folder"]  # what a job writes
 
 
-@dataclass(frozen=True)
-class Form:
+@quick_dataclass
+class Form(Value):
     """The shape and type of an array, and what its file says of it."""
 
     shape: tuple[int, ...]
@@ -40,8 +40,8 @@ class Form:
         return f"{show_shape(self.shape)} {self.dtype}"
 
 
-@dataclass(frozen=True)
-class Written:
+@quick_dataclass
+class Written(Value):
     """What an output holds: a matrix, or a table of these columns, or neither."""
 
     matrix: Form | None = None

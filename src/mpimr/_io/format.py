@@ -7,10 +7,11 @@ import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 from mpimr._base.boxes import box_at, find_runs
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.types import Array, Column, Field, Pair, Shape
 from mpimr._engine.context import Context
@@ -45,6 +46,9 @@ class TableSink(ABC):
     @abstractmethod
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         """Takes a copy of some rows. Those of equal `order` stay in the order of their adding."""
+
+    def flush(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:  # noqa: B027
+        """Says that no row will be added before this order. Collective."""
 
     @abstractmethod
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
@@ -83,14 +87,14 @@ def reading(path: str, format: str) -> Iterator[None]:
         raise Error(f"{path} cannot be read as {format}: {cause}") from error
 
 
-@dataclass(frozen=True, kw_only=True)
+@quick_dataclass
 class Format:
     """Leave out what a format cannot do. Help, errors and the web form then do not offer it."""
 
+    _: KW_ONLY
     name: str  # as `--input-format` takes it, and `mpimr info` shows it
 
-    # To be read, a format needs both of these.
-    magic: bytes | None = None  # a regular expression that matches the start of such a file
+    # To be read, a format needs this, and its magic in the registry.
     read: Callable[[str, Context], ArraySource | Table] | None = None  # called on rank 0
     reading_library: str | None = None  # a module that all ranks import before that call
 

@@ -1,10 +1,10 @@
 """How a job wants its input read: the public `mr.lines`, `mr.cells` and the like."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.options import Parameters
 from mpimr._base.settings import table_flags
@@ -24,8 +24,8 @@ _LAYOUT = (
 )
 
 
-@dataclass(frozen=True)
-class Input:
+@quick_dataclass
+class Input(Value):
     """A way to read files as records. Its sources are read one after another."""
 
     open: Callable[[Sequence[str], Context], list[Source]]

@@ -30,7 +30,7 @@ from mpimr._ext.lists import Lists
 from mpimr._io.form import Written
 from mpimr._io.format import TableSink
 from mpimr._io.formats.hdf5.files import brief
-from mpimr._io.formats.hdf5.sink import Hdf5TableSink
+from mpimr._io.formats.hdf5.table_sink import Hdf5TableSink
 from mpimr._io.output import Order, Output
 from mpimr._io.source import Table
 from mpimr._io.tables.held import HeldBatch, holder

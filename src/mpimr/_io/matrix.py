@@ -8,14 +8,12 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._io.arrays import HeldArray
-from mpimr._io.joined import Joined
 from mpimr._io.listed import Mirrored, TableCells
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
 from mpimr._io.registry import INPUT_FORMATS, READABLE, TEXT_LAYOUTS, binary_format, open_binary
 from mpimr._io.source import ArraySource, CellSource, Matrix, Table
 from mpimr._io.text.cells import CellText
-from mpimr._io.text.dense import DenseText, MarketArray
 from mpimr._io.text.layout import Layout, judge, roles_of
 from mpimr._io.text.streams import TextFile
 
@@ -125,6 +123,8 @@ def _open_text(
         base = 0 if declared else options.index_base  # a result's indices are from 0
         source = CellText(layouts, name, context, shape, base, tags)
     else:
+        from mpimr._io.text.dense import DenseText, MarketArray
+
         source = (MarketArray if first.market else DenseText)(layouts, name, context, shape)
     return Mirrored(source, first.market.mirror) if first.market and first.market.mirror else source
 
@@ -161,6 +161,8 @@ def _open_binary(paths: Sequence[str], options: MatrixOptions, context: Context)
     for flag in (f"--{name.replace('_', '-')}" for name in unused):
         context.notes.append(f"ignored {flag}, which is for text, unlike {paths[0]}")
     if len(sources) > 1:
+        from mpimr._io.joined import Joined
+
         if tables := [source.path for source in sources if isinstance(source, Table)]:
             raise UsageError(f"{tables[0]} lists cells, so it must be the matrix's only file")
         return Joined([each for each in sources if isinstance(each, ArraySource)], context.notes)

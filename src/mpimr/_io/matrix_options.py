@@ -1,11 +1,12 @@
 """What a user may say of a matrix, over what its files say."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.options import at_least, convert_fields
 from mpimr._base.types import Pair
 from mpimr._base.units import parse_pair
@@ -53,10 +54,11 @@ def _columns(value: Any) -> str:
     return ",".join(names)
 
 
-@dataclass(frozen=True, kw_only=True)
-class MatrixOptions:
+@quick_dataclass
+class MatrixOptions(Value):
     """The options of every job that takes a matrix and gives one."""
 
+    _: KW_ONLY
     shape: Annotated[Pair | None, parse_shape, "the input's ROWSxCOLS (default: inferred)"] = None
     index_base: Annotated[Literal[0, 1], "the index of the first row and column"] = 0
     missing: Annotated[Literal["zero", "skip", "error"], "what an unlisted cell means"] = "zero"

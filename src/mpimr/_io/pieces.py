@@ -1,6 +1,7 @@
 """Bytes that the ranks make a piece at a time, on their way to one file or to a folder."""
 
 from bisect import bisect
+from collections import deque
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -24,9 +25,12 @@ class Pieces:
         self._put = context.journal.state(
             "output", lambda order, blobs: self._held.append((tuple(order), blobs[0]))
         )
+        self._placed: deque[tuple[int, Blob]] = deque()  # with their offsets, yet to be written
         self._size = 0
 
     def add(self, order: Order, text: Array) -> None:
+        if self._placed:
+            self._write_next()
         self._put(order, [self._spool.keep(self._packed(text))])
 
     def _packed(self, text: Array) -> Array:
@@ -37,12 +41,42 @@ class Pieces:
 
     def flush(self) -> None:
         """Writes every rank's pieces in order, after those of the last flush. Collective."""
-        offsets, size = find_offsets(self.sizes(), self._context.world)
+        self._place(self._held)
+        while self._placed:
+            self._context.poll()
+            self._write_next()
+
+    def place_before(self, order: Order, head: bytes = b"") -> None:
+        """Says that no piece will come before this order. Collective.
+
+        Later calls of `add` write those pieces one by one. The disk then works while the ranks do,
+        and ranks seldom wait for each other's lock on the file.
+        """
+        if isinstance(self._output, PartFolder) or self._context.engine.checkpoint:
+            return  # parts are cut by the whole size, and a checkpoint holds every piece
+        self._add_head(head, bool(head))
+        ready = [piece for piece in self._held if piece[0] < order]
+        self._held[:] = [piece for piece in self._held if piece[0] >= order]
+        self._place(ready)
+
+    def _place(self, pieces: list[tuple[Order, Blob]]) -> None:
+        """Empties the list."""
+        offsets, size = find_offsets([(o, blob.size) for o, blob in pieces], self._context.world)
         mode = "ab" if self._size else "wb"
         self._output.create(self._size + size, lambda path: open(path, mode).close())
-        for offset, piece in zip(offsets, self.take(), strict=True):
-            self._output.write(self._size + offset, piece)
+        self._placed += zip(
+            (self._size + at for at in offsets), (blob for _, blob in pieces), strict=True
+        )
         self._size += size
+        pieces.clear()
+
+    def _write_next(self) -> None:
+        offset, blob = self._placed.popleft()  # so that its pages can become the file's
+        self._output.write(offset, blob.read(0, blob.size))
+
+    def _add_head(self, head: bytes, is_needed: bool) -> None:
+        if is_needed and not self._size and self._context.world.rank == 0:
+            self.add((-1,), np.frombuffer(head, np.uint8))
 
     def sizes(self) -> list[tuple[Order, int]]:
         return [(order, blob.size) for order, blob in self._held]
@@ -56,15 +90,14 @@ class Pieces:
             yield blob.read(0, blob.size)
 
     def complete(self, head: bytes = b"") -> None:
-        """`head` starts the file, or each part. It cannot follow a flush. Collective."""
+        """`head` starts the file, or each part. Collective."""
         start = np.frombuffer(head, np.uint8)
         # Even nothing is compressed, if it is all there is: an empty file is not valid gzip.
         is_needed = head or (self._output.target.codec and not self._has_text())
         if isinstance(self._output, PartFolder):
             self._write_parts(self._output, self._packed(start) if is_needed else start)
             return
-        if is_needed and self._context.world.rank == 0:
-            self.add((-1,), start)
+        self._add_head(head, bool(is_needed))
         self.flush()
         self._output.complete(self._size)
 

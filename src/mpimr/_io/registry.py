@@ -3,7 +3,7 @@
 import importlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,33 +14,34 @@ from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.access import open_input
-from mpimr._io.chunk_sinks import StagedSink, chunks_within
-from mpimr._io.folder import Folder
 from mpimr._io.form import Content, Form, Written
 from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.formats.hdf5.files import skip_user_block
 from mpimr._io.output import Output
-from mpimr._io.parts import PartFolder
 from mpimr._io.paths import Items, Kept, is_store, split_dataset
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.target import CODECS, Target
 
-_MODULES = (  # in formats/. Each defines FORMAT, and the first magic that matches wins
-    "hdf5",
-    "npy",
-    "text",
-    "jsonl",
-    "parquet",
-    "tiff",
-    "netcdf",
-    "zarr",
-    "raster",
-    "npz",
-)
-FORMATS: list[Format] = [
-    importlib.import_module(f"mpimr._io.formats.{name}").FORMAT for name in _MODULES
-]
-READABLE = {format.name: format for format in FORMATS if format.read}
+# Each module in formats/, with its magic if it can be read: a regular expression for the start of
+# such a file. The first that matches wins. A module is imported only when its format is met.
+_MODULES = {
+    "hdf5": rb"(.{512})?\x89HDF\r\n\x1a\n",
+    "npy": rb"\x93NUMPY",
+    "text": None,
+    "jsonl": None,
+    "parquet": rb"PAR1\x15",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "netcdf": rb"CDF[\1\2\5]",
+    "zarr": rb"(?!)",  # it is a folder, which no file matches
+    "raster": (
+        rb"(?i:\s*ncols\s+\d+\s+nrows\s+\d+\s)"  # ESRI .asc
+        rb"|\x89PNG\r\n|\xff\xd8\xff|\0\0\0\x0cjP  "  # PNG, JPEG and JPEG 2000
+        rb"|EHFA_HEADER_TAG|GRIB.{3}[\1\2]"  # ERDAS .img and GRIB
+        rb"|(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset"
+    ),
+    "npz": rb"PK\x03\x04.{26}[^\0]{1,255}?\.npy",
+}
+READABLE = {name: magic for name, magic in _MODULES.items() if magic}
 TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
 INPUT_FORMATS = (*TEXT_LAYOUTS, *READABLE)
 _UNREADABLE = {  # by their magic, so that they are not taken for text
@@ -48,12 +49,20 @@ _UNREADABLE = {  # by their magic, so that they are not taken for text
 }
 
 
+def _load(name: str) -> Format:
+    return importlib.import_module(f"mpimr._io.formats.{name}").FORMAT
+
+
+def formats() -> Iterator[Format]:
+    return map(_load, _MODULES)
+
+
 def binary_format(name: str) -> Format | None:
     """The format that a file's first bytes announce. None means text."""
     if isinstance(name, Kept):
         return output_format(name)
     if is_store(path := split_dataset(name)[0]):
-        return READABLE["zarr"]
+        return _load("zarr")
     with open_input(path) as file:
         head = file.read(520) or b""
         if b"\0" in head or path.lower().endswith((".h5", ".hdf5")):
@@ -61,7 +70,7 @@ def binary_format(name: str) -> Format | None:
     for magic, advice in _UNREADABLE.items():
         if re.match(magic, head):
             raise Error(f"{name} is {advice}")
-    return next((f for f in FORMATS if f.magic and re.match(f.magic, head, re.DOTALL)), None)
+    return next((_load(f) for f, magic in READABLE.items() if re.match(magic, head, re.S)), None)
 
 
 def import_readers(paths: Sequence[str], world: World) -> None:
@@ -69,10 +78,8 @@ def import_readers(paths: Sequence[str], world: World) -> None:
 
     def libraries() -> list[str]:
         with suppress(Error, OSError):  # the reader of the file, if it has one, says what is wrong
-            formats = [binary_format(path) for path in paths if not isinstance(path, Items | Kept)]
-            return [
-                f.reading_library for f in formats if f and f.reading_library and f.is_installed
-            ]
+            found = [binary_format(path) for path in paths if not isinstance(path, Items | Kept)]
+            return [f.reading_library for f in found if f and f.reading_library and f.is_installed]
         return []
 
     for library in world.once(libraries) if world.size > 1 else ():
@@ -85,7 +92,8 @@ def open_binary(name: str, context: Context) -> ArraySource | Table:
         from mpimr._io.kept import KeptSource
 
         return KeptSource(name, context)
-    format = binary_format(name) or READABLE.get(context.engine.input_format or "")
+    stated = context.engine.input_format
+    format = binary_format(name) or (_load(stated) if stated in READABLE else None)
     if not format or not format.read:
         raise Error(f"{name} is none of {', '.join(READABLE)}; see --input-format")
     format.check_installed()
@@ -104,7 +112,7 @@ def read_back(path: str, context: Context, written: Written | None = None) -> So
 
 def output_format(path: str) -> Format | None:
     target = Target.of(path)
-    return next((f for f in FORMATS if target.suffix + target.packing in _endings(f)), None)
+    return next((f for f in formats() if target.suffix + target.packing in _endings(f)), None)
 
 
 def _endings(format: Format) -> list[str]:
@@ -114,13 +122,13 @@ def _endings(format: Format) -> list[str]:
 
 def output_suffixes(content: Content) -> list[str]:
     """Those that a job which writes this can use, with what is installed here."""
-    return [s for f in FORMATS if f.writes(content) and f.is_installed for s in f.suffixes]
+    return [s for f in formats() if f.writes(content) and f.is_installed for s in f.suffixes]
 
 
 def other_outputs(content: Content | None) -> str:
     """What else a name can ask for, in words, for help and errors."""
     kinds: list[Content] = [content] if content else ["matrix", "table"]
-    texts = [s for f in FORMATS if f.compresses and any(map(f.writes, kinds)) for s in f.suffixes]
+    texts = [s for f in formats() if f.compresses and any(map(f.writes, kinds)) for s in f.suffixes]
     parts = '; "DIR/*.SUFFIX" writes a table as a folder of parts' * ("table" in kinds)
     return f"{' or '.join(CODECS)} may follow {', '.join(texts)}{parts}"
 
@@ -166,16 +174,20 @@ def open_output(path: str, content: Content | None, context: Context) -> Output:
         # Left until it is needed, this import would keep every rank waiting.
         context.deferred.append(partial(importlib.import_module, format.library))
     if content == "folder" or (content == "table" and Target.of(path).has_parts):
-        endings = [end for f in FORMATS if f.writes("table") for end in _endings(f)]
+        from mpimr._io.parts import PartFolder
+
+        endings = [end for f in formats() if f.writes("table") for end in _endings(f)]
         return PartFolder(path, context, endings)
     if format and format.folder_marks:
+        from mpimr._io.folder import Folder
+
         return Folder(path, context, format.folder_marks)
     return Output(path, context)
 
 
 def check_compress(path: str) -> None:
     if not (format := output_format(path)) or not format.compresses_chunks:
-        suffixes = ", ".join(s for f in FORMATS if f.compresses_chunks for s in f.suffixes)
+        suffixes = ", ".join(s for f in formats() if f.compresses_chunks for s in f.suffixes)
         raise UsageError(
             f"--compress is for {suffixes}; text is compressed by its name, as in a.csv.gz"
         )
@@ -195,6 +207,8 @@ def open_matrix_sink(
     assert format and format.matrix_sink
     if not chunk_unit(output):
         return format.matrix_sink(output, form, context)
+    from mpimr._io.chunk_sinks import StagedSink, chunks_within
+
     if format.tile:
         chunks = (1,) * (len(form.shape) - 2) + format.tile
     else:

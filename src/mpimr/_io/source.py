@@ -14,7 +14,7 @@ from mpimr._base.types import Array, Box, Column, DType, Pair, Shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
-from mpimr._ext.parse import CELL
+from mpimr._ext.parse import CELL, Band
 from mpimr._io.form import Form
 from mpimr._io.labels import Labels
 from mpimr._io.placement import Placement
@@ -90,6 +90,10 @@ class CellSource(MatrixSource):
     shape: Pair | None  # if it is declared
     estimate: Pair  # of the shape
     full: bool = False  # whether its format lists every cell
+
+    def cells_beside(self, band: Band, split: Split, context: Context) -> Iterator[Array]:
+        """As `cells`, but those that continue the band may go straight into it instead."""
+        return self.cells(split, context)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         path = self.path_of(split)
@@ -227,3 +231,10 @@ def values_of(cells: Array, dtype: DType) -> Array:
 
 def _carrier(dtype: DType) -> DType:
     return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
+
+
+def guess_cells(source: Matrix) -> float:
+    """About how many cells an input lists, before it has been read."""
+    if isinstance(source, ArraySource):
+        return source.count
+    return math.prod(source.estimate) if source.full else source.size / 12

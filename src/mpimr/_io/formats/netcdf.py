@@ -183,7 +183,6 @@ def _open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
 
 FORMAT = Format(
     name="netcdf",
-    magic=rb"CDF[\1\2\5]",
     read=_read,
     reading_library="netCDF4",
     suffixes=(".nc",),

@@ -96,4 +96,4 @@ def _read(name: str, context: Context) -> ArraySource | Table:
         return _Sparse(path, (shape[0], shape[1]), LAYOUTS[layout], members["data"].shape[0])
 
 
-FORMAT = Format(name="npz", magic=rb"PK\x03\x04.{26}[^\0]{1,255}?\.npy", read=_read)
+FORMAT = Format(name="npz", read=_read)

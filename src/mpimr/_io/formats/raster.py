@@ -22,16 +22,6 @@ from mpimr._io.labels import Labels
 from mpimr._io.placement import Placement
 from mpimr._io.source import ArraySource
 
-_VRT = rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset"
-_MAGICS = (
-    rb"(?i:\s*ncols\s+\d+\s+nrows\s+\d+\s)",
-    rb"\x89PNG\r\n",
-    rb"\xff\xd8\xff",  # JPEG
-    rb"\0\0\0\x0cjP  ",  # JPEG 2000
-    rb"EHFA_HEADER_TAG",  # ERDAS .img
-    rb"GRIB.{3}[\1\2]",
-    _VRT,
-)
 _OFFLINE = {"CPL_VSIL_CURL_ALLOWED_FILENAME": "none", "GDAL_VRT_ENABLE_PYTHON": "NO"}
 _NAMING = "filename", "dataset", "path"  # the ends of the words that name a file in a .vrt
 SIDECARS = ".aux.xml", ".msk", ".ovr"
@@ -158,7 +148,6 @@ def _place(file: Any, rasterio: Any) -> Placement | None:
 
 FORMAT = Format(
     name="raster",
-    magic=b"|".join(_MAGICS),
     read=open_raster,
     reading_library="rasterio",
     library="rasterio",

@@ -12,7 +12,7 @@ from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
-from mpimr._ext.parse import CELL, MAX_SIDE, CellParser
+from mpimr._ext.parse import CELL, MAX_SIDE, Band, CellParser
 from mpimr._io.text.chunks import PIECE, Chunk, stream_chunks
 from mpimr._io.text.layout import ROLES, Layout
 from mpimr._io.text.text_matrix import TextMatrix
@@ -43,6 +43,10 @@ class CellText(TextMatrix):
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         return (cells for cells, _, _ in self._parse(split, context))
+
+    def cells_beside(self, band: Band, split: Split, context: Context) -> Iterator[Array]:
+        counted = self._declared is not None  # against a header
+        return (cells for cells, _, _ in self._parse(split, context, None if counted else band))
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for cells, chunk, start in self._parse(split, context):
@@ -75,16 +79,19 @@ class CellText(TextMatrix):
             other_tag=self._tags[1].encode(),
         )
 
-    def _parse(self, split: Split, context: Context) -> Iterator[tuple[Array, Chunk, int]]:
+    def _parse(
+        self, split: Split, context: Context, band: Band | None = None
+    ) -> Iterator[tuple[Array, Chunk, int]]:
         layout = self.layouts[split.input]
         if (key := (layout.roles, layout.separators, self._decimal(layout))) not in self._parsers:
             self._parsers[key] = self._parser(layout, self.dtype.kind == "f")
             self._cells = np.empty(context.budget.chunk // 6, CELL)
         parser = self._parsers[key]
-        for chunk in self._text.chunks(split, context):
+        for chunk in self._text.chunks(split, context, maps=True):
             at = chunk.start
             while (start := at) < chunk.stop:
-                count, at, fault = parser.parse(chunk.data, start, chunk.stop, self._cells)
+                count, at, fault = parser.parse(chunk.data, start, chunk.stop, self._cells, band)
+                chunk.check()
                 self._count(parser, count, context)
                 if count:
                     yield self._cells[:count], chunk, start

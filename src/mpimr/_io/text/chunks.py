@@ -5,12 +5,14 @@ text before a byte can say what it means (compression, a delimiter), one rank sc
 find the splits.
 """
 
+import mmap
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from io import RawIOBase
+from typing import cast
 
 import numpy as np
 
@@ -23,9 +25,11 @@ from mpimr._engine.source import cut
 from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
 from mpimr._io.access import open_input
+from mpimr._io.text.mapping import Mapping
 from mpimr._io.text.streams import TextFile, count_lines
 
 MAX_LINE = 64 * MIB
+MAPPED = 32  # how many times larger a chunk is if it is mapped, and so takes no room in the cache
 PIECE = MIB  # the most text that a rank scans, or sends, at a time
 
 # Takes a buffer and the length of its text. Returns the end of the last whole record, or 0.
@@ -38,7 +42,7 @@ class Chunk:
 
     file: TextFile
     offset: int  # in the text, of the buffer's first byte
-    buffer: bytearray
+    buffer: bytearray  # or a `Mapping`, for a reader that asks for one
     start: int
     stop: int
     line: int | None = None  # the number of the buffer's first line, if it is known
@@ -48,7 +52,12 @@ class Chunk:
         return np.frombuffer(self.buffer, np.uint8)
 
     def line_end(self, at: int) -> int:
-        return self.buffer.index(b"\n", at) + 1
+        return self.buffer.find(b"\n", at) + 1
+
+    def check(self) -> None:
+        """Call it before trusting what was found in a chunk that may be mapped."""
+        if isinstance(self.buffer, Mapping) and not self.buffer.is_intact:
+            raise Error(f"{self.file.path} shrank, or its disk failed, while it was being read")
 
     def describe(self, at: int, fault: str = "") -> str:
         """`file:line: fault: 'text'` for the line that holds buffer[at]."""
@@ -71,13 +80,13 @@ class Chunk:
             start = stop
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class ScannedSplit(Split):
     """Whole records, whose ends a scan has found."""
 
     whole: bool = True
     record: int = 0  # the number of the first record, if records are counted
-    chunk: Chunk | None = field(default=None, repr=False)  # the text, if a rank cannot seek to it
+    chunk: Chunk | None = None  # the text, if a rank cannot seek to it
 
 
 @quick_dataclass
@@ -116,8 +125,9 @@ class TextFiles:
         return f"{file.path}, bytes {split.start:,} to {split.stop:,}{unpacked}"
 
     def chunks(
-        self, split: Split, context: Context, find_end: FindEnd | None = None
+        self, split: Split, context: Context, find_end: FindEnd | None = None, maps: bool = False
     ) -> Iterator[Chunk]:
+        """With `maps`, a chunk may be a much larger one that is mapped."""
         file, size = self.files[split.input], context.budget.chunk
         if find_end:  # these become batches of several columns, each with a fixed cost
             size *= 4
@@ -129,7 +139,7 @@ class TextFiles:
         elif split.whole and not isinstance(split, ScannedSplit):
             chunks = stream_chunks(file, size, find_end or last_line_end, context)
         else:
-            ranged = read_chunks(file, split.start, split.stop, size, find_end, context)
+            ranged = read_chunks(file, split.start, split.stop, size, find_end, context, maps)
             chunks = ((c, min(c.offset + c.stop - split.start, split.size)) for c in ranged)
         done = 0
         for chunk, read in chunks:
@@ -215,6 +225,7 @@ def read_chunks(
     size: int,
     find_end: FindEnd | None = None,
     context: Context | None = None,
+    maps: bool = False,
 ) -> Iterator[Chunk]:
     """The lines that begin in the bytes start:stop, about `size` bytes at a time."""
     with open_input(file.path) as stream:
@@ -226,6 +237,12 @@ def read_chunks(
         size = min(size, max(stop - offset, 0) + 256)
         buffer = bytearray(size + PADDING)
         while offset < stop:
+            if maps and (
+                chunk := _map_chunk(file, stream, offset, min(offset + MAPPED * size, stop))
+            ):
+                yield chunk
+                offset = chunk.offset + chunk.stop
+                continue
             # What was left of the last line is read again, which costs less than moving it.
             stream.seek(offset)
             with context.trace.phase("read") if context else nullcontext():
@@ -245,6 +262,18 @@ def read_chunks(
             else:
                 size = _doubled(size, file, offset)
                 buffer = bytearray(size + PADDING)
+
+
+def _map_chunk(file: TextFile, stream: RawIOBase, start: int, stop: int) -> Chunk | None:
+    """The whole lines within start:stop, if there are any and they can be mapped."""
+    # A page of padding, since a file that shrinks leaves zeros to the end of its last page.
+    padding = mmap.PAGESIZE + PADDING
+    stop = min(stop, file.size - padding)
+    if start < stop and (mapping := Mapping.if_cached(stream, start, stop + padding)):
+        start, stop = start - mapping.offset, stop - mapping.offset
+        if end := mapping.rfind(b"\n", start, stop) + 1:
+            return Chunk(file, mapping.offset, cast(bytearray, mapping), start, end)
+    return None
 
 
 def _doubled(size: int, file: TextFile, offset: int) -> int:

@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import cycle
 
 import numpy as np
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Pair
 from mpimr._base.units import KIB, clamp, show_count, show_shape
@@ -30,7 +31,7 @@ from mpimr._io.text.text_matrix import TextMatrix
 COUNTING_CHUNK = 256 * KIB
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class RowsSplit(Split):
     """A range of bytes. It may have been trimmed since its rows were counted."""
 

@@ -3,10 +3,10 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._ext.tables import scan_quotes
 from mpimr._io.text.chunks import MAX_LINE, last_line_end
 
@@ -27,8 +27,8 @@ class Quoted(str):
     """An empty field in quotes, which is text and not a missing value."""
 
 
-@dataclass(frozen=True)
-class Dialect:
+@quick_dataclass
+class Dialect(Value):
     """`sniff` judges it from the head of a file. The parsers follow it, and guess nothing."""
 
     separator: str = ","

@@ -10,7 +10,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text, split_lines, split_words
-from mpimr._io.text.chunks import Chunk, TextFiles
+from mpimr._io.text.chunks import Chunk, TextFiles, last_line_end
 from mpimr._io.text.streams import TextFile, misencoded
 
 
@@ -35,8 +35,8 @@ class PlainText(Source):
         return self._text.locate(split)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        spans = np.empty((context.budget.chunk // 16, 2), np.int64)
-        for chunk in self._text.chunks(split, context):
+        spans = np.empty((context.budget.chunk // 4, 2), np.int64)
+        for chunk in self._text.chunks(split, context, last_line_end):
             for start, stop in (
                 _valid(chunk, context) if self._utf8 else [(chunk.start, chunk.stop)]
             ):

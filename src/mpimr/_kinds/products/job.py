@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Annotated, Any
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import show_count
@@ -16,7 +17,7 @@ from mpimr._io.form import Form
 from mpimr._io.matrix import open_operands
 from mpimr._io.matrix_options import MatrixOptions, parse_shape
 from mpimr._io.output import Output
-from mpimr._io.source import CellSource
+from mpimr._io.source import CellSource, guess_cells
 from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
 from mpimr._kinds.products.blocks import BlockStage
 from mpimr._kinds.products.joins import Join, OnePass, Operands, Sums
@@ -24,7 +25,7 @@ from mpimr._kinds.products.product import SIDES, Product
 from mpimr._kinds.windows.buckets import SECONDS_PER_RECORD
 from mpimr._kinds.windows.cell_stage import CellStage
 from mpimr._kinds.windows.destination import Destination, TemporaryArray
-from mpimr._kinds.windows.listing import guess_cells, list_cells
+from mpimr._kinds.windows.listing import list_cells
 from mpimr._kinds.windows.passes import Sparse
 from mpimr._kinds.windows.pool import Pool
 
@@ -32,8 +33,9 @@ ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
 SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # a BLAS multiply; a cell's write and read
 
 
-@dataclass(frozen=True, kw_only=True)
+@quick_dataclass
 class ProductOptions(MatrixOptions):
+    _: KW_ONLY
     shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of both matrices (default: inferred)"] = (
         None
     )

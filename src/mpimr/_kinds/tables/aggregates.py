@@ -124,9 +124,31 @@ _COUNT = Field("int", (1,))
 class Count(Aggregate):
     def __init__(self, field: Field) -> None:
         super().__init__(Field("int"), _COUNT)
+        self._recent = np.zeros(0, np.uint8)  # what is yet to be added to the counts
 
     def add(self, numbers: Array, values: Sequence[Column]) -> None:
-        combine.count(self.columns[0], numbers)
+        if self._keys < 1 << 16:  # so few counts stay in cache
+            combine.count(self.columns[0], numbers)
+            return
+        if len(self._recent) < self._keys:
+            self._recent = np.append(self._recent, np.zeros(self._keys, np.uint8))
+        combine.tally(self._recent, self.columns[0], numbers)
+
+    def resize(self, keys: int) -> None:
+        self._recent[keys : self._keys] = 0
+        super().resize(keys)
+
+    def _settle(self) -> None:
+        recent, self._recent = self._recent[: self._keys], np.zeros(0, np.uint8)
+        self.columns[0][: len(recent), 0] += recent
+
+    def states(self) -> list[Column]:
+        self._settle()
+        return super().states()
+
+    def finish(self) -> list[Column]:
+        self._settle()
+        return super().finish()
 
     def add_lanes(self, numbers: Array, lanes: Array) -> None:
         combine.add(self.columns[0], numbers, lanes)

@@ -1,13 +1,13 @@
 """The names of the compiled reducers."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Fold:
+@quick_dataclass
+class Fold(Value):
     """A compiled reducer, as `name` says. It gives one row for each key.
 
     mr.sum, mr.mean, mr.std, mr.fsum: of numbers, or of arrays and tuples element by element.
@@ -33,8 +33,8 @@ sum, min, max, count, mean = map(Fold, ("sum", "min", "max", "count", "mean"))
 std, fsum, median, count_distinct = map(Fold, ("std", "fsum", "median", "count_distinct"))
 
 
-@dataclass(frozen=True)
-class Join:
+@quick_dataclass
+class Join(Value):
     how: str
 
 

@@ -94,6 +94,10 @@ class Rows:
         if not self.later:
             self.complete()
 
+    def reached(self, order: Order) -> None:
+        """Says, after `finish`, that no row will be written before this order. Collective."""
+        self._sink.flush(order, self.names, self._fields)
+
     def complete(self) -> None:
         """Collective."""
         self._sink.complete(self.names, self._fields)
@@ -163,6 +167,9 @@ class _Sort(SortStage):
                 columns = unpack(part.each_key(), key.fields, not tied)
                 columns += unpack(part.values, value.fields)
             self._rows.write((partition,), schema, columns)
+
+    def reached(self, partition: int) -> None:
+        self._rows.reached((partition,))
 
     def finish(self) -> None:
         key, value = self._rows.schema

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import Error, blame
 from mpimr._base.options import Option, Parameters, options_of
 from mpimr._comm.world import World
@@ -18,8 +19,8 @@ from mpimr._kinds.tables.folds import Fold, Join
 Reduce = Fold | tuple[Fold, ...] | Join | Function
 
 
-@dataclass(frozen=True)
-class Mapper:
+@quick_dataclass
+class Mapper(Value):
     function: Function
     input: Input
     batch: bool
@@ -36,7 +37,7 @@ class Mapper:
             )
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TableSpec:
     """The fields are the arguments of `mr.job`."""
 

@@ -1,18 +1,18 @@
 """The arithmetic of windows along one side of a matrix."""
 
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from mpimr._base.boxes import ceil_div
+from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.types import Array
 
 Index = TypeVar("Index", int, Array)
 
 
-@dataclass(frozen=True)
-class Axis:
+@quick_dataclass
+class Axis(Value):
     """Window w covers `window` cells, starting at the index w * stride - before."""
 
     window: int

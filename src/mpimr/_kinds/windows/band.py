@@ -14,8 +14,7 @@ import numpy as np
 
 from mpimr._base.boxes import overlap, within
 from mpimr._base.types import Array
-from mpimr._ext.parse import CELL
-from mpimr._ext.tiles import find_wrap, follow
+from mpimr._ext.parse import CELL, Band, find_wrap
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.finished import Finished, Rectangle, narrowest
 
@@ -38,11 +37,12 @@ class BandCombiner:
         self.capacity = capacity  # in cells
         self.memory = np.empty(capacity, np.int64)
         self.least = 1, 1  # the shortest row, and column, that may start a band
-        self._band: _Band | None = None
+        self.band = Band()  # a parser may fill it too
+        self._slider: _Slider | None = None
 
     def add(self, cells: Array) -> None:
-        if self._band:
-            cells = self._band.follow(cells)
+        if self._slider:
+            cells = self._slider.follow(cells)
         if len(cells):
             self.close()
             cells = self._begin(cells)
@@ -51,9 +51,9 @@ class BandCombiner:
             self.scatter(cells)
 
     def close(self) -> None:
-        band, self._band = self._band, None
-        if band:
-            band.close()
+        slider, self._slider = self._slider, None
+        if slider:
+            slider.close()
 
     def _begin(self, cells: Array) -> Array:
         """Starts a band at the first wrap to a new row or column, which reveals the width."""
@@ -64,13 +64,13 @@ class BandCombiner:
                 fits = self.least[by_column] <= len(extent) <= self.capacity // (2 * window)
                 if fits and self.axes[not by_column].inside(extent):
                     self.scatter(cells[:wrap])
-                    self._band = _Band(self, bool(by_column), int(cells[major][wrap]), extent)
-                    return self._band.follow(cells[wrap:])
+                    self._slider = _Slider(self, bool(by_column), int(cells[major][wrap]), extent)
+                    return self._slider.follow(cells[wrap:])
         return cells
 
 
-class _Band:
-    """A sliding buffer of lines: rows, or columns if `by_column`. Each line covers `extent`."""
+class _Slider:
+    """Slides the band along its lines: rows, or columns if `by_column`. Each covers `extent`."""
 
     def __init__(self, owner: BandCombiner, by_column: bool, top: int, extent: range) -> None:
         self._owner, self._by_column, self._extent = owner, by_column, extent
@@ -81,33 +81,34 @@ class _Band:
         room = owner.capacity // len(extent)
         lines = room if by_column else min(max(room // 8, 4 * self._axis.window), room)
         self._lines = owner.memory[: lines * len(extent)].reshape(lines, -1)
-        self._top, self._filled = top, 0
+        self._aim(top, 0)
         self._first = self._next = self._axis.starting_in(range(top, top)).start  # windows
         self._results: list[Array] = []
         self._reported = top  # consumed lines before this one have been reported
 
     def follow(self, cells: Array) -> Array:
         """Takes cells for as long as they are in sequence, and returns the rest."""
-        while len(cells):
-            origin = self._orient(self._top, self._extent.start)
-            taken = follow(cells, self._lines, self._filled, *origin, self._by_column)
-            self._filled, cells = self._filled + taken, cells[taken:]
-            if self._filled < self._lines.size:
-                break
+        band = self._owner.band
+        while len(cells := cells[band.follow(cells) :]) and band.filled == self._lines.size:
             self._advance()
         return cells
 
     def close(self) -> None:
         self._advance()
+        self._owner.band.close()
         self._deliver()
-        whole, rest = divmod(self._filled, len(self._extent))
+        whole, rest = divmod(self._owner.band.filled, len(self._extent))
         self._scatter(range(self._top, self._top + whole), self._extent)
         self._scatter(range(self._top + whole, self._top + whole + 1), self._extent[:rest])
 
+    def _aim(self, top: int, filled: int) -> None:
+        self._top, origin = top, self._orient(top, self._extent.start)
+        self._owner.band.aim(self._lines, filled, *origin, self._by_column)
+
     def _advance(self) -> None:
         """Computes the windows within the complete lines, and drops lines no longer needed."""
-        width = len(self._extent)
-        held = range(self._top, self._top + self._filled // width)
+        width, filled = len(self._extent), self._owner.band.filled
+        held = range(self._top, self._top + filled // width)
         if windows := range(self._next, self._axis.inside(held).stop):
             values = self._lines[: len(held)]
             values = np.ascontiguousarray(values.T) if self._by_column else values
@@ -123,8 +124,8 @@ class _Band:
         self._scatter(consumed, overlap(self._extent, range(self._exclusive.start)))
         self._scatter(consumed, range(self._exclusive.stop, self._extent.stop))
         flat, dropped = self._lines.reshape(-1), len(expired) * width
-        flat[: self._filled - dropped] = flat[dropped : self._filled]
-        self._top, self._filled = self._top + len(expired), self._filled - dropped
+        flat[: filled - dropped] = flat[dropped:filled]
+        self._aim(self._top + len(expired), filled - dropped)
         if sum(result.size for result in self._results) >= self._owner.capacity // 2:
             self._deliver()
 

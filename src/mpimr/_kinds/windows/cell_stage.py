@@ -16,7 +16,7 @@ from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.parse import MAX_SIDE
 from mpimr._ext.text import Text
-from mpimr._ext.tiles import Scatter, assemble
+from mpimr._ext.tiles import Assembler, Scatter
 from mpimr._io.form import Form, fit
 from mpimr._io.source import CellSource
 from mpimr._kinds.windows.band import BandCombiner
@@ -57,7 +57,12 @@ class CellStage(Stage):
             (sides[0].halo, sides[1].halo),
             tiling.shift,
             source.dtype.kind == "f",
-            context.budget.tile // 4,
+            context.budget.tile,
+            math.prod((n >> side.bits) + 1 for n, side in zip(source.estimate, sides, strict=True)),
+        )
+        summed = "float" if source.dtype.kind == "f" else "int"
+        self._assembler = Assembler(
+            tiling.shift, summed if source.duplicates == "sum" else "refuse"
         )
         # [max row, max col, -min row, -min col, overflowed], so that one maximum merges them.
         self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE, False])
@@ -90,13 +95,13 @@ class CellStage(Stage):
         combining = not context.engine.no_combine and self._source.duplicates == "error"
         for split in splits:
             combiner.least = self._least_lines(split)
-            for cells in self._source.cells(split, context):
+            for cells in self._source.cells_beside(combiner.band, split, context):
                 (combiner.add if combining else scatter)(cells)
                 context.counters["cells"] += len(cells)
+        context.counters["cells"] += combiner.band.parsed
         combiner.close()
         store.add(*self._scatter.drain())
-        sent = self._scatter
-        self._include(sent.min_row, sent.min_col, sent.max_row, sent.max_col)
+        self._include(*self._scatter.extent)
         self._put_extent(self._extent.tolist(), ())
 
     def _least_lines(self, split: Split) -> Pair:
@@ -171,7 +176,7 @@ class CellStage(Stage):
         )
         tile = _Tile(rows, cols, *self._tile_buffers(len(rows), len(cols)), self._source)
         for records in parts:
-            tile.add(records, self._tiling.shift)
+            tile.add(records, self._assembler)
         home = overlap(rows, sides[0][0].home(down)), overlap(cols, sides[1][0].home(across))
         self.context.tallies[self._listed] += tile.count_listed(home, self._missing == "error")
 
@@ -216,11 +221,9 @@ class _Tile:
         self._source = source
         self.finished: list[Finished] = []
 
-    def add(self, records: Text, shift: int) -> None:
+    def add(self, records: Text, assembler: Assembler) -> None:
         is_finished = records.data[records.spans[:, 0]] == FINISHED_TAG
-        summing = self._source.duplicates == "sum"
-        rule = ("float" if self._source.dtype.kind == "f" else "int") if summing else "refuse"
-        if place := assemble(records[~is_finished], shift, self._bits, self._listed, rule):
+        if place := assembler.add(records[~is_finished], self._bits, self._listed):
             raise self._duplicate_error(self._rows[place[0]], self._cols[place[1]])
         for part in map(Finished.decode, records[is_finished]):
             consumed = self._listed[self._slices(part.consumed)]

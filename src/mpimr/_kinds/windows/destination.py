@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from mpimr._io.formats.npy import open_npy
 from mpimr._io.output import Output
 from mpimr._io.registry import check_compress, chunk_unit, open_matrix_sink, open_table_sink
 from mpimr._io.source import ArraySource, blocks
-from mpimr._kinds.windows.buckets import Values
+
+if TYPE_CHECKING:
+    from mpimr._kinds.windows.buckets import Values
 
 # Gives the values in a rectangle of the result for the windows that hold no listed cell.
 Background = Callable[[range, range], Array | float]
@@ -93,7 +96,7 @@ class Destination:
         table = Written(columns=_columns(self.form))
         self._output.written = table if self.sparse else Written(matrix=self.form)
 
-    def write_band(self, background: Background, rows: range, parts: Iterator[Values]) -> None:
+    def write_band(self, background: Background, rows: range, parts: Iterator["Values"]) -> None:
         """Writes these rows of the result: the cells in `parts`, and `background` between them."""
         if isinstance(self.sink, _SparseSink):
             for part in parts:

@@ -1,6 +1,7 @@
 """What the engine needs to know of a window operation."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Literal, Self, get_args
@@ -148,3 +149,7 @@ class Layer(ABC):
 
 def float_type(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else np.dtype(np.float64)
+
+
+def windows_per_cell(layer: Layer) -> float:
+    return math.prod(max(axis.window / axis.stride, 1) for axis in layer.axes)

@@ -19,13 +19,6 @@ from mpimr._ext.text import Text
 from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource
 
 
-def guess_cells(source: Matrix) -> float:
-    """About how many cells an input lists, before it has been read."""
-    if isinstance(source, ArraySource):
-        return source.count
-    return math.prod(source.estimate) if source.full else source.size / 12
-
-
 class CellDataset(Dataset, MatrixSource):
     """Cells that one stage leaves for the next. Each record's value is a batch of them."""
 

@@ -35,7 +35,7 @@ from mpimr._kinds.windows.buckets import (
     warn_if_slow,
 )
 from mpimr._kinds.windows.destination import Destination
-from mpimr._kinds.windows.layer import Layer
+from mpimr._kinds.windows.layer import Layer, windows_per_cell
 from mpimr._kinds.windows.listing import CellDataset
 
 SECONDS_PER_TEST = 1.5e-9
@@ -43,10 +43,6 @@ MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
 
 # Reserved row numbers. They tag a record as a finished result's channel or as a kernel weight.
 FINISHED, WEIGHT = MAX_SIDE + 1, MAX_SIDE + 2
-
-
-def windows_per_cell(layer: Layer) -> float:
-    return math.prod(max(axis.window / axis.stride, 1) for axis in layer.axes)
 
 
 class PairStage(BucketStage):

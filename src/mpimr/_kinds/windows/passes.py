@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from itertools import islice
 from typing import Annotated, Literal
 
+from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
@@ -16,15 +17,12 @@ from mpimr._io.form import Form
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.output import Output
-from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource
+from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource, guess_cells
 from mpimr._kinds.job import Inputs
-from mpimr._kinds.windows.array_stage import ArrayStage
 from mpimr._kinds.windows.cell_stage import CellStage
 from mpimr._kinds.windows.chain import Chain, fuse
 from mpimr._kinds.windows.destination import Destination, TemporaryArray, require_zeros
-from mpimr._kinds.windows.layer import Layer
-from mpimr._kinds.windows.listing import CellDataset, guess_cells, list_cells
-from mpimr._kinds.windows.pair_stage import PairStage, windows_per_cell
+from mpimr._kinds.windows.layer import Layer, windows_per_cell
 from mpimr._kinds.windows.pool import Pool
 
 SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to tile
@@ -32,8 +30,9 @@ SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to 
 Sparse = Annotated[bool, "write a table of row, col, value for the results that are not 0"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@quick_dataclass
 class WindowOptions(MatrixOptions):
+    _: KW_ONLY
     sparse: Sparse = False
     algorithm: Annotated[
         Literal["tiled", "quotient", "scan"],
@@ -130,9 +129,17 @@ class _Passes:
         for number, (array, layer, target) in enumerate(
             zip(self._arrays, self._layers[1:], self._targets[1:], strict=True), 2
         ):
-            stages += [ArrayStage(f"pass {number}", [array.source], layer, target, self._context)]
-            stages[-1].counts_input = False
+            stages.append(self._array_stage(number, [array.source], layer, target))
         return Plan(stages, self._summarise)
+
+    def _array_stage(
+        self, number: int, arrays: list[ArraySource], layer: Layer, target: Destination
+    ) -> Stage:
+        from mpimr._kinds.windows.array_stage import ArrayStage
+
+        stage = ArrayStage(f"pass {number}", arrays, layer, target, self._context)
+        stage.counts_input = number == 1 and not all(array.is_pending for array in arrays)
+        return stage
 
     def _first_pass(self, layer: Layer, target: Destination) -> list[Stage]:
         source, options, context = self._source, self._options, self._context
@@ -146,11 +153,11 @@ class _Passes:
             self._check_fit(read[0])
         if not self._by_cell:
             if isinstance(source, ArraySource):
-                (stage := ArrayStage("pass 1", arrays, layer, target, context)).counts_input = bool(
-                    read
-                )
-                return [stage]
+                return [self._array_stage(1, arrays, layer, target)]
             return [CellStage("tiles", source, layer, missing, self._check, target, context)]
+
+        from mpimr._kinds.windows.listing import CellDataset, list_cells
+        from mpimr._kinds.windows.pair_stage import PairStage
 
         # As published, quotient and scan read the input itself, so the survey keeps no cells.
         keep, scan = options.algorithm == "tiled", options.algorithm == "scan"

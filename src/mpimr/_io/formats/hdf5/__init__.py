@@ -2,18 +2,27 @@
 
 from typing import Any
 
+from mpimr._base.types import Pair
 from mpimr._engine.context import Context
-from mpimr._io.format import Format
+from mpimr._io.format import Format, TableSink
 from mpimr._io.formats.hdf5.files import open_stored, read_provenance
-from mpimr._io.formats.hdf5.matrices import open_hdf5, open_sink
-from mpimr._io.formats.hdf5.sink import Hdf5TableSink
-from mpimr._io.formats.hdf5.sparse import open_sparse
-from mpimr._io.formats.hdf5.tables import Hdf5Table, is_table
+from mpimr._io.formats.hdf5.matrix_sink import open_sink
+from mpimr._io.output import Output
 from mpimr._io.paths import split_dataset
 from mpimr._io.source import ArraySource, Table
 
 
+def _open_table_sink(output: Output, context: Context, shape: Pair | None) -> TableSink:
+    from mpimr._io.formats.hdf5.table_sink import Hdf5TableSink
+
+    return Hdf5TableSink(output, context, shape)
+
+
 def _read(name: str, context: Context) -> ArraySource | Table:
+    from mpimr._io.formats.hdf5.matrices import open_hdf5
+    from mpimr._io.formats.hdf5.sparse import open_sparse
+    from mpimr._io.formats.hdf5.tables import Hdf5Table, is_table
+
     path, dataset = split_dataset(name)
     with open_stored(path) as file:
         if dataset in (None, "/result") and is_table(file):
@@ -30,13 +39,12 @@ def _provenance(name: str) -> dict[str, Any]:
 
 FORMAT = Format(
     name="hdf5",
-    magic=rb"(.{512})?\x89HDF\r\n\x1a\n",
     read=_read,
     reading_library="h5py",
     suffixes=(".h5",),
     aliases=(".hdf5",),
     matrix_sink=open_sink,
-    table_sink=Hdf5TableSink,
+    table_sink=_open_table_sink,
     library="h5py",
     facts=_provenance,
 )

@@ -12,18 +12,12 @@ from mpimr._base.types import Array, Box
 from mpimr._engine.context import Context
 from mpimr._io import cf
 from mpimr._io.arrays import ChunkedArray, RawArray
-from mpimr._io.form import Form
-from mpimr._io.format import MatrixSink, RawSink
 from mpimr._io.formats.hdf5.files import (
-    allocate,
-    open_file,
     open_stored,
     read_provenance,
     reading,
-    write_provenance,
 )
-from mpimr._io.labels import Attributes, Labels
-from mpimr._io.output import Output
+from mpimr._io.labels import Attributes
 from mpimr._io.source import ArraySource
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
@@ -136,28 +130,3 @@ def _load(path: str, name: str) -> Array:
         if (dataset := file[name]).dtype.kind in "OS":
             return np.array(dataset.asstr(errors="replace")[...], str)
         return dataset[...]
-
-
-def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
-    def lay_out(path: str) -> int:
-        with open_file(path, "w") as file:
-            offset = allocate(file, "result", form.shape, form.dtype)
-            if form.fill is not None:
-                file["result"].attrs["_FillValue"] = form.dtype.type(form.fill)
-            if form.labels:
-                _write_labels(file, form.labels)
-            return offset
-
-    output.write_provenance = write_provenance
-    return RawSink(output, form, lay_out)
-
-
-def _write_labels(file: Any, labels: Labels) -> None:
-    """The names of the axes and their coordinates, so that the next job can use them."""
-    file["result"].attrs.update({k: v for k, v in labels.attributes.items() if np.size(v) < 1000})
-    for number, (name, axis) in enumerate(zip(labels.axes, file["result"].dims, strict=True)):
-        axis.label, coordinate = name, labels.along(number)
-        if coordinate and name not in file and (values := coordinate.load()).dtype.kind in "iuf":
-            file.create_dataset(name, data=values).attrs.update(coordinate.attributes)
-            file[name].make_scale(name)
-            axis.attach_scale(file[name])

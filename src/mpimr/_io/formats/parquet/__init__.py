@@ -16,7 +16,6 @@ def _open_sink(output: Output, context: Context, shape: Pair | None) -> TableSin
 
 FORMAT = Format(
     name="parquet",
-    magic=rb"PAR1\x15",
     read=lambda path, context: ParquetTable(path),
     reading_library="pyarrow.parquet",
     suffixes=(".parquet",),

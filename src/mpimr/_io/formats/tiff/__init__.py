@@ -6,7 +6,6 @@ from mpimr._io.formats.tiff.writer import open_sink
 
 FORMAT = Format(
     name="tiff",
-    magic=rb"II[*+]\0|MM\0[*+]",
     read=open_tiff,
     reading_library="tifffile",
     suffixes=(".tif",),

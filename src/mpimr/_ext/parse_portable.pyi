@@ -9,6 +9,17 @@ MAX_SIDE: int
 MOST_FIELDS: int
 CELL: np.dtype[Any]
 
+class Band:
+    @property
+    def parsed(self) -> int: ...
+    @property
+    def filled(self) -> int: ...
+    def aim(self, lines: Array, filled: int, row: int, col: int, by_column: bool) -> None: ...
+    def close(self) -> None: ...
+    def follow(self, cells: Array) -> int: ...
+
+def find_wrap(cells: Array, by_column: bool) -> int: ...
+
 class CellParser:
     def __init__(
         self,
@@ -21,12 +32,11 @@ class CellParser:
         real: bool = False,
         tag: bytes = b"",
         other_tag: bytes = b"",
-        vector: bool = True,
     ) -> None: ...
     @property
     def saw_float(self) -> bool: ...
     def parse(
-        self, text: Array, start: int, stop: int, cells: Array
+        self, text: Array, start: int, stop: int, cells: Array, band: Band | None = None
     ) -> tuple[int, int, str | None]: ...
 
 class RowParser:

@@ -1,21 +1,19 @@
 """Text to the cells of a matrix.
 
-The grammars are cell_line.h and cell_rows.h; the vector code is cell_shapes.h.
+The grammars are cell_line.h and cell_rows.h, and cell_text.h leads to the vector code.
 """
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 
-from bits cimport Cell
+from bits cimport Cell, load64
 from number cimport tabulate_powers
 
 import numpy as np
 
-from mpimr._ext.cpu import VECTOR
-
-cdef extern from "cell_shapes.h" nogil:
+cdef extern from "cell_text.h" nogil:
     enum:
-        C_PADDING "PADDING"
+        BLOCK
         MAX_FIELDS
 
     ctypedef struct Dialect:
@@ -33,15 +31,24 @@ cdef extern from "cell_shapes.h" nogil:
         bint saw_float
         void* shapes
 
+    ctypedef struct CBand "Band":
+        int64_t* next
+        int64_t* line_end
+        int64_t* end
+        int64_t width
+        uint64_t place, step, wrap
+
     ctypedef struct Cursor:
         const uint8_t* text
         const uint8_t* text_end
+        Cell* cells
         Cell* cell
         Cell* cells_end
+        CBand* band
 
+    int64_t follow(CBand*, const Cell*, int64_t count)
     void* new_shapes()
-    int parse_portably(Parser*, Cursor*)
-    int parse_by_shape(Parser*, Cursor*)
+    int parse_cells(Parser*, Cursor*)
 
 cdef extern from "cell_rows.h" nogil:
     int parse_row(Parser*, const uint8_t**, uint32_t, int64_t, int64_t, Cell*)
@@ -49,7 +56,7 @@ cdef extern from "cell_rows.h" nogil:
     void count_rows(const Dialect*, const Cursor*, int64_t* counts)
 
 
-PADDING = C_PADDING
+PADDING = BLOCK
 MOST_FIELDS = MAX_FIELDS
 MAX_SIDE = (1 << 31) - 1
 CELL = np.dtype([("row", "u4"), ("col", "u4"), ("value", "i8")])
@@ -63,9 +70,59 @@ cdef tuple FAULTS = (
 tabulate_powers()
 
 
-cdef check_lines(const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop):
-    if stop + C_PADDING > text.shape[0] or start >= stop or text[stop - 1] != b"\n":
+cdef Cursor cursor(
+    const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, Cell* cells, Py_ssize_t room
+) except *:
+    if stop + BLOCK > text.shape[0] or start >= stop or text[stop - 1] != b"\n":
         raise ValueError("the text must end in a newline, and be padded")
+    return Cursor(&text[start], &text[stop], cells, cells, cells + room, NULL)
+
+
+cdef class Band:
+    """Keeps the values of cells that arrive row by row, or column by column, with none left out."""
+
+    cdef CBand band
+    cdef int64_t[:, ::1] lines
+    cdef readonly int64_t parsed  # the cells that parsers have ever put here
+
+    def aim(self, int64_t[:, ::1] lines, int64_t filled, uint64_t row, uint64_t col, bint by_column):
+        """From now on it fills `lines`, which start at (row, col) and hold `filled` cells."""
+        cdef int64_t width = lines.shape[1], line = filled // width
+        cdef uint64_t step = 1 if by_column else 1ULL << 32, onward = 1ULL << 32 if by_column else 1
+        cdef int64_t* first = &lines[0, 0]
+        self.lines, self.band = lines, CBand(
+            first + filled, first + (line + 1) * width, first + lines.shape[0] * width, width,
+            (col << 32 | row) + line * onward + filled % width * step, step, onward - width * step,
+        )
+
+    def close(self):
+        """It takes no more until it is aimed again."""
+        self.band.end = self.band.next
+
+    @property
+    def filled(self):
+        return self.band.next - &self.lines[0, 0]
+
+    def follow(self, const Cell[::1] cells):
+        """Takes cells for as long as they are exactly its next ones. Returns how many."""
+        return follow(&self.band, &cells[0], cells.shape[0])
+
+
+def find_wrap(const Cell[::1] cells, bint by_column):
+    """The index at which consecutive cells of a row wrap to the next row, or 0 if they do not.
+
+    With `by_column`, the same for columns.
+    """
+    cdef uint64_t step = 1 if by_column else 1ULL << 32
+    cdef Py_ssize_t i = 1
+    while i < cells.shape[0] and load64(&cells[i]) == load64(&cells[i - 1]) + step:
+        i += 1
+    if i >= cells.shape[0]:
+        return 0
+    cdef Cell before = cells[i - 1], after = cells[i]
+    if by_column:
+        return i if after.col == before.col + 1 and after.row <= before.row else 0
+    return i if after.row == before.row + 1 and after.col <= before.col else 0
 
 
 cdef class CellParser:
@@ -76,7 +133,7 @@ cdef class CellParser:
 
     def __cinit__(
         self, bytes roles, bytes separators, *, bytes point=b".", uint32_t base=0, shape=None,
-        bint real=False, bytes tag=b"", bytes other_tag=b"", bint vector=True,
+        bint real=False, bytes tag=b"", bytes other_tag=b"",
     ):
         if not 2 <= len(roles) == len(separators) <= MAX_FIELDS:
             raise ValueError(f"a line of cells has 2 to {MAX_FIELDS} fields")
@@ -88,8 +145,9 @@ cdef class CellParser:
         dialect.rows, dialect.cols = shape or (MAX_SIDE, MAX_SIDE)
         self.tag, self.other_tag = tag, other_tag
         dialect.tag, dialect.other_tag = self.tag, self.other_tag
-        if vector and VECTOR != "portable":
-            self.parser.shapes = new_shapes()
+        self.parser.shapes = new_shapes()
+        if not self.parser.shapes:
+            raise MemoryError
 
     def __dealloc__(self):
         free(self.parser.shapes)
@@ -99,19 +157,23 @@ cdef class CellParser:
         """Whether any value so far was not written as an integer."""
         return self.parser.saw_float
 
-    def parse(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, Cell[::1] cells):
+    def parse(
+        self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, Cell[::1] cells,
+        Band band=None,
+    ):
         """Fills `cells` from the whole lines in text[start:stop], up to the first bad one.
 
-        Returns the number of cells, the offset reached, and the fault of the line there, if any.
+        A `band` gets the cells instead, until it refuses one. Returns the number in `cells`, the
+        offset reached, and the fault of the line there, if any.
         """
-        check_lines(text, start, stop)
-        cdef Cursor at = Cursor(&text[start], &text[stop], &cells[0], &cells[0] + cells.shape[0])
+        band = band or Band()
+        cdef Cursor at = cursor(text, start, stop, &cells[0], cells.shape[0])
+        cdef int64_t* before = band.band.next
         cdef int verdict
+        at.band = &band.band
         with nogil:
-            if self.parser.shapes:
-                verdict = parse_by_shape(&self.parser, &at)
-            else:
-                verdict = parse_portably(&self.parser, &at)
+            verdict = parse_cells(&self.parser, &at)
+        band.parsed += band.band.next - before
         return at.cell - &cells[0], at.text - &text[0], FAULTS[verdict]
 
 
@@ -135,8 +197,7 @@ cdef class RowParser:
 
     def parse(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop, Cell[::1] cells):
         """As `CellParser.parse`, in whole rows."""
-        check_lines(text, start, stop)
-        cdef Cursor at = Cursor(&text[start], &text[stop], &cells[0], &cells[0] + cells.shape[0])
+        cdef Cursor at = cursor(text, start, stop, &cells[0], cells.shape[0])
         cdef int verdict
         with nogil:
             verdict = parse_rows(&self.parser, &at, &self.row)
@@ -149,8 +210,7 @@ cdef class RowParser:
 
         For value 0, `start` is that of the line. It leaves `row` as it is.
         """
-        check_lines(text, start, stop)
-        cdef const uint8_t* at = &text[start]
+        cdef const uint8_t* at = cursor(text, start, stop, NULL, 0).text
         if not 0 <= col < col + len(cells) <= self.parser.dialect.cols:
             raise ValueError("the row has no such values")
         if self.row >= self.parser.dialect.rows:
@@ -160,8 +220,7 @@ cdef class RowParser:
 
     def count(self, const uint8_t[::1] text, Py_ssize_t start, Py_ssize_t stop):
         """The number of lines that are rows, good or bad, and of those with only separators."""
-        check_lines(text, start, stop)
-        cdef Cursor at = Cursor(&text[start], &text[stop], NULL, NULL)
+        cdef Cursor at = cursor(text, start, stop, NULL, 0)
         cdef int64_t[3] counts = [0, 0, 0]
         with nogil:
             count_rows(&self.parser.dialect, &at, counts)

@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
         return values + 8 * (rows + 1) * self.has_offsets + rows * self.masked
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Place:
     """Where a column's datasets start in the file."""
 

@@ -1,0 +1,6 @@
+from mmap import mmap
+
+class Guard:
+    def __init__(self, mapping: mmap) -> None: ...
+    @property
+    def faulted(self) -> bool: ...

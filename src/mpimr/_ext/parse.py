@@ -1,0 +1,10 @@
+"""The build of the matrix parsers that suits this processor."""
+
+from typing import TYPE_CHECKING
+
+from mpimr._ext.cpu import VECTOR
+
+if TYPE_CHECKING or VECTOR == "portable":
+    from mpimr._ext.parse_portable import *  # noqa: F403
+else:
+    from mpimr._ext.parse_avx2 import *  # noqa: F403
