@@ -27,7 +27,7 @@ basename --suffix .pyx ext/{parse_*,tables_*,kernels_*,text,tiles}.pyx |
 
 cd "$work"
 SECONDS=0
-for ((seed = ${MPIMR_FUZZ_SEED:-1}; ; seed++)); do
+for ((seed = ${MPIMR_FUZZ_SEED:-0}; ; seed++)); do
   echo "seed $seed"
   # Python never frees some of its memory. Output is not captured, or a report would be lost.
   LD_PRELOAD=$runtime ASAN_OPTIONS=detect_leaks=0 MPIMR_FUZZ_SEED=$seed \
