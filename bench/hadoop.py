@@ -91,8 +91,12 @@ class Hadoop(Contestant):
 def _classpath(workspace: Workspace) -> str:
     if workspace.hadoop_cluster:
         return _call("hadoop", "classpath", "--glob").strip()
+    return pyspark_jars(*JARS)
+
+
+def pyspark_jars(*patterns: str) -> str:
     jars = Path(importlib.util.find_spec("pyspark").origin).with_name("jars")
-    return os.pathsep.join(str(jar) for pattern in JARS for jar in sorted(jars.glob(pattern)))
+    return os.pathsep.join(str(jar) for pattern in patterns for jar in sorted(jars.glob(pattern)))
 
 
 @functools.cache

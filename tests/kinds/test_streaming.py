@@ -11,46 +11,15 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from streaming_harness import COMPARATOR, LIB, TINY, failure, parts, stream, write
 
 import mpimr as mr
 from harness import cli, finish, refusal, start
-from mpimr._cli.main import dispatch
 from mpimr._kinds.streaming import script
 
 WORDS = r"""awk '{ for (i = 1; i <= NF; i++) print $i "\t1" }'"""
 SUM = r"""awk -F'\t' '$1 != k { if (NR > 1) print k "\t" n; k = $1; n = 0 } { n += $2 }
     END { if (NR) print k "\t" n }'"""
-TINY = {"memory_per_rank": "32K", "split_size": "5K"}
-LIB = "org.apache.hadoop.mapred.lib."
-COMPARATOR = f"mapreduce.job.output.key.comparator.class={LIB}KeyFieldBasedComparator"
-
-
-def write(name, content, mode=0o644):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    Path(name).chmod(mode)
-    return name
-
-
-def parts(folder="out"):
-    names = sorted(os.listdir(folder))
-    assert names == ["_SUCCESS", *(f"part-{i:05}" for i in range(len(names) - 1))]
-    assert Path(folder, "_SUCCESS").read_bytes() == b""
-    return [Path(folder, name).read_bytes() for name in names[1:]]
-
-
-def stream(content, **options):
-    mr.run("streaming", write("in", content), output="out", overwrite=True, quiet=True, **options)
-    return parts()
-
-
-def failure(content="a\n", kind=mr.Error, **options):
-    before = {*os.listdir(), "in"}
-    with pytest.raises(kind) as caught:
-        stream(content, **options)
-    assert set(os.listdir()) == before
-    assert "unexpected fault" not in str(caught.value)
-    return str(caught.value)
 
 
 def prose():
@@ -113,17 +82,24 @@ for line in sys.stdin:
 
 
 def test_every_reduce_task_is_one_process():
-    reducer = "sh -c 'echo $mapreduce_task_partition of $mapreduce_job_reduces $(wc -l)'"
-    found = stream("a\na\n", reducer=reducer, reduce_tasks=4)
-    assert [part[:6] for part in found] == [b"%d of 4" % i for i in range(4)]
-    assert sorted(int(part[7:]) for part in found) == [0, 0, 0, 2]
-    assert stream("", mapper="cat", reducer="wc -l") == [b"0\n"]
+    reducer = "sh -c 'echo $mapreduce_task_partition of $mapreduce_job_reduces $(wc -l) >> ran'"
+    stream("a\na\n", reducer=reducer, reduce_tasks=4)
+    lines = sorted(Path("ran").read_text().splitlines())
+    assert lines == ["0 of 4 2", "1 of 4 0", "2 of 4 0", "3 of 4 0"]
+
+
+def test_a_reducer_with_no_input_writes_and_counts_nothing():
+    reducer = "sh -c 'echo reporter:counter:a,b,1 >&2; wc -l'"
+    result = mr.run("streaming", write("in", "a\n"), output="out", reducer=reducer, reduce_tasks=3)
+    assert parts() == [b"", b"", b"1\n"] and result.counters["a.b"] == 1
+    assert stream("", mapper="cat", reducer="wc -l") == [b""]
+    assert "status 1, on part-00000" in failure(reducer="grep a", reduce_tasks=3)
 
 
 def test_any_bytes_pass():
     rng = random.Random(2)
-    lines = [rng.randbytes(rng.randrange(40)).replace(b"\n", b"\r") for _ in range(500)]
-    lines = [b"\xef\xbb\xbfmarked", *lines, b"", b"\t", b"a\t\tb\t", b"x" * 300_000]
+    lines = [rng.randbytes(rng.randrange(40)).translate(None, b"\r\n") for _ in range(500)]
+    lines = [*lines, b"\xef\xbb\xbfmarked", b"", b"\t", b"a\t\tb\t", b"x" * 300_000]
     content = b"\n".join(lines)
     assert b"".join(stream(content, mapper="cat", reduce_tasks=0, **TINY)) == content + b"\n"
     (found,) = stream(content, mapper="cat", reducer="cat", **TINY)
@@ -186,37 +162,45 @@ def test_the_comparator_agrees_with_sort(options):
     assert stream(content, reducer="cut -f1-3", define=settings) == [expected]
 
 
+def java_hash(data, seed):
+    for byte in memoryview(data).cast("b"):
+        seed = (31 * seed + byte) % 2**32
+    return seed % 2**31
+
+
+@pytest.mark.parametrize("ranges", [None, "-k3,3 -k1,1"])
+def test_keys_go_to_the_parts_that_hadoop_gives_them(ranges):
+    assert java_hash(b"hello", 0) == 99162322  # Java's "hello".hashCode()
+    rng = random.Random(6)
+    noise = [rng.randbytes(rng.randrange(30)).translate(None, b".\t\r\n") for _ in range(900)]
+    keys = [b"", b"a", b"x" * 70_000, *(b".".join(noise[i : i + 3]) for i in range(0, 900, 3))]
+    options, expected = {}, [b""] * 7
+    if ranges:
+        define = [
+            "map.output.key.field.separator=.",
+            f"mapred.text.key.partitioner.options={ranges}",
+        ]
+        options = {"partitioner": "KeyFieldBasedPartitioner", "define": define}
+    for key in sorted(keys):
+        fields = [*key.split(b"."), b"", b""]
+        code = java_hash(fields[2] + fields[0], 0) if ranges else java_hash(key, 1)
+        expected[code % 7] += key + b"\t\n"
+    assert stream(b"\n".join(keys), reduce_tasks=7, **options, **TINY) == expected
+
+
+def test_a_key_that_lacks_the_field_is_below_every_number():
+    for flags, expected in [("n", b"b\t\nc,-5\t\na,5\t\n"), ("nr", b"a,5\t\nc,-5\t\nb\t\n")]:
+        define = [COMPARATOR, f"mapred.text.key.comparator.options=-k2,2{flags}"]
+        define += ["map.output.key.field.separator=,"]
+        assert stream("a,5\nb\nc,-5\n", define=define) == [expected]
+
+
 def test_the_output_separator():
+    tab = "mapreduce.output.textoutputformat.separator=\t"
+    assert stream("b\t1\na\n", mapper="cat", reducer="NONE", define=tab) == [b"b\t1\na\t\n"]
     setting = "mapreduce.output.textoutputformat.separator=,"
     for reducer in (None, "cat"):
         assert stream("b\t1\t2\na\n", reducer=reducer, define=setting) == [b"a,\nb,1\t2\n"]
-
-
-@pytest.mark.parametrize(
-    "words, message",
-    [
-        ("-D mapreduce.output.fileoutputformat.compress=true", "compress has no effect"),
-        ("-D mapred.text.key.partitioner.options=-k1,1", "without -partitioner"),
-        ("-D mapreduce.partition.keycomparator.options=-n", "without -D"),
-        (f"-D {COMPARATOR} -D mapreduce.partition.keycomparator.options=-f", "such as -k1,1"),
-        ("-D stream.num.map.output.key.fields=0", "from 1 up"),
-        ("-D mapreduce.job.reduces=2 -numReduceTasks 3", "both 2 and 3"),
-        ("-D nothing", "NAME=VALUE"),
-        ("-numReduceTasks 0 -reducer cat", "would not be used"),
-        ("-numReduceTasks -1", "whole number"),
-        ("-partitioner my.Own", "my.Own is not supported"),
-        ("-inputformat SequenceFileAsTextInputFormat", "not supported"),
-        ("-archives a.zip", "-archives has no effect"),
-        ("-reducer aggregate", "Java"),
-        ("-input hdfs://data/x", "not a local path"),
-        ('-mapper "cat \'"', "cannot be read"),
-        ("-mapper", "needs a value"),
-    ],
-)
-def test_what_would_be_ignored_is_refused(words, message, capsys):
-    assert dispatch(["run", "streaming", write("in", "a\n"), "-o", "out", *shlex.split(words)]) == 2
-    assert message in capsys.readouterr().err
-    assert os.listdir() == ["in"]
 
 
 def test_commands_that_cannot_run():

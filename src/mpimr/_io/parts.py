@@ -20,15 +20,16 @@ from mpimr._io.output import Output, T, Write
 
 SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
 MOST_PARTS = 100_000  # with more, their names would not sort
+_HADOOP_PACKINGS = ".deflate", ".gz", ".bz2", ".zst", ".snappy", ".lz4"
 _OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS)(.*?)(?:\.crc)?")
 
 
 class PartFolder(Folder):
     def __init__(self, path: str, context: Context, endings: Collection[str] = ()) -> None:
         """It may replace a folder of parts that have one of these `endings`, or none."""
-        self._endings = {"", *endings}
+        self._endings = {"", *_HADOOP_PACKINGS, *endings}
         super().__init__(path, context)
-        self._ending = self.suffix + self.target.packing if self.target.has_parts else ""
+        self.ending = self.suffix + self.target.packing if self.target.has_parts else ""
 
     def file_beside(self) -> Output:
         """A hidden file for the ranks to write and read, which is never published. Collective."""
@@ -57,7 +58,7 @@ class PartFolder(Folder):
         self.create_files(count, size, lambda number, path: Path(path).write_bytes(head))
 
     def _name(self, number: int) -> str:
-        return os.path.join(self.partial, f"part-{number:05}{self._ending}")
+        return os.path.join(self.partial, f"part-{number:05}{self.ending}")
 
     def _find_stranger(self) -> str | None:
         for entry in list(os.scandir(self._real)):

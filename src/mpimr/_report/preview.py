@@ -16,6 +16,7 @@ from mpimr._io.paths import expand
 from mpimr._io.registry import read_back
 from mpimr._io.target import Target
 from mpimr._io.text.dialect import Dialect
+from mpimr._io.text.streams import TextFile
 from mpimr._report.picture import Picture, draw
 
 ROWS, COLUMNS = 12, 12
@@ -55,6 +56,6 @@ def _rows(path: str, written: Written) -> Iterator[Any]:
 
 def _lines(path: str) -> Iterator[Any]:
     """Of a streaming job's part."""
-    with open(path, "rb") as file:
-        lines = [line.decode(errors="replace") for line in file.read(64 * KIB).splitlines(True)]
+    head = TextFile.of_bytes(path).peek(64 * KIB)
+    lines = [line.decode(errors="replace") for line in head.splitlines(True)]
     yield from (fields for _, _, fields in Dialect("\t", quoted=False).records(lines) if fields)

@@ -33,7 +33,6 @@ _REFUSED = {  # formats that cannot be read, each with its first bytes and its s
     "zip": (rb"PK\x03\x04", "zip"),
     "7z": (rb"7z\xbc\xaf\x27\x1c", "7z"),
     "compress": (rb"\x1f\x9d\x90", None),
-    "deflate": (None, "deflate"),
     "lzma": (None, "lzma"),
     "tar": (None, r"tgz|tar(\.(gz|bz2|xz|zst))?"),
 }
@@ -54,6 +53,8 @@ class TextFile:
         with open_input(path) as stream:
             magic, size = stream.read(16) or b"", stream.seek(0, os.SEEK_END)
         codec = next((name for name, mark in _CODECS.items() if re.match(mark, magic)), None)
+        if size and path.endswith(".deflate"):  # Hadoop's default, which has no magic to speak of
+            codec = "deflate"
         for name, (mark, suffix) in _REFUSED.items():
             if (mark and re.match(mark, magic)) or (suffix and re.search(rf"\.({suffix})$", path)):
                 known = ", ".join(_CODECS)
@@ -140,7 +141,8 @@ def _decompressor(codec: str | None, stored: Any) -> tuple[Any, Faults]:
     if codec:
         import pyarrow as pa
 
-        return pa.CompressedInputStream(stored, "bz2" if codec == "bzip2" else codec), (OSError,)
+        name = {"bzip2": "bz2", "deflate": "gzip"}.get(codec, codec)  # its gzip reads zlib too
+        return pa.CompressedInputStream(stored, name), (OSError,)
     return stored, ()
 
 

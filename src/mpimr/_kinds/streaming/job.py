@@ -55,7 +55,10 @@ def plan_streaming(settings: Settings, inputs: Inputs, output: Output, context: 
     def summarise() -> list[str]:
         parts = show_count(settings.reduce_tasks or len(tasks), "part")
         logs = _log_notes(context.world.gather(stage.logs))
-        return [f"{parts} from {show_count(len(tasks), 'map task')}", *logs]
+        notes = [f"{parts} from {show_count(len(tasks), 'map task')}"]
+        if settings.ignored:
+            notes.append(f"ignored {', '.join(settings.ignored)}, which cannot change the answer")
+        return [*notes, *logs]
 
     return Plan([stage], summarise)
 
@@ -66,11 +69,14 @@ def _cut_tasks(
     """Cuts map tasks as Hadoop does: whatever the rank count, and one per compressed file."""
     files, tasks = [*map(TextFile.of_bytes, paths)], []
     share = sum(file.size for file in files) // settings.map_tasks + 1
-    size = context.engine.split_size or min(settings.split_size, share)
+    least, most = settings.split_sizes
+    size = context.engine.split_size or max(least, min(most, share))
     for number, file in enumerate(files):
-        for start in range(0, file.size, step := size if file.seekable else file.size):
+        for start in range(0, file.size, step := size if file.seekable else file.size or 1):
             stop = min(start + step, file.size)
             tasks.append(Split(number, start, stop, stop - start, whole=True))
+    # An empty file has a mapper too, which may write something.
+    tasks += [Split(n, 0, 0, 0, whole=True) for n, file in enumerate(files) if not file.size]
     return files, tasks
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,12 +63,12 @@ class LineFormat:
         keys = _between(lines, starts, fields.stop(self.key_fields))
         return keys, _between(lines, fields.start(self.key_fields + 1), stops)
 
-    def lines(self, keys: Text, values: Text) -> Array:
+    def lines(self, keys: Text, values: Text) -> bytes:
         """Joins keys and values into lines, writing the separator even for an empty value."""
         if len(self.separator) == 1:
-            return render([keys, values], self.separator)[0]
+            return render([keys, values], self.separator)[0].tobytes()
         pairs = zip(keys, values, strict=True)
-        return np.frombuffer(b"".join(k + self.separator + v + b"\n" for k, v in pairs), np.uint8)
+        return b"".join(key + self.separator + value + b"\n" for key, value in pairs)
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,15 @@ class KeyRange:
             ends = fields.stop(self.last_field)
         return _between(keys, starts, ends)
 
-    def sortable(self, keys: Text, fields: _Fields) -> Text:
+    def sortable(self, keys: Text, fields: _Fields, legacy: bool) -> Text:
         """Encodes this part of each key as bytes that sort in the requested order."""
         part = self.select(keys, fields)
         if self.numeric:
+            is_absent = part.spans[:, 0] == keys.spans[:, 1]
             part = Text.of([*map(_sortable_number, part)])
+            if not legacy:  # Hadoop puts a key that lacks the field before every number
+                starts, stops = part.spans.T
+                part = _between(part, starts, np.where(is_absent, starts, stops))
         if not self.reverse:
             return part
         terminated = pack([part, _between(keys, *keys.spans[:, [0, 0]].T)], len(keys))
@@ -126,6 +131,29 @@ def parse_ranges(options: str) -> tuple[KeyRange, ...]:
     return tuple(ranges)
 
 
+def _java_hashes(items: Text, hashes: Array) -> Array:
+    """Continues each hash over its item's signed bytes as Java does: hash = 31 * hash + byte.
+
+    Modulo 2**32, 31 has an inverse. One running sum of byte[i] / 31**(i + 1) so serves every item.
+    """
+    data, sizes = items.joined().view(np.int8), items.sizes()
+    powers, inverses = _powers(len(data).bit_length())
+    sums = np.zeros(len(data) + 1, np.int32)
+    np.multiply(data, inverses[1 : len(sums)], out=sums[1:])
+    np.cumsum(sums, out=sums)
+    stops = np.cumsum(sizes)
+    own = np.diff(sums.take(stops), prepend=np.int32(0))
+    return hashes * powers.take(sizes) + own * powers.take(stops)
+
+
+@lru_cache(4)
+def _powers(bits: int) -> Array:
+    """The first 2**bits powers of 31, and those of its inverse."""
+    factors = np.array([[31], [pow(31, -1, 1 << 32)]], np.uint32).repeat(1 << bits, axis=1)
+    factors[:, 0] = 1
+    return np.cumprod(factors, axis=1, out=factors).view(np.int32)
+
+
 @dataclass(frozen=True)
 class KeyRules:
     """With no ranges, a key is partitioned and sorted by all of its bytes."""
@@ -133,19 +161,30 @@ class KeyRules:
     separator: bytes = b"\t"
     partition_by: tuple[KeyRange, ...] = ()
     sort_by: tuple[KeyRange, ...] = ()
+    seed: int = 1  # of the hash: 1 in HashPartitioner, and 0 in KeyFieldBasedPartitioner
+    legacy: bool = False  # for a checkpoint whose records were placed by mpimr's own hash
 
     def partitions(self, keys: Text, count: int) -> Array:
+        """The part that Hadoop gives each key."""
+        if count == 1:
+            return np.zeros(len(keys), np.int32)
+        parts = [keys]
         if self.partition_by:
             fields = _Fields(keys, self.separator)
-            keys = pack([part.select(keys, fields) for part in self.partition_by], len(keys))
-        return hash_partitions(keys, count)
+            parts = [part.select(keys, fields) for part in self.partition_by]
+        if self.legacy:
+            return hash_partitions(pack([*parts], len(keys)) if self.partition_by else keys, count)
+        hashes = np.full(len(keys), self.seed, np.int32)
+        for part in parts:
+            hashes = _java_hashes(part, hashes)
+        return (hashes & 0x7FFFFFFF) % count
 
     def encode(self, keys: Text) -> Text:
         """Builds sort keys. Each ends with the original key, so that equal keys stay together."""
         if not self.sort_by:
             return keys
         fields = _Fields(keys, self.separator)
-        parts: list[Column] = [part.sortable(keys, fields) for part in self.sort_by]
+        parts: list[Column] = [part.sortable(keys, fields, self.legacy) for part in self.sort_by]
         return pack([*parts, keys], len(keys))
 
     def decode(self, encoded: Text) -> Text:

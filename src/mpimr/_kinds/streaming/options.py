@@ -1,11 +1,16 @@
 """The options of a Streaming job, and Hadoop's spellings of them."""
 
+import os
 import re
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least
+from mpimr._kinds.streaming.globs import split_patterns, translate_pattern
 
 MAX_TASKS = 1 << 16
 
@@ -28,7 +33,7 @@ Assignments = list[Annotated[str, _assignment]] | None
 @dataclass(frozen=True, kw_only=True)
 class StreamingOptions:
     mapper: Annotated[str | None, "a command, run with no shell (default: pass lines on)"] = None
-    reducer: Annotated[str | None, "a command, or NONE for a map-only job"] = None
+    reducer: Annotated[str | None, "a command, aggregate, or NONE for a map-only job"] = None
     combiner: Annotated[str | None, "a command, run on parts of the mappers' output"] = None
     reduce_tasks: Annotated[
         int | None, task_count, "so many reducers and parts; 0 for map-only (default: 1)"
@@ -39,6 +44,7 @@ class StreamingOptions:
     define: Annotated[Assignments, "NAME=VALUE: a Hadoop setting, or one of your own"] = None
 
 
+_COMMANDS = ("-mapper", "-combiner", "-reducer")
 _FLAGS = {
     **{f"-{name}": f"--{name}" for name in ("mapper", "reducer", "combiner", "partitioner")},
     **{f"-{name}": f"--{name}" for name in ("output", "files", "cmdenv")},
@@ -48,6 +54,7 @@ _FLAGS = {
     "-D": "--define",
     "-jobconf": "--define",
 }
+_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^ '"]+)|(['"])""")
 _FIXED_FORMATS = {"-inputformat": "TextInputFormat", "-outputformat": "TextOutputFormat"}
 _REFUSED = {
     *("-archives", "-cacheArchive", "-libjars", "-conf", "-fs", "-jt", "-io", "-inputreader"),
@@ -58,21 +65,57 @@ _REFUSED = {
 def translate(arguments: list[str]) -> list[str]:
     """Translates the arguments of `hadoop jar hadoop-streaming.jar` into those of `mpimr run`."""
     result: list[str] = []
-    words = iter(arguments)
+    words, flag = iter(arguments), ""
     for word in words:
         if word in _REFUSED:
             raise UsageError(f"Hadoop's {word} has no effect here; leave it out")
-        if word not in (*_FLAGS, *_FIXED_FORMATS, "-input"):
+        if word in (*_FLAGS, *_FIXED_FORMATS, "-input"):
+            if (value := next(words, None)) is None:
+                raise UsageError(f"{word} needs a value")
+            result += _translate_option(flag := word, value)
+        elif _is_further_value(word, flag, arguments):
+            result += _translate_option(flag, word)
+        else:
             result.append(f"--define={word[2:]}" if word.startswith("-D") else word)
-        elif (value := next(words, None)) is None:
-            raise UsageError(f"{word} needs a value")
-        elif word == "-input":
-            result += map(plain_path, re.split(r",(?![^\[]*\])", value))
-        elif word in _FLAGS:
-            result.append(f"{_FLAGS[word]}={plain_path(value) if word == '-output' else value}")
-        elif value.rpartition(".")[2] != _FIXED_FORMATS[word]:
-            raise UsageError(f"{word} {value} is not supported; only {_FIXED_FORMATS[word]} is")
+            flag = ""
     return result
+
+
+def _is_further_value(word: str, flag: str, arguments: list[str]) -> bool:
+    """Three of Hadoop's options take every word up to the next option."""
+    if word.startswith("-") or flag not in ("-input", "-file", "-cacheFile"):
+        return False
+    if "-input" in arguments:
+        return True
+    # Without -input, the inputs are bare words too. One that a command names is not among them.
+    commands = [text for option, text in pairwise(arguments) if option.endswith(_COMMANDS)]
+    return os.path.basename(word) in re.findall(r"""[^\s/'"]+""", " ".join(commands))
+
+
+def _translate_option(flag: str, value: str) -> list[str]:
+    if flag == "-input":
+        patterns = map(plain_path, split_patterns(value))
+        return [name for pattern in patterns for name in translate_pattern(pattern)]
+    if flag in _FIXED_FORMATS:
+        if value.rpartition(".")[2] != _FIXED_FORMATS[flag]:
+            raise UsageError(f"{flag} {value} is not supported; only {_FIXED_FORMATS[flag]} is")
+        return []
+    if flag in _COMMANDS:
+        value = _requote(flag, value)
+    return [f"{_FLAGS[flag]}={plain_path(value) if flag == '-output' else value}"]
+
+
+def _requote(flag: str, command: str) -> str:
+    """Spells Hadoop's words as a shell would. For Hadoop, a space or a quote ends a word."""
+    words: list[str] = []
+    for single, double, bare, unclosed in _WORD.findall(command):
+        if unclosed:
+            raise UsageError(f"the {flag[1:]} `{command}` cannot be read: a quote is not closed")
+        words += filter(None, [single, double, bare])
+    with suppress(ValueError):
+        if shlex.split(command) == words:  # messages and checkpoints then have it as it was typed
+            return command
+    return shlex.join(words)
 
 
 def plain_path(name: str) -> str:

@@ -9,17 +9,18 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, show_size
 from mpimr._comm import leftovers
 from mpimr._engine.context import Context
 from mpimr._io.access import local_path
 from mpimr._kinds.streaming.options import plain_path
+from mpimr._kinds.streaming.settings import Settings
 from mpimr._kinds.streaming.stderr import Log
 from mpimr._launch.guard import guarded_group
 
@@ -37,23 +38,28 @@ class Command:
     folder: str
     environment: dict[str, str]
     checks_status: bool
+    timeout: float
 
     @classmethod
     def find(
-        cls, role: str, text: str, folder: str | None, environment: dict[str, str], checks: bool
+        cls, role: str, settings: Settings, folder: str | None, environment: dict[str, str]
     ) -> "Command":
         """As in Hadoop, a file in the job's own `folder` comes before a program on the PATH."""
+        text = settings.commands[role]
         try:
             name, *arguments = shlex.split(text) or [""]
         except ValueError as error:
             raise UsageError(f"the {role} `{text}` cannot be read: {error}") from None
+        if os.sep in name:  # a file that is shipped runs under its name in the folder
+            shipped = {os.path.realpath(path): own for path, own in map(_parse, settings.files)}
+            name = shipped.get(os.path.realpath(name), name)
         path, here = environment.get("PATH", os.defpath), folder or os.getcwd()
         local = os.path.join(here, name)
         search = os.pathsep.join([here, path] if folder else [path, here])
         if program := shutil.which(local if os.sep in name else name, path=search):
-            return cls(
-                role, text, [os.path.abspath(program), *arguments], here, environment, checks
-            )
+            words = [os.path.abspath(program), *arguments]
+            limits = settings.checks_status, settings.timeout
+            return cls(role, text, words, here, environment, *limits)
         if os.path.isfile(local):
             fault = f"{name} is not executable; use chmod +x, or name its interpreter before it"
         else:
@@ -67,13 +73,18 @@ class Script:
     """`take` gets the command's output as it comes, in pieces of any size."""
 
     def __init__(
-        self, command: Command, task: str, take: Callable[[bytes], None], context: Context
+        self,
+        command: Command,
+        task: str,
+        take: Callable[[bytes], None],
+        counters: Counter[str],
+        context: Context,
     ) -> None:
-        self.log = Log(context.user_counters)
+        self.log = Log(counters)
         self._command, self._task, self._take, self._context = command, task, take, context
         self._logged = 0  # the log's size when the command last read input or wrote output
 
-    def run(self, feed: Iterable[Array], variables: dict[str, str]) -> None:
+    def run(self, feed: Iterable[bytes], variables: dict[str, str]) -> None:
         """Runs the command, and raises if it fails. Its processes are always killed at the end."""
         with self._started(variables) as process, selectors.PollSelector() as self._pipes:
             assert process.stdin and process.stdout and process.stderr
@@ -88,9 +99,10 @@ class Script:
             self._pipes.register(process.stdin, selectors.EVENT_WRITE)
             with suppress(BrokenPipeError):  # the command may stop reading, as `head` does
                 for data in feed:
-                    self._write(process.stdin.fileno(), data.data)
+                    self._write(process.stdin.fileno(), memoryview(data))
             self._pipes.unregister(process.stdin)
             process.stdin.close()
+            self._last_active = time.monotonic()
 
             while process.poll() is None:
                 self._poll_pipes()
@@ -130,6 +142,7 @@ class Script:
             yield process
 
     def _write(self, descriptor: int, data: memoryview) -> None:
+        self._last_active = time.monotonic()
         while data:
             if self._poll_pipes():
                 with suppress(BlockingIOError):
@@ -139,8 +152,12 @@ class Script:
 
     def _poll_pipes(self) -> bool:
         """Waits briefly, reads any output, and returns whether the command's stdin is writable."""
-        writable = False
-        for key, _ in self._pipes.select(_POLL if self._pipes.get_map() else _POLL / 5):
+        writable, timeout = False, self._command.timeout
+        ready = self._pipes.select(_POLL if self._pipes.get_map() else _POLL / 5)
+        if not ready and 0 < timeout < time.monotonic() - self._last_active:
+            fault = f"read and wrote nothing for {timeout:g} s, which is its mapreduce.task.timeout"
+            raise self._failure(fault)
+        for key, _ in ready:
             if key.data is None:
                 writable = True
             elif data := os.read(key.fd, min(_PIPE_BYTES, 4 * self._context.budget.chunk)):
@@ -148,6 +165,8 @@ class Script:
             else:
                 self._pipes.unregister(key.fd)
         self._context.poll()
+        if ready:
+            self._last_active = time.monotonic()
         return writable
 
     def _on_stdout(self, data: bytes) -> None:
@@ -191,23 +210,29 @@ def working_folder(files: list[str], scratch: str) -> Iterator[str | None]:
     folder = os.path.join(os.path.abspath(scratch), f"mpimr-{os.urandom(6).hex()}")
     with leftovers.temporary(folder):
         os.mkdir(folder, 0o700)
-        for file in dict.fromkeys(files):
-            path, _, name = plain_path(file).partition("#")
-            path = os.path.abspath(local_path(path))
-            link = os.path.join(folder, name or os.path.basename(path))
+        for (path, name), file in {_parse(file): file for file in files}.items():
+            path, link = os.path.abspath(local_path(path)), os.path.join(folder, name)
             if not os.path.exists(path):
                 raise Error(f"-files {file}: no such file or folder")
             if os.sep in name or os.path.lexists(link):
                 raise UsageError(f"-files {file} needs a name of its own, as in FILE#NAME")
-            if _is_script(path):  # Hadoop makes what it ships executable
+            if _needs_copy(path):  # Hadoop makes what it ships executable
                 os.chmod(shutil.copyfile(path, link), 0o700)
             else:
                 os.symlink(path, link)
         yield folder
 
 
-def _is_script(path: str) -> bool:
+def _parse(file: str) -> tuple[str, str]:
+    """The path in FILE[#NAME], and its name in the working folder."""
+    path, _, name = plain_path(file).partition("#")
+    return path, name or os.path.basename(os.path.abspath(path))
+
+
+def _needs_copy(path: str) -> bool:
+    """Whether it is a script, or a binary program that may not be run where it is."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return file.read(2) == b"#!"
+        magic = file.read(4)
+    return magic.startswith(b"#!") or (magic == b"\x7fELF" and not os.access(path, os.X_OK))

@@ -1,14 +1,15 @@
 """The stage: a mapper process for each split, and a reducer process for each partition."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array
 from mpimr._base.units import show_size
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
@@ -17,13 +18,15 @@ from mpimr._engine.splits import Split
 from mpimr._engine.spool import Spool
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._io.parts import PartFolder
 from mpimr._io.text.chunks import MAX_LINE
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
+from mpimr._kinds.streaming import aggregate
+from mpimr._kinds.streaming.compression import compressing
 from mpimr._kinds.streaming.keys import LineFormat
+from mpimr._kinds.streaming.records import LineEnds, read_records
 from mpimr._kinds.streaming.script import Command, Script, working_folder
 from mpimr._kinds.streaming.settings import Settings
 from mpimr._kinds.tables.combiners import Combiner, GroupingCombiner
@@ -41,8 +44,8 @@ class StreamingStage(Stage):
         folder: PartFolder,
         context: Context,
     ) -> None:
-        self._source = PlainText(files, words=False, utf8=False)
-        super().__init__("streaming", [self._source], folder, context)
+        source = PlainText(files, words=False, utf8=False)  # for the plan and for messages
+        super().__init__("streaming", [source], folder, context)
         self._settings, self._files, self._folder = settings, files, folder
         self._numbers = {split: number for number, split in enumerate(tasks)}
         self.partitions = max(settings.reduce_tasks, 1)
@@ -52,6 +55,12 @@ class StreamingStage(Stage):
 
     def start(self) -> None:
         settings, context, tasks = self._settings, self.context, len(self._numbers)
+        # An older checkpoint has chosen its partitions, but nothing about its keys.
+        is_older = context.journal.remembers(self.state("partitions"))
+        self._keys = replace(settings.keys, legacy=self.remember("legacy keys", lambda: is_older))
+        if self._keys.legacy and settings.delimiter:
+            raise Error("this checkpoint was saved without the record delimiter; remove it")
+        self._folder.ending = settings.codec.suffix if settings.codec else ""
         self._folder.create_parts(len(self._written))
         self._spool = Spool(context)
         self._put_part = context.journal.state(self.state("parts"), self._keep_part)
@@ -61,8 +70,7 @@ class StreamingStage(Stage):
         )
         folder = context.cleanup.enter_context(working_folder(settings.files, context.scratch))
         self._commands = {
-            role: Command.find(role, text, folder, environment, settings.checks_status)
-            for role, text in settings.commands.items()
+            role: Command.find(role, settings, folder, environment) for role in settings.commands
         }
 
     def splits(self) -> Iterable[Split]:
@@ -70,7 +78,8 @@ class StreamingStage(Stage):
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         settings, context, self._store = self._settings, self.context, store
-        combines = "combiner" in self._commands and not context.engine.no_combine
+        combines = "combiner" in self._commands or settings.aggregates
+        combines &= not context.engine.no_combine
         combiner = GroupingCombiner(self._combine, context) if combines else Combiner(self._send)
 
         def emit(keys: Text, values: Text) -> None:
@@ -78,66 +87,85 @@ class StreamingStage(Stage):
             combiner.send(keys, values)
 
         for split in splits:
-            number, path = self._numbers[split], self._files[split.input].path
-            self._task = path, _map_variables(number, path, split)
+            number, file = self._numbers[split], self._files[split.input]
+            self._task = file.path, _map_variables(number, file.path, split)
+            records = read_records(file, split, settings.delimiter, context)
             with (
                 self._records("mapper", settings.map_output, emit)
                 if settings.reduce_tasks
                 else self._part("mapper", number)
             ) as take:
-                self._run("mapper", self._read(split), take, *self._task)
+                self._run("mapper", records, take, *self._task)
         combiner.flush()
 
-    def _read(self, split: Split) -> Iterator[Array]:
-        # Tasks are `whole` so checkpoints never trim them, but a source takes that as a whole file.
-        split = replace(split, whole=not self._files[split.input].seekable)
-        for batch in self._source.batches(split, self.context):
-            self.context.counters["records"] += len(batch)
-            yield render(batch.columns, b"\n")[0]
-
     def _combine(self, groups: Groups) -> None:
-        if self._settings.keys.sort_by:
+        if self._settings.aggregates:
+            self._send(*aggregate.combine(groups))
+            return
+        if self._keys.sort_by:
             keys = groups.keys[groups.numbers()].copy()
-            groups = Groups.of(self._settings.keys.encode(keys), groups.values)
+            groups = Groups.of(self._keys.encode(keys), groups.values)
         with self._records("combiner", self._settings.combine_output, self._send) as take:
             self._run("combiner", self._lines([groups]), take, *self._task)
 
     def _send(self, keys: Text, values: Text) -> None:
-        rules = self._settings.keys
+        rules = self._keys
         self._store.add(rules.encode(keys), values, rules.partitions(keys, self.partitions))
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        variables = _task_variables("r", partition)
+        feed = self._aggregated(groups) if self._settings.aggregates else self._lines(groups)
         with self._part("reducer", partition) as take:
-            self._run("reducer", self._lines(groups), take, f"part-{partition:05}", variables)
+            self._run("reducer", feed, take, *_reduce_task(partition))
 
     def finish(self) -> None:
-        """Runs a reducer for each empty partition, as Hadoop does. The engine skips those."""
+        """Completes the empty partitions, which the engine skips.
+
+        As in Hadoop, their reducers run and may fail, but their output and counters are dropped.
+        """
         world, reducers = self.context.world, self.context.reducers
         empty = np.flatnonzero(world.allreduce(self._written, "sum") == 0).tolist()
         for number, partition in enumerate(empty):
             if reducers[number % len(reducers)] == world.rank:
-                self.reduce(partition, iter(()))
+                with self._part("reducer", partition):
+                    self._run("reducer", (), lambda _: None, *_reduce_task(partition), Counter())
 
-    def _lines(self, groups: Iterable[Groups]) -> Iterator[Array]:
-        step = self.context.budget.chunk // 16
+    def _lines(self, groups: Iterable[Groups]) -> Iterator[bytes]:
+        step, form = self.context.budget.chunk // 16, self._settings.reduce_input
         for part in groups:
-            keys, numbers = self._settings.keys.decode(part.keys), part.numbers()
+            keys, numbers = self._keys.decode(part.keys), part.numbers()
             for start in range(0, len(numbers), step):
                 some = slice(start, start + step)
-                yield self._settings.reduce_input.lines(keys[numbers[some]], part.values[some])
+                yield form.lines(keys[numbers[some]], part.values[some])
+
+    def _aggregated(self, groups: Iterable[Groups]) -> Iterator[bytes]:
+        rows = aggregate.reduce(replace(each, keys=self._keys.decode(each.keys)) for each in groups)
+        while some := [*islice(rows, self.context.budget.chunk // 16)]:
+            yield self._settings.reduce_input.lines(*map(Text.of, zip(*some, strict=True)))
 
     def _run(
-        self, role: str, feed: Iterable[Array], take: Take, task: str, variables: dict[str, str]
+        self,
+        role: str,
+        feed: Iterable[bytes],
+        take: Take,
+        task: str,
+        variables: dict[str, str],
+        counters: Counter[str] | None = None,
     ) -> None:
+        context, line_ends = self.context, LineEnds()
+
+        def take_lines(data: bytes) -> None:
+            if text := line_ends(data):
+                take(text)
+
         if role not in self._commands:
             for data in feed:
-                take(data.tobytes())
-                self.context.poll()
+                take_lines(data)
+                context.poll()
             return
-        script = Script(self._commands[role], task, take, self.context)
+        counters = context.user_counters if counters is None else counters
+        script = Script(self._commands[role], task, take_lines, counters, context)
         script.run(feed, variables)
-        self.context.counters[f"{role}_processes"] += 1
+        context.counters[f"{role}_processes"] += 1
         if script.log.size:
             before, _ = self.logs.get(role, (0, []))
             self.logs[role] = before + script.log.size, script.log.last_lines(3)
@@ -165,13 +193,11 @@ class StreamingStage(Stage):
 
     @contextmanager
     def _part(self, role: str, number: int) -> Iterator[Take]:
-        """Writes a command's output as it is, unless the job asks for another separator."""
-        with self._open_part(number) as write:
+        """Writes a command's lines as they are, unless the job names a separator for them."""
+        with self._open_part(number) as store, compressing(store, self._settings.codec) as write:
             if self._settings.rejoin:
                 read, written = self._settings.rejoin
-                with self._records(
-                    role, read, lambda *pairs: write(written.lines(*pairs).tobytes())
-                ) as take:
+                with self._records(role, read, lambda *pairs: write(written.lines(*pairs))) as take:
                     yield take
                 return
             last = b"\n"
@@ -220,6 +246,10 @@ def _task_variables(kind: str, number: int) -> dict[str, str]:
         ("mapreduce_task_attempt_id", "mapred_task_id"): f"attempt_{task}_0",
     }
     return {name: value for names, value in values.items() for name in names}
+
+
+def _reduce_task(partition: int) -> tuple[str, dict[str, str]]:
+    return f"part-{partition:05}", _task_variables("r", partition)
 
 
 def _map_variables(number: int, path: str, split: Split) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections import Counter
 
 from mpimr._base.errors import Error
 from mpimr._base.units import KIB
+from mpimr._kinds.streaming.records import LineEnds
 
 MAX_COUNTERS = 10_000
 _TAIL_BYTES, _TAIL_LINES = 8 * KIB, 10
@@ -16,11 +17,11 @@ _REPORT = re.compile(
 class Log:
     def __init__(self, counters: Counter[str]) -> None:
         self.size = 0  # bytes logged, excluding `reporter:` lines
-        self._counters = counters
+        self._counters, self._line_ends = counters, LineEnds()
         self._tail = self._partial_line = self._status = b""
 
     def add(self, data: bytes) -> None:
-        data = self._partial_line + data
+        data = self._partial_line + self._line_ends(data)
         end = data.rfind(b"\n") + 1
         if len(data) - end > _TAIL_BYTES:  # too long for a report
             end = len(data)

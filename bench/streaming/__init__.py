@@ -1,0 +1,1 @@
+"""Compares the parts of Streaming jobs with those that Hadoop writes."""
