@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from mpimr._base.types import Array, Column, Field
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.render import render
-from mpimr._ext.text import Text
+from mpimr._ext.text import Text, padded, without_head
 
 _RANGE = re.compile(
     r"-k([1-9]\d{0,5})(?:\.([1-9]\d{0,8}))?([nr]*)(?:,([1-9]\d{0,5})(?:\.(\d{1,9}))?([nr]*))?"
@@ -18,6 +17,11 @@ _RANGE = re.compile(
 _DECIMAL = re.compile(rb"\s*(-?)0*(\d*)(?:\.(\d*[1-9]))?")
 _INVERT = bytes(range(255, -1, -1))
 _BYTES = Field("bytes")
+_WIDEST = 4096  # the most bytes of a key that are hashed at a time
+_POWERS, _INVERSE_POWERS = (  # of 31, modulo 2**32
+    np.cumprod([1, *[factor] * _WIDEST], dtype=np.uint32).view(np.int32)
+    for factor in (31, pow(31, -1, 1 << 32))
+)
 
 
 class _Fields:
@@ -131,27 +135,20 @@ def parse_ranges(options: str) -> tuple[KeyRange, ...]:
     return tuple(ranges)
 
 
-def _java_hashes(items: Text, hashes: Array) -> Array:
-    """Continues each hash over its item's signed bytes as Java does: hash = 31 * hash + byte.
+def _hash_as_java(items: Text, hashes: Array) -> None:
+    """Continues each hash over its item's signed bytes: hash = 31 * hash + byte, modulo 2**32.
 
-    Modulo 2**32, 31 has an inverse. One running sum of byte[i] / 31**(i + 1) so serves every item.
+    Over n bytes that is 31**n * (hash + sum(byte[i] / 31**(i + 1))), which padding does not change.
     """
-    data, sizes = items.joined().view(np.int8), items.sizes()
-    powers, inverses = _powers(len(data).bit_length())
-    sums = np.zeros(len(data) + 1, np.int32)
-    np.multiply(data, inverses[1 : len(sums)], out=sums[1:])
-    np.cumsum(sums, out=sums)
-    stops = np.cumsum(sizes)
-    own = np.diff(sums.take(stops), prepend=np.int32(0))
-    return hashes * powers.take(sizes) + own * powers.take(stops)
-
-
-@lru_cache(4)
-def _powers(bits: int) -> Array:
-    """The first 2**bits powers of 31, and those of its inverse."""
-    factors = np.array([[31], [pow(31, -1, 1 << 32)]], np.uint32).repeat(1 << bits, axis=1)
-    factors[:, 0] = 1
-    return np.cumprod(factors, axis=1, out=factors).view(np.int32)
+    rows: Array | slice = slice(None)
+    while total := int((sizes := items.sizes()).sum()):
+        width = min(int(sizes.max()), 2 * total // len(items) + 1, _WIDEST)
+        heads = padded(items, width).view(np.int8).reshape(-1, width).T.astype(np.int32, "C")
+        sums = np.einsum("i,ij", _INVERSE_POWERS[1 : width + 1], heads)
+        hashes[rows] = (hashes[rows] + sums) * _POWERS.take(np.minimum(sizes, width))
+        longer = np.flatnonzero(sizes > width)
+        items = without_head(items[longer], width)
+        rows = longer if isinstance(rows, slice) else rows[longer]
 
 
 @dataclass(frozen=True)
@@ -176,7 +173,7 @@ class KeyRules:
             return hash_partitions(pack([*parts], len(keys)) if self.partition_by else keys, count)
         hashes = np.full(len(keys), self.seed, np.int32)
         for part in parts:
-            hashes = _java_hashes(part, hashes)
+            _hash_as_java(part, hashes)
         return (hashes & 0x7FFFFFFF) % count
 
     def encode(self, keys: Text) -> Text:
