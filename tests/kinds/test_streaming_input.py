@@ -72,6 +72,16 @@ def test_an_empty_file_has_a_mapper():
     assert hadoop("-input in -mapper 'wc -l' -reducer NONE") == [b"1\n", b"0\n", b"0\n"]
 
 
+def test_a_resumed_job_maps_an_empty_file_once():
+    write("in/a", "1\n"), write("in/b", ""), write("in/c", "")
+    mapper = "sh -c 'echo >> ran; [ $(wc -l < ran) != 3 ] && wc -l'"
+    options = {"mapper": mapper, "checkpoint": "saved", "checkpoint_every": 0, "output": "out"}
+    with pytest.raises(mr.Error, match="status 1, on in/c"):
+        mr.run("streaming", "in", **options)
+    mr.run("streaming", "in", **options)
+    assert parts() == [b"0\t\n0\t\n1\t\n"] and Path("ran").read_text() == "\n" * 4
+
+
 @pytest.mark.parametrize(
     "patterns, expected",
     [

@@ -75,8 +75,8 @@ def _cut_tasks(
         for start in range(0, file.size, step := size if file.seekable else file.size or 1):
             stop = min(start + step, file.size)
             tasks.append(Split(number, start, stop, stop - start, whole=True))
-    # An empty file has a mapper too, which may write something.
-    tasks += [Split(n, 0, 0, 0, whole=True) for n, file in enumerate(files) if not file.size]
+    # An empty file has a mapper too. A checkpoint can mark it done only if its range is not empty.
+    tasks += [Split(n, 0, 1, 0, whole=True) for n, file in enumerate(files) if not file.size]
     return files, tasks
 
 
