@@ -140,7 +140,7 @@ class Trace:
         self.interval = max(INTERVAL, world.size / UPDATES_PER_SECOND)
         self.done = 0
         self._split_from: int | None = None  # what was done before the current split
-        self._excused = 0.0
+        self._is_estimated, self._excused = False, 0.0
         self.start_clock()
 
     def start_clock(self) -> None:
@@ -156,7 +156,7 @@ class Trace:
     def attempt(self, counters: Counters) -> Iterator[None]:
         """Traces one attempt. Use it inside `together`, whose exit delivers the last update."""
         self._counters, self.stats, self.sent[:] = counters, replace(self._committed), 0
-        self._split_from = None
+        self._split_from, self._is_estimated = None, False
         for step in self.steps[self._committed_steps :]:
             step.abandoned = True
         self._begin(Step((self.steps[-1].id[0] + 1, 0), "plan", 0))
@@ -205,7 +205,7 @@ class Trace:
             stats.mapped_bytes += size
             stats.split_seconds += seconds
             stats.slowest_split = max(stats.slowest_split, seconds)
-        self.done, self._split_from = self._split_from + size, None
+        self.done, self._split_from, self._is_estimated = self._split_from + size, None, False
 
     @property
     def seconds_per_byte(self) -> float | None:
@@ -214,7 +214,16 @@ class Trace:
         return seconds / max(size, 1) if seconds > 0.5 else None
 
     def advance(self, amount: int) -> None:
-        self.done += amount
+        if not self._is_estimated:
+            self.done += amount
+
+    def estimate(self, mapped: int) -> None:
+        """Says how many of the split's bytes are mapped, in place of its reader's `advance`.
+
+        It is for a mapper that takes long over each batch.
+        """
+        if self._split_from is not None:
+            self.done, self._is_estimated = self._split_from + min(mapped, self._split_size), True
 
     def tick(self) -> None:
         """Adds a timeline mark and sends an update if either is due. It is called often."""

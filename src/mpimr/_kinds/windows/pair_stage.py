@@ -39,6 +39,7 @@ from mpimr._kinds.windows.layer import Layer
 from mpimr._kinds.windows.listing import CellDataset
 
 SECONDS_PER_TEST = 1.5e-9
+PIECE_SECONDS = 0.05  # about the most work between two reports of progress
 MAX_OVERLAP = 1 << 20  # windows in one row that hold the same cell
 
 # Reserved row numbers. They tag a record as a finished result's channel or as a kernel weight.
@@ -91,9 +92,11 @@ class PairStage(BucketStage):
             target.form, target.nodata = result, math.nan if result.nodata else None
 
         tests = source.count * height * width * scan
+        seconds = tests * SECONDS_PER_TEST + records * SECONDS_PER_RECORD
+        self._piece = int(PIECE_SECONDS * source.count / (seconds or 1)) + 1  # in cells
         warn_if_slow(
             f"scan makes {tests:,} tests" if scan else f"about {records:,} records are shuffled",
-            tests * SECONDS_PER_TEST + records * SECONDS_PER_RECORD,
+            seconds,
             "--algorithm tiled with a broadcast kernel is the fast way for a dense matrix",
             self.context,
         )
@@ -118,7 +121,7 @@ class PairStage(BucketStage):
 
         spare = np.empty(room + self._overlap, np.uint64), np.empty(room + self._overlap, CELL)
         find_pairs = pairs.scan if self._scan else pairs.quotient
-        for cells in (batch for split in splits for batch in self._source.cells(split, context)):
+        for cells in (piece for split in splits for piece in self._pieces(split)):
             for count in find_pairs(cells, self._layer.axes, self._counts, *spare):
                 keys[filled:][:count], values[filled:][:count] = spare[0][:count], spare[1][:count]
                 if (filled := filled + count) >= room:
@@ -126,6 +129,15 @@ class PairStage(BucketStage):
                     filled = 0
                 context.poll()
         flush(filled)
+
+    def _pieces(self, split: Split) -> Iterator[Array]:
+        """The split's cells. One batch may take minutes to scan, so progress is told within it."""
+        source, mapped = self._source, 0
+        for batch in source.cells(split, self.context):
+            for start in range(0, len(batch), self._piece):
+                yield (piece := batch[start : start + self._piece])
+                mapped += len(piece)
+                self.context.trace.estimate(mapped * source.size // max(source.count, 1))
 
     def _combine(self, buckets: Buckets) -> Iterator[Buckets]:
         whole = (np.diff(buckets.bounds) == math.prod(self._layer.window)) & (buckets.rows < STRAY)
