@@ -75,11 +75,11 @@ def account(spans, sent=None, cores=64, splits=0, input_bytes=0, received_bytes=
     return made
 
 
-def replay(accounts, hosts=None, steps=(("map", 0),), **engine):
-    """Writes the files of a finished run, and returns its figures."""
+def replay(accounts, hosts=None, steps=(("map", 0),), delay=0, **engine):
+    """Writes the files of a finished run, and returns its figures. Its timeline is `delay` late."""
     began = time.monotonic() - max(made.marks[-1][0] for made in accounts)
     board = ReportWriter(
-        Request("job", ["in.txt"], {}, "out.h5", began),
+        Request("job", ["in.txt"], {}, "out.h5", began - delay),
         mr.Engine(stats="stats.json", **engine),
         hosts or ["host"] * len(accounts),
     )

@@ -16,6 +16,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import mpimr as mr
 from bench.network import HOSTS, network
 from harness import assert_same, finish, read_matrix, write_cells
+from mpimr._engine.trace import PHASES
+from watching import Page, read_stats
 
 pytestmark = pytest.mark.system
 
@@ -148,6 +150,26 @@ def test_other_jobs_work_with_no_shared_disk(hosts, hidden):
     scripts = ("-file", "map.sh", "-mapper", "map.sh", "-reducer", "wc -l")
     run(hosts, "streaming", "-input", "sorted.txt", "-output", "parts", *scripts)
     assert sum(int(part.read_text()) for part in Path("parts").glob("part-*")) == MATRIX.size
+
+
+def test_a_report_covers_every_host(hosts, hidden):
+    write_cells("m.csv", MATRIX, "shuffled")
+    run(hosts, "maxpool", "m.csv", "--split-size", "64K", "--report", "report.html")
+    stats, page = read_stats(), Page()
+    assert [rank["host"] for rank in stats["by_rank"]] == ["host1", "host2", "host2", "host3"]
+    assert page.state == "finished" and "on 4 ranks, 3 hosts" in page.text
+    for host, ranks in zip(stats["by_host"], (1, 2, 1), strict=True):
+        assert f"{host['host']} {ranks} {host['efficiency']:.0%} {host['splits']} " in page.text
+        assert host["splits"] and host["peak_memory"]
+    assert sum(host["input_bytes"] for host in stats["by_host"]) == os.path.getsize("m.csv")
+    traffic = np.array(stats["traffic"]["bytes"])
+    assert traffic.sum() == stats["counters"]["shuffled_bytes"] > traffic.trace()
+    assert traffic.sum(axis=0).tolist() == [rank["received_bytes"] for rank in stats["by_rank"]]
+
+    (lanes, _), (picture, _) = page.images()
+    assert picture.shape == (320, 400)
+    assert all((lane == PHASES.index("map")).any() for lane in np.split(lanes, 4))
+    assert not [path for disk in hosts.disks.values() for path in disk.rglob("report.html")]
 
 
 def test_a_bad_line_on_another_host_is_named(hosts, hidden):

@@ -1,5 +1,6 @@
 """--report and --stats, on real runs."""
 
+import gzip
 import os
 import re
 import signal
@@ -12,6 +13,8 @@ import pytest
 
 import mpimr as mr
 from harness import cli, finish, python, refusal, start, write_cells
+from mpimr._engine.trace import Trace
+from mpimr._kinds.windows import pair_stage
 from watching import Page, read_stats
 
 WATCH = ("--report", "report.html", "--stats", "stats.json")
@@ -99,6 +102,28 @@ def test_the_page_follows_a_running_job():
     assert Page().state == "finished" and "lines seen 20,000" in Page().text
 
 
+@pytest.mark.parametrize("source", ["in.csv", "in.csv.gz", "in.npy"])
+def test_the_progress_of_a_scan_follows_its_work(source, monkeypatch):
+    matrix, scanned, gaps = np.ones((60, 60), int), [0], []
+    np.save("in.npy", matrix)
+    Path("in.csv.gz").write_bytes(gzip.compress(Path(write_cells("in.csv", matrix)).read_bytes()))
+
+    def scan(cells, *rest, real=pair_stage.pairs.scan):
+        yield from real(cells, *rest)
+        scanned[0] += len(cells)
+
+    def tick(trace):
+        if (step := trace.steps[-1]).name == "map":
+            gaps.append((trace.done / step.total, scanned[0] / matrix.size))
+
+    monkeypatch.setattr(pair_stage.pairs, "scan", scan)
+    monkeypatch.setattr(pair_stage, "SECONDS_PER_TEST", 1e-6)  # as slow as for a large matrix
+    monkeypatch.setattr(Trace, "tick", tick)
+    watch("maxpool", source, algorithm="scan")
+    shown, done = np.transpose(gaps)
+    assert np.abs(shown - done).max() < 0.03 and np.diff(shown).max() < 0.05 and shown[-1] == 1
+
+
 def test_an_interrupted_job_is_recorded_as_stopped():
     process = start_gated(ranks=None)
     await_page(process, lambda page: progress(page) > 0)
@@ -150,6 +175,14 @@ def test_a_table_shows_its_first_rows(output):
     watch("wordcount", "in.txt", output=output)
     rows = " ".join(f"{word} {count}" for word, count in [*Counter(words).items()][:12])
     assert f"the first 12 rows key value {rows}" in Page().text and "w012" not in Page().text
+
+
+@pytest.mark.parametrize("top", [1, 20, 50])
+def test_a_small_table_is_shown_whole(top):
+    Path("in.txt").write_text(" ".join(f"w{i:03} " * (100 - i) for i in range(100)))
+    watch("wordcount", "in.txt", top=top)
+    rows = " ".join(f"w{i:03} {100 - i}" for i in range(top))
+    assert f"key value {rows} Who" in Page().text and "the first" not in Page().text
 
 
 def test_an_empty_result_has_a_page_too():
@@ -247,6 +280,27 @@ def test_one_page_covers_every_step_of_a_chain():
     assert states == ["running"] * 2 and Page().state == "failed" and "missing.npy" in Page().text
 
 
+@pytest.mark.parametrize("algorithm", ["blocked", "two-pass"])
+@pytest.mark.parametrize(("shape", "side"), [((3, 2), "left"), ((2, 3), "right")])
+def test_shapes_that_did_not_fit_are_warned_of(shape, side, algorithm, capsys):
+    @mr.steps
+    def square(source, *, output):  # a later step must not bury the warning
+        mr.run("convert", mr.run("matmul", source, source, algorithm=algorithm), output=output)
+
+    matrix, padded = np.arange(1, 7).reshape(shape), np.zeros((3, 3), int)
+    padded[: shape[0], : shape[1]] = matrix
+    result = watch(square, write_cells("in.csv", matrix))
+    assert result.read().tolist() == (padded @ padded)[: shape[0], : shape[1]].tolist()
+    said = capsys.readouterr().err
+    assert said.startswith("mpimr: warning: the shapes {0}x{1} and {0}x{1} did not".format(*shape))
+    assert said.endswith(f"pass --{side}-shape 3x3\n")
+    assert f"Warning {said.removeprefix('mpimr: warning: ').strip()} Progress" in Page().text
+
+    declared = {f"{side}_shape": "3x3", "algorithm": algorithm, "overwrite": True}
+    watch("matmul", "in.csv", "in.csv", **declared)
+    assert not capsys.readouterr().err and "Warning" not in Page().text
+
+
 @pytest.mark.parametrize("report", ["in.txt", "out.h5", "stats.json", "nowhere/r.html", "folder"])
 def test_a_report_that_would_do_harm_is_refused(report):
     Path("in.txt").write_text("a b")
@@ -265,5 +319,5 @@ def test_only_a_report_loads_its_code():
         "mr.run('wordcount', 'in.txt')\n"
         "assert 'mpimr._report.writer' not in sys.modules\n"
         "mr.run('wordcount', 'in.txt', overwrite=True, stats='stats.json')\n"
-        "assert not {'jinja2', 'mpimr._report.picture'} & {*sys.modules}\n",
+        "assert not {'mpimr._report.page', 'mpimr._report.picture'} & {*sys.modules}\n",
     )

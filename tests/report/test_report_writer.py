@@ -3,6 +3,7 @@
 import itertools
 import os
 import pickle
+import re
 import time
 
 import numpy as np
@@ -124,6 +125,13 @@ def ranks(*spans, count=4, **amounts):
 def test_the_verdict_names_the_cause(accounts, settings, cause, words):
     [finding] = replay(accounts, **settings)["findings"]
     assert finding["cause"] == cause and words in f"{finding['text']} {finding['advice']}"
+
+
+def test_the_verdicts_share_is_of_the_time_that_the_page_shows():
+    replay(ranks(("read", 10), ("map", 50)), delay=20, report="report.html")
+    share, seconds = re.search(r"it took (\d+)% of the run's ([\d.]+) s", Page().text).groups()
+    assert f"Time {seconds} s" in Page().text
+    assert (int(share), float(seconds)) == pytest.approx((62.5, 80), abs=1)
 
 
 def test_the_progress_line_adds_up_the_ranks_of_the_present_step(monkeypatch, capsys):

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -41,6 +41,10 @@ class Table(Source):
 
     def share_among(self, ranks: int) -> None:
         """Asks for enough splits to keep so many ranks busy, even at some cost."""
+
+    def seek(self, row: int) -> tuple[int, Iterable[Split]]:
+        """Splits that hold the rows from `row` on, after the number of their first row."""
+        return row, [Split(0, row, self.rows, self.size)]
 
     def has_missing(self) -> bool:
         """Whether the file says that some value is missing."""

@@ -5,7 +5,8 @@ Each detector estimates how many seconds shorter the run would be without its bo
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from statistics import fmean, median
+
+import numpy as np
 
 from mpimr._base.units import show_count, show_size
 from mpimr._report.figures import Figures
@@ -27,7 +28,7 @@ class Finding:
 
 def find_bottlenecks(run: Figures) -> list[Figures]:
     """Returns up to three bottlenecks, the costliest first."""
-    length = run["steps"][-1]["end"]
+    length = run["seconds"]
     too_soon = run["state"] != "finished" and length < MIN_LIVE_SECONDS
     if run["state"] == "failed" or not run["work_seconds"] or too_soon:
         return []
@@ -48,6 +49,10 @@ def find_bottlenecks(run: Figures) -> list[Figures]:
 
 def _spent(rows: list[Figures], *phases: str) -> list[float]:
     return [sum(row["phases"][phase] for phase in phases) for row in rows]
+
+
+def _mean(values: list[float]) -> float:
+    return sum(values) / len(values)
 
 
 def _few_cores(run: Figures) -> Iterator[Finding]:
@@ -74,11 +79,11 @@ def _slow_host(run: Figures) -> Iterator[Finding]:
     rates = [host["input_bytes"] / spent for host, spent in zip(hosts, seconds, strict=True)]
     slowest = rates.index(rate := min(rates))
     host, others = hosts.pop(slowest), rates[:slowest] + rates[slowest + 1 :]
-    if rate < SLOW_HOST * (usual := median(others)):
+    if rate < SLOW_HOST * (usual := float(np.median(others))):
         # Other ranks take over the splits that it cannot, but they still wait for its last one.
         made_up = seconds[slowest] * (1 - rate / usual) / run["ranks"]
         late = host["work_seconds"] / host["ranks"]
-        late -= median(other["work_seconds"] / other["ranks"] for other in hosts)
+        late -= float(np.median([other["work_seconds"] / other["ranks"] for other in hosts]))
         yield Finding(
             "slow host",
             made_up + max(late, 0),
@@ -112,7 +117,7 @@ def _spilling(run: Figures) -> Iterator[Finding]:
 
 def _uneven_map(run: Figures) -> Iterator[Finding]:
     spent = _spent(run["by_rank"], "read", "map")
-    lost, worst = max(spent) - fmean(spent), run["by_rank"][spent.index(max(spent))]
+    lost, worst = max(spent) - _mean(spent), run["by_rank"][spent.index(max(spent))]
     mapped = sum(bool(row["input_bytes"]) for row in run["by_rank"])
     advice = "Pass a smaller --split-size, so that there is more to share out."
     if run["engine"].get("map_ranks", run["ranks"]) < run["ranks"]:
@@ -123,15 +128,15 @@ def _uneven_map(run: Figures) -> Iterator[Finding]:
         text = (
             f"Mapping was uneven: rank {worst['rank']} took {show_seconds(max(spent))} for "
             f"{show_count(worst['splits'], 'split')}, against a mean of "
-            f"{show_seconds(fmean(spent))}."
+            f"{show_seconds(_mean(spent))}."
         )
     yield Finding("uneven map", lost, text, advice)
 
 
 def _uneven_reduce(run: Figures) -> Iterator[Finding]:
     spent = _spent(run["by_rank"], "reduce")
-    lost, worst = max(spent) - fmean(spent), run["by_rank"][spent.index(max(spent))]
-    took = f"reduced for {show_seconds(max(spent))}, against a mean of {show_seconds(fmean(spent))}"
+    lost, worst = max(spent) - _mean(spent), run["by_rank"][spent.index(max(spent))]
+    took = f"reduced for {show_seconds(max(spent))}, against a mean of {show_seconds(_mean(spent))}"
     hot = run["heaviest_key"]
     if hot and hot["rank"] == worst["rank"] and hot["share"] > 1 / run["ranks"]:
         yield Finding(
@@ -151,7 +156,7 @@ def _uneven_reduce(run: Figures) -> Iterator[Finding]:
 
 def _serial(run: Figures) -> Iterator[Finding]:
     first, *others = _spent(run["by_rank"], "plan", "write")
-    alone = first - fmean(others or [first])
+    alone = first - _mean(others or [first])
     yield Finding(
         "serial work",
         alone * (1 - 1 / run["ranks"]),
@@ -161,7 +166,7 @@ def _serial(run: Figures) -> Iterator[Finding]:
 
 
 def _longest_phase(run: Figures, length: float) -> Finding:
-    """Describes the phase that took longest."""
+    """Describes the phase that took the ranks longest, on average."""
     means = {p: total / run["ranks"] for p, total in run["total_phases"].items() if p != "wait"}
     phase = max(means, key=means.__getitem__)
     seconds, count = means[phase], run["counters"] | {"input_bytes": run["input_bytes"]}
@@ -181,7 +186,8 @@ def _longest_phase(run: Figures, length: float) -> Finding:
         "checkpoint": ("disk", "Saving checkpoints", "", "Raise --checkpoint-every."),
         "plan": ("serial work", "Preparing and finishing", "", "More ranks would not help."),
     }[phase]
-    text = f"{doing} set the pace: it took {min(seconds / length, 1):.0%} of the time{detail}."
+    share = f"{min(seconds / length, 1):.0%} of the run's {show_seconds(length)}"
+    text = f"{doing} set the pace: it took {share}{detail}."
     return Finding(cause, seconds, text, advice)
 
 

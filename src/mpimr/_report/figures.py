@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.settings import Engine, Request
+from mpimr._base.types import Field
 from mpimr._engine.trace import PEERS, PHASES, RankStats, Step, add_counters, group_size
+from mpimr._io.form import Form, Written
 from mpimr._report.summary import Summary
 from mpimr._version import __version__
 
@@ -36,6 +38,7 @@ def describe(request: Request, engine: Engine, state: str, steps: list[Step]) ->
         },
         "state": state,
         "error": None,
+        "result": None,
         "started": started.isoformat(timespec="seconds"),
         "seconds": now - request.started,
         "steps": [
@@ -92,6 +95,27 @@ def measure(
         "traffic": _traffic(ranks),
         "heaviest_key": hot if records else None,
     }
+
+
+def describe_result(written: Written) -> Figures | None:
+    """What the output holds. A file of text cannot be read back without it."""
+    if form := written.matrix:
+        return {"shape": [*map(int, form.shape)], "dtype": form.dtype.name}
+    if not written.columns:
+        return None
+    columns = {name: field._asdict() for name, field in written.columns.items()}
+    return {"columns": columns, "guarded": written.guarded, "optional": written.optional}
+
+
+def written_from(result: Figures) -> Written:
+    """The reverse of `describe_result`."""
+    if "shape" in result:
+        return Written(Form(tuple(result["shape"]), np.dtype(result["dtype"])))
+    columns = {
+        name: Field(**field | {"shape": tuple(field["shape"])})
+        for name, field in result["columns"].items()
+    }
+    return Written(None, columns, result["guarded"], tuple(result["optional"]))
 
 
 def _totals(ranks: list[RankStats]) -> Figures:

@@ -1,156 +1,194 @@
 """The report: one page with no script, and nothing to fetch."""
 
-import base64
-import re
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jinja2
-import numpy as np
-
-from mpimr._base.types import Array
 from mpimr._base.units import show_count, show_shape, show_size
-from mpimr._engine.trace import PHASES
-from mpimr._report import png
+from mpimr._report.charts import DASH, show_percent, timeline_chart, traffic_chart, work_table
 from mpimr._report.figures import Figures
+from mpimr._report.markup import Content, Html, heading, image, show_value, tag
 from mpimr._report.progress import show_clock, show_seconds
+from mpimr._report.summary import WARNING, warnings_in
 from mpimr._report.timeline import Timeline
 
 if TYPE_CHECKING:
     from mpimr._report.preview import Preview
 
-COLOURS = {
-    "read": "#6cc3ee",
-    "map": "#2f6fdb",
-    "shuffle": "#f2b134",
-    "reduce": "#1fa37a",
-    "spill": "#e0503c",
-    "write": "#a062d8",
-    "checkpoint": "#e88ac0",
-    "plan": "#7f8b9e",
-    "wait": "#8b97a833",
-}
-SHORT, LONG = 16, 1024  # the most rows of ranks or hosts in a table: folded, and unfolded
+MAX_COUNTERS, MAX_NOTES = 200, 20
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_STYLE = Html((Path(__file__).with_name("static") / "report.css").read_text())
 
 
 def render(run: Figures, timeline: Timeline, preview: "Preview | None" = None) -> bytes:
-    length = run["steps"][-1]["end"]
-    page = _template().render(
-        run=run,
-        length=length,
-        preview=preview,
-        now=datetime.now().astimezone(),
-        colours=COLOURS,
-        own=set(run["job_counters"]),
-        lanes=_lanes(timeline, length, run["ranks"]),
-        ticks=_ticks(length),
+    body = tag(
+        "body",
+        _header(run),
+        _alerts(run),
+        _overview(run),
+        _findings(run),
+        timeline_chart(run, timeline),
+        tag("div.columns", _result(preview) if preview else None, traffic_chart(run)),
+        work_table("Ranks", run["by_rank"], run),
+        work_table("Hosts", run["by_host"], run),
+        tag("div.columns", tag("section", _counters(run)), tag("section", _options(run))),
+        data_state=run["state"],
     )
+    page = "<!doctype html>\n" + tag("html", tag("head", _head(run)), body, lang="en")
     return page.encode(errors="backslashreplace")  # a file's name need not be UTF-8
 
 
-def _lanes(timeline: Timeline, length: float, ranks: int) -> dict[str, Any]:
-    shares = timeline.shares(length)
-    height = min(max(400 // len(shares), 8), 40)
-    gap = height // 8
-    every = 1 if height >= 14 else 4  # lanes for each label
-    return {
-        "image": _stack(shares, height - gap, gap),
-        "height": height * len(shares),
-        "group": timeline.group,
-        "labels": [
-            (rank, rank // timeline.group * height + (height - gap) / 2)
-            for rank in range(0, ranks, timeline.group * every)
-        ],
-    }
+def _head(run: Figures) -> Iterator[Html]:
+    """The web launcher reads the `meta` elements that come before the title."""
+    running, step, progress = run["state"] == "running", run["steps"][-1]["name"], run["progress"]
+    left = f", about {show_clock(run['seconds_left'])} left" if run["seconds_left"] else ""
+    yield tag("meta", charset="utf-8")
+    yield tag("meta", name="mpimr-progress", content=f"{progress or 0:.3f}")
+    yield tag("meta", name="mpimr-doing", content=step * running + left)
+    for warning in warnings_in(run["notes"])[:1]:
+        yield tag("meta", name="mpimr-warning", content=show_value(warning, 400))
+    if running:
+        yield tag("meta", http_equiv="refresh", content=2)
+    yield tag("meta", http_equiv="Content-Security-Policy", content=_POLICY)
+    yield tag("meta", name="viewport", content="width=device-width, initial-scale=1")
+    state = f"{step} {progress:.0%}" if running and progress else run["state"]
+    yield tag("title", f"{state} · {show_value(run['job'])} · mpimr")
+    yield tag("link", rel="icon", href="data:,")
+    yield tag("style", _STYLE)
 
 
-def _stack(shares: Array, height: int, gap: int) -> bytes:
-    """In each column of a lane, the phases are stacked by their shares, with waiting on top."""
-    lanes, columns, _ = shares.shape
-    levels = (np.arange(height, dtype=np.float32)[::-1, None] + 0.5) / height
-    pixels = np.zeros((lanes, height + gap, columns), np.uint8)
-    for top in shares.cumsum(axis=2, dtype=np.float32).transpose(2, 0, 1):
-        pixels[:, :height] += top[:, None, :] < levels
-    pixels[:, height:] = len(PHASES)
-    palette = [[*bytes.fromhex((COLOURS[phase] + "ff")[1:9])] for phase in PHASES] + [[0] * 4]
-    return png.encode(pixels.reshape(-1, columns), np.array(palette))
-
-
-def _ticks(length: float) -> list[tuple[float, str]]:
-    """The time axis's ticks and their labels, at round intervals."""
-    steps = [m * 10.0**e for e in range(-4, 1) for m in (1, 2, 5)] + [10, 15, 30]
-    steps += [m * unit for unit in (60, 3600) for m in (1, 2, 5, 10, 15, 30)]
-    step = next((step for step in steps if length / step < 9), length / 8)
-    label: Callable[[float], str] = show_clock if length >= 100 else "{:g} s".format
-    return [(i * step, label(round(i * step, 6))) for i in range(int(length / step + 0.85))]
-
-
-def _extremes(rows: list[Figures], most: int) -> list[Figures]:
-    """All the rows, or if they are too many the busiest and the idlest."""
-    if len(rows) <= most:
-        return rows
-    ordered = sorted(rows, key=lambda row: -row["work_seconds"] / row.get("ranks", 1))
-    return ordered[: most // 2] + ordered[-most // 2 :]
-
-
-def _gradient(phases: dict[str, float], whole: float) -> str:
-    """A stacked bar, as the stops of one CSS gradient."""
-    stops, end = [], 0.0
-    for phase, seconds in phases.items():
-        if (share := 100 * seconds / (whole or 1)) >= 0.5:
-            stops.append(f"{COLOURS[phase]} 0 {(end := end + share):.0f}%")
-    return ",".join([*stops, "#0000 0 100%"])
-
-
-def _text(value: Any, most: int = 120) -> str:
-    """A user's value, cut short, with control characters spelt out."""
-    if isinstance(value, bytes):
-        value = value[: 4 * most].decode(errors="backslashreplace")
-    text = f"{value:.8g}" if isinstance(value, float) else str(value)
-    text = text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def _option(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return _text(", ".join(map(str, value)) if isinstance(value, list) else value, 300)
-
-
-_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
-
-
-@cache
-def _template() -> jinja2.Template:
-    folder = Path(__file__).with_name("templates")
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder),
-        autoescape=True,
-        optimized=False,  # it takes longer than it saves
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _header(run: Figures) -> Html:
+    started, now = run["started"][:19].replace("T", " "), datetime.now().astimezone()
+    until = f"{'as of' if run['state'] == 'running' else 'ended'} {now:%H:%M:%S %Z}"
+    more = len(run["inputs"]) - 3
+    return tag(
+        "header",
+        tag("h1", show_value(run["job"]), " ", tag("span", run["state"], id="state")),
+        tag("p.soft", f"mpimr {run['version']} · started {started} · {until}"),
+        tag(
+            "p.files",
+            ((tag("code", show_value(name, 80)), " ") for name in run["inputs"][:3]),
+            f"and {more:,} more → " if more > 0 else "→ ",
+            tag("code", show_value(run["output"], 80)),
+        ),
     )
-    environment.globals |= {
-        "SHORT": SHORT,
-        "LONG": LONG,
-        "style": (folder / "report.css").read_text(),
-    }
-    environment.filters |= {
-        "clock": show_clock,
-        "counted": show_count,
-        "data_url": lambda image: "data:image/png;base64," + base64.b64encode(image).decode(),
-        "extremes": _extremes,
-        "gradient": _gradient,
-        "number": "{:,}".format,
-        "option": _option,
-        "percent": lambda part: "\u2013" if part is None else f"{part:.0%}",
-        "seconds": lambda seconds: "\u2013" if seconds is None else show_seconds(seconds),
-        "shape": show_shape,
-        "size": lambda size: show_size(size) if size else "\u2013",
-        "text": _text,
-    }
-    return environment.get_template("report.html")
+
+
+def _alerts(run: Figures) -> Iterator[Html]:
+    if run["error"]:
+        when = f"in the {run['steps'][-1]['name']} step, after {show_seconds(run['seconds'])}"
+        message = tag("pre", show_value(run["error"], 20000), id="error")
+        yield tag("section.alert", heading(f"{run['state'].capitalize()} {when}"), message)
+    for warning in warnings_in(run["notes"]):
+        yield tag("section.alert.warning", heading("Warning"), tag("p", show_value(warning, 400)))
+
+
+def _overview(run: Figures) -> Html:
+    notes = [note for note in run["notes"] if not note.startswith(WARNING)][:MAX_NOTES]
+    lines = (tag("li", show_value(note, 400)) for note in notes)
+    return tag(
+        "section.top",
+        tag("div.meter", tag("i", style=f"width:{run['progress'] or 0:.2%}")),
+        tag("dl.tiles", _tiles(run)),
+        tag("ul.notes.soft", lines) if notes else None,
+    )
+
+
+def _tiles(run: Figures) -> Iterator[Html]:
+    def tile(name: str, figure: str, remark: str, id: str | None = None) -> Html:
+        return tag("div", tag("dt", name), tag("dd", figure, tag("small", remark)), id=id)
+
+    def amount(size: int) -> str:
+        return show_size(size) if size else "nothing"
+
+    running, ranks, hosts = run["state"] == "running", run["ranks"], run["by_host"]
+    scope = f"of the {run['steps'][-1]['name']} step"
+    if run["state"] == "finished":
+        scope = show_count(sum(host["splits"] for host in hosts), "split")
+    yield tile("Progress", show_percent(run["progress"]), scope, "progress")
+    where = f"on {show_count(ranks, 'rank')}, {show_count(len(hosts), 'host')}"
+    yield tile("Time", (show_clock if running else show_seconds)(run["seconds"]), where, "elapsed")
+    if running:
+        left = DASH if run["seconds_left"] is None else show_clock(run["seconds_left"])
+        yield tile("Time left", left, "in this step, at this pace", "left")
+    speed = f"{show_size(run['bytes_per_second'])}/s" if run["bytes_per_second"] else DASH
+    yield tile("Throughput", speed, f"{amount(run['input_bytes'])} read")
+    busy = f"{ranks * (run['efficiency'] or 0):.1f} of {show_count(ranks, 'rank')} at work"
+    yield tile("Parallel efficiency", show_percent(run["efficiency"]), busy)
+    if not running:
+        shuffled, spilled = (run["counters"].get(f"{n}_bytes", 0) for n in ("shuffled", "spilled"))
+        yield tile("Shuffled", show_size(shuffled), f"{amount(spilled)} spilled")
+
+
+def _findings(run: Figures) -> Html | None:
+    findings = [
+        tag(
+            "div.finding" + ".benign" * (each["cause"] in ("processor", "brief")),
+            tag("b", each["cause"]),
+            tag("p", show_value(each["text"], 400), " ", tag("span.soft", each["advice"])),
+        )
+        for each in run["findings"]
+    ]
+    title = "What limits the run so far" if run["state"] == "running" else "What limited the run"
+    return tag("section", heading(title), findings, id="verdict") if findings else None
+
+
+def _result(preview: "Preview") -> Html:
+    if picture := preview.picture:
+        remark = show_shape(picture.shape) + ", the first channel" * (len(picture.shape) > 2)
+        remark += ", from a sample of its rows" * picture.sampled
+        scale = tag("i", style=f"background:linear-gradient(90deg,{','.join(picture.colours)})")
+        caption = tag("figcaption", f"{picture.low:.4g}", scale, f"{picture.high:.4g}")
+        figure = tag("figure", image(picture.png, "The result as a heat map"), caption)
+        return tag("section", heading("Result", remark), figure, id="result")
+    if not preview.rows:
+        fault = preview.error and f"It cannot be shown here: {show_value(preview.error, 400)}"
+        return tag("section", heading("Result"), tag("p", fault or "It has no rows."), id="result")
+
+    def cell(name: str, value: Any, like: Any) -> Html:
+        text = "" if value is None else show_value(value)
+        return tag(name + ".number" * isinstance(like, int | float), text)
+
+    rows = [tag("tr", (cell("td", value, value) for value in row)) for row in preview.rows]
+    head = [cell("th", *pair) for pair in zip(preview.names, preview.rows[0], strict=False)]
+    remark = "the first " * preview.has_more + show_count(len(rows), "row")
+    return tag(
+        "section.table",
+        heading("Result", remark),
+        tag("div.scroll", tag("table.rows", tag("tr", head) if head else None, rows)),
+        tag("p.note.soft", tag("code", "mpimr cat"), " prints all.") if preview.has_more else None,
+        id="result",
+    )
+
+
+def _pairs(pairs: Iterable[tuple[str, str]], if_none: str = "") -> Html:
+    rows = [tag("div", tag("dt", show_value(name, 60)), tag("dd", value)) for name, value in pairs]
+    return tag("dl.pairs", rows) if rows else tag("p.soft", if_none)
+
+
+def _counters(run: Figures) -> Iterator[Content]:
+    count, own = run["counters"], run["job_counters"]
+    yield heading("Counters")
+    yield _pairs(((name, f"{count[name]:,}") for name in sorted(count.keys() - own)), "None yet.")
+    if own:
+        remark = f"{MAX_COUNTERS} of {len(own):,}" if len(own) > MAX_COUNTERS else None
+        yield heading("The job's counters", remark)
+        yield _pairs((name, f"{count[name]:,}") for name in own[:MAX_COUNTERS])
+
+
+def _options(run: Figures) -> Iterator[Content]:
+    sizes = "memory_per_rank", "split_size"
+    engine = {name: show_size(v) if name in sizes else v for name, v in run["engine"].items()}
+    yield heading("Options"), _pairs(_flags(run["options"]), "The job has none.")
+    yield heading("Engine options", "that differ from the defaults"), _pairs(_flags(engine))
+
+
+def _flags(options: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in options.items():
+        if isinstance(value, bool):
+            value = "yes" if value else "no"
+        elif isinstance(value, list):
+            value = ", ".join(map(str, value))
+        if value is not None:
+            yield "--" + name.replace("_", "-"), show_value(value, 300)

@@ -36,7 +36,7 @@ def _close(report: Path, error: Error) -> None:
         f'<section class="alert"><h2>{state.capitalize()}; the figures are the last that were '
         f"heard</h2>{message}</section>"
     )
-    page = re.sub(r'<meta http-equiv="refresh".*|<div><dt>Time left.*', "", page)
+    page = re.sub(r'<meta http-equiv="refresh".*?>|<div id="left">.*?</div>', "", page)
     page = re.sub(r'(<body data-state="|<span id="state">)running', rf"\g<1>{state}", page)
     page = re.sub(r"<title>.*? · ", f"<title>{state} · ", page, count=1)
     save(report, page.replace("</header>", f"</header>{alert}").encode())

@@ -9,16 +9,18 @@ from typing import Any
 
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
-from mpimr._base.units import KIB, MIB
+from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._io.form import Written
 from mpimr._io.paths import expand
 from mpimr._io.registry import read_back
+from mpimr._io.source import Table
 from mpimr._io.target import Target
 from mpimr._io.text.dialect import Dialect
 from mpimr._report.picture import Picture, draw
 
-ROWS, COLUMNS = 12, 12
+WHOLE, ROWS = 50, 12  # the most rows of a table that is shown whole; those shown of a longer one
+COLUMNS = 12
 SIDE, BUDGET = 400, 8 * MIB  # of a picture, in pixels; and what may be read for it
 
 
@@ -27,6 +29,7 @@ class Preview:
     picture: Picture | None = None
     names: list[str] = field(default_factory=list)
     rows: list[list[Any]] = field(default_factory=list)
+    has_more: bool = False
     error: str | None = None  # for having neither
 
 
@@ -41,20 +44,29 @@ def look_at(output: str, written: Written) -> Preview:
         if names == ["row", "col", "value"] and sum(map(os.path.getsize, files)) <= BUDGET:
             with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
                 return Preview(draw(files, SIDE))
-        found = (row for file in files for row in (_rows(file, written) if names else _lines(file)))
-        return Preview(None, names[:COLUMNS], [list(row[:COLUMNS]) for row in islice(found, ROWS)])
+        found = (
+            row for file in files for row in (read_rows(file, written) if names else _lines(file))
+        )
+        first = [list(row[:COLUMNS]) for row in islice(found, WHOLE + 1)]
+        has_more = len(first) > WHOLE
+        return Preview(None, names[:COLUMNS], first[:ROWS] if has_more else first, has_more)
     except (Error, OSError) as error:  # the result is sound, and so the job has succeeded
         return Preview(error=str(error))
 
 
-def _rows(path: str, written: Written) -> Iterator[Any]:
-    context = Context.alone(Engine(memory_per_rank=MIB))  # for small batches
-    for batch in read_back(path, context, written).read_all(context):
-        yield from zip(*(column[:ROWS].tolist() for column in batch.columns), strict=True)
+def read_rows(path: str, written: Written, start: int = 0) -> Iterator[tuple[Any, ...]]:
+    """A table's rows from the one numbered `start`, as Python values. Text is read from its top."""
+    context = Context.alone(Engine(memory_per_rank=(16 if start else 1) * MIB))  # small batches
+    source = read_back(path, context, written)
+    at, splits = source.seek(start) if isinstance(source, Table) else (0, source.splits(context))
+    for batch in (batch for split in splits for batch in source.batches(split, context)):
+        for row in range(max(start - at, 0), len(batch), WHOLE):
+            yield from zip(*(c[row : row + WHOLE].tolist() for c in batch.columns), strict=True)
+        at += len(batch)
 
 
 def _lines(path: str) -> Iterator[Any]:
     """Of a streaming job's part."""
     with open(path, "rb") as file:
-        lines = [line.decode(errors="replace") for line in file.read(64 * KIB).splitlines(True)]
+        lines = [line.decode(errors="replace") for line in file.read(MIB).splitlines(True)]
     yield from (fields for _, _, fields in Dialect("\t", quoted=False).records(lines) if fields)

@@ -10,6 +10,12 @@ from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.trace import add_counters
 
+WARNING = "warning: "  # starts a note that is shown apart from the others, even under --quiet
+
+
+def warnings_in(notes: list[str]) -> list[str]:
+    return [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
+
 
 @quick_dataclass
 class Summary:
@@ -40,7 +46,7 @@ class Summary:
         speed = f" ({show_size(rate)}/s)" if rate else ""
         lines = [
             f"{self.job}: wrote {self.output} ({show_size(count['output_bytes'])})",
-            *self.all_notes(),
+            *(note for note in self.all_notes() if not note.startswith(WARNING)),
             f"{', '.join([*amounts, show_size(moved)])} in {self.seconds:.2f} s "
             f"on {show_count(self.ranks, 'rank')}{speed}",
             f"shuffled {show_size(count['shuffled_bytes'])}, "
@@ -50,7 +56,7 @@ class Summary:
         return "\n  ".join(lines)
 
     def after(self, earlier: "Summary | None", output: str) -> "Summary":
-        """Adds up a chain's jobs. Its notes are of the one that wrote `output`, or on flags."""
+        """Adds up a chain's jobs. Of those that did not write `output`, only cautions are noted."""
         if earlier is None:
             return self
         shown = earlier if earlier.output == output != self.output else self
@@ -58,8 +64,8 @@ class Summary:
         for name in [name for name in counters if name.startswith("output_")]:
             counters[name] = shown.counters[name]
         own = add_counters([earlier.user_counters, self.user_counters])
-        ignored = [note for note in earlier.notes + self.notes if note.startswith("ignored --")]
-        notes = [*dict.fromkeys(shown.notes + ignored)]
+        cautions = [n for n in earlier.notes + self.notes if n.startswith(("ignored --", WARNING))]
+        notes = [*dict.fromkeys(shown.notes + cautions)]
         skipped = [*dict.fromkeys(earlier.skipped + self.skipped)][:3]
         return replace(shown, counters=counters, user_counters=own, notes=notes, skipped=skipped)
 

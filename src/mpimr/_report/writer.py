@@ -52,6 +52,7 @@ class ReportWriter:
 
     def finish(self, steps: list[Step], summary: Summary | None, written: Written | None) -> None:
         run, preview = self._figures("finished", steps, summary), None
+        run["result"] = written and figures.describe_result(written)
         if self._engine.report and written:
             from mpimr._report.preview import look_at
 

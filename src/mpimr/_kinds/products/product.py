@@ -12,6 +12,7 @@ from mpimr._io.form import Form
 from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource
 from mpimr._kinds.windows.destination import Destination, require_zeros
 from mpimr._kinds.windows.layer import float_type
+from mpimr._report.summary import WARNING
 
 SIDES = ("left", "right")
 
@@ -51,16 +52,27 @@ class Product:
         unlisted = sum(source.unlisted for source in counted)
         self._context.counters["unlisted_cells"] = unlisted * (self._context.world.rank == 0)
         a, b = (source.form for source in counted)
-        grown = ", the shorter inner side grown with zeros" * (a.shape[-1] != b.shape[-2])
-        return [f"{a} @ {b} -> {self.target.form}{grown}", method]
+        lines = [f"{a} @ {b} -> {self.target.form}", method]
+        if a.shape[-1] == b.shape[-2]:
+            return lines
+        side, inner = int(a.shape[-1] > b.shape[-2]), max(a.shape[-1], b.shape[-2])
+        grown = show_shape((inner, b.shape[-1]) if side else (a.shape[-2], inner))
+        warning = (
+            f"{_misfit(a.shape, b.shape, 'did')}, so the {SIDES[side]} one was grown with zeros. "
+            f"If that is meant, pass --{SIDES[side]}-shape {grown}"
+        )
+        return [*lines, WARNING + warning]
 
     def _check_fit(self, left: tuple[int, ...], right: tuple[int, ...]) -> None:
         """Checks the inner sides. An inferred one may be short, as its last cells may be 0."""
         shorter = self.sources[left[-1] > right[-2]]
         grows = isinstance(shorter, CellSource) and not shorter.shape and not shorter.full
         if left[-1] != right[-2] and not (grows and self.missing == "zero"):
-            raise Error(
-                f"the shapes {show_shape(left)} and {show_shape(right)} do not fit: the left "
-                f"matrix has {show_count(left[-1], 'column')}, "
-                f"and the right {show_count(right[-2], 'row')}"
-            )
+            raise Error(_misfit(left, right, "do"))
+
+
+def _misfit(left: tuple[int, ...], right: tuple[int, ...], verb: str) -> str:
+    return (
+        f"the shapes {show_shape(left)} and {show_shape(right)} {verb} not fit: the left "
+        f"matrix has {show_count(left[-1], 'column')}, and the right {show_count(right[-2], 'row')}"
+    )

@@ -80,6 +80,11 @@ class ParquetTable(Table):
                 own = size * (share + 1) // count - size * share // count
                 yield Split(0, start, stop, own, whole=True)
 
+    def seek(self, row: int) -> tuple[int, list[Split]]:
+        groups = [g for g in range(len(self._sizes)) if self._starts[g + 1] > row]
+        splits = [Split(0, self._shares * g, self._shares * (g + 1), 0) for g in groups]
+        return self._starts[groups[0]] if groups else row, splits
+
     def locate(self, split: Split) -> str:
         return f"{self.path}, row group {split.start // self._shares:,}"
 
