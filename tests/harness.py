@@ -27,11 +27,11 @@ def sample(name):
     return Path(os.environ["MPIMR_SAMPLES"], name)
 
 
-def start(*words, ranks=None, env=None, **settings):
-    """Starts Python with these arguments, under mpirun if `ranks` is given."""
+def start(*words, ranks=None, env=None, enter=(), **settings):
+    """Starts Python with these arguments, under `enter`, and under mpirun if `ranks` is given."""
     launcher = [mpirun.find_mpirun(), "-n", str(ranks)] if ranks else []
     return subprocess.Popen(
-        [*launcher, sys.executable, *map(str, words)],
+        [*enter, *launcher, sys.executable, *map(str, words)],
         env=mpirun.PERMISSIONS | os.environ | (env or {}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

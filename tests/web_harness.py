@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+import mpimr as mr
 from harness import cli, finish, start, write_cells
 from mpimr._web.app import create_app
 from mpimr._web.config import Config
@@ -89,12 +90,23 @@ class Stepped:
         client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {self.site.users.add(name)}"
         return client
 
-    def browser(self, token):
-        """A client that has signed in."""
-        client = self.app.test_client()
+    def browser(self, token=None):
+        """A client that has signed in; with no token, as ann."""
+        client, token = self.app.test_client(), token or self.site.users.add("ann")
         form = {"token": token, "csrf": form_key(client.get("/login"))}
         assert client.post("/login", data=form).status_code == 303
         return client
+
+    def finished(self, job, source, suffix=".h5", **options):
+        """Gives ann a finished job, which is run in this process. Returns its number."""
+        runs, output = self.site.runs, f"result{suffix}"
+        run = runs.find("ann", runs.add("ann", job, {"inputs": source}, 1, output, None))
+        run.folder.prepare({})
+        options |= {"stats": run.folder.path / "stats.json", "quiet": True}
+        mr.run(job, f"root/{source}", output=run.result, **options)
+        runs.begin(run, "local")
+        runs.end(run, "finished")
+        return run.id
 
     def settle(self, client, number):
         """Steps the scheduler until the job has ended."""
@@ -122,9 +134,9 @@ def add_user(name):
 
 
 @contextmanager
-def serving(*flags):
+def serving(*flags, **settings):
     """Runs `mpimr serve` on a free port of loopback. Gives its process, with `url` set."""
-    server = start("-m", "mpimr", "serve", "--root", "root", "--port", "0", *flags)
+    server = start("-m", "mpimr", "serve", "--root", "root", "--port", "0", *flags, **settings)
     try:
         server.url = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
         yield server

@@ -4,10 +4,11 @@ set -euo pipefail
 
 export DEBIAN_FRONTEND=noninteractive
 apt-get update --quiet --quiet
-apt-get install --quiet --quiet --yes iproute2 libpmix-dev munge slurm-wlm
+apt-get install --quiet --quiet --yes curl iproute2 libpmix-dev munge slurm-wlm
 .venv/bin/pip install --quiet matplotlib # for the sweep's plots
 
-.venv/bin/python -m pytest -m system tests/test_in_ranks.py tests/comm/test_hosts.py tests/launch/test_slurm.py
+.venv/bin/python -m pytest -m system tests/test_in_ranks.py tests/comm/test_hosts.py \
+  tests/launch/test_slurm.py tests/web/test_web_slurm.py
 
 # Two MPI wheels cannot share an environment. This one borrows all else from the first.
 other=$(mktemp --directory)

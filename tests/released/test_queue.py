@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import h5py
@@ -55,6 +57,25 @@ def test_a_server_shows_every_job_and_starts_the_one_that_waits():
             # Job 7 was deleted, and its number is not used again.
             assert ask("/new/sort", {"inputs": "books"}) == {"id": 8}
             web.until(lambda: ask("/jobs/8")["ended"])
+
+
+def test_the_queue_is_migrated_with_all_its_rows():
+    def contents():
+        with closing(sqlite3.connect("root/.mpimr-serve/queue.sqlite")) as db:
+            db.row_factory = sqlite3.Row
+            names = "server", "users", "runs", "sqlite_sequence"
+            tables = {name: [*map(dict, db.execute(f"SELECT * FROM {name}"))] for name in names}
+            return db.execute("PRAGMA user_version").fetchone()[0], tables
+
+    with inside("queue"):
+        unpack("queue")
+        version, tables = contents()
+        assert version == 1 and len(tables["runs"]) == 6
+        tables["runs"] = [run | {"form_id": None} for run in tables["runs"]]
+        for _ in range(2):
+            server = web.Stepped()
+            assert contents() == (2, tables)
+        assert "job 6" in server.script("ann").post("/jobs/1/delete").json["error"]
 
 
 def test_a_browser_shows_every_job():

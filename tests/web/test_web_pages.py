@@ -2,6 +2,7 @@
 
 import html
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,8 @@ def test_nothing_is_open_without_a_token(server):
         if rule.endpoint not in ("static", "access.login"):
             _, path = rule.build({"number": 1, "job": "sort"}, append_unknown=False)
             method = "POST" if "POST" in rule.methods else "GET"
-            assert client.open(path, method=method).location == "/login"
+            back = f"?next={path}" * (method == "GET" and path != "/")
+            assert client.open(path, method=method).location == f"/login{back}"
             wrong = {"Authorization": "Bearer guess"}
             assert client.open(path, method=method, headers=wrong).status_code == 401
     form = {"token": "guess", "csrf": form_key(client.get("/login"))}
@@ -41,6 +43,34 @@ def test_a_session_ends_with_its_token(server):
     assert [client.get("/").status_code for client in (second, third)] == [303, 200]
     server.site.users.remove("ann")
     assert third.get("/").status_code == 303
+
+
+def test_a_copy_of_the_cookie_is_of_no_use_after_its_session(server, monkeypatch):
+    token, name = server.site.users.add("ann"), server.app.config["SESSION_COOKIE_NAME"]
+    for path in ("/logout", "/login"):  # signing in again ends a session too
+        ann, copy = server.browser(token), server.app.test_client()
+        copy.set_cookie(name, ann.get_cookie(name).value)
+        assert copy.get("/").status_code == 200
+        ann.post(path, data={"csrf": form_key(ann.get("/")), "token": token})
+        assert copy.get("/").status_code == 303
+    restarted = Stepped().app.test_client()
+    restarted.set_cookie(name, ann.get_cookie(name).value)
+    assert restarted.get("/").status_code == 200
+    monkeypatch.setattr(time, "time", lambda now=time.time(): now + 7 * 86400)  # noqa: B008
+    assert restarted.get("/").status_code == 303
+
+
+def test_signing_in_leads_on_only_to_a_page_of_this_server(server):
+    token, client = server.site.users.add("ann"), server.app.test_client()
+
+    def sign_in(address):
+        form = {"token": token, "csrf": form_key(client.get("/login"))}
+        return client.post(address, data=form).location
+
+    for page in ("/jobs/7?row=100", "/?page=2", "/new/sort?inputs=a%26b%0Ac"):
+        assert sign_in(server.app.test_client().get(page).location) == page
+    for other in ("//a.test", "/%5Ca.test", "/%09/a.test", "https://a.test", "/jobs%0D%0AX:1", ""):
+        assert sign_in(f"/login?next={other}") == "/"
 
 
 def test_forms_from_other_sites_are_refused(server):
@@ -149,7 +179,7 @@ def test_limits():
 )
 def test_the_form_offers_the_formats_that_a_job_writes(server, job, offered):
     page = server.script("ann").get(f"/new/{job}").text
-    assert "|".join(re.findall(r'<option value="\.\w+" *>([^<]*)', page)) == offered
+    assert "|".join(re.findall(r'<option [^>]*value="\.\w+" *>([^<]*)', page)) == offered
 
 
 def test_a_format_that_would_fail_is_refused_before_the_queue(server):

@@ -133,10 +133,10 @@ def test_a_queue_of_another_version_is_left_alone():
     Stepped()
     path = Path("root/.mpimr-serve/queue.sqlite")
     with closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 3")
     before = path.read_bytes()
-    with pytest.raises(mr.Error, match="version 2"):
+    with pytest.raises(mr.Error, match="version 3"):
         Stepped()
     assert path.read_bytes() == before
     path.write_text("something else, " * 100)

@@ -1,6 +1,7 @@
 """Authentication. Browsers sign in once and get a cookie; scripts send their token each time."""
 
 import hmac
+import re
 import secrets
 
 from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
@@ -29,11 +30,12 @@ def authenticate() -> ResponseReturnValue | None:
         g.user = site.users.find(digest(request.authorization.token or ""))
         return None if g.user else abort(401, "That token is not valid.")
 
-    g.user = site.users.find(session.get("digest", ""))
+    g.user = site.sessions.user(session.get("key", ""))
     if not g.user and request.endpoint != "access.login":
         if wants_json():
             abort(401, "Send your token in the header Authorization: Bearer TOKEN.")
-        return redirect(url_for("access.login"), 303)
+        wanted = request.full_path.removesuffix("?") if request.method == "GET" else "/"
+        return redirect(url_for("access.login", next=None if wanted == "/" else wanted), 303)
     if request.method not in ("GET", "HEAD"):
         _check_origin()
     return None
@@ -51,15 +53,22 @@ def _check_origin() -> None:
 def login() -> ResponseReturnValue:
     if request.method != "POST":
         return render_template("login.html")
-    presented = digest(request.form.get("token", "").strip())
-    if not site.users.find(presented):
+    token = request.form.get("token", "").strip()
+    if not site.users.find(digest(token)):
         return render_template("login.html", refused=True), 401
-    session.clear()
-    session["digest"] = presented
-    return redirect(url_for("jobs.listing"), 303)
+    _end_session()
+    session["key"] = site.sessions.begin(token)
+    # Only a path of this server: a browser takes two slashes, or a backslash, for another host.
+    wanted = re.fullmatch(r"/\w[!-~]*|/\?[!-~]*", request.args.get("next", ""))
+    return redirect(wanted[0] if wanted else url_for("jobs.listing"), 303)
 
 
 @pages.post("/logout")
 def logout() -> ResponseReturnValue:
-    session.clear()
+    _end_session()
     return redirect(url_for("access.login"), 303)
+
+
+def _end_session() -> None:
+    site.sessions.end(session.get("key", ""))
+    session.clear()

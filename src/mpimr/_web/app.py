@@ -1,13 +1,14 @@
 """The Flask application: its limits, its headers and its error pages."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from flask import Flask, Response, render_template
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from mpimr._base.units import KIB, show_count, show_size
-from mpimr._web import access, jobs, starting
+from mpimr._report.markup import show_value
+from mpimr._web import access, jobs, picker, starting
 from mpimr._web.current import wants_json
 from mpimr._web.site import Site
 from mpimr._web.users import digest
@@ -37,11 +38,12 @@ def create_app(site: Site) -> Flask:
         SESSION_COOKIE_NAME=f"mpimr-{digest(site.database.secret)[:8]}",
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=site.config.https,
-        PERMANENT_SESSION_LIFETIME=timedelta(days=7),  # the oldest cookie that is accepted
     )
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    app.jinja_env.filters.update(size=show_size, counted=show_count, span=_span, instant=_instant)
-    for module in (access, jobs, starting):
+    app.jinja_env.filters.update(
+        size=show_size, counted=show_count, value=show_value, span=_span, instant=_instant
+    )
+    for module in (access, jobs, picker, starting):
         app.register_blueprint(module.pages)
     app.after_request(_add_security_headers)
     app.register_error_handler(HTTPException, _error_response)

@@ -1,4 +1,4 @@
-"""The SQLite file that holds the users and the queue."""
+"""The SQLite file that holds the users, their sessions and the queue."""
 
 import secrets
 import sqlite3
@@ -9,9 +9,7 @@ from typing import Any
 
 from mpimr._base.errors import Error
 
-VERSION = 1  # of the schema, kept as SQLite's user_version
-
-_SCHEMA = (
+_TO_VERSION_1 = (
     "CREATE TABLE server (secret TEXT NOT NULL)",
     "CREATE TABLE users (name TEXT PRIMARY KEY, digest TEXT UNIQUE NOT NULL)",
     """CREATE TABLE runs (
@@ -33,6 +31,16 @@ _SCHEMA = (
     "CREATE INDEX runs_by_state ON runs (state)",
     "CREATE INDEX runs_by_user ON runs (user, started)",
 )
+_TO_VERSION_2 = (
+    """CREATE TABLE sessions (
+        key_digest TEXT PRIMARY KEY,
+        token_digest TEXT NOT NULL,  -- of the token that it was begun with
+        expires REAL NOT NULL
+    )""",
+    "ALTER TABLE runs ADD COLUMN form_id TEXT",  # of the page that it was sent from
+)
+_MIGRATIONS = _TO_VERSION_1, _TO_VERSION_2
+VERSION = len(_MIGRATIONS)  # of the schema, kept as SQLite's user_version
 
 
 class Database:
@@ -49,16 +57,17 @@ class Database:
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         version = db.execute("PRAGMA user_version").fetchone()[0]
-        if version == 0:
-            for statement in _SCHEMA:
-                db.execute(statement)
-            db.execute("INSERT INTO server VALUES (?)", [secrets.token_hex()])
-            db.execute(f"PRAGMA user_version = {VERSION}")
-        elif version != VERSION:
+        if not 0 <= version <= VERSION:
             raise Error(
-                f"{self._path} is a queue of version {version}, and this mpimr reads version "
-                f"{VERSION}; upgrade mpimr, or name another --state"
+                f"{self._path} is a queue of version {version}, and this mpimr reads up to "
+                f"version {VERSION}; upgrade mpimr, or name another --state"
             )
+        for reached, statements in enumerate(_MIGRATIONS[version:], version + 1):
+            for statement in statements:
+                db.execute(statement)
+            db.execute(f"PRAGMA user_version = {reached}")
+        if version == 0:
+            db.execute("INSERT INTO server VALUES (?)", [secrets.token_hex()])
 
     def _connect(self) -> closing[sqlite3.Connection]:
         db = sqlite3.connect(self._path, timeout=30, isolation_level=None)

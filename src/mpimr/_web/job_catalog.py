@@ -19,8 +19,8 @@ from mpimr._base.settings import engine_options
 from mpimr._base.types import Pair
 from mpimr._io.form import Content
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.registry import output_suffixes
-from mpimr._kinds.job import Job
+from mpimr._io.registry import output_format, output_suffixes
+from mpimr._kinds.job import Job, MatrixJob
 from mpimr._web.config import Config
 
 Kind = Literal[
@@ -64,6 +64,15 @@ class Field:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """A format that the form offers for the result."""
+
+    suffix: str
+    condition: str  # for using it, in words
+    needs: dict[str, bool]  # how switches must be set for it, by their keys
+
+
+@dataclass(frozen=True)
 class CatalogEntry:
     name: str
     spec: str  # as `mpimr run` takes it
@@ -91,16 +100,30 @@ class CatalogEntry:
         files = (s for k in kinds for s in output_suffixes(k) if s != ".zarr")  # it is a folder
         return [*dict.fromkeys([self.job.suffix, *files])]
 
+    def is_sparse(self, flags: list[str]) -> bool:
+        by_default = any(o.name == "sparse" and o.default is True for o in self.job._options())
+        return "--sparse" in flags or (by_default and "--no-sparse" not in flags)
+
     @property
-    def formats(self) -> dict[str, str]:
-        """Each suffix that the form offers, with any condition for using it."""
-        if self.job._writes({}):
-            one, other = self.suffixes(False), self.suffixes(True)
-            conditions = "not with Sparse", "with Sparse"
-        else:  # only running a chain shows what it writes
-            one, other = output_suffixes("matrix"), output_suffixes("table")
-            conditions = "for a matrix", "for a table"
-        return {s: "" if s in one and s in other else conditions[s in other] for s in one + other}
+    def formats(self) -> list[Offer]:
+        dense, sparse = self.suffixes(False), self.suffixes(True)
+        return [self._offer(s, s in dense, s in sparse) for s in dict.fromkeys(dense + sparse)]
+
+    def _offer(self, suffix: str, dense: bool, sparse: bool) -> Offer:
+        format, needs, condition = output_format(f"result{suffix}"), {}, ""
+        if dense != sparse:
+            needs["job.sparse"], condition = sparse, "with Sparse" if sparse else "not with Sparse"
+        if isinstance(self.job, MatrixJob) and format and not format.compresses_chunks:
+            needs["job.compress"] = False
+        # Only running a chain shows what it writes.
+        if (
+            not self.job._writes({})
+            and format
+            and format.writes("matrix") != format.writes("table")
+        ):
+            condition = "for a matrix" if format.writes("matrix") else "for a table"
+        switches = {field.key for field in self.fields if field.kind == "switch"}
+        return Offer(suffix, condition, {key: on for key, on in needs.items() if key in switches})
 
 
 def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:

@@ -3,6 +3,7 @@
 import html
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ from flask.typing import ResponseReturnValue
 
 from mpimr._web.current import site, wants_json
 from mpimr._web.folder import LOG, REPORT, STATS
-from mpimr._web.runs import Run
+from mpimr._web.result import SIDES, read_page
+from mpimr._web.runs import Conflict, Run
 from mpimr._web.scheduler import start_order
 
 pages = Blueprint("jobs", __name__)
@@ -34,8 +36,8 @@ _REPORT_POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'; "
     "base-uri 'none'; frame-ancestors 'self'"
 )
-# A framed report hides its heading, because the job's page shows one.
-_FRAMED = b"body > header { display: none } body { padding-block: 0 }"
+# A framed report hides the parts that the job's page shows itself.
+_FRAMED = b"body > header, .warning, #result.table { display: none } body { padding-block: 0 }"
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Status:
         if self.label == "pending":
             return f"waits in Slurm as job {self.run.handle or '...'}"
         return "stopping" if self.run.cancelling else self._meta("doing") or "starting"
+
+    @property
+    def warning(self) -> str:
+        return self._meta("warning")
 
     @property
     def report_version(self) -> int | None:
@@ -133,7 +139,20 @@ def page(number: int) -> ResponseReturnValue:
     status = Status(run, _places(site.runs.active()).get(number) if run.state == "queued" else None)
     if wants_json():
         return status.as_json()
-    return render_template("job.html", status=status, run=run, catalog=site.catalog)
+    return _show(status)
+
+
+def _show(status: Status, readers: Sequence[Run] = ()) -> str:
+    starts = {axis: request.args.get(axis, 0, int) for axis in SIDES if axis in request.args}
+    return render_template(
+        "job.html",
+        status=status,
+        run=status.run,
+        catalog=site.catalog,
+        result=read_page(status.run, starts),
+        starts=starts,
+        readers=readers,
+    )
 
 
 @pages.get(f"{_JOB}/report")
@@ -176,8 +195,13 @@ def cancel(number: int) -> ResponseReturnValue:
 
 @pages.post(f"{_JOB}/delete")
 def delete(number: int) -> ResponseReturnValue:
-    if not site.runs.delete(_own_run(number)):
-        abort(409, f"Job {number} has not ended. Cancel it first.")
+    run = _own_run(number)
+    try:
+        site.runs.delete(run)
+    except Conflict as error:
+        if not wants_json() and (readers := site.runs.readers(run)):
+            return _show(Status(run), readers), 409
+        abort(409, str(error))
     return {} if wants_json() else redirect(url_for(".listing"), 303)
 
 

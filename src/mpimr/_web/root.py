@@ -1,17 +1,24 @@
 """The folder whose files jobs may read, and the checks that keep them inside it."""
 
 import fnmatch
+import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpimr._base.errors import UsageError
-from mpimr._io.paths import is_store, split_dataset
+from mpimr._base.errors import Error, UsageError
+from mpimr._io.paths import expand, is_store, split_dataset
 from mpimr._web.references import referenced_files
 
 MAX_ENTRIES = 100_000  # the most files that the server examines for one job
 MAX_DEPTH = 64
+
+
+def can_be_typed(text: str) -> bool:
+    """Whether it has no control character, and no byte that is not UTF-8."""
+    return not re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", text)
 
 
 @dataclass(frozen=True)
@@ -27,13 +34,21 @@ class Root:
     def relative(self, name: str) -> str:
         """Makes a typed name relative to the root. It checks the text, and not the file system."""
         typed = name.removeprefix(f"{self.path}/").removeprefix("./")
-        if not typed.isprintable():
+        if not can_be_typed(typed):
             raise UsageError(f"{name!r} holds a character that cannot be printed")
         if typed.startswith("/") or ".." in typed.split("/"):
             raise UsageError(f"{name} is outside the data folder; give a path inside it")
         if any(part.startswith(".") for part in typed.split("/")):
             raise UsageError(f"{name}: files whose names start with a dot are not served")
         return typed
+
+    def files(self, relative: str) -> list[str]:
+        """The files that the engine will find for an input that has been checked."""
+        exists = os.path.exists(split_dataset(f"{self.path}/{relative}")[0])
+        try:
+            return expand([f"{self.path if exists else glob.escape(str(self.path))}/{relative}"])
+        except Error:  # the run will say so
+            return []
 
     def entries(self, folder: str) -> list[Path]:
         """Lists the entries of a folder that a user may see, subfolders first."""
@@ -43,7 +58,7 @@ class Root:
         shown = [
             entry
             for entry in path.iterdir()
-            if entry.name.isprintable() and entry.name[0] != "." and self.contains(entry)
+            if can_be_typed(entry.name) and entry.name[0] != "." and self.contains(entry)
             if os.path.isdir(entry) or os.path.isfile(entry)
         ]
         return sorted(shown, key=lambda entry: (not entry.is_dir(), entry.name.casefold()))

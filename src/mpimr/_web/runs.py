@@ -1,6 +1,7 @@
 """The queue: every job that was submitted, and what became of it."""
 
 import json
+import re
 import shutil
 import time
 from dataclasses import dataclass
@@ -13,11 +14,16 @@ from mpimr._web.database import Database
 from mpimr._web.folder import Folder
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
+RESULT_NAME = re.compile(r"@[0-9]{1,18}")
 _ACTIVE = "state IN ('queued', 'running')"
 
 
 class QueueFull(Error):
     pass
+
+
+class Conflict(Error):
+    """The state of another run, or of this one, does not allow it."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,16 @@ class Run:
     submitted: float
     started: float | None
     ended: float | None
+    form_id: str | None
     folder: Folder
 
     @property
     def active(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def inputs(self) -> str:
+        return ", ".join(filter(None, map(str.strip, self.form["inputs"].split("\n"))))
 
     @property
     def result(self) -> Path:
@@ -52,20 +63,41 @@ class Run:
         return f"@{self.id}"
 
 
+def _results_read(form: dict[str, str]) -> set[int]:
+    """The runs that a form names: as an input, as an option's file, or within a layer."""
+    layers = re.findall(r"[\s='\"]@([0-9]{1,18})(?![^\s'\"])", form.get("job.layer", ""))
+    lines = (line.strip() for value in form.values() for line in value.split("\n"))
+    return {*map(int, layers), *(int(line[1:]) for line in lines if RESULT_NAME.fullmatch(line))}
+
+
 class Runs:
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._config = database, config
 
-    def add(self, user: str, job: str, form: dict[str, str], ranks: int, output: str) -> int:
+    def add(
+        self,
+        user: str,
+        job: str,
+        form: dict[str, str],
+        ranks: int,
+        output: str,
+        form_id: str | None,
+    ) -> int:
+        """Returns the run's id. A page that sends the same form twice gets the same run."""
+        same = user, job, json.dumps(form), form_id
         with self._database.transaction() as db:
+            earlier = "SELECT id FROM runs WHERE (user, job, form, form_id) = (?, ?, ?, ?)"
+            if row := db.execute(earlier, same).fetchone():
+                return row["id"]
             waiting = [name for (name,) in db.execute("SELECT user FROM runs WHERE state='queued'")]
             if waiting.count(user) >= (limit := self._config.user_queue_limit):
                 raise QueueFull(f"you may have {limit} waiting; cancel one, or let one start")
             if len(waiting) >= (limit := self._config.queue_limit):
                 raise QueueFull(f"the queue is full, with {limit} waiting; try again later")
             cursor = db.execute(
-                "INSERT INTO runs (user, job, form, ranks, output, submitted) VALUES (?,?,?,?,?,?)",
-                (user, job, json.dumps(form), ranks, output, time.time()),
+                "INSERT INTO runs (user, job, form, form_id, ranks, output, submitted) "
+                "VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (*same, ranks, output, time.time()),
             )
         assert cursor.lastrowid
         return cursor.lastrowid
@@ -81,6 +113,10 @@ class Runs:
         """The user's ended runs, newest first."""
         latest = "ORDER BY id DESC LIMIT ? OFFSET ?"
         return self._select(f"user = ? AND NOT {_ACTIVE} {latest}", user, count, skip)
+
+    def finished(self, user: str) -> list[Run]:
+        """The user's runs that have a result, newest first."""
+        return self._select("user = ? AND state = 'finished' ORDER BY id DESC", user)
 
     def last_starts(self) -> dict[str, float]:
         rows = self._database.query("SELECT user, max(started) FROM runs GROUP BY user")
@@ -101,12 +137,23 @@ class Runs:
         if not self._update(run, "queued", state="cancelled", ended=time.time()):
             self._update(run, "running", cancelling=True)
 
-    def delete(self, run: Run) -> bool:
-        """Removes the run and its folder. Returns False if the run has not ended."""
-        if not self._database.change(f"DELETE FROM runs WHERE id = ? AND NOT {_ACTIVE}", run.id):
-            return False
+    def readers(self, run: Run) -> list[Run]:
+        """The queued and running runs that need this one's result."""
+        mine = self._select(f"user = ? AND {_ACTIVE} ORDER BY id", run.user)
+        return [other for other in mine if run.id in _results_read(other.form)]
+
+    def delete(self, run: Run) -> None:
+        """Removes the run and its folder, or raises Conflict."""
+        with self._database.transaction() as db:
+            if run.active:
+                raise Conflict(f"Job {run.id} has not ended. Cancel it first.")
+            if names := [f"job {other.id} ({other.job})" for other in self.readers(run)]:
+                raise Conflict(
+                    f"Job {run.id} cannot be deleted yet: its result is read by "
+                    f"{', '.join(names)}. Wait for that, or cancel it."
+                )
+            db.execute("DELETE FROM runs WHERE id = ?", [run.id])
         shutil.rmtree(run.folder.path, ignore_errors=True)  # it removes links, not their targets
-        return True
 
     def _update(self, run: Run, expected: State, **columns: Any) -> bool:
         changes = ", ".join(f"{name} = ?" for name in columns)

@@ -7,6 +7,7 @@ from mpimr._web.job_catalog import load_catalog
 from mpimr._web.root import Root
 from mpimr._web.runs import Runs
 from mpimr._web.scheduler import Scheduler
+from mpimr._web.sessions import Sessions
 from mpimr._web.submission import Validator
 from mpimr._web.users import Users
 
@@ -24,6 +25,7 @@ class Site:
         self.root = Root(config.root, config.state_dir)
         self.database = Database(config.state_dir)
         self.users = Users(self.database)
+        self.sessions = Sessions(self.database)
         self.runs = Runs(self.database, config)
         self.validator = Validator(self.root, self.catalog, config.max_ranks, self.runs.find)
         self.scheduler = Scheduler(config, self.runs, self.validator)

@@ -1,21 +1,24 @@
-"""The pages that start a job: its form, and the file picker."""
+"""The pages that start a job: the choice of one, and its form."""
 
+import secrets
 from collections.abc import Mapping
 from typing import Any
 
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from mpimr._base.errors import UsageError
-from mpimr._base.units import show_size
 from mpimr._web.access import CSRF_FIELD
 from mpimr._web.current import site, wants_json
 from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry
+from mpimr._web.preflight import field_at_fault, find_fault
 from mpimr._web.runs import QueueFull
-from mpimr._web.submission import KERNELS, InvalidForm
+from mpimr._web.submission import KERNELS, InvalidForm, Submission
 
 pages = Blueprint("starting", __name__)
-MAX_LISTED = 500  # of a folder's entries at a time
+
+# Hidden fields, which only the form's page sends: one that is new each time that the page is drawn,
+# and the warning that the user has seen.
+FORM_ID, WARNED = "form_id", "warned"
 
 
 @pages.get("/new")
@@ -33,56 +36,58 @@ def form(job: str) -> str:
     return _show(_entry(job), request.args, {})
 
 
+@pages.get("/new/<job>/warning")
+def warning(job: str) -> dict[str, Any]:
+    """The form asks for it while the inputs are being chosen."""
+    return {"warning": site.validator.warning(g.user, _entry(job), request.args)}
+
+
 @pages.post("/new/<job>")
 def submit(job: str) -> ResponseReturnValue:
-    entry = _entry(job)
+    entry, form_id = _entry(job), request.form.get(FORM_ID)
     # A repeated key is the same as several lines.
-    sent = {key: "\n".join(values) for key, values in request.form.lists() if key != CSRF_FIELD}
+    sent = {key: "\n".join(values) for key, values in request.form.lists()}
+    sent = {key: value for key, value in sent.items() if key not in (CSRF_FIELD, FORM_ID, WARNED)}
     try:
         submission = site.validator.validate(g.user, job, sent)
+        warning = site.validator.warning(g.user, entry, sent)
+        if form_id:
+            if warning and warning != request.form.get(WARNED):
+                return _show(entry, sent, {}, warning)
+            _plan(entry, submission, sent)
         filled = {key: value for key, value in sent.items() if value}
-        number = site.runs.add(g.user, job, filled, submission.ranks, submission.output)
-    except (InvalidForm, QueueFull) as error:
-        errors, status = (error.errors, 400) if isinstance(error, InvalidForm) else ({}, 429)
-        if wants_json():
-            return {"error": str(error), "fields": errors}, status
-        return _show(entry, sent, errors or {"queue": str(error)}), status
+        number = site.runs.add(g.user, job, filled, submission.ranks, submission.output, form_id)
+    except InvalidForm as error:
+        return _refuse(entry, sent, error, error.errors), 400
+    except QueueFull as error:
+        return _refuse(entry, sent, error, {}), 429
     page = url_for("jobs.page", number=number)
-    return ({"id": number}, 201, {"Location": page}) if wants_json() else redirect(page, 303)
-
-
-@pages.get("/files")
-def files() -> dict[str, Any]:
-    folder, wanted = request.args.get("in", ""), request.args.get("find", "").casefold()
-    try:
-        paths = [path for path in site.root.entries(folder) if wanted in path.name.casefold()]
-        entries = [
-            {
-                "name": path.name,
-                "value": str(path.relative_to(site.root.path)),
-                "folder": path.is_dir(),
-                "note": "" if path.is_dir() else show_size(path.stat().st_size),
-            }
-            for path in paths[:MAX_LISTED]
-        ]
-    except UsageError as error:
-        abort(404, str(error))
-    except OSError as error:
-        abort(403, f"{folder}: {error.strerror}")
-    results = [
-        {"name": f"{run.result_name} {run.job}", "value": run.result_name, "note": show_size(size)}
-        for run in (() if folder else site.runs.past(g.user, 20))
-        if run.state == "finished" and wanted in f"{run.result_name} {run.job}"
-        if (size := run.folder.size(run.output)) is not None
-    ]
-    return {"entries": entries, "more": max(len(paths) - MAX_LISTED, 0), "results": results}
+    if wants_json():
+        return {"id": number} | ({"warning": warning} if warning else {}), 201, {"Location": page}
+    return redirect(page, 303)
 
 
 def _entry(job: str) -> CatalogEntry:
     return site.catalog.get(job) or abort(404, f"There is no job {job!r} here.")
 
 
-def _show(entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str]) -> str:
+def _plan(entry: CatalogEntry, submission: Submission, sent: Mapping[str, str]) -> None:
+    if fault := find_fault(submission, site.config):
+        key = field_at_fault(fault, entry.fields + ENGINE_FIELDS, sent)
+        raise InvalidForm({"format" if fault.startswith(submission.output) else key: fault})
+
+
+def _refuse(
+    entry: CatalogEntry, sent: Mapping[str, str], error: Exception, errors: dict[str, str]
+) -> Any:
+    if wants_json():
+        return {"error": str(error), "fields": errors}
+    return _show(entry, sent, errors or {"queue": str(error)})
+
+
+def _show(
+    entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str], warning: str = ""
+) -> str:
     return render_template(
         "form.html",
         entry=entry,
@@ -92,6 +97,8 @@ def _show(entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str]
         engine=ENGINE_FIELDS,
         kernels=KERNELS,
         max_ranks=site.config.max_ranks,
+        form_id=secrets.token_urlsafe(12),
         values=values,
         errors=errors,
+        warning=warning,
     )

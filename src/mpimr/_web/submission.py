@@ -4,6 +4,7 @@ Every argument is rebuilt from a checked value. This is done when a job is submi
 it starts, since files and the operator's settings may have changed while it waited.
 """
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -13,20 +14,27 @@ from pathlib import Path
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least
+from mpimr._base.units import show_count
+from mpimr._kinds.products.job import ProductJob
 from mpimr._kinds.windows import kernel
+from mpimr._report.markup import show_value
 from mpimr._web.folder import DATA
 from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry, Field
-from mpimr._web.root import PathChecker, Root
-from mpimr._web.runs import Run
+from mpimr._web.root import PathChecker, Root, can_be_typed
+from mpimr._web.runs import RESULT_NAME, Run
 
 MAX_VALUES = 200  # the inputs of a job, or the values of one option
 KERNELS = [name.replace(":N", ":5") for name in kernel.NAMES.split(", ")]
 
 _RANKS = Option("ranks", int, converter=at_least(1))
 _DECIMAL = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+_SIDE = r"(\d+|all)"
 _PATTERNS = {
     "number": (rf"(?i){_DECIMAL} ?([KMGT]i?)?B?|nan|[-+]?inf", "a number"),
-    "size": (r"\d+([xX\u00d7,]\d+)?|same", "a whole number, or ROWSxCOLS such as 5x3"),
+    "size": (
+        rf"{_SIDE}([xX\u00d7,]{_SIDE})*|\w+={_SIDE}(, ?\w+={_SIDE})*|same",
+        "a whole number, or ROWSxCOLS such as 5x3",
+    ),
     "word": (r"[A-Za-z0-9][\w-]*", "a name of letters and digits"),
 }
 
@@ -59,6 +67,16 @@ class Validator:
             raise InvalidForm({"job": f"{job} is not on offer"})
         return _FormReader(self, user).read(self.catalog[job], form)
 
+    def warning(self, user: str, entry: CatalogEntry, form: Mapping[str, str]) -> str:
+        """Says which file the inputs name more than once, if any."""
+        if isinstance(entry.job, ProductJob):  # a matrix may well be multiplied by itself
+            return ""
+        if not (repeated := _FormReader(self, user).repeated_files(form)):
+            return ""
+        others = show_count(len(repeated) - 1, "other file")
+        subject = f"{repeated[0]} and {others} are" if repeated[1:] else f"{repeated[0]} is"
+        return f"{subject} in the inputs more than once, and will be read each time."
+
 
 class _FormReader:
     def __init__(self, validator: Validator, user: str) -> None:
@@ -78,18 +96,37 @@ class _FormReader:
                 raise UsageError(f"a job has at most {self._validator.max_ranks} ranks here")
 
         submission.arguments += [*self._flags(ENGINE_FIELDS, form), entry.spec]
+        for key in {"engine.map_ranks", "engine.reduce_ranks"} - self._errors.keys():
+            if (
+                "ranks" not in self._errors
+                and int(form.get(key, "").strip() or 0) > submission.ranks
+            ):
+                self._errors[key] = f"the job has only {show_count(submission.ranks, 'rank')}"
         with self._checking("inputs"):
             if not (names := _lines(form.get("inputs", ""))):
                 raise UsageError(f"{entry.name} needs an input")
             submission.arguments += [self._path(name, self._paths.input) for name in names]
         submission.arguments += self._flags(entry.fields, form)
         with self._checking("format"):
-            suffixes = entry.suffixes(sparse="--sparse" in submission.arguments)
+            suffixes = entry.suffixes(entry.is_sparse(submission.arguments))
             formats = Option("format", str, choices=tuple(suffixes))
             submission.output = "result" + formats.convert(form.get("format") or suffixes[0])
         if self._errors:
             raise InvalidForm(self._errors)
         return submission
+
+    def repeated_files(self, form: Mapping[str, str]) -> list[str]:
+        """Those that several inputs lead to, whether by name, folder, glob or link."""
+        root, seen, repeated = self._validator.root, set(), {}
+        with self._checking("inputs"):
+            for name in _lines(form.get("inputs", "")):
+                is_result = RESULT_NAME.fullmatch(name)
+                for path in [name] if is_result else root.files(self._paths.input(name)):
+                    real = path if is_result else os.path.realpath(path)
+                    if real in seen:
+                        repeated[real] = show_value(path.removeprefix(f"{root.path}/"))
+                    seen.add(real)
+        return [*repeated.values()]
 
     @contextmanager
     def _checking(self, key: str) -> Iterator[None]:
@@ -111,7 +148,7 @@ class _FormReader:
 
     def _flag(self, field: Field, typed: str) -> str | None:
         option, value = field.option, typed if field.kind == "text" else typed.strip()
-        if not value.isprintable():
+        if not can_be_typed(value):
             raise UsageError(f"{option.flag} holds a character that cannot be printed")
         match field.kind:
             case "switch":
@@ -135,7 +172,7 @@ class _FormReader:
         return f"{option.flag}={value}"
 
     def _path(self, name: str, check: Callable[[str], str]) -> str:
-        if not re.fullmatch(r"@[0-9]{1,18}", name):
+        if not RESULT_NAME.fullmatch(name):
             return f"{DATA}/{check(name)}"
         run = self._validator.find_run(self._user, int(name[1:]))
         if run is None or run.state != "finished":
@@ -166,6 +203,12 @@ class _FormReader:
                 raise UsageError(f"in the layer {name}, {flag} needs a value")
             rebuilt.append(self._flag(fields[flag], value))
         return shlex.join(filter(None, rebuilt))
+
+
+def as_typed(path: str) -> str:
+    """Spells a path in the root so that no blank is stripped, and it is not taken for a result."""
+    needs_dot = not path or path != path.lstrip() or RESULT_NAME.fullmatch(path)
+    return "./" * bool(needs_dot) + path + "/" * (path != path.rstrip())
 
 
 def _lines(text: str) -> list[str]:

@@ -2,5 +2,5 @@
 // other site can sign a visitor in as someone else.
 if (location.hash) {
   document.getElementById("token").value = location.hash.slice(1);
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + location.search);
 }
