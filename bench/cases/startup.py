@@ -5,7 +5,7 @@ from bench.cases.tables import COUNT_WORDS
 from bench.cases.windows import TINY, maxpool
 from bench.contestants import Mpimr, Script
 from bench.inputs import Text
-from bench.targets import within
+from bench.targets import Target, within
 from bench.workspace import CORES
 
 LONG_JOB = (COUNT_WORDS, Text("words", megabytes=300))  # sized to take about ten seconds
@@ -24,5 +24,24 @@ CASES = [
         [Mpimr("mpimr", LONG_JOB), Mpimr("mpimr, report", (*LONG_JOB, "--report", "report.html"))],
         [within(1.03, of="mpimr", who="mpimr, report")],
         repeats=9,  # three percent is less than most machines' noise
+    ),
+    Case(
+        "tiny-report",
+        "maxpool, 100x100, with and without --report",
+        [
+            Mpimr("mpimr", maxpool(TINY)),
+            Mpimr("mpimr, report", (*maxpool(TINY), "--report", "report.html")),
+        ],
+        [
+            Target(
+                "time that --report adds",
+                lambda figures: (
+                    1000 * (figures.seconds("mpimr, report") - figures.seconds("mpimr"))
+                ),
+                high=100,
+                unit=" ms",
+            )
+        ],
+        repeats=15,
     ),
 ]

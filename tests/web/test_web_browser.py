@@ -1,14 +1,17 @@
 """The launcher as people use it, in headless Chromium. MPIMR_SCREENSHOTS names a folder to fill."""
 
 import os
+import re
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import assert_same, read_matrix
-from web_harness import POOLED, add_user, make_root, serving, until
+from harness import assert_same, read_matrix, write_cells
+from https_proxy import HOST, https_proxy
+from web_harness import POOLED, add_user, ask, make_root, serving, until
 
 pytestmark = pytest.mark.system
 
@@ -17,6 +20,19 @@ FLAGS = """
     --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
     --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server
     --window-size=1200,900
+"""
+# What sticks out of the window, or needs scrolling sideways. Only a result's values may.
+OVERFLOWING = """
+const pages = [document, ...[...document.querySelectorAll("iframe")].map((f) => f.contentDocument)];
+return pages.flatMap((page) => [...page.querySelectorAll("body *")].filter((each) => {
+  const { left, right } = each.getBoundingClientRect();
+  const outside = left < 0 || right > page.documentElement.clientWidth + 0.5;
+  return outside && each.checkVisibility() && !each.closest(".values table");
+})).map((each) => each.outerHTML.slice(0, 80));
+"""
+IN_VIEW = """
+const { top, bottom } = document.querySelector(arguments[0]).getBoundingClientRect();
+return top >= 0 && top < bottom && bottom <= innerHeight;
 """
 
 
@@ -33,7 +49,9 @@ class Visitor:
         options.binary_location = browser
         for flag in FLAGS.split() + ["--no-sandbox"] * (os.geteuid() == 0):
             options.add_argument(flag)
-        options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+        rules = f"MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        options.add_argument(f"--host-resolver-rules={rules}")
+        options.accept_insecure_certs = True  # the proxy signs its own
         options.add_experimental_option(
             "prefs", {"download.default_directory": str(self.downloads)}
         )
@@ -42,7 +60,8 @@ class Visitor:
         self.driver.implicitly_wait(20)
 
     def sign_in(self):
-        self.go(f"/login#{add_user(self.name)}")
+        self.token = add_user(self.name)
+        self.go(f"/login#{self.token}")
         self.click("#sign-in")
         self.sees("#user", self.name)
 
@@ -61,6 +80,13 @@ class Visitor:
         script = f"return {page}?.querySelector(arguments[0])?.textContent ?? ''"
         return self.driver.execute_script(script, selector)
 
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
+        return self.driver.execute_script(script, selector)
+
+    def value(self, selector):
+        return self.find(selector).get_attribute("value")
+
     def sees(self, selector, text, framed=False):
         until(lambda: text in self.text(selector, framed))
 
@@ -76,6 +102,22 @@ class Visitor:
         self.click("#start")
         self.find("#status")
 
+    def send(self):
+        """Clicks Start, and waits for the next page."""
+        self.driver.execute_script("window.isOld = true")
+        self.click("#start")
+        loaded = "return !window.isOld && document.readyState == 'complete'"
+        until(lambda: self.driver.execute_script(loaded))
+
+    def pick(self, *names):
+        """Opens the picker, and clicks what has these names."""
+        self.click("[data-browse=inputs]")
+        for name in names:
+            path = (
+                f"//dialog[@open]//button[.//text()='{name}'][not(@hidden or ancestor::*[@inert])]"
+            )
+            self.driver.find_element("xpath", path).click()
+
     def download(self, name):
         self.click(".download")
         until((self.downloads / name).exists)
@@ -86,10 +128,14 @@ class Visitor:
             self.driver.save_screenshot(f"{folder}/{name}.png")
 
 
-@pytest.fixture
-def visit(monkeypatch):
+@pytest.fixture(autouse=True)
+def _root(monkeypatch):
     monkeypatch.setenv("SE_OFFLINE", "true")
     make_root()
+
+
+@pytest.fixture
+def visit():
     with ExitStack() as stack:
         listed = "--job=listed.py:gated", "--job=listed.py:slow"
         server = stack.enter_context(serving("--ranks", "4", *listed))
@@ -175,3 +221,174 @@ def test_failing_cancelling_and_deleting(visit):
     assert ann.text("#job-2") == ""
     ann.click("#sign-out")
     ann.sees("h1", "Sign in")
+
+
+def test_filling_in_a_form(visit):
+    Path("root/books/no\xa0break ").write_text("be\n")
+    ann = visit("ann")
+    ann.go("/new/sort")
+    ann.pick("books", "no\xa0break ")
+    ann.click(".side a[href*=maxpool]")
+    ann.sees("h1", "maxpool")
+    assert ann.value("#inputs") == "books/no\xa0break /"
+
+    ann.fill(inputs="cells.csv")
+    for fold in ann.driver.find_elements("css selector", "summary"):
+        fold.click()
+    for switch, formats in [
+        ("sparse", ".h5 .csv .tsv .txt .jsonl .parquet"),
+        ("sparse", ".h5 .npy .csv .tsv .txt .tif .nc"),
+        ("compress", ".tif .nc"),
+    ]:
+        ann.click(f"[name='job.{switch}']")
+        assert ann.texts("#format option") == formats.split()
+    ann.click("[name='job.compress']")
+
+    for field, value, words in [
+        ("engine.split_size", "big", "--split-size takes"),
+        ("job.window", "0", "--window is from 1"),  # which only planning the job shows
+        ("engine.input_format", "excel", "--input-format takes"),
+    ]:
+        ann.fill(**{field: value})
+        ann.send()
+        fault = f"[id='{field}-note'] .fault"
+        assert words in ann.text(fault) and ann.driver.execute_script(IN_VIEW, fault)
+        assert ann.driver.switch_to.active_element.get_attribute("name") == field
+        ann.photograph("wrong-field")
+        ann.fill(**{field: ""})
+        ann.driver.execute_script(
+            "for (const d of document.querySelectorAll('details')) d.open = 1"
+        )
+
+    ann.go("/new/wordcount")
+    ann.fill(inputs="books/no\xa0break /", ranks="2")
+    ann.pick("books", "Use this folder")
+    ann.sees("#warning", "books/no\xa0break  is in the inputs more than once")
+    ann.send()
+    ann.photograph("repeated")
+    assert ann.text("#start") == "Start anyway" and ann.driver.execute_script(IN_VIEW, "#warning")
+    ann.driver.execute_script("start.click(); setTimeout(() => start.click(), 100)")
+    ann.sees("#status", "finished")
+    assert ann.texts("#values td")[:2] == ["be", "5"]
+    ann.go("/")
+    assert ann.texts(".jobs .id") == ["#1"]
+
+    ann.go("/new/sort")
+    ann.fill(inputs="gate.txt")
+    for number in (2, 3):  # going back and starting again is no double click
+        ann.send()
+        ann.sees("h1", f"#{number}")
+        ann.driver.back()
+        until(lambda: ann.value("#inputs") == "gate.txt")
+
+
+def test_reading_and_reusing_results(visit):
+    Path("root/words.txt").write_text("".join(f"w{i:03} " * (250 - i) for i in range(250)))
+    counts = [text for i in range(250) for text in (f"w{i:03}", str(250 - i))]
+    ann = visit("ann")
+    ann.start("wordcount", inputs="words.txt", job_top="20", ranks="1")
+    ann.sees("#values", "20 rows")
+    assert ann.texts("#values td") == counts[:40] and not ann.texts(".pager")
+    box = ann.find(".values")
+    assert box.get_property("scrollHeight") == box.get_property("clientHeight")
+    ann.photograph("small-result")
+
+    ann.start("wordcount", inputs="words.txt", ranks="1")
+    ann.sees("#values", "250 rows")
+    ann.click(".pager .next")
+    ann.sees(".pager", "Rows 101")
+    assert ann.texts("#values td") == counts[200:400]
+    ann.photograph("large-result")
+
+    ann.start("gated", inputs="gate.txt", ranks="4")
+    for _ in range(21):  # so that the first result is far from the latest
+        ask(f"{ann.url}/new/sort", ann.token, {"inputs": "books"})
+    for number in range(4, 25):
+        ask(f"{ann.url}/jobs/{number}/cancel", ann.token, {})
+    ann.go("/new/sort")
+    ann.pick("Your results", "@1 wordcount")
+    ann.send()
+    ann.sees("#status", "queued")
+    ann.go("/jobs/1")
+    ann.click(".delete")
+    ann.driver.switch_to.alert.accept()
+    ann.sees("#refusal", "sort #25 (queued)")
+    ann.photograph("kept")
+
+    cookie = ann.driver.get_cookies()[0]
+    ann.click("#sign-out")
+    ann.sees("h1", "Sign in")
+    ann.driver.add_cookie(cookie)
+    ann.go("/jobs/2?row=200")
+    ann.fill(token="wrong")
+    ann.click("#sign-in")
+    ann.sees(".fault", "not valid")
+    ann.fill(token=ann.token)
+    ann.click("#sign-in")
+    ann.sees(".pager", "Rows 201")
+
+
+def test_a_phone_shows_all(visit):
+    def fits(name):
+        ann.photograph(f"phone-{name}")
+        assert ann.driver.execute_script(OVERFLOWING) == []
+
+    long = "a_name_with_no_place_to_break_it_" * 2 + ".csv"
+    write_cells(f"root/{long}", np.ones((300, 200), int))
+    ann = visit("ann")
+    phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
+    ann.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    ann.go("/new/matmul")
+    ann.fill(inputs=f"{long}\n{long}", ranks="3")
+    for fold in ann.driver.find_elements("css selector", "summary"):
+        fold.click()
+    fits("form")
+    ann.click("[data-browse=inputs]")
+    ann.find("#picker[open] .file")
+    fits("picker")
+    ann.click("#picker form .quiet")
+    ann.send()
+    ann.sees("#warning", "the shapes 300x200 and 300x200 did not fit")
+    assert ann.driver.execute_script(IN_VIEW, "#warning")
+    ann.click("#values summary")
+    fits("job")
+    ann.go("/jobs/1/report")
+    assert "did not fit" in ann.find(".warning").text
+    fits("report")
+    ann.go("/")
+    assert re.search(r"(?s)Warning: the shapes.*3 ranks.*\d s", ann.find("#job-1").text)
+    fits("list")
+
+
+def test_watching_a_scan(visit):
+    np.save("root/m.npy", np.ones((60, 60)))
+    ann = visit("ann")
+    # It is one batch of cells, and the padding gives it many windows to test.
+    fields = "job.algorithm=scan&job.kernel=box:1&job.padding=400&engine.split_size=1M"
+    ann.go(f"/new/conv2d?inputs=m.npy&ranks=1&{fields}")
+    ann.send()
+    until(lambda: re.match(r"[1-9]\d?%of the map", ann.text("#progress dd", framed=True)))
+    ann.sees("#status", "finished")
+    ann.sees("#verdict", "Mapping set the pace", framed=True)
+    time = re.search(r"of the run's ([\d.]+ m?s)", ann.text("#verdict", framed=True))[1]
+    assert ann.text("#elapsed dd", framed=True).startswith(time)
+
+
+def test_behind_a_proxy_that_speaks_https():
+    with serving("--https") as server, https_proxy(server.url) as url, ExitStack() as stack:
+        ann = Visitor("ann", url)
+        stack.callback(ann.driver.quit)
+        ann.go("/new/maxpool")
+        ann.fill(token=add_user("ann"))
+        ann.click("#sign-in")
+        ann.pick("cells.csv")
+        ann.fill(job_window="3")
+        ann.send()
+        ann.sees("#state", "finished", framed=True)
+        assert ann.driver.current_url == f"{url}/jobs/1"
+        ann.sees("#status", "finished")
+        assert_same(read_matrix(ann.download("maxpool-1.h5")), POOLED)
+        assert ann.driver.get_log("browser") == []
+
+        ann.driver.get(server.url.replace("127.0.0.1", HOST))  # the cookie must not follow
+        assert ann.text("h1") == "Sign in"

@@ -84,12 +84,18 @@ def test_a_job_is_planned_before_it_is_queued(server):
         ("--padding is at most half of --window", "job.padding"),
         ("--stride is wrong for this --window", "job.window"),
         ("the window 50x50 is larger than the matrix", "job.window"),
+        ("`window` is from 1 up", "job.window"),
+        ("data/k.txt:1: not a matrix of numbers", "job.kernel"),
         ("data/window.csv is not a matrix; see --input-format", "inputs"),
     ],
 )
 def test_a_fault_goes_to_the_filled_field_that_it_names(server, message, key):
-    fields = server.site.catalog["maxpool"].fields + ENGINE_FIELDS
-    assert field_at_fault(message, fields, {"job.window": "50", "job.padding": "9"}) == key
+    catalog, form = (
+        server.site.catalog,
+        {"job.window": "5", "job.padding": "9", "job.kernel": "k.txt"},
+    )
+    fields = catalog["maxpool"].fields + catalog["conv2d"].fields + ENGINE_FIELDS
+    assert field_at_fault(message, fields, form) == key
 
 
 def test_sizes_are_taken_as_their_hint_spells_them(server):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from mpimr._launch.join import child_environment
 from mpimr._web.config import Config
-from mpimr._web.folder import Folder
+from mpimr._web.folder import DATA, Folder
 from mpimr._web.job_catalog import Field
 from mpimr._web.submission import Submission
 
@@ -44,10 +44,14 @@ def find_fault(submission: Submission, config: Config) -> str | None:
 
 
 def field_at_fault(message: str, fields: Iterable[Field], form: Mapping[str, str]) -> str:
-    """The key of the first filled field that a message names, or else that of the inputs.
+    """The key of the first filled field that a message names, or else of the inputs.
 
     A message may also name an empty field, but only as advice.
     """
-    keys = {field.option.flag[2:]: field.key for field in fields if form.get(field.key)}
-    words = re.findall(r"--([\w-]+)", message) + re.findall(r"(?<!\S)\w+(?!\S)", message)
+    filled = [field for field in fields if form.get(field.key)]
+    for field in filled:
+        if field.takes_file and message.startswith(f"{DATA}/{form[field.key].strip()}:"):
+            return field.key
+    keys = {field.option.flag[2:]: field.key for field in filled}
+    words = re.findall(r"--([\w-]+)", message) + message.replace("`", "").split()
     return next((keys[word] for word in words if word in keys), "inputs")

@@ -4,6 +4,7 @@ import json
 import math
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -86,12 +87,13 @@ def read_page(run: Run, starts: Mapping[str, int]) -> Page | None:
     if form := written.matrix:
         totals = dict(zip(SIDES, (math.prod(form.shape[:-2]), *form.shape[-2:]), strict=True))
     reach, format = dict(totals), output_format(path)
-    if format and not format.magic and size > MAX_TEXT:
+    is_text = format and not format.magic
+    if is_text and size > MAX_TEXT:
         reach["row"] = totals["row"] * MAX_TEXT // size + 1
     spans = {n: Span.at(starts.get(n, 0), SIDES[n], reach[n], totals[n]) for n in totals}
     page = Page(written, spans)
     try:
-        with _reading:
+        with nullcontext() if is_text else _reading:
             return replace(page, rows=_values(path, page))
     except (Error, OSError) as error:
         return replace(page, error=str(error).replace(path, run.output))
