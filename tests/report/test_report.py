@@ -185,6 +185,15 @@ def test_a_small_table_is_shown_whole(top):
     assert f"key value {rows} Who" in Page().text and "the first" not in Page().text
 
 
+def test_a_wide_table_says_that_columns_are_left_out():
+    @mr.job(columns=[f"c{i}" for i in range(15)])
+    def wide(number):
+        yield number, tuple(range(14))
+
+    watch(wide, range(2))
+    assert "2 rows, in 12 of 15 columns" in Page().text and "c11 0 0 1" in Page().text
+
+
 def test_an_empty_result_has_a_page_too():
     Path("in.txt").touch()
     watch("wordcount", "in.txt")

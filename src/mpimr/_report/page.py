@@ -153,6 +153,8 @@ def _result(preview: "Preview") -> Html:
     rows = [tag("tr", (cell("td", value, value) for value in row)) for row in preview.rows]
     head = [cell("th", *pair) for pair in zip(preview.names, preview.rows[0], strict=False)]
     remark = "the first " * preview.has_more + show_count(len(rows), "row")
+    if len(head) < len(preview.names):
+        remark += f", in {len(head)} of {len(preview.names)} columns"
     return tag(
         "section.table",
         heading("Result", remark),

@@ -49,7 +49,7 @@ def look_at(output: str, written: Written) -> Preview:
         )
         first = [list(row[:COLUMNS]) for row in islice(found, WHOLE + 1)]
         has_more = len(first) > WHOLE
-        return Preview(None, names[:COLUMNS], first[:ROWS] if has_more else first, has_more)
+        return Preview(None, names, first[:ROWS] if has_more else first, has_more)
     except (Error, OSError) as error:  # the result is sound, and so the job has succeeded
         return Preview(error=str(error))
 
