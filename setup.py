@@ -46,6 +46,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
                 "initializedcheck": False,
                 "cdivision": True,
                 "auto_pickle": False,
+                "binding": False,  # plain functions are quicker to compile and to import
             },
         ),
         options={"build_ext": {"parallel": os.cpu_count()}},

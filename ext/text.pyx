@@ -1,3 +1,4 @@
+# cython: binding=True
 """A column of byte strings that points into one buffer, and the cutting of text into one."""
 
 cimport cython

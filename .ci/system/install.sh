@@ -1,16 +1,21 @@
 #!/usr/bin/env bash
-# Installs from an sdist outside the checkout, and runs the demo with no MPI and then with one.
+# Builds a wheel from the sdist, and installs it where there is no compiler. There it runs the demo,
+# with no MPI and then with one.
 set -euo pipefail
 
-work=$(mktemp --directory)
-trap 'rm -rf "$work"' EXIT
-.venv/bin/python setup.py --quiet sdist --dist-dir "$work"
-.venv/bin/python -m venv "$work/env"
-cd "$work"
-PATH=$work/env/bin:$PATH
+make wheels
+.venv/bin/auditwheel show dist/*manylinux*.whl
 
-pip install --quiet --no-compile mpimr-*.tar.gz
+work=$(mktemp --directory)
+trap 'PATH=$usual; rm -rf "$work"' EXIT
+usual=$PATH
+.venv/bin/python -m venv "$work/env"
+cp dist/*.whl "$work"
+cd "$work"
+PATH=$work/env/bin
+
+pip install --quiet --no-compile --only-binary :all: mpimr-*.whl
 python -m mpimr run maxpool -o alone.h5
-pip install --quiet mpich
+pip install --quiet --only-binary :all: mpich
 mpirun -n 6 python -m mpimr run maxpool --report report.html
 mpimr diff alone.h5 mpimr-demo/maxpool.h5

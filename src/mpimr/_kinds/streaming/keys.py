@@ -7,9 +7,9 @@ import numpy as np
 
 from mpimr._base.types import Array, Column, Field
 from mpimr._ext.codec import pack, unpack
-from mpimr._ext.records import hash_partitions
+from mpimr._ext.records import hash_as_java, hash_partitions
 from mpimr._ext.render import render
-from mpimr._ext.text import Text, padded, without_head
+from mpimr._ext.text import Text
 
 _RANGE = re.compile(
     r"-k([1-9]\d{0,5})(?:\.([1-9]\d{0,8}))?([nr]*)(?:,([1-9]\d{0,5})(?:\.(\d{1,9}))?([nr]*))?"
@@ -17,11 +17,6 @@ _RANGE = re.compile(
 _DECIMAL = re.compile(rb"\s*(-?)0*(\d*)(?:\.(\d*[1-9]))?")
 _INVERT = bytes(range(255, -1, -1))
 _BYTES = Field("bytes")
-_WIDEST = 4096  # the most bytes of a key that are hashed at a time
-_POWERS, _INVERSE_POWERS = (  # of 31, modulo 2**32
-    np.cumprod([1, *[factor] * _WIDEST], dtype=np.uint32).view(np.int32)
-    for factor in (31, pow(31, -1, 1 << 32))
-)
 
 
 class _Fields:
@@ -135,22 +130,6 @@ def parse_ranges(options: str) -> tuple[KeyRange, ...]:
     return tuple(ranges)
 
 
-def _hash_as_java(items: Text, hashes: Array) -> None:
-    """Continues each hash over its item's signed bytes: hash = 31 * hash + byte, modulo 2**32.
-
-    Over n bytes that is 31**n * (hash + sum(byte[i] / 31**(i + 1))), which padding does not change.
-    """
-    rows: Array | slice = slice(None)
-    while total := int((sizes := items.sizes()).sum()):
-        width = min(int(sizes.max()), 2 * total // len(items) + 1, _WIDEST)
-        heads = padded(items, width).view(np.int8).reshape(-1, width).T.astype(np.int32, "C")
-        sums = np.einsum("i,ij", _INVERSE_POWERS[1 : width + 1], heads)
-        hashes[rows] = (hashes[rows] + sums) * _POWERS.take(np.minimum(sizes, width))
-        longer = np.flatnonzero(sizes > width)
-        items = without_head(items[longer], width)
-        rows = longer if isinstance(rows, slice) else rows[longer]
-
-
 @dataclass(frozen=True)
 class KeyRules:
     """With no ranges, a key is partitioned and sorted by all of its bytes."""
@@ -173,7 +152,7 @@ class KeyRules:
             return hash_partitions(pack([*parts], len(keys)) if self.partition_by else keys, count)
         hashes = np.full(len(keys), self.seed, np.int32)
         for part in parts:
-            _hash_as_java(part, hashes)
+            hash_as_java(part, hashes)
         return (hashes & 0x7FFFFFFF) % count
 
     def encode(self, keys: Text) -> Text:
