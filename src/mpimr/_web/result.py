@@ -87,7 +87,7 @@ def read_page(run: Run, starts: Mapping[str, int]) -> Page | None:
     if form := written.matrix:
         totals = dict(zip(SIDES, (math.prod(form.shape[:-2]), *form.shape[-2:]), strict=True))
     reach, format = dict(totals), output_format(path)
-    is_text = format and not format.magic
+    is_text = format and not format.read
     if is_text and size > MAX_TEXT:
         reach["row"] = totals["row"] * MAX_TEXT // size + 1
     spans = {n: Span.at(starts.get(n, 0), SIDES[n], reach[n], totals[n]) for n in totals}
