@@ -24,6 +24,7 @@ PEERS = {
     "polars": ("polars", None),
     "python": (None, None),
     "rasterio": ("rasterio", None),
+    "release": (None, "git"),
     "scipy": ("scipy", None),
     "sort": (None, "sort"),
     "spark": ("pyspark", "java"),
@@ -80,6 +81,7 @@ class Contestant(ABC):
     output: str | None = "out.h5"  # a file, a folder or FOLDER/*.SUFFIX
     answer: str = "result"  # contestants with the same label must agree
     peer: str | None = None  # a key of PEERS
+    cached: bool = True  # whether its inputs are in the page cache when it starts
 
     @property
     def inputs(self) -> list[Input]:
@@ -117,6 +119,7 @@ class Mpimr(Contestant):
 
     ranks: int = CORES
     stats: bool = False
+    vector: str | None = None  # in place of the widest that the processor has
 
     def prepare(self, turn: Turn) -> list[str]:
         run = [*MPIMR, "run", *map(turn.spell, self.arguments), "-o", self.output, "--quiet"]
@@ -125,7 +128,7 @@ class Mpimr(Contestant):
 
     def wrapper(self) -> list[str]:
         """A command that runs each rank."""
-        return []
+        return ["env", f"MPIMR_VECTOR={self.vector}"] if self.vector else []
 
 
 @dataclass(frozen=True)

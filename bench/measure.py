@@ -36,6 +36,14 @@ def warm(paths: Iterable[Path]) -> None:
     os.sync()
 
 
+def evict(paths: Iterable[Path]) -> None:
+    """Take the files out of the page cache."""
+    os.sync()
+    for path in paths:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def measure(command: list[str], folder: Path, cap: float | None = None) -> Sample:
     """Run the command in `folder`. Raises TimeoutError once it has taken `cap` seconds."""
     record, log, stats = folder / "stopwatch", folder / "log", folder / STATS_FILE

@@ -13,7 +13,7 @@ from bench.answers import disagreement
 from bench.case import Case
 from bench.cases import GROUPS
 from bench.contestants import Contestant, Mpimr, Turn
-from bench.measure import Sample, measure, warm
+from bench.measure import Sample, evict, measure, warm
 from bench.options import open_workspace, shared_parser
 from bench.workspace import BENCH, BenchError, Workspace
 
@@ -34,7 +34,7 @@ def time_pairs(
             for python in (sys.executable, other)[:: -1 if repeat % 2 else 1]:
                 turn = Turn(workspace, Path(tempfile.mkdtemp(dir=folder)), earlier)
                 command = [python if w == sys.executable else w for w in contestant.prepare(turn)]
-                warm(contestant.files(workspace))
+                (warm if contestant.cached else evict)(contestant.files(workspace))
                 samples[python] = measure(command, turn.folder)
                 answers.append(contestant.collect(turn))
             if repeat == 0 and (

@@ -7,7 +7,8 @@ from bench.case import Outcome
 from bench.targets import Figures
 
 LEGEND = (
-    "Times are medians of whole processes, run in turn with their inputs in the page cache. "
+    "Times are medians of whole processes, run in turn with their inputs in the page cache "
+    "unless a title says otherwise. "
     "The peak is the resident memory of the largest process: for mpimr, of any one rank. "
     "The floor starts the ranks and reads the bytes. "
     "A case marked `@F` ran on F times the data that its title and targets are for."

@@ -12,7 +12,7 @@ from bench import inputs
 from bench.answers import disagreement
 from bench.case import Case, Outcome
 from bench.contestants import Contestant, Turn, floor_under
-from bench.measure import measure, warm
+from bench.measure import evict, measure, warm
 from bench.targets import Figures
 from bench.workspace import CORES, BenchError, Workspace
 
@@ -81,7 +81,7 @@ def _take_turn(
     try:
         command = contestant.prepare(turn)
         outcome.commands[name] = shlex.join(command)
-        warm(contestant.files(turn.workspace))
+        (warm if contestant.cached else evict)(contestant.files(turn.workspace))
         sample = measure(command, turn.folder, cap)
         sample.stats.update(contestant.figures(turn))
         answer = contestant.collect(turn)

@@ -8,6 +8,7 @@ from bench.cases import (
     hadoop,
     products,
     recovery,
+    release,
     startup,
     table_inputs,
     tables,
@@ -17,6 +18,7 @@ from bench.cases import (
 
 GROUPS = {
     "windows": windows.CASES,
+    "release": release.CASES,
     "arrays": arrays.CASES,
     "tables": tables.CASES,
     "table-inputs": table_inputs.CASES,

@@ -44,7 +44,7 @@ def against_polars(job: str, label: str, cells: Matrix, what: str, by: float) ->
         f"{job}-{label}",
         f"{job}, 10000x10000 {what}",
         [Mpimr("mpimr", run(cells)), polars(job, cells)],
-        [faster(by, POLARS)],
+        [faster(by, POLARS), *[within(2, of="floor")] * (cells is SORTED)],
         tolerance=1e-13 if job == "conv2d" and cells.dtype == "float64" else 0,
     )
 
@@ -104,7 +104,7 @@ CASES = [
     *(
         against_polars(job, label, cells, what, by)
         for label, cells, what, by in [
-            ("sorted", SORTED, "integers, sorted", 8),
+            ("sorted", SORTED, "integers, sorted", 15),
             ("shuffled", SHUFFLED, "integers, shuffled", 3),
             ("decimals", DECIMALS, "floats with 4 decimals, sorted", 5),
             ("digits", DIGITS, "floats with 17 digits, sorted", 3),

@@ -55,6 +55,13 @@ def test_sort():
     assert Path("sort.txt").read_bytes().splitlines() == sorted(map(str.encode, LINES))
 
 
+@pytest.mark.parametrize("output", ["o.csv", "o.csv.gz", "o.jsonl.zst", "o/*.csv"])
+def test_sorted_text_is_written_between_waves(output):
+    job = mr.job(columns=["word", "size"])(lambda line: [(w, len(w)) for w in line.split()])
+    found = compute(job, "in.txt", output=output, split_size=900, memory_per_rank="256K")
+    assert rows(found) == sorted((word, len(word)) for word in WORDS)
+
+
 def test_python_reducer_and_combiner():
     job = mr.job(reduce=total, combine=total)(ones)
     assert rows(compute(job, "in.txt", split_size=900)) == COUNTS

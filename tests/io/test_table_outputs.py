@@ -391,7 +391,7 @@ def test_cat_and_the_report(output, capfd):
     result = write(table, output, [*"abc"], sort=False, report="report.html")
     assert dispatch(["cat", str(result.path)]) == 0
     assert capfd.readouterr().out == "2024-02-29\t\t[1.5]\n\tnan\t[]\n"
-    assert "<td>2024-02-29</td><td>None</td><td>[1.5]</td>" in Path("report.html").read_text()
+    assert "<td>2024-02-29</td><td></td><td>[1.5]</td>" in Path("report.html").read_text()
 
 
 def test_check():

@@ -79,3 +79,12 @@ def test_sort(words, engine):
     Path("in.txt").write_bytes(b"\n".join(lines))
     mr.run("sort", "in.txt", quiet=True, **engine)
     assert Path("sort.txt").read_bytes() == b"".join(line + b"\n" for line in sorted(lines))
+
+
+@pytest.mark.parametrize("memory", ["8M", "1G"])
+def test_counts_of_many_keys_carry_past_a_byte(memory):
+    rng = np.random.default_rng(0)
+    keys = np.append(np.arange(70_000), rng.zipf(1.2, 300_000) % 90_000)
+    job = mr.job(batch=True, reduce=mr.count)(lambda keys: [(keys, None)])
+    found = compute(job, keys, memory_per_rank=memory, split_size=10**5)
+    assert rows(found) == sorted(Counter(keys.tolist()).items())

@@ -25,11 +25,12 @@ from mpimr._engine.source import cut
 from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
 from mpimr._io.access import open_input
-from mpimr._io.text.mapping import Mapping
+from mpimr._io.text.page_cache import Mapping, read_ahead
 from mpimr._io.text.streams import TextFile, count_lines
 
 MAX_LINE = 64 * MIB
 MAPPED = 32  # how many times larger a chunk is if it is mapped, and so takes no room in the cache
+AHEAD = 8 * MIB  # how far the disk is kept ahead of a reader
 PIECE = MIB  # the most text that a rank scans, or sends, at a time
 
 # Takes a buffer and the length of its text. Returns the end of the last whole record, or 0.
@@ -237,12 +238,13 @@ def read_chunks(
         size = min(size, max(stop - offset, 0) + 256)
         buffer = bytearray(size + PADDING)
         while offset < stop:
-            if maps and (
-                chunk := _map_chunk(file, stream, offset, min(offset + MAPPED * size, stop))
-            ):
+            if maps and (chunk := _map_chunk(file, stream, offset, stop, MAPPED * size)):
                 yield chunk
                 offset = chunk.offset + chunk.stop
                 continue
+            maps = False  # the rest is probably not cached either
+            if offset + AHEAD < stop:
+                read_ahead(stream, offset + AHEAD, size)
             # What was left of the last line is read again, which costs less than moving it.
             stream.seek(offset)
             with context.trace.phase("read") if context else nullcontext():
@@ -264,11 +266,11 @@ def read_chunks(
                 buffer = bytearray(size + PADDING)
 
 
-def _map_chunk(file: TextFile, stream: RawIOBase, start: int, stop: int) -> Chunk | None:
-    """The whole lines within start:stop, if there are any and they can be mapped."""
+def _map_chunk(file: TextFile, stream: RawIOBase, start: int, stop: int, size: int) -> Chunk | None:
+    """Up to `size` bytes of the whole lines within start:stop, if they can be mapped."""
     # A page of padding, since a file that shrinks leaves zeros to the end of its last page.
     padding = mmap.PAGESIZE + PADDING
-    stop = min(stop, file.size - padding)
+    stop = min(stop, start + size, file.size - padding)
     if start < stop and (mapping := Mapping.if_cached(stream, start, stop + padding)):
         start, stop = start - mapping.offset, stop - mapping.offset
         if end := mapping.rfind(b"\n", start, stop) + 1:

@@ -1,6 +1,7 @@
-"""Maps the parts of a file that are in the page cache, which saves the kernel's copy in `read`.
+"""Makes the most of the page cache: maps what is in it, and has the rest fetched ahead.
 
-Other parts are read, since a network's file system is slow to fetch pages one fault at a time.
+A mapping saves the kernel's copy in `read`. What is not cached is never mapped, since a network's
+file system is slow to fetch pages one fault at a time.
 """
 
 import mmap
@@ -33,3 +34,9 @@ class Mapping(mmap.mmap):
     @property
     def is_intact(self) -> bool:
         return not self._guard.faulted and self.size() >= self.offset + len(self)
+
+
+def read_ahead(stream: RawIOBase, start: int, size: int) -> None:
+    """Starts to fetch these bytes, and does not wait. The kernel's own read-ahead is too short."""
+    with suppress(OSError, AttributeError):  # the file is on another host, or this is not Linux
+        os.posix_fadvise(stream.fileno(), start, size, os.POSIX_FADV_WILLNEED)
