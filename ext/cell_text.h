@@ -63,8 +63,9 @@ static int try_run(Run *run, Parser *parser, Lines lines, const Cell *last)
 static void offer(Cursor *at, const Cell *first)
 {
     int64_t taken = first == at->cells ? follow(at->band, first, at->cell - first) : 0;
+    at->cell -= taken;
     if (taken)
-        memmove(at->cells, first + taken, ((at->cell -= taken) - first) * sizeof(Cell));
+        memmove(at->cells, first + taken, (at->cell - first) * sizeof(Cell));
 }
 
 /* Parses some lines, up to a bad one. It may leave a few, but not all, for the next stretch. */
@@ -95,7 +96,7 @@ static Verdict parse_stretch(Parser *parser, Run *run, Lines lines, Cursor *at)
     return CELL;
 }
 
-/* It also stops once it has filled the band. */
+/* Parses lines up to a bad one, or until the cells or the band are full. */
 static Verdict parse_cells(Parser *parser, Cursor *at)
 {
     uint32_t starts[1 + STRETCH + 8];

@@ -50,14 +50,14 @@ INLINE Longs read_decimals(Longs first, Longs last, Longs size, Spelling spellin
     Longs minus = (Longs)((Bytes)first == '-') & 0xff, negative = -(minus >> 7);
     first = (first ^ '0' * EACH_BYTE) & ~minus; /* which reads as a leading zero */
     Longs is_wide = wide ? is_negative(8 - size) : (Longs){0};
-    Longs aligned = shift_left(first, -8 * size & 63);
+    Longs aligned = shift_left(first, -8 * size & 63); /* a narrow field, or what precedes the last eight */
     Part low = read_part(choose(is_wide, last ^ '0' * EACH_BYTE, aligned), spelling);
     Part high = wide ? read_part(aligned & is_wide, spelling) : (Part){0};
 
     size += negative;
     *bad = low.bad | high.bad | (high.has_point & low.has_point);
     *bad |= ((size + low.has_point - 1) | (wide ? 15 - size : (Longs){0})) >> 63;
-    if (spelling.no_leading_zero)
+    if (spelling.no_leading_zero) /* which is a 0 with another digit after it */
         *bad |= (((choose(negative, first >> 8, first) & 0xf0ff) - 1) & (1 - size)) >> 63;
 
     if (spelling.integers) {

@@ -4,7 +4,7 @@ Touching a page that the file no longer has raises SIGBUS. The handler puts a pa
 place, at which every parser stops, and notes the fault for the reader to report.
 """
 
-from libc.signal cimport SIGBUS
+from libc.signal cimport SIGBUS, raise_
 from libc.stdint cimport uint8_t
 from libc.string cimport memset
 from posix.mman cimport MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap
@@ -33,7 +33,9 @@ cdef void on_bus_error(int number, siginfo_t* fault, void* context) noexcept nog
                 memset(page, ord("\n"), page_size)
                 ranges[i].faulted = True
                 return
-    sigaction(SIGBUS, &previous, NULL)  # the access is repeated, and is then another's to handle
+    sigaction(SIGBUS, &previous, NULL)  # a faulty access is repeated, and is then another's to handle
+    if fault.si_code <= 0:  # a signal that was sent is not
+        raise_(SIGBUS)
 
 
 cdef void install() noexcept:

@@ -57,6 +57,12 @@ cdef inline int entry_size(Packing packing) noexcept nogil:
     return place_size(packing) + value_size(packing)
 
 
+cdef inline Packing wider(Packing packing) noexcept nogil:
+    if packing == TIGHT or packing == UINT8:
+        return INT16
+    return INT32 if packing == INT16 else WHOLE
+
+
 cdef inline bint holds(Packing packing, int64_t value) noexcept nogil:
     if packing == TIGHT or packing == UINT8:
         return value == <uint8_t>value
@@ -120,7 +126,7 @@ cdef class Scatter:
     cdef uint8_t[::1] packets
     cdef uint64_t least, most  # of the rows and columns so far
 
-    def __init__(self, bits, halo, int shift, bint real, Py_ssize_t size, Py_ssize_t tiles):
+    def __init__(self, bits, halo, int shift, bint real, Py_ssize_t size, int64_t tiles):
         """It holds about `size` bytes, in packets that suit so many `tiles`."""
         self.row_bits, self.col_bits = bits
         self.row_halo, self.col_halo = halo
@@ -130,7 +136,7 @@ cdef class Scatter:
         self.shift = shift
         self.packing = FLOAT32 if real else TIGHT if (1 << bits[0]) + halo[0] << shift <= 1 << 24 else UINT8
         # An odd number of cache lines, or the open packets would compete for a few sets.
-        self.packet_size = 64 * (min(size // (128 * tiles), 512) | 1)
+        self.packet_size = 64 * (min(size // 128 // tiles, 512) | 1)
         self.room = min(size // self.packet_size + 1, MOST_PACKETS - fan_out)
         self.owners = np.empty(self.room + fan_out, np.uint16)
         self.packets = np.empty(len(self.owners) * self.packet_size, np.uint8)
@@ -150,10 +156,7 @@ cdef class Scatter:
         cdef const Cell* stop
         with nogil:
             while not self.count and start < end and not holds(self.packing, start.value):
-                self.packing = (
-                    INT16 if self.packing == TIGHT else WHOLE if self.packing == FLOAT32
-                    else <Packing>(self.packing + 1)
-                )
+                self.packing = wider(self.packing)
             if self.packing == TIGHT:  # a constant argument specialises the loop for each
                 stop = self.deal(TIGHT, start, end)
             elif self.packing == INT16:
@@ -175,6 +178,7 @@ cdef class Scatter:
         while cell < end and holds(packing, cell.value):
             both = load64(cell)
             slot = slots + home_slot(both & ~inner)  # its home tile: the index over the tile's side
+            # A half's sign is set if the cell is outside the extent so far, or in a neighbour's halo.
             if unlikely(
                 (both - least | most - both | (both & inner) - halo) & pair(1U << 31, 1U << 31)
                 or slot.corner != both & ~inner

@@ -10,7 +10,7 @@ import pytest
 import mpimr as mr
 import reference
 from harness import assert_same, cell_lines, compute, python, write_cells
-from mpimr._io.text import page_cache
+from mpimr._io.text import chunks, page_cache
 
 MATRIX = np.random.default_rng(0).integers(-99, 999, (150, 333))
 
@@ -60,15 +60,29 @@ def test_a_file_that_shrinks_under_its_mapping(order, left, mappings, monkeypatc
     monkeypatch.setattr(
         page_cache, "Guard", lambda it: os.truncate("in.csv", left % size) or guard(it)
     )
-    with pytest.raises(mr.Error, match=r"in.csv shrank"):
+    with pytest.raises(mr.Error, match=r"in.csv (changed|shrank).* while it was being read"):
         compute("maxpool", "in.csv", split_size=size)
     assert os.listdir() == ["in.csv"]
 
 
-def test_another_bus_error_is_still_fatal():
+def test_a_file_that_is_rewritten_under_its_mapping(mappings, monkeypatch):
+    size, made = os.path.getsize(write_cells("in.csv", MATRIX)), chunks._map_chunk
+
+    def rewritten(*arguments):
+        chunk = made(*arguments)
+        Path("in.csv").write_bytes(b"7" * size)
+        return chunk
+
+    monkeypatch.setattr(chunks, "_map_chunk", rewritten)
+    with pytest.raises(mr.Error, match=r"in.csv changed"):
+        compute("maxpool", "in.csv", split_size=size, max_bad_records=9)
+
+
+@pytest.mark.parametrize("cause", ["own[5000]", "os.kill(os.getpid(), signal.SIGBUS)"])
+def test_another_bus_error_is_still_fatal(cause):
     Path("own.py").write_text(
-        "import mmap\nfrom mpimr._ext.guard import Guard\n"
+        "import mmap, os, signal\nfrom mpimr._ext.guard import Guard\n"
         "guard, file = Guard(mmap.mmap(-1, 4096)), open('own', 'w+b')\n"
-        "file.truncate(9000); own = mmap.mmap(file.fileno(), 9000); file.truncate(0); own[5000]"
+        "file.truncate(9000); own = mmap.mmap(file.fileno(), 9000); file.truncate(0)\n" + cause
     )
     python("own.py", status=-signal.SIGBUS)

@@ -5,7 +5,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -27,7 +27,8 @@ def _allocate(size: int) -> Array:
     if size < HUGE_PAGE // 2 or padding > size // 16 or not hasattr(mmap, "MADV_HUGEPAGE"):
         return np.empty(size, np.uint8)
     memory = mmap.mmap(-1, size + padding, mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
+    with suppress(OSError):  # the kernel has none
+        memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, np.uint8, size)
 
 

@@ -47,8 +47,8 @@ class TableSink(ABC):
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         """Takes a copy of some rows. Those of equal `order` stay in the order of their adding."""
 
-    def flush(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:  # noqa: B027
-        """Says that no row will be added before this order. Collective."""
+    def reached(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:  # noqa: B027
+        """Says that every row of a lower order has been added. Collective."""
 
     @abstractmethod
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:

@@ -46,8 +46,8 @@ class Pieces:
             self._context.poll()
             self._write_next()
 
-    def place_before(self, order: Order, head: bytes = b"") -> None:
-        """Says that no piece will come before this order. Collective.
+    def reached(self, order: Order, head: bytes = b"") -> None:
+        """Says that every piece of a lower order has been added. Collective.
 
         Later calls of `add` write those pieces one by one. The disk then works while the ranks do,
         and ranks seldom wait for each other's lock on the file.

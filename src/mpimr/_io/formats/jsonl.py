@@ -38,8 +38,8 @@ class _Sink(TableSink):
             ) from None
         self._context.tallies[_NOT_FINITE] += sum(map(_count_not_finite, columns))
 
-    def flush(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:
-        self._pieces.place_before(order)
+    def reached(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:
+        self._pieces.reached(order)
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         if count := self._context.total(self._context.tallies[_NOT_FINITE]):

@@ -88,10 +88,12 @@ class CellText(TextMatrix):
             self._cells = np.empty(context.budget.chunk // 6, CELL)
         parser = self._parsers[key]
         for chunk in self._text.chunks(split, context, maps=True):
-            at = chunk.start
+            at, data = chunk.start, chunk.data
             while (start := at) < chunk.stop:
-                count, at, fault = parser.parse(chunk.data, start, chunk.stop, self._cells, band)
-                chunk.check()
+                try:
+                    count, at, fault = parser.parse(data, start, chunk.stop, self._cells, band)
+                finally:
+                    chunk.check()
                 self._count(parser, count, context)
                 if count:
                     yield self._cells[:count], chunk, start

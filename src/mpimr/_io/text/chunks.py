@@ -57,8 +57,9 @@ class Chunk:
 
     def check(self) -> None:
         """Call it before trusting what was found in a chunk that may be mapped."""
-        if isinstance(self.buffer, Mapping) and not self.buffer.is_intact:
-            raise Error(f"{self.file.path} shrank, or its disk failed, while it was being read")
+        text = self.buffer
+        if isinstance(text, Mapping) and not (text[self.stop - 1] == ord("\n") and text.is_intact):
+            raise Error(f"{self.file.path} changed, or its disk failed, while it was being read")
 
     def describe(self, at: int, fault: str = "") -> str:
         """`file:line: fault: 'text'` for the line that holds buffer[at]."""

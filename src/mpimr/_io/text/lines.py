@@ -36,6 +36,7 @@ class PlainText(Source):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         spans = np.empty((context.budget.chunk // 4, 2), np.int64)
+        # A chunk of records, as for a table, is large: each batch has a fixed cost in Python.
         for chunk in self._text.chunks(split, context, last_line_end):
             for start, stop in (
                 _valid(chunk, context) if self._utf8 else [(chunk.start, chunk.stop)]

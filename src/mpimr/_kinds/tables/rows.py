@@ -95,8 +95,8 @@ class Rows:
             self.complete()
 
     def reached(self, order: Order) -> None:
-        """Says, after `finish`, that no row will be written before this order. Collective."""
-        self._sink.flush(order, self.names, self._fields)
+        """Says, after `finish`, that every row of a lower order has been written. Collective."""
+        self._sink.reached(order, self.names, self._fields)
 
     def complete(self) -> None:
         """Collective."""

@@ -79,7 +79,7 @@ class _Slider:
         self._exclusive = overlap(along.exclusive(self._across), extent) or extent[:0]
         # Few rows are kept, to stay in cache. Columns are transposed, so many are needed.
         room = owner.capacity // len(extent)
-        lines = room if by_column else min(max(room // 8, 4 * self._axis.window), room)
+        lines = room if by_column else min(max(room // 4, 4 * self._axis.window), room)
         self._lines = owner.memory[: lines * len(extent)].reshape(lines, -1)
         self._aim(top, 0)
         self._first = self._next = self._axis.starting_in(range(top, top)).start  # windows
@@ -89,9 +89,11 @@ class _Slider:
     def follow(self, cells: Array) -> Array:
         """Takes cells for as long as they are in sequence, and returns the rest."""
         band = self._owner.band
-        while len(cells := cells[band.follow(cells) :]) and band.filled == self._lines.size:
+        while True:
+            cells = cells[band.follow(cells) :]
+            if not len(cells) or band.filled < self._lines.size:
+                return cells
             self._advance()
-        return cells
 
     def close(self) -> None:
         self._advance()

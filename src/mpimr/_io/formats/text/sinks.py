@@ -90,8 +90,8 @@ class TextTableSink(TableSink):
                     self._context.tallies[f"missing text in {name}"] += 1
         self._pieces.add(order, text)
 
-    def flush(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:
-        self._pieces.place_before(order, self._head + self._header(names, fields))
+    def reached(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:
+        self._pieces.reached(order, self._head + self._header(names, fields))
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         context = self._context
