@@ -78,3 +78,18 @@ def test_a_job_keeps_its_own_option_of_that_name():
     Path("own.py").write_text(JOB.replace("job(line)", "job(line, *, explain=False)"))
     assert dispatch(["run", "own.py", "a.txt", "--explain", "-q"]) == 0
     assert os.path.exists("job.h5")
+
+
+@pytest.mark.parametrize(
+    ("words", "fault"),
+    [
+        (["maxpool", "stack.npy", "-o", "o.csv"], "a stack of matrices is written as"),
+        (["maxpool", "stack.npy", "--sparse"], "--sparse writes one matrix"),
+        (["conv2d", "cells.csv", "--kernel", "stack.npy", "-o", "o.txt"], "a stack of matrices"),
+    ],
+)
+def test_a_stack_that_the_output_cannot_hold_is_refused_in_the_plan(words, fault, capsys):
+    np.save("stack.npy", np.ones((3, 2, 2)))
+    write_cells("cells.csv", np.ones((4, 4)))
+    assert dispatch(["run", *words, "--explain"]) == 2
+    assert fault in capsys.readouterr().err

@@ -102,6 +102,7 @@ class Format:
     suffixes: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()  # other suffixes, which are accepted but never suggested
     compresses: bool = False  # whether .gz or .zst may follow; its sinks then write `Pieces`
+    holds_stacks: bool = True  # whether a matrix may have more than two axes
     # Whether --compress applies. The sink's form then has `chunks`, and it gets only whole ones.
     compresses_chunks: bool = False
     tile: Pair | None = None  # the shape that those must have

@@ -16,7 +16,13 @@ from mpimr._io.form import Form, Written, fit
 from mpimr._io.format import MatrixSink
 from mpimr._io.formats.npy import open_npy
 from mpimr._io.output import Output
-from mpimr._io.registry import check_compress, chunk_unit, open_matrix_sink, open_table_sink
+from mpimr._io.registry import (
+    check_compress,
+    chunk_unit,
+    open_matrix_sink,
+    open_table_sink,
+    output_format,
+)
 from mpimr._io.source import ArraySource, blocks
 
 if TYPE_CHECKING:
@@ -46,6 +52,16 @@ class Destination:
     def __str__(self) -> str:
         return str(self._output)
 
+    def check_stack(self, leading: Shape) -> None:
+        """Refuses a result with these axes before its last two, if the output cannot hold it."""
+        path, format = self._output.path, output_format(self._output.path)
+        if self.sparse and math.prod(leading) > 1:
+            raise UsageError(
+                f"--sparse writes one matrix, but the result is a stack of {show_shape(leading)}"
+            )
+        if leading and not self.sparse and format and not format.holds_stacks:
+            raise UsageError(f"{path}: a stack of matrices is written as .h5 or .npy")
+
     def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:
         """Refuses a result that would fill the disk. `given` is the input's shape. Collective."""
         size = math.prod(result.shape) * np.dtype(self._dtype or result.dtype).itemsize
@@ -65,6 +81,7 @@ class Destination:
 
     def open(self, result: Form, tile: Shape | None = None) -> None:
         """Creates the sink for a result of this form. See `open_matrix_sink`. Collective."""
+        self.check_stack(result.shape[:-2])
         dtype, marker = np.dtype(self._dtype or result.dtype), result.marker
         limits = np.iinfo(dtype) if dtype.kind in "iu" else None
         fits = (
@@ -172,10 +189,6 @@ class _SparseSink(MatrixSink):
     """A table of the cells that are not 0, row by row."""
 
     def __init__(self, output: Output, form: Form, context: Context) -> None:
-        if math.prod(form.shape[:-2]) > 1:
-            raise UsageError(
-                f"--sparse writes one matrix, but the result is a stack, {show_shape(form.shape)}"
-            )
         super().__init__(form)
         self._context = context
         self._table = open_table_sink(output, context, (form.shape[-2], form.shape[-1]))

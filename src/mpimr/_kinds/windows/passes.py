@@ -151,6 +151,8 @@ class _Passes:
             )
         if read and not self._others:
             self._check_fit(read[0])
+        elif isinstance(source, CellSource) and (depth := self._layer.parts[-1].depth) > 1:
+            self._targets[-1].check_stack((depth,))
         if not self._by_cell:
             if isinstance(source, ArraySource):
                 return [self._array_stage(1, arrays, layer, target)]
@@ -173,11 +175,12 @@ class _Passes:
     def _check_fit(self, array: ArraySource) -> None:
         """Raises before any work if an axis is unknown, or if a window does not fit."""
         try:
-            self._layer.result(array.form)
+            result = self._layer.result(array.form)
         except Error as error:
             if self._layer.is_plain:
                 raise
             raise type(error)(f"{array.path}: {error}") from error
+        self._targets[-1].check_stack(result.shape[:-2])
 
     def _why_by_cell(self) -> str:
         """Why the first layers work on a list of cells and not on tiles; empty if they do not."""

@@ -8,6 +8,7 @@ FORMAT = Format(
     name="text",
     suffixes=(".csv", ".tsv", ".txt"),
     compresses=True,
+    holds_stacks=False,
     matrix_sink=TextMatrixSink,
     table_sink=TextTableSink,
     read_back=read_back,

@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, Field, Pair, Shape, mask_of
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
@@ -34,8 +34,6 @@ class TextMatrixSink(MatrixSink):
     """A .csv or .tsv has a line for each cell, and a .txt a line for each row."""
 
     def __init__(self, output: Output, form: Form, context: Context) -> None:
-        if len(form.shape) > 2:
-            raise UsageError(f"{output.path}: a stack of matrices is written as .h5 or .npy")
         super().__init__(form)
         self._pieces = Pieces(output, context)
         self._separator = SEPARATORS.get(output.suffix)
