@@ -1,4 +1,4 @@
-"""CSV and JSON lines to columns. It is compiled twice: for any processor, and for AVX2.
+"""CSV and JSON lines to columns, and text to words. It is compiled for any processor, and for AVX2.
 
 The grammars are table.h and json.h; the vector code for CSV is table_index.h.
 """
@@ -11,6 +11,9 @@ from number cimport tabulate_powers
 import numpy as np
 
 from mpimr._ext.text import Text
+
+cdef extern from "words.h" nogil:
+    int64_t find_words(const uint8_t*, int64_t size, int64_t* edges, int64_t most, int64_t* used)
 
 cdef extern from "survey.h" nogil:
     enum:
@@ -255,3 +258,10 @@ def scan_quotes(const uint8_t[::1] text, Py_ssize_t size, uint8_t separator):
     if size + BLOCK > text.shape[0]:
         raise ValueError("the text must be padded")
     return find_last_end(&text[0], size, separator)
+
+
+def split_words(const uint8_t[::1] text, int64_t[:, ::1] spans):
+    """As `text.split_lines`, for the words that `bytes.split` finds."""
+    cdef int64_t used
+    cdef int64_t count = find_words(&text[0], text.shape[0], &spans[0, 0], spans.shape[0], &used)
+    return count, used

@@ -11,9 +11,6 @@ from bits cimport copy_bytes, prefetch, unlikely
 
 import numpy as np
 
-cdef extern from "words.h" nogil:
-    int64_t find_words(const uint8_t*, int64_t size, int64_t* edges, int64_t most, int64_t* used)
-
 cdef enum:
     AHEAD = 48  # items, at which a gather prefetches
 
@@ -260,10 +257,3 @@ def split_lines(const uint8_t[::1] text, int64_t[:, ::1] spans, bint strip_retur
             start = stop + 1
             count += 1
     return count, start
-
-
-def split_words(const uint8_t[::1] text, int64_t[:, ::1] spans):
-    """As `split_lines`, for the words that `bytes.split` finds."""
-    cdef int64_t used
-    cdef int64_t count = find_words(&text[0], text.shape[0], &spans[0, 0], spans.shape[0], &used)
-    return count, used

@@ -15,7 +15,7 @@ import pytest
 
 from fuzzing import ROUNDS, SEED, builds, draws, level_of
 from mpimr._ext.parse import CELL, MAX_SIDE, PADDING
-from mpimr._ext.text import Text, split_lines, split_words
+from mpimr._ext.text import Text, split_lines
 
 NAN = np.float64("nan").view(np.int64).item()
 NOISE = '0123456789  \t\r\n,,;|..""+-eE#%AN/x\0\xff:'
@@ -306,13 +306,15 @@ def test_whether_a_float_was_seen(build):
         assert cells.saw_float == row.saw_float == bool({*values} - {"1", "-20"})
 
 
-def test_lines_and_words():
+@BUILDS
+def test_lines_and_words(build):
     for draw in draws():
         letters = b" \t\n\r\v\f\0\x1c\x85\xa0" + b"a" * draw.choice([1, 10, 300])
         text = bytes(draw.choices(letters, k=draw.randrange(2000))) + b"\n"
         data = np.frombuffer(text, np.uint8).copy()
         lines = [line.removesuffix(b"\r") for line in text.split(b"\n")[:-1]]
-        for split, settings, expected in (split_words, (), text.split()), (split_lines, [1], lines):
+        ways = (build.split_words, (), text.split()), (split_lines, [1], lines)
+        for split, settings, expected in ways:
             spans, found, at = np.empty((draw.randint(1, 200), 2), np.int64), [], 0
             while at < len(text):
                 count, used = split(data[at:], spans, *settings)

@@ -9,7 +9,8 @@ import numpy as np
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
-from mpimr._ext.text import Text, split_lines, split_words
+from mpimr._ext.tables import split_words
+from mpimr._ext.text import Text, split_lines
 from mpimr._io.text.chunks import Chunk, TextFiles, last_line_end
 from mpimr._io.text.streams import TextFile, misencoded
 
