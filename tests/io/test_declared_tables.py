@@ -319,6 +319,14 @@ def test_a_late_value_widens_its_column(early, late, expected):
     assert repr(seen[-2:]) == repr(expected)
 
 
+@pytest.mark.parametrize("write", [as_csv, as_json])
+@pytest.mark.parametrize(("late", "notes"), [("cold", 1), (2.5, 0)])
+def test_the_summary_says_when_numbers_became_text(write, late, notes, capsys):
+    job = mr.job(reduce=mr.max)(lambda station, celsius: [(station, celsius)])
+    mr.run(job, write(["station", "celsius"], [["Oslo", 10]] * 300 + [["Oslo", late]]))
+    assert capsys.readouterr().err.count(" as text, since") == notes
+
+
 @pytest.mark.parametrize(
     ("line", "fault"),
     [

@@ -25,6 +25,15 @@ ROLES: dict[Any, str] = {int: "i", float: "f", bool: "b", date: "d", datetime: "
 ROLES |= {str: "t", bytes: "t", list[int]: "I", list[float]: "F"}
 
 
+def note_widening(name: str, guessed: Any, wider: Any, context: Context) -> None:
+    """Numbers that became text compare as text, so that 9 is more than 10. The user must hear."""
+    if guessed in (int, float) and wider is str:
+        context.notes.append(
+            f"read {name} as text, since a late value is no plain number; "
+            "declare its type in mr.table to find that value"
+        )
+
+
 class ChunkedTable(Source):
     """In each method, `file` is a number in the list of files."""
 

@@ -14,7 +14,7 @@ from mpimr._ext.parse import PADDING
 from mpimr._ext.tables import CsvParser, Parser
 from mpimr._io.tables.declared import KINDS, Declared, Types
 from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.text.chunked import ROLES, ChunkedTable
+from mpimr._io.text.chunked import ROLES, ChunkedTable, note_widening
 from mpimr._io.text.chunks import Chunk
 from mpimr._io.text.columns import (
     WIDENING,
@@ -60,6 +60,7 @@ class CsvTable(ChunkedTable):
             self._tables = [_in_order(table, types) for table in self._tables]
         # A correction names its types, so that a checkpoint can store it.
         for name, wider in context.corrections.get(self._correction, {}).items():
+            note_widening(name, types[name].kind, KINDS[wider], context)
             types[name] = types[name]._replace(kind=KINDS[wider])
         files = [table.file for table in self._tables]
         self._quoted = QuotedFiles(files, [table.dialect for table in self._tables])

@@ -17,7 +17,7 @@ from mpimr._ext.tables import JsonParser, Parser
 from mpimr._io.paths import folder_values
 from mpimr._io.tables.declared import KINDS, Declared, Lacks, Types
 from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.text.chunked import ROLES, ChunkedTable
+from mpimr._io.text.chunked import ROLES, ChunkedTable, note_widening
 from mpimr._io.text.chunks import Chunk
 from mpimr._io.text.head import read_lines
 from mpimr._io.text.streams import TextFile, misencoded
@@ -66,7 +66,9 @@ class JsonTable(ChunkedTable):
             for record in (record for file in files for record in _head(file)[0]):
                 for name, value in _flatten(record):
                     self._kinds[name] = _joined(self._kinds.get(name), _kind_of(value))
-            self._kinds |= {name: KINDS[kind] for name, kind in self._corrected.items()}
+            for name, wider in self._corrected.items():
+                note_widening(name, self._kinds.get(name), KINDS[wider], context)
+                self._kinds[name] = KINDS[wider]
             names = wanted if wanted and self._kinds.keys() >= {*wanted} else _leaves(self._kinds)
             types = {name: Declared(self._kinds[name] or str, optional=True) for name in names}
         super().__init__(files, types)
