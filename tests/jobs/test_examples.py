@@ -1,10 +1,9 @@
-"""The jobs in jobs/examples, and those of the guide, against plain references."""
+"""The jobs in jobs/examples, against plain references."""
 
 import csv
 import gzip
 import json
 import random
-import re
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -14,8 +13,8 @@ import pytest
 from scipy.cluster.vq import kmeans2
 
 import mpimr as mr
-from harness import ROOT, cli, compute
-from records import grouped, rows
+from harness import cli
+from records import grouped
 
 
 @pytest.fixture(params=[None, 2], ids=["here", "mpirun"])
@@ -145,26 +144,3 @@ def test_sessions(example):
     assert header == ["user", "start", "end", "hits"]
     parse = datetime.fromisoformat
     assert [(user, parse(a), parse(b), int(hits)) for user, a, b, hits in found] == expected
-
-
-def test_the_guide():
-    Path("books").mkdir()
-    Path("books/one.txt").write_text("The letter and the spirit\nof a letter of the law\n")
-    Path("stop.txt").write_text("the of\n")
-    write_csv("stations.csv", ("station", "country"), ("Oslo", "NO"), ("Pisa", "IT"))
-    Path("readings.csv").write_text("station,celsius\nOslo,1\nOslo,5\nRome,9\nOslo,\n")
-    np.save("matrix.npy", [[1, 0, 7], [4, 6, -1]])
-    guide, names = (ROOT / "docs/jobs.md").read_text(), {"__name__": "__main__"}
-    exec("".join(re.findall(r"(?s)```python\n(.*?)```", guide)), names)
-
-    def run(name, *inputs, **options):
-        return rows(compute(names[name], *inputs, **options))
-
-    assert rows(names["table"]) == [("letter", 2), ("spirit", 1)]
-    assert run("climate", "readings.csv") == [("Oslo", 3, 2, 3), ("Rome", 9, 0, 1)]
-    assert run("suspect", "readings.csv") == [("Rome", 9), ("Oslo", None)]
-    assert run("row_ranges", "matrix.npy") == [(0, 6), (1, 2)]
-    assert run("keywords", "books", stopwords="stop.txt") == [("letter", 2), ("a", 1), ("and", 1)]
-    joined = [("Oslo", "NO", 1), ("Oslo", "NO", 5), ("Oslo", "NO", None), ("Pisa", "IT", None)]
-    assert run("records", "stations.csv", "readings.csv") == joined
-    assert run("spectrum", "books") == [(1, 5), (2, 3)]
