@@ -17,6 +17,7 @@ from mpimr._io.registry import read_back
 from mpimr._io.source import Table
 from mpimr._io.target import Target
 from mpimr._io.text.dialect import Dialect
+from mpimr._io.text.streams import TextFile
 from mpimr._report.picture import Picture, draw
 
 WHOLE, ROWS = 50, 12  # the most rows of a table that is shown whole; those shown of a longer one
@@ -67,6 +68,6 @@ def read_rows(path: str, written: Written, start: int = 0) -> Iterator[tuple[Any
 
 def _lines(path: str) -> Iterator[Any]:
     """Of a streaming job's part."""
-    with open(path, "rb") as file:
-        lines = [line.decode(errors="replace") for line in file.read(MIB).splitlines(True)]
+    head = TextFile.of_bytes(path).peek(MIB)
+    lines = [line.decode(errors="replace") for line in head.splitlines(True)]
     yield from (fields for _, _, fields in Dialect("\t", quoted=False).records(lines) if fields)

@@ -9,7 +9,7 @@ from mpimr._base.types import Array, Column, Field
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.render import render
-from mpimr._ext.text import Text
+from mpimr._ext.text import Text, padded, without_head
 
 _RANGE = re.compile(
     r"-k([1-9]\d{0,5})(?:\.([1-9]\d{0,8}))?([nr]*)(?:,([1-9]\d{0,5})(?:\.(\d{1,9}))?([nr]*))?"
@@ -17,6 +17,11 @@ _RANGE = re.compile(
 _DECIMAL = re.compile(rb"\s*(-?)0*(\d*)(?:\.(\d*[1-9]))?")
 _INVERT = bytes(range(255, -1, -1))
 _BYTES = Field("bytes")
+_WIDEST = 4096  # the most bytes of a key that are hashed at a time
+_POWERS, _INVERSE_POWERS = (  # of 31, modulo 2**32
+    np.cumprod([1, *[factor] * _WIDEST], dtype=np.uint32).view(np.int32)
+    for factor in (31, pow(31, -1, 1 << 32))
+)
 
 
 class _Fields:
@@ -62,12 +67,12 @@ class LineFormat:
         keys = _between(lines, starts, fields.stop(self.key_fields))
         return keys, _between(lines, fields.start(self.key_fields + 1), stops)
 
-    def lines(self, keys: Text, values: Text) -> Array:
+    def lines(self, keys: Text, values: Text) -> bytes:
         """Joins keys and values into lines, writing the separator even for an empty value."""
         if len(self.separator) == 1:
-            return render([keys, values], self.separator)[0]
+            return render([keys, values], self.separator)[0].tobytes()
         pairs = zip(keys, values, strict=True)
-        return np.frombuffer(b"".join(k + self.separator + v + b"\n" for k, v in pairs), np.uint8)
+        return b"".join(key + self.separator + value + b"\n" for key, value in pairs)
 
 
 @dataclass(frozen=True)
@@ -90,11 +95,15 @@ class KeyRange:
             ends = fields.stop(self.last_field)
         return _between(keys, starts, ends)
 
-    def sortable(self, keys: Text, fields: _Fields) -> Text:
+    def sortable(self, keys: Text, fields: _Fields, legacy: bool) -> Text:
         """Encodes this part of each key as bytes that sort in the requested order."""
         part = self.select(keys, fields)
         if self.numeric:
+            is_absent = part.spans[:, 0] == keys.spans[:, 1]
             part = Text.of([*map(_sortable_number, part)])
+            if not legacy:  # Hadoop puts a key that lacks the field before every number
+                starts, stops = part.spans.T
+                part = _between(part, starts, np.where(is_absent, starts, stops))
         if not self.reverse:
             return part
         terminated = pack([part, _between(keys, *keys.spans[:, [0, 0]].T)], len(keys))
@@ -126,6 +135,22 @@ def parse_ranges(options: str) -> tuple[KeyRange, ...]:
     return tuple(ranges)
 
 
+def _hash_as_java(items: Text, hashes: Array) -> None:
+    """Continues each hash over its item's signed bytes: hash = 31 * hash + byte, modulo 2**32.
+
+    Over n bytes that is 31**n * (hash + sum(byte[i] / 31**(i + 1))), which padding does not change.
+    """
+    rows: Array | slice = slice(None)
+    while total := int((sizes := items.sizes()).sum()):
+        width = min(int(sizes.max()), 2 * total // len(items) + 1, _WIDEST)
+        heads = padded(items, width).view(np.int8).reshape(-1, width).T.astype(np.int32, "C")
+        sums = np.einsum("i,ij", _INVERSE_POWERS[1 : width + 1], heads)
+        hashes[rows] = (hashes[rows] + sums) * _POWERS.take(np.minimum(sizes, width))
+        longer = np.flatnonzero(sizes > width)
+        items = without_head(items[longer], width)
+        rows = longer if isinstance(rows, slice) else rows[longer]
+
+
 @dataclass(frozen=True)
 class KeyRules:
     """With no ranges, a key is partitioned and sorted by all of its bytes."""
@@ -133,19 +158,30 @@ class KeyRules:
     separator: bytes = b"\t"
     partition_by: tuple[KeyRange, ...] = ()
     sort_by: tuple[KeyRange, ...] = ()
+    seed: int = 1  # of the hash: 1 in HashPartitioner, and 0 in KeyFieldBasedPartitioner
+    legacy: bool = False  # for a checkpoint whose records were placed by mpimr's own hash
 
     def partitions(self, keys: Text, count: int) -> Array:
+        """The part that Hadoop gives each key."""
+        if count == 1:
+            return np.zeros(len(keys), np.int32)
+        parts = [keys]
         if self.partition_by:
             fields = _Fields(keys, self.separator)
-            keys = pack([part.select(keys, fields) for part in self.partition_by], len(keys))
-        return hash_partitions(keys, count)
+            parts = [part.select(keys, fields) for part in self.partition_by]
+        if self.legacy:
+            return hash_partitions(pack([*parts], len(keys)) if self.partition_by else keys, count)
+        hashes = np.full(len(keys), self.seed, np.int32)
+        for part in parts:
+            _hash_as_java(part, hashes)
+        return (hashes & 0x7FFFFFFF) % count
 
     def encode(self, keys: Text) -> Text:
         """Builds sort keys. Each ends with the original key, so that equal keys stay together."""
         if not self.sort_by:
             return keys
         fields = _Fields(keys, self.separator)
-        parts: list[Column] = [part.sortable(keys, fields) for part in self.sort_by]
+        parts: list[Column] = [part.sortable(keys, fields, self.legacy) for part in self.sort_by]
         return pack([*parts, keys], len(keys))
 
     def decode(self, encoded: Text) -> Text:
