@@ -9,10 +9,9 @@ from harness import ROOT
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 NOT_RUN = {"README": 1, "clusters": 1}  # the blocks that each page may declare
-UNFENCED = pytest.mark.xfail(
-    reason="its blocks have no fences yet", raises=AssertionError, strict=False
-)
-PENDING = ("architecture", "performance", "report", "streaming", "web")
+LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
+UNFENCED = pytest.mark.xfail(reason="its blocks have no fences yet", raises=AssertionError)
+PENDING = ("architecture", "performance")
 each_page = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[UNFENCED] * (name in PENDING)) for name in PAGES]
 )
@@ -27,17 +26,14 @@ def test_a_page_runs(name, tmp_path):
 
 @each_page
 def test_every_block_is_run_or_declared(name):
-    assert sum(not block.is_run for block in blocks_of(PAGES[name].read_text())) == NOT_RUN.get(
-        name, 0
-    )
+    declared = [block.line for block in blocks_of(PAGES[name].read_text()) if not block.is_run]
+    assert len(declared) == NOT_RUN.get(name, 0), declared
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
     page = PAGES[name]
-    for path, anchor in re.findall(
-        r"\]\((?!http)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())
-    ):
+    for path, anchor in LINK.findall(FENCE.sub("", page.read_text())):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
