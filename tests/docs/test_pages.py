@@ -8,13 +8,9 @@ from manual import FENCE, TIMEOUT, blocks_of, run
 from harness import ROOT
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-NOT_RUN = {"README": 1, "clusters": 1}  # the blocks that each page may declare
+NOT_RUN = {"README": 1, "architecture": 1, "clusters": 1, "performance": 2}  # declared blocks
 LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
-UNFENCED = pytest.mark.xfail(reason="its blocks have no fences yet", raises=AssertionError)
-PENDING = ("architecture", "performance")
-each_page = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[UNFENCED] * (name in PENDING)) for name in PAGES]
-)
+each_page = pytest.mark.parametrize("name", PAGES)
 
 
 @pytest.mark.system
@@ -30,7 +26,7 @@ def test_every_block_is_run_or_declared(name):
     assert len(declared) == NOT_RUN.get(name, 0), declared
 
 
-@pytest.mark.parametrize("name", PAGES)
+@each_page
 def test_links_lead_somewhere(name):
     page = PAGES[name]
     for path, anchor in LINK.findall(FENCE.sub("", page.read_text())):
