@@ -2,6 +2,8 @@
 MPI ?= mpich
 PYTHON ?= python3
 VENV ?= .venv
+# Of the tests. Many wait for ranks, so three keep two cores busy.
+WORKERS ?= 3
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed-$(MPI)
@@ -28,7 +30,7 @@ demo: build
 	mpirun -n 6 $(BIN)/python -m mpimr run maxpool
 
 test: build $(VENV)/.extra-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(TESTS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(TESTS)
 
 lint: build $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -19,5 +19,5 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def pytest_collection_finish():
+def pytest_runtest_setup():
     gc.freeze()  # every job collects garbage, which would walk all that pytest has loaded

@@ -41,10 +41,12 @@ mkdir --parents "$work/tree/build"
 cp --archive ext jobs src tests README.md pyproject.toml setup.py "$work/tree"
 cp --archive build/cython "$work/tree/build"
 ln --symbolic ../../jobs "$work/tree/src/mpimr/jobs"
-(
-  cd "$work/tree"
-  CC=aarch64-linux-gnu-gcc CPPFLAGS="-I$root/usr/include/python$version -idirafter $root/usr/include" \
-    "$work/python" setup.py --quiet build_ext --inplace
-  "$work/python" -m pytest --quiet tests/ext/test_fuzz_*.py tests/ext/test_table_parser.py
-)
+clone=$PWD
+cd "$work/tree"
+CC=aarch64-linux-gnu-gcc CPPFLAGS="-I$root/usr/include/python$version -idirafter $root/usr/include" \
+  "$work/python" setup.py --quiet build_ext --inplace
+
+"$work/python" -m pytest --quiet tests/ext/test_fuzz_*.py tests/ext/test_table_parser.py &
+cd "$clone"
 MPIMR_OTHER_PYTHON=$work/python .venv/bin/python -m pytest -m system tests/ext/test_vector.py
+wait $!

@@ -8,6 +8,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -144,7 +145,10 @@ def resolve(options: Iterable[Option], given: Mapping[str, Any], owner: str) -> 
     return values
 
 
+_fields_of: Callable[[type], tuple[Option, ...]] = cache(options_of)
+
+
 def convert_fields(instance: Any) -> None:
     """Converts the fields of a frozen dataclass in place, from its `__post_init__`."""
-    for option in options_of(type(instance)):
+    for option in _fields_of(type(instance)):
         object.__setattr__(instance, option.name, option.convert(getattr(instance, option.name)))
