@@ -64,7 +64,9 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
-def _matching(pattern: str, expected: str) -> Callable[[Any], str]:
+def matching(pattern: str, expected: str) -> Callable[[Any], str]:
+    """Makes a converter to text that fits `pattern`. A tab or a space may be given by name."""
+
     def convert(value: Any) -> str:
         mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value), value)
         if not isinstance(mark, str) or not re.fullmatch(pattern, mark):
@@ -74,9 +76,9 @@ def _matching(pattern: str, expected: str) -> Callable[[Any], str]:
     return convert
 
 
-_text = _matching(r'[^"\r\n]+', "text with no quote and no line end")
-_grouping = _matching(r"[^-+\d\r\n]", "one mark, such as a comma, or space")
-_escape = _matching(r"[!#-/:-@[-`{-~]", "one mark, such as a backslash")
+_text = matching(r'[^"\r\n]+', "text with no quote and no line end")
+_grouping = matching(r"[^-+\d\r\n]", "one mark, such as a comma, or space")
+_escape = matching(r"[!#-/:-@[-`{-~]", "one mark, such as a backslash")
 
 
 @dataclass(frozen=True, kw_only=True)

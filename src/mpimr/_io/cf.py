@@ -160,4 +160,5 @@ def complete_labels(form: Form) -> Labels:
     attributes |= dict(zip(PACKING, *labels.scaling, strict=True)) if labels.scaling else {}
     if others := [name for name in coordinates if name not in labels.axes]:
         attributes["coordinates"] = " ".join(others)
-    return replace(labels, attributes=attributes, coordinates=coordinates)
+    name = "result" if labels.name in (*labels.axes, *coordinates) else labels.name
+    return replace(labels, name=name, attributes=attributes, coordinates=coordinates)

@@ -66,9 +66,8 @@ class KeptTable:
         counts: Counter[Order] = Counter()
         for order, batch in held:
             counts[order] += batch.rows
-        mine = counts, sum(it.size for it in batches), any(any(it.masked()) for it in batches)
-        self.bounds, self.holders, self.size, self.has_missing = self.world.merge(mine, _index)
-
+        mine = counts, sum(batch.size for batch in batches)
+        self.bounds, self.holders, self.size = self.world.merge(mine, _index)
         own = np.flatnonzero(self.holders == self.world.rank)
         self.blocks = [range(*self.bounds[number : number + 2]) for number in own]
         self.orders = {rows.start: order for rows, order in zip(self.blocks, counts, strict=True)}
@@ -146,12 +145,12 @@ class KeptTable:
             world.once(lambda: output.publish(self.provenance))
 
 
-def _index(ranks: list[tuple[Counter[Order], int, bool]]) -> tuple[Array, Array, int, bool]:
-    """The blocks' bounds and ranks, the table's size, and whether a value is missing."""
-    counts, sizes, masked = zip(*ranks, strict=True)
+def _index(ranks: list[tuple[Counter[Order], int]]) -> tuple[Array, Array, int]:
+    """The blocks' bounds and ranks, and the table's size."""
+    counts, sizes = zip(*ranks, strict=True)
     blocks = sorted((order, rank) for rank, orders in enumerate(counts) for order in orders)
     bounds = np.cumsum([0, *(counts[rank][order] for order, rank in blocks)])
-    return bounds, np.array([rank for _, rank in blocks], np.int64), sum(sizes), any(masked)
+    return bounds, np.array([rank for _, rank in blocks], np.int64), sum(sizes)
 
 
 def _find(path: str) -> KeptTable:
@@ -225,9 +224,6 @@ class KeptSource(Table):
         is_even = len(shares) == mappers and shares.max() <= IMBALANCE * shares.mean()
         self._is_local = is_even and (self.size >= SMALL or table.partitioning is not None)
         self.partitioning = table.partitioning if self._is_local else None
-
-    def has_missing(self) -> bool:
-        return _find(self.path).has_missing
 
     def splits(self, context: Context) -> Iterator[Split]:
         return cut([0 if self._is_local else self.rows], context, self._row_size)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.options import at_least, convert_fields
+from mpimr._base.settings import matching
 from mpimr._base.types import Pair
 from mpimr._base.units import parse_pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
@@ -39,11 +40,7 @@ def _number(value: Any) -> float:
             raise ValueError("a number, or nan") from None
 
 
-def _separator(value: Any) -> str:
-    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
-    if not isinstance(mark, str) or not re.fullmatch(r"[\t !$&*,/:;=@^|~]", mark):
-        raise ValueError("tab, space, or one mark such as ; or |")
-    return mark
+_separator = matching(r"[\t !$&*,/:;=@^|~]", "tab, space, or one mark such as ; or |")
 
 
 def _columns(value: Any) -> str:

@@ -161,6 +161,12 @@ class ArraySource(MatrixSource):
         box = *map(range, self.shape[:-2]), rows, cols
         return self.read_box(box).reshape(-1, len(rows), len(cols))
 
+    def read_channel(self, channel: int, rows: range, cols: range) -> Array:
+        """Shaped (rows, cols)."""
+        plane = [range(at, at + 1) for at in np.unravel_index(channel, self.shape[:-2] or 1)]
+        box = (*plane, rows, cols)[-len(self.shape) :]
+        return self.read_box(box).reshape(len(rows), len(cols))
+
     def with_nan(self, values: Array) -> Array:
         """With NaN for no data, so that a marker is never taken for a value."""
         return values if self.nodata is None else np.where(values == self.nodata, np.nan, values)

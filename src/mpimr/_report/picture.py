@@ -122,26 +122,24 @@ def draw(
 
 
 def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None) -> Picture:
-    *channels, height, width = source.shape
+    height, width = source.shape[-2:]
     canvas = _Canvas((height, width), side, source.nodata)
-    cells, plane = BLOCK, [range(at, at + 1) for at in np.unravel_index(channel, channels or 1)]
     sampled = height * width * source.dtype.itemsize > (budget or math.inf)
     if sampled:
-        tall, wide = 1, min(cells // 4 + 1, width)
+        tall, wide = 1, min(BLOCK // 4 + 1, width)
         tops, lefts = canvas.firsts[0][:-1], range(0, width, max(wide, width // canvas.width))
     else:
         grain = [
             min(g, length) for g, length in zip(source.grain[-2:], (height, width), strict=True)
         ]
-        tall, wide = grain if math.prod(grain) <= 16 * cells else (1, 1)
-        wide *= max(min(cells // tall, width) // wide, 1)
-        tall *= max(cells // wide // tall, 1)
+        tall, wide = grain if math.prod(grain) <= 16 * BLOCK else (1, 1)
+        wide *= max(min(BLOCK // tall, width) // wide, 1)
+        tall *= max(BLOCK // wide // tall, 1)
         tops, lefts = np.arange(0, height, tall), range(0, width, wide)
     for top in tops.tolist():
         for left in lefts:
             rows, cols = range(top, min(top + tall, height)), range(left, min(left + wide, width))
-            values = source.read_box((*plane, rows, cols)[-len(source.shape) :])
-            canvas.add_block(top, left, values.reshape(len(rows), len(cols)))
+            canvas.add_block(top, left, source.read_channel(channel, rows, cols))
     return _paint(canvas.means(False), canvas.size, source.shape, sampled)
 
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from mpimr._base.errors import Error
 from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
@@ -106,6 +104,4 @@ def _values(path: str, page: Page) -> Sequence[Sequence[Any]]:
     array = read_back(path, Context.alone(), page.written)
     assert isinstance(array, ArraySource)
     channel, cols = page.spans["channel"].shown.start, page.spans["col"].shown
-    plane = [range(at, at + 1) for at in np.unravel_index(channel, array.shape[:-2] or 1)]
-    values = array.stored.read_box((*plane, rows, cols)[-len(array.shape) :])
-    return values.astype(page.written.matrix.dtype).reshape(len(rows), len(cols)).tolist()
+    return array.stored.read_channel(channel, rows, cols).astype(page.written.matrix.dtype).tolist()

@@ -126,16 +126,17 @@ def _lay_out(form: Form, path: str) -> str:
             dtype = str if values.dtype.kind in "OUT" else values.dtype.newbyteorder("=")
             (stored := file.createVariable(name, dtype, coordinate.axes))[...] = values
             stored.setncatts(coordinate.attributes)
-        name = "result" if labels.name in (*labels.axes, *labels.coordinates) else labels.name
         if form.chunks:
             storage = {"chunksizes": form.chunks, "compression": "zlib", "complevel": LEVEL}
         else:
             storage = {"contiguous": True}
-        result = file.createVariable(name, form.dtype, labels.axes, fill_value=form.fill, **storage)
+        result = file.createVariable(
+            labels.name, form.dtype, labels.axes, fill_value=form.fill, **storage
+        )
         if not form.chunks:
             result[(-1,) * len(form.shape)] = 0  # which makes the library allocate it
         result.setncatts(labels.attributes)
-        return name
+        return labels.name
 
 
 def _allocate(form: Form, path: str) -> int:

@@ -122,9 +122,8 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
         )
         values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
         group.create_array(name, data=values, fill_value=None, attributes=attributes)
-    name = "result" if labels.name in (*labels.axes, *labels.coordinates) else labels.name
     group.create_array(
-        name,
+        labels.name,
         shape=form.shape,
         dtype=form.dtype,
         chunks=form.chunks,
@@ -135,7 +134,7 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
     zarr.consolidate_metadata(Path(path))
     for each in Path(path).rglob("*"):
         sync(str(each))
-    return name
+    return labels.name
 
 
 def _compress(chunk: Array) -> bytes:

@@ -62,9 +62,6 @@ class HeldBatch(NamedTuple):
             return Lists.packed(data.view(field.dtype), sizes, mask)
         return with_mask(data.view(field.dtype).reshape(self.rows, *field.shape), mask)
 
-    def columns(self, fields: Sequence[Field]) -> list[Column]:
-        return [self.column(number, field) for number, field in enumerate(fields)]
-
 
 def holder(
     keep: Callable[[tuple[Order, HeldBatch]], None], context: Context

@@ -19,7 +19,7 @@ from mpimr._io.tables.views import Arranged, Converted, Refused
 from mpimr._io.text.columns import narrowest
 from mpimr._io.text.csv_table import CsvTable
 from mpimr._io.text.json_table import JsonTable, is_json
-from mpimr._io.text.layout import declares_matrix, is_matrix
+from mpimr._io.text.layout import is_matrix
 from mpimr._io.text.streams import TextFile
 
 
@@ -123,11 +123,7 @@ def _open(format: str, paths: list[str], wanted: Sequence[str], context: Context
         return JsonTable(_texts(paths, context), None, wanted, context)
     (file,), flagged = _texts(paths[:1], context), bool(table_flags(context.engine))
     # Flags say that it is a table, unless the file itself says otherwise.
-    if (
-        declares_matrix(file.peek(256).decode("utf-8-sig", "replace"))
-        if flagged
-        else is_matrix(file)
-    ):
+    if is_matrix(file, only_declared=flagged):
         return open_matrix(paths, MatrixOptions(), context)
     return CsvTable(paths, None, context)
 

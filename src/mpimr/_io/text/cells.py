@@ -38,9 +38,6 @@ class CellText(TextMatrix):
         self._parsers: dict[tuple[str, ...], CellParser] = {}
         self._cells = np.empty(0, CELL)
 
-    def splits(self, context: Context) -> Iterator[Split]:
-        return self._text.splits(context)
-
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         return (cells for cells, _, _ in self._parse(split, context))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mpimr._base.types import Column, with_mask
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, Source
+from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.lists import Lists
 from mpimr._ext.tables import Parser
@@ -17,7 +17,7 @@ from mpimr._ext.text import Text
 from mpimr._io.tables.convert import column_of, convert_whole, with_nans
 from mpimr._io.tables.declared import Types
 from mpimr._io.tables.values import Misfit
-from mpimr._io.text.chunks import Chunk, TextFiles, last_line_end
+from mpimr._io.text.chunks import Chunk, TextSource, last_line_end
 from mpimr._io.text.streams import TextFile
 
 # What a parser makes of a column of each kind. ext/column.h lists them.
@@ -25,13 +25,12 @@ ROLES: dict[Any, str] = {int: "i", float: "f", bool: "b", date: "d", datetime: "
 ROLES |= {str: "t", bytes: "t", list[int]: "I", list[float]: "F"}
 
 
-class ChunkedTable(Source):
+class ChunkedTable(TextSource):
     """In each method, `file` is a number in the list of files."""
 
     def __init__(self, files: Sequence[TextFile], types: Types) -> None:
-        self._text, self.types, self.names = TextFiles(files), types, [*types]
-        self.path = files[0].path if files else "no file"
-        self.size, self.files = self._text.size, len(files)
+        super().__init__(files)
+        self.types, self.names = types, [*types]
 
     @abstractmethod
     def _parser(self, file: int) -> Parser | None:
@@ -48,12 +47,6 @@ class ChunkedTable(Source):
     @abstractmethod
     def _values(self, record: Any, file: int) -> list[Any]:
         """Raises Misfit with what is wrong with the record."""
-
-    def splits(self, context: Context) -> Iterator[Split]:
-        return self._text.splits(context)
-
-    def locate(self, split: Split) -> str:
-        return self._text.locate(split)
 
     def _chunks(self, split: Split, context: Context) -> Iterator[Chunk]:
         return self._text.chunks(split, context, last_line_end)

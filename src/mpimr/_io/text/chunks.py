@@ -21,7 +21,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB, clamp, show_size
 from mpimr._engine.context import Context
-from mpimr._engine.source import cut
+from mpimr._engine.source import Source, cut
 from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
 from mpimr._io.access import open_input
@@ -149,6 +149,21 @@ class TextFiles:
             context.trace.advance(read - done)
             done = read
             context.poll()
+
+
+class TextSource(Source):
+    """Records in some text files."""
+
+    def __init__(self, files: Sequence[TextFile]) -> None:
+        self._text = TextFiles(files)
+        self.path = files[0].path if files else "no file"
+        self.size, self.files = self._text.size, len(files)
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._text.splits(context)
+
+    def locate(self, split: Split) -> str:
+        return self._text.locate(split)
 
 
 def scanned(scan: Callable[[Context], Iterator[Split]], context: Context) -> Iterator[Split]:

@@ -10,31 +10,26 @@ from typing import Any
 import numpy as np
 
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, Source
+from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
-from mpimr._io.text.chunks import Chunk, TextFiles
+from mpimr._io.text.chunks import Chunk, TextSource
 from mpimr._io.text.streams import TextFile, misencoded
 
 
-class DelimitedText(Source):
+class DelimitedText(TextSource):
     """With `utf8`, a newline in the delimiter matches CRLF too."""
 
     names = ("line",)
     format = "records of text"
 
     def __init__(self, files: Sequence[TextFile], delimiter: bytes, utf8: bool) -> None:
-        self._text = TextFiles([replace(file, lined=False) for file in files])
+        super().__init__([replace(file, lined=False) for file in files])
         pieces = map(re.escape, re.split(rb"\r?\n", delimiter) if utf8 else [delimiter])
         self._delimiter, self._utf8 = re.compile(rb"\r?\n".join(pieces)), utf8
-        self.path = files[0].path if files else "no file"
-        self.size, self.files = self._text.size, len(files)
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context, [self._find_end] * self.files, ranges=False)
-
-    def locate(self, split: Split) -> str:
-        return self._text.locate(split)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for chunk in self._text.chunks(split, context, self._find_end):

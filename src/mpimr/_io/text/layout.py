@@ -51,10 +51,12 @@ def declares_matrix(line: str) -> bool:
     return bool(BANNER.match(line) or re.match(r"# (dense|shape \d+x\d+)(\s|$)", line))
 
 
-def is_matrix(file: TextFile) -> bool:
-    """Whether it says so, or has three or more numbers between blanks, and no header."""
+def is_matrix(file: TextFile, only_declared: bool = False) -> bool:
+    """Whether it says so, or else has three or more numbers between blanks, and no header."""
     if declares_matrix(file.peek(256).decode("utf-8-sig", "replace")):
         return True
+    if only_declared:
+        return False
     head = sniff(file)
     rows, width = head.regular, head.dialect.width
     if head.dialect.separator != BLANKS or len(head.dialect.header) == width or not rows:

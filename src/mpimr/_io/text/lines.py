@@ -7,32 +7,21 @@ from functools import partial
 import numpy as np
 
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, Source
+from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text, split_lines, split_words
-from mpimr._io.text.chunks import Chunk, TextFiles, last_line_end
+from mpimr._io.text.chunks import Chunk, TextSource, last_line_end
 from mpimr._io.text.streams import TextFile, misencoded
 
 
-class PlainText(Source):
+class PlainText(TextSource):
     """Without `utf8`, lines are bytes, and nothing but the newline is taken from them."""
 
     def __init__(self, files: Sequence[TextFile], *, words: bool, utf8: bool) -> None:
-        self._text = TextFiles(files)
+        super().__init__(files)
         self._words, self._utf8 = words, utf8
         self.names = ["word" if words else "line"]
-        self.format, self.size, self.files = (
-            f"{self.names[0]}s of text",
-            self._text.size,
-            len(files),
-        )
-        self.path = files[0].path if files else "no file"
-
-    def splits(self, context: Context) -> Iterator[Split]:
-        return self._text.splits(context)
-
-    def locate(self, split: Split) -> str:
-        return self._text.locate(split)
+        self.format = f"{self.names[0]}s of text"
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         spans = np.empty((context.budget.chunk // 4, 2), np.int64)

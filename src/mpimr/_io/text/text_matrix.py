@@ -11,29 +11,26 @@ import numpy as np
 from mpimr._base.errors import Error, Replan
 from mpimr._base.units import KIB
 from mpimr._engine.context import Context
-from mpimr._engine.splits import Split
 from mpimr._ext.parse import CellParser, RowParser
 from mpimr._io.source import CellSource
-from mpimr._io.text.chunks import Chunk, TextFiles, read_chunks, stream_chunks
+from mpimr._io.text.chunks import Chunk, TextSource, read_chunks, stream_chunks
 from mpimr._io.text.head import THOUSANDS
 from mpimr._io.text.layout import Layout
 
 SAMPLES, SAMPLE_SIZE = 8, 4 * KIB
 
 
-class TextMatrix(CellSource):
+class TextMatrix(TextSource, CellSource):
     """Samples suggest whether the values are integers; a later float restarts the job.
 
     `name` tells this source's corrections and counters from those of a job's others.
     """
 
     def __init__(self, layouts: Sequence[Layout], name: str, context: Context) -> None:
-        self.path, self._correction = layouts[0].file.path, name
+        super().__init__([layout.file for layout in layouts])
+        self.layouts, self._market, self._correction = layouts, layouts[0].market, name
         self._entries = f"entries {name}"  # the name of a tally
-        self.layouts = layouts
         self._late_decimal: str = context.corrections.get(f"decimal mark of {name}", "")
-        self._text = TextFiles([layout.file for layout in layouts])
-        self._market, self.size, self.files = layouts[0].market, self._text.size, len(layouts)
         self.format = "mtx" if self._market else layouts[0].format
         # Set if the job restarted to read floats. If that was for an integer over 64 bits, this is
         # the error to raise unless the file also has a real float.
@@ -48,9 +45,6 @@ class TextMatrix(CellSource):
 
     @abstractmethod
     def _explain(self, fault: str, layout: Layout) -> str: ...
-
-    def locate(self, split: Split) -> str:
-        return self._text.locate(split)
 
     def verify(self, context: Context) -> None:
         if self._overflow and not context.total(context.tallies[f"floats {self._correction}"]):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpimr._base.boxes import box_at, ceil_div, grow, overlap
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, DType, Field
+from mpimr._base.types import Array, DType, Field, Shape
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
@@ -24,7 +24,6 @@ from mpimr._io.source import ArraySource, CellSource, Table
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 
-Shape = tuple[int, ...]
 _INT = Field("int")
 _DEEPEST_EDGE = 32
 

@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpimr._base.types import Array, Column, Field, Pair
-from mpimr._base.units import MIB
+from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._ext.text import Text, padded
 from mpimr._io.format import TableSink
-from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_provenance
-from mpimr._io.formats.hdf5.tables import EPOCHS, Draft, open_draft
+from mpimr._io.formats.hdf5.files import (
+    allocate,
+    open_file,
+    open_stored,
+    text_type,
+    write_provenance,
+)
+from mpimr._io.formats.hdf5.tables import EPOCHS, column_names, read_column
 from mpimr._io.output import Order, Output, find_offsets
 from mpimr._io.parts import PartFolder
 from mpimr._io.tables.held import HeldBatch, holder
@@ -49,7 +56,7 @@ class _Place:
 class Hdf5TableSink(TableSink):
     """Holds the rows until their number, and the widths of their strings, are known.
 
-    The file that the ranks then write may be only a draft, which `convert` makes the result of:
+    The file that the ranks then write may be only a draft, which `_convert` makes the result of:
     rank 0 converts it for a single file, and every rank some of it for a folder of parts.
     """
 
@@ -110,7 +117,7 @@ class Hdf5TableSink(TableSink):
             self._context.poll()
 
         is_draft = not self._folder and self._ragged
-        output.complete(expected, self._convert_whole if is_draft else None)
+        output.complete(expected, partial(self._convert, range(rows)) if is_draft else None)
         if self._folder:
             self._convert_parts(self._folder, rows, expected)
 
@@ -128,37 +135,31 @@ class Hdf5TableSink(TableSink):
             first = offset // 8 if layout.field.is_list else offset
             write(place.offsets + 8 * (row + 1), first + sizes.cumsum())
 
-    def _convert_whole(self, source: str, target: str) -> None:
-        with open_draft(source) as draft:
-            self.convert(draft, target, lambda: None)
-
     def _convert_parts(self, folder: PartFolder, rows: int, size: int) -> None:
         world, count = self._context.world, min(folder.parts_for(size), max(rows, 1))
         folder.create_parts(count)
         for number in range(world.rank, count, world.size):
             share = range(rows * number // count, rows * (number + 1) // count)
-            with folder.part_by_name(number) as path, open_draft(self._output.partial, share) as it:
-                self.convert(it, path, self._context.poll)
+            with folder.part_by_name(number) as path:
+                self._convert(share, self._output.partial, path, self._context.poll)
         world.barrier()  # every part is whole
 
-    def convert(self, draft: Draft, target: str, poll: Callable[[], None]) -> None:
-        """Copies the rows. Only the library can write strings of variable length."""
-        with open_file(target, "w") as file:
-            file.attrs.update(draft.file.attrs)
+    def _convert(
+        self, rows: range, source: str, target: str, poll: Callable[[], None] = lambda: None
+    ) -> None:
+        """Copies these rows of a draft. Only the library can write strings of variable length."""
+        with open_stored(source) as draft, open_file(target, "w") as file:
+            file.attrs.update(draft.attrs)
             table = file.create_group("result", track_order=True)
-            table.attrs.update(dict(draft.file["result"].attrs, rows=len(draft.rows)))
-            for name in draft.names:
+            table.attrs.update(dict(draft["result"].attrs, rows=len(rows)))
+            for name in column_names(draft):
                 if name in self._ragged:
-                    strings = table.create_dataset(name, (len(draft.rows),), text_type(None))
-                    for rows in draft.ranges():
-                        items = [item or "" for item in draft.read(name, rows)]
-                        start = rows.start - draft.rows.start
-                        strings[start : start + len(rows)] = np.array(items, object)
+                    _copy_strings(draft, name, table, rows)
                 else:
-                    _copy(draft.file["result"][name], file, draft.rows)
+                    _copy(draft["result"][name], file, rows)
                 poll()
-            for mask in draft.file.get("missing", {}).values():
-                _copy(mask, file, draft.rows)
+            for mask in draft.get("missing", {}).values():
+                _copy(mask, file, rows)
 
 
 def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
@@ -179,6 +180,17 @@ def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
     if masked:
         place.mask = allocate(file.require_group("missing"), name, (rows,), bool)
     return place
+
+
+def _copy_strings(draft: Any, name: str, table: Any, rows: range) -> None:
+    """Copies these rows of a column of text, as many at a time as fit well in memory."""
+    strings = table.create_dataset(name, (len(rows),), text_type(None))
+    total = int(draft["result"].attrs["rows"])
+    step = clamp(16 * MIB * total // draft.id.get_filesize(), 1, 1 << 18)
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        items = [item or "" for item in read_column(draft, name, part.start, part.stop)]
+        strings[start : start + len(part)] = np.array(items, object)
 
 
 def _copy(stored: Any, file: Any, rows: range, less: int = 0) -> None:

@@ -1,15 +1,12 @@
 """Reads tables in HDF5, which have a dataset for each column."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import DATE, DATETIME, Column, with_mask
-from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
@@ -81,30 +78,3 @@ class Hdf5Table(Table):
                 yield Batch(columns, self.path, partial(self.describe, start))
                 context.trace.advance(len(columns[0]) * self._row_size)
                 context.poll()
-
-
-@quick_dataclass
-class Draft:
-    """Some rows of a table that the ranks have written, to be converted."""
-
-    file: Any
-    rows: range
-
-    @property
-    def names(self) -> list[str]:
-        return column_names(self.file)
-
-    def ranges(self) -> list[range]:
-        """Cuts the rows into at least one range, each small enough to convert in memory."""
-        total = int(self.file["result"].attrs["rows"])
-        step = clamp(16 * MIB * total // self.file.id.get_filesize(), 1, 1 << 18)
-        return [self.rows[i : i + step] for i in range(0, max(len(self.rows), 1), step)]
-
-    def read(self, name: str, rows: range) -> Column:
-        return read_column(self.file, name, rows.start, rows.stop)
-
-
-@contextmanager
-def open_draft(path: str, rows: range | None = None) -> Iterator[Draft]:
-    with open_stored(path) as file:
-        yield Draft(file, range(file["result"].attrs["rows"]) if rows is None else rows)
