@@ -421,3 +421,8 @@ def test_a_point_between_semicolons_may_mark_thousands():
 def test_a_spreadsheets_error_for_an_index_is_no_comment(fault):
     with pytest.raises(mr.Error, match=":3: an index is not a whole number"):
         read(save(f"row,col,value\n0,0,1\n{fault},1,2\n"))
+
+
+def test_a_separator_that_is_not_text():
+    with pytest.raises(mr.UsageError, match="--separator takes tab, space, or one mark"):
+        mr.cells(separator=[","])

@@ -141,3 +141,9 @@ def test_ranks_share_one_row_group(compression):
     numbers, words, mappers = pq.read_table("out.parquet").to_pydict().values()
     assert [numbers, words] == [*table.to_pydict().values()]
     assert len({*mappers}) == 3
+
+
+@pytest.mark.parametrize("shape", [b"[3, 4, 5]", b"round", b"\xff"])
+def test_another_programs_metadata_named_shape(shape):
+    pq.write_table(pa.table({"n": [1, 2]}, metadata={b"shape": shape}), "t.parquet")
+    assert read(mr.table(n=int), "t.parquet") == [(1,), (2,)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -56,7 +56,8 @@ class ParquetTable(Table):
         self._sizes = [group.total_byte_size for group in groups]
         self.rows, self.size = footer.num_rows, sum(self._sizes)
         if shape := (schema.metadata or {}).get(b"shape"):
-            self.shape = parse_pair(shape.decode())
+            with suppress(ValueError):  # another program has its own use for this key
+                self.shape = parse_pair(shape.decode())
 
     def narrow(self, names: Sequence[str], types: "Types | None") -> None:
         super().narrow(names, types)
