@@ -80,7 +80,8 @@ def estimate(counters: dict[str, int], ranks: int, size: int, memory: int) -> di
 
     started = time.process_time()
     holders, reducers = rng.integers(ranks, size=partitions), dict.fromkeys(everyone, 1)
-    waves = assign.schedule(weights, weights, holders, reducers, hosts, budget.partition)
+    owners = assign.assign(weights, holders, reducers, hosts)
+    waves = assign.make_waves(weights, weights, owners, reducers, budget.partition)
     planning = time.process_time() - started
     loads = sum(np.bincount(w.owners, weights[w.partitions], ranks) for w in waves)
     message = min(shuffled // ranks // len(waves), budget.round) // ranks

@@ -34,10 +34,8 @@ def plan_waves(store: Store, context: Context, owners: Array | None = None) -> l
 
     def plan(seconds_per_byte: list[float | None]) -> tuple[list[Wave], float]:
         reducers = rate_slowness(seconds_per_byte, context.reducers)
-        if owners is not None:
-            return _make_waves(weights, counts, owners, reducers, limit), max(reducers.values())
-        waves = schedule(weights, counts, holders, reducers, world.hosts, limit)
-        return waves, max(reducers.values())
+        chosen = assign(weights, holders, reducers, world.hosts) if owners is None else owners
+        return make_waves(weights, counts, chosen, reducers, limit), max(reducers.values())
 
     waves, context.slowness = world.merge(context.trace.seconds_per_byte, plan)
     return waves
@@ -54,24 +52,13 @@ def rate_slowness(seconds_per_byte: Sequence[float | None], reducers: range) -> 
     return {rank: ratio if ratio > 2 else 1 for rank, ratio in ratios.items()}
 
 
-def schedule(
-    weights: Array,
-    counts: Array,
-    holders: Array | None,
-    reducers: Mapping[int, float],
-    hosts: Sequence[str],
-    limit: int,
+def make_waves(
+    weights: Array, counts: Array, owners: Array, reducers: Mapping[int, float], limit: int
 ) -> list[Wave]:
-    """Builds waves. A reducer gets at most `limit` of weight in each, or a single partition.
+    """A reducer gets at most `limit` of weight in each wave, or a single partition.
 
     `reducers` gives the slowness of each.
     """
-    return _make_waves(weights, counts, assign(weights, holders, reducers, hosts), reducers, limit)
-
-
-def _make_waves(
-    weights: Array, counts: Array, owners: Array, reducers: Mapping[int, float], limit: int
-) -> list[Wave]:
     # Small waves stay in cache, but each costs a few collectives, at the slowest rank's pace.
     share = int(weights.sum()) // len(reducers)
     wanted = int(max(share // 32, 8 * MIB) * max(reducers.values()))

@@ -7,7 +7,7 @@ import numpy as np
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
-from mpimr._engine.store import Store, read_records
+from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 
 
@@ -47,9 +47,5 @@ class Dataset(Source):
         """This rank's keys and values, in batches. Each run is freed once it has been read."""
         if self._is_consumed:
             raise RuntimeError(f"two stages read {self.path}, which the first one frees")
-        runs, self._is_consumed = self.store.runs, True
-        runs.reverse()
-        while runs:
-            blob = runs.pop().blob
-            yield from read_records(blob, 0, blob.size, self._context)
-            self._context.trace.advance(blob.size)
+        self._is_consumed = True
+        yield from self.store.consume(self._context.trace.advance)

@@ -17,7 +17,7 @@ from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.kernel import load_bias, load_kernel, separate
 from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
-from mpimr._kinds.windows.sums import add_exactly, as_signed, group_sums, narrowed, wide_sums
+from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums, narrowed
 
 
 class Conv2d(Layer):
@@ -162,8 +162,11 @@ class Conv2d(Layer):
         )
 
     def _correlate_wide(self, tile: Array, counts: Shape) -> Array:
+        """In 128 bits, so that only a result can overflow, and not a sum on the way to it."""
         bank = self.bank.astype(np.int64, "C")
-        return wide_sums(tile, bank, self.stride, (self.depth, *counts), True)
+        low, high = np.empty((2, self.depth, *counts), np.int64)
+        in_range = kernels.correlate_wide(tile.astype(np.int64), bank, self.stride, low, high)
+        return from_wide(low, high, in_range, exact=True)
 
     def _is_whole(self, valid: Array, counts: Shape) -> Array:
         whole = np.empty((1, *counts), np.uint8)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Shape
+from mpimr._base.types import Array
 from mpimr._ext import kernels
 from mpimr._ext.pairs import dots, dots_wide
 
@@ -24,15 +24,6 @@ def narrowed(tile: Array, weight: int) -> Array | None:
     """Casts the tile so that a sum of `weight` values cannot overflow, or returns None."""
     bound = kernels.magnitude(tile.reshape(-1, *tile.shape[-2:])) * weight
     return None if bound >> 63 else tile.astype(np.int64 if bound >> 31 else np.int32, copy=False)
-
-
-def wide_sums(
-    tile: Array, bank: Array, stride: Shape, shape: tuple[int, ...], exact: bool
-) -> Array:
-    """Computes dot products in 128 bits. Returns int64 if `exact`, and otherwise float64."""
-    low, high = np.empty((2, *shape), np.int64)
-    in_range = kernels.correlate_wide(tile.astype(np.int64), bank, stride, low, high)
-    return from_wide(low, high, in_range, exact)
 
 
 def from_wide(low: Array, high: Array, in_range: bool, exact: bool) -> Array:
