@@ -64,10 +64,8 @@ class Trial:
     def _attempt(self, fault: str | None) -> tuple[int, str | None]:
         """Returns the job's status, and the fault that struck it, if one came in time."""
         random = self._random
-        ranks, retries = (
-            random.choice((2, 3, 3, 4)),
-            fault != "damage a file" and random.random() < 0.2,
-        )
+        ranks = random.choice((2, 3, 3, 4))
+        retries = fault != "damage a file" and random.random() < 0.2
         options = ["-n", str(ranks), "--retries", str(int(retries))]
         options += ["--memory-per-rank", random.choice(("8M", "256M"))]
         command = [*self._reference.command, *self._options, *options]

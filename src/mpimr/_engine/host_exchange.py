@@ -79,7 +79,7 @@ def open_exchange(stage: Stage, store: Store, waves: Sequence[Wave]) -> Exchange
 
 
 def has_small_messages(size: int, waves: int, context: Context) -> bool:
-    """Whether a direct exchange of `size` bytes would."""
+    """Whether a direct exchange of `size` bytes would send small messages among many ranks."""
     ranks = context.world.size
     received = min(size // max(waves * len(context.reducers), 1), context.budget.round)
     return ranks >= MANY_RANKS and received < SMALL_MESSAGE * len(context.mappers)

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.types import Array
 from mpimr._comm.world import World
 
@@ -76,7 +77,7 @@ class RankStats:
 
 def group_size(ranks: int, most: int) -> int:
     """Returns how many consecutive ranks to group, so that there are at most `most` groups."""
-    return -(-ranks // most)
+    return ceil_div(ranks, most)
 
 
 def add_counters(counters: Iterable[Mapping[str, int]]) -> Counter[str]:

@@ -77,7 +77,7 @@ class RawSink(MatrixSink):
 
 @contextmanager
 def reading(path: str, format: str) -> Iterator[None]:
-    """For the calls of a library, whose codecs each have errors of their own."""
+    """Turns what a library raises into an Error. Each of its codecs has exceptions of its own."""
     try:
         yield
     except (Error, MemoryError, Replan):

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
 from mpimr._io.access import is_here
@@ -40,7 +41,7 @@ class PartFolder(Folder):
     def parts_for(self, size: int) -> int:
         """How many parts so many bytes should make: one for each rank, if that is sensible."""
         count = min(self._context.world.size, size // SMALLEST_PART)
-        return clamp(max(count, -(-size // LARGEST_PART)), 1, MOST_PARTS)
+        return clamp(max(count, ceil_div(size, LARGEST_PART)), 1, MOST_PARTS)
 
     def deal(self, sizes: Sequence[int]) -> list[range]:
         if not (size := sum(sizes)):

@@ -185,10 +185,8 @@ class ArraySource(MatrixSource):
 
     @property
     def form(self) -> Form:  # type: ignore[override]
-        nodata, marker = (
-            self.nodata is not None,
-            self.nodata if self.marker is None else self.marker,
-        )
+        nodata = self.nodata is not None
+        marker = self.nodata if self.marker is None else self.marker
         return Form(self.shape, self.dtype, nodata, self.place, self.labels, marker)
 
     def splits(self, context: Context) -> Iterator[Split]:

@@ -36,9 +36,7 @@ class Manifest:
     generation: str = field(default_factory=lambda: secrets.token_hex(4))  # of the valid saves
     corrections: dict[str, Any] = field(default_factory=dict)
     choices: dict[str, Any] = field(default_factory=dict)  # see Journal.remember
-    outputs: dict[str, int] = field(
-        default_factory=dict
-    )  # where each unfinished file's data starts
+    outputs: dict[str, int] = field(default_factory=dict)  # each unfinished file's offset of data
     headers: dict[str, Any] = field(default_factory=dict)  # the Extents of the rest of each
     publishing: bool = False
     steps: dict[int, Any] = field(default_factory=dict)  # the results, in a chain of jobs

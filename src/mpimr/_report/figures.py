@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Field
 from mpimr._engine.trace import PEERS, PHASES, RankStats, Step, add_counters, group_size
@@ -143,7 +144,7 @@ def _totals(ranks: list[RankStats]) -> Figures:
 
 def _traffic(ranks: list[RankStats]) -> Figures:
     size = group_size(len(ranks), PEERS)
-    sent = np.zeros((-(-len(ranks) // size),) * 2, np.int64)
+    sent = np.zeros((ceil_div(len(ranks), size),) * 2, np.int64)
     for rank, stats in enumerate(ranks):
         sent[rank // size] += stats.sent or 0
     return {"ranks_per_group": size, "bytes": sent.tolist()}

@@ -42,11 +42,8 @@ class Monitor:
                 world.once(lambda: self._writer.open(self.trace.steps))
                 self.trace.start_clock()  # on all ranks at once
             self._outer = world.on_message, world.on_idle, world.on_abort
-            world.on_message, world.on_idle, world.on_abort = (
-                self.receive,
-                self.trace.tick,
-                self._fail,
-            )
+            world.on_message, world.on_idle = self.receive, self.trace.tick
+            world.on_abort = self._fail
         self._depth += 1
         return self
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array, Pair
@@ -148,7 +149,7 @@ def _draw_cells(source: CellSource, side: int, budget: int | None, context: Cont
     canvas, cutter, skip = _Canvas(shape, side, source.nodata), context, 1
     if budget and source.size > budget:  # stripes, each long enough to hold a whole row
         stripe = min(max(5 * source.size // (4 * shape[0]), budget // canvas.height), budget)
-        cutter, skip = Context.alone(Engine(split_size=stripe)), -(-source.size // budget)
+        cutter, skip = Context.alone(Engine(split_size=stripe)), ceil_div(source.size, budget)
     for split in islice(source.splits(cutter), 0, None, skip):
         for cells in source.cells(split, context):
             canvas.add_cells(cells["row"], cells["col"], cells["value"].view(source.dtype))

@@ -31,7 +31,7 @@ class Preview:
     names: list[str] = field(default_factory=list)
     rows: list[list[Any]] = field(default_factory=list)
     has_more: bool = False
-    error: str | None = None  # for having neither
+    error: str | None = None  # why there is neither a picture nor any row
 
 
 def look_at(output: str, written: Written) -> Preview:
@@ -67,7 +67,7 @@ def read_rows(path: str, written: Written, start: int = 0) -> Iterator[tuple[Any
 
 
 def _lines(path: str) -> Iterator[Any]:
-    """Of a streaming job's part."""
+    """The fields of the first lines of a Streaming job's part."""
     head = TextFile.of_bytes(path).peek(MIB)
     lines = [line.decode(errors="replace") for line in head.splitlines(True)]
     yield from (fields for _, _, fields in Dialect("\t", quoted=False).records(lines) if fields)

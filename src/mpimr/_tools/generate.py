@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from mpimr._api.driver import Run, drive
+from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least
 from mpimr._base.settings import Engine, Request
@@ -152,12 +153,12 @@ class Matrix:
                 cells = cells * gap + np.minimum(cells, longer) + _splitmix(cells, self.seed) % gap
             return render([*divmod(cells, width), self._values(cells)], separator)[0]
 
-        return _of_text(-(-listed // CELLS), text, output, context)
+        return _of_text(ceil_div(listed, CELLS), text, output, context)
 
     def _row_writer(self, output: Output, context: Context) -> _Writer:
         height, width = self.shape
         sink = open_matrix_sink(output, Form(self.shape, self._type), context)
-        step, across = max(CELLS // width, 1), -(-width // CELLS)
+        step, across = max(CELLS // width, 1), ceil_div(width, CELLS)
 
         def make(piece: int) -> None:
             top, left = piece // across * step, piece % across * CELLS
@@ -165,7 +166,7 @@ class Matrix:
             cols = np.arange(left, min(left + CELLS, width), dtype=np.uint64)
             sink.write(top, left, self._values(rows * width + cols)[None])
 
-        return _Writer(-(-height // step) * across, make, sink)
+        return _Writer(ceil_div(height, step) * across, make, sink)
 
 
 @dataclass(kw_only=True)
@@ -202,7 +203,7 @@ class Words:
             data[ends[11::12]] = data[-1] = ord("\n")
             return data
 
-        return _of_text(-(-self.size // MIB), text, output, context)
+        return _of_text(ceil_div(self.size, MIB), text, output, context)
 
 
 @dataclass(kw_only=True)
@@ -222,7 +223,7 @@ class Lines:
             lines[:, -1] = ord("\n")
             return lines.reshape(-1)
 
-        return _of_text(-(-total // step), text, output, context)
+        return _of_text(ceil_div(total, step), text, output, context)
 
 
 def generate(data: Matrix | Words | Lines, path: str, engine: Engine, world: World) -> None:

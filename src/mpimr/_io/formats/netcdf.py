@@ -163,10 +163,8 @@ class _DeflatedSink(ChunkSink):
         return 0
 
     def _copy(self, draft: str, path: str) -> None:
-        name, boxes = (
-            _lay_out(self.form, path),
-            grid(tuple(map(range, self.form.shape)), self._chunks),
-        )
+        name = _lay_out(self.form, path)
+        boxes = grid(tuple(map(range, self.form.shape)), self._chunks)
         self._output.check_room(2 * os.path.getsize(path) + os.path.getsize(draft))
         with open(draft, "rb") as chunks, open_file(path, "r+") as file:
             stored = file[name].id

@@ -120,14 +120,10 @@ def open_raster(path: str, context: Context) -> ArraySource:
             source = with_markers(source, markers)
         else:
             source = Masked(source, _Bands(path, file, memory, is_mask=True), markers * is_shared)
-        names, scaling = (
-            [name or "" for name in file.descriptions],
-            [*zip(file.scales, file.offsets, strict=True)],
-        )
-        source.labels, source.place = (
-            Labels.of_raster(len(source.shape), names, scaling),
-            _place(file, rasterio),
-        )
+        names = [name or "" for name in file.descriptions]
+        scaling = [*zip(file.scales, file.offsets, strict=True)]
+        source.labels = Labels.of_raster(len(source.shape), names, scaling)
+        source.place = _place(file, rasterio)
         return source
 
 

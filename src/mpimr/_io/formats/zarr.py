@@ -116,10 +116,8 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
         Path(path), zarr_format=2, attributes=_as_json(labels.file_attributes)
     )
     for name, coordinate in labels.coordinates.items():
-        values, attributes = (
-            np.asarray(coordinate.load()),
-            _as_json(coordinate.attributes, coordinate.axes),
-        )
+        values = np.asarray(coordinate.load())
+        attributes = _as_json(coordinate.attributes, coordinate.axes)
         values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
         group.create_array(name, data=values, fill_value=None, attributes=attributes)
     group.create_array(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, Interrupted, Overdue, blame, is_users
 from mpimr._base.types import MAX_LIST, Array, Column
 from mpimr._engine.context import Context
@@ -149,7 +150,7 @@ class Caller:
                 # A few rows at a time, so that what is made of them stays in cache and in budget.
                 size = sum(c.nbytes if isinstance(c, np.ndarray) else 16 * len(c) for c in columns)
                 count = len(columns[0])
-                step = -(-count // (size // (12 * self._context.budget.chunk) + 1))
+                step = ceil_div(count, size // (12 * self._context.budget.chunk) + 1)
                 for start in range(0, count, step):
                     self._deliver(schema, [c[start : start + step] for c in columns], None)
             self._context.poll()

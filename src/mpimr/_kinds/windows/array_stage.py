@@ -12,7 +12,7 @@ from itertools import chain, groupby, pairwise
 
 import numpy as np
 
-from mpimr._base.boxes import corner_of, grid, overlap, shape_of, slices
+from mpimr._base.boxes import ceil_div, corner_of, grid, overlap, shape_of, slices
 from mpimr._base.types import Array, Box, Shape
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
@@ -88,16 +88,14 @@ class ArrayStage(Stage):
         context, layer, first = self.context, self._layer, self._sources[0]
         channels = math.prod(first.shape[self._kept : -len(layer.axes)])
         depth, sides = max(channels, layer.depth), self._sides()
-        most, wanted = (
-            most_cells(context, depth * len(self._sources)),
-            context.budget.tile // depth + 1,
-        )
+        most = most_cells(context, depth * len(self._sources))
+        wanted = context.budget.tile // depth + 1
         if (cells := count_cells(sides, [1] * len(sides))) > most:
             raise too_large(layer.axes, cells, depth * len(self._sources))
 
         # A tile is held as it was read, with its result. Only a part is worked on at a time.
         size = channels * sum(source.dtype.itemsize for source in self._sources)
-        size += -(-layer.depth * self._result.dtype.itemsize // math.prod(layer.stride))
+        size += ceil_div(layer.depth * self._result.dtype.itemsize, math.prod(layer.stride))
         room = most if self._segments else max(context.budget.total // 4, MIB) // size
         chunks = math.prod(2 * max(side.chunk, side.axis.window) for side in sides[-1:])
         chunks *= math.prod(max(side.chunk, side.axis.window) for side in sides[:-1])

@@ -102,14 +102,12 @@ class Conv2d(Layer):
         if dtype.kind == "f":
             tile = block.tile(spans, np.promote_types(dtype, np.float32), 0)
             out = self._each(self._correlate, tile, windows)
-        elif (
-            narrow := narrowed(
-                tile := as_signed(block.tile(spans, block.values.dtype, 0)), self._weight
-            )
-        ) is not None:
-            out = self._each(self._correlate, narrow, windows)
         else:
-            out = self._each(self._correlate_wide, tile, windows)
+            tile = as_signed(block.tile(spans, block.values.dtype, 0))
+            if (narrow := narrowed(tile, self._weight)) is not None:
+                out = self._each(self._correlate, narrow, windows)
+            else:
+                out = self._each(self._correlate_wide, tile, windows)
         if block.valid is None:
             return self._finish(out, None, dtype)
         whole = self._each(self._is_whole, block.mask(spans, True).view(np.uint8), windows)

@@ -29,10 +29,8 @@ class Extent(NamedTuple):
     def parse(
         cls, window: Any, stride: Any, padding: Any, ceil: bool, is_disjoint: bool
     ) -> "Extent":
-        sizes, is_same = (
-            _parse("--window", window, 1),
-            isinstance(padding, str) and padding == "same",
-        )
+        sizes = _parse("--window", window, 1)
+        is_same = isinstance(padding, str) and padding == "same"
         return cls(
             dict.fromkeys((-2, -1), sizes[""]) if "" in sizes else sizes,
             {} if stride is None else _parse("--stride", stride, 1),

@@ -68,11 +68,9 @@ def separate(kernel: Array) -> tuple[Array, Array] | None:
         row = weights[top] // np.gcd.reduce(weights[top])
         column = weights[:, left] // row[left]
         return (column, row) if (np.outer(column, row) == weights).all() else None
-    column, row, limits = (
-        weights[:, left] / weights[top, left],
-        weights[top],
-        np.finfo(kernel.dtype),
-    )
+    column = weights[:, left] / weights[top, left]
+    row = weights[top]
+    limits = np.finfo(kernel.dtype)
     is_product = np.allclose(np.outer(column, row), weights, 4 * limits.eps, limits.tiny)
     return (column, row) if is_product and limits.bits > 16 else None
 

@@ -72,7 +72,7 @@ class _Survey(Stage):
         super().__init__(name, [source], kept, context if kept else _uncounted(context))
         self._source, self._missing, self._kept = source, missing, kept
         self._counters, self._tally = context.counters, self.state("cells")
-        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE])  # the last cell, less the first
+        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE])  # as in CellStage: max, then -min
         self.resumes = ("map",) if kept else ()  # else only what it finds in the end is saved
 
     def start(self) -> None:

@@ -52,9 +52,8 @@ def _centres(load: Callable[[], Array], number: int, axis: Axis) -> Array:
     # Floats hold the distances from the first value, where they might round the values themselves.
     exact = values.astype(float if values.dtype.kind == "f" else np.int64)
     origin, offsets = exact[..., :1], (exact - exact[..., :1]).astype(float)
-    if (
-        axis.stride == axis.window and not axis.before
-    ):  # the mean of each, as xarray's `coarsen` has
+    if axis.stride == axis.window and not axis.before:
+        # The mean of each window, as xarray's `coarsen` has.
         held = offsets[..., : starts[-1] + axis.window]
         offsets = np.add.reduceat(held, starts, -1) / axis.held(np.arange(len(starts)), length)
     else:

@@ -8,7 +8,7 @@ order, so that sums have the same bits at any rank count and budget.
 import copy
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from mpimr._kinds.windows.pool import Partial, Pool
 
 MOST_CELLS = 1 << 16  # in a segment of one window, which so fits any budget
 MOST_DECODED = 1 << 22  # cells in the chunks that hold such a segment
-TASKS = 256  # that are enough
+TASKS = 256  # with so many tasks, no window need be shared among ranks
 LEAST_GROUP = 24  # cells of a window, which then outweigh the partial result that is shuffled
 
 
@@ -29,21 +29,22 @@ class Segments:
         self._pool, kept = pool, len(shape) - len(pool.axes)
         lengths = [*pool.window]
 
-        def covered() -> list[int]:
-            return [*map(max, [1] * kept + lengths, map(min, chunks, shape))]
+        def covered(lengths: Sequence[int]) -> list[int]:
+            """The sides of what must be decoded for a window of these lengths."""
+            return [*map(max, [1] * kept + [*lengths], map(min, chunks, shape))]
 
         for number, axis in enumerate(pool.axes):
             # A window of given size on the last two axes is summed in PyTorch's order.
             if pool.whole[number] or (number < len(lengths) - 2 and axis.stride >= axis.window):
                 chunk = chunks[kept + number]
-                while lengths[number] > chunk and math.prod(covered()) > MOST_DECODED:
+                while lengths[number] > chunk and math.prod(covered(lengths)) > MOST_DECODED:
                     lengths[number] = ceil_div(lengths[number], 2 * chunk) * chunk
                 while lengths[number] > 1 and math.prod(lengths) > MOST_CELLS:
                     lengths[number] = ceil_div(lengths[number], 2)
         self.lengths, self._counts = lengths, tuple(map(ceil_div, pool.window, lengths))
-        self.count, lengths = math.prod(self._counts), [*pool.window]
-        apart = math.prod(map(ceil_div, shape, covered()))  # tasks that need no merging
-        self.groups = max(min(TASKS // apart, math.prod(lengths) // LEAST_GROUP, self.count), 1)
+        self.count = math.prod(self._counts)
+        apart = math.prod(map(ceil_div, shape, covered(pool.window)))  # tasks that need no merging
+        self.groups = max(min(TASKS // apart, math.prod(pool.window) // LEAST_GROUP, self.count), 1)
 
     def of(self, group: int) -> Iterator[Pool]:
         """For each segment, a pool whose windows are that segment of the long ones."""

@@ -68,7 +68,7 @@ class Tiling:
 
 
 def most_cells(context: Context, depth: int) -> int:
-    """That a layer may compute at once, in each of `depth` channels."""
+    """The most cells that a layer may compute at once, in each of `depth` channels."""
     return min(max(context.budget.total, 4 * MIB) // (BYTES_PER_CELL * depth), 1 << 28)
 
 

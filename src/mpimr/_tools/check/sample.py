@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.settings import Engine
 from mpimr._base.types import Column, concatenate
 from mpimr._base.units import MIB
@@ -108,11 +109,11 @@ def _take_sample(sources: Sequence[Source], most: int, context: Context) -> list
         return head
     every = list(splits(sum(source.size for source in sources) // PLACES + 1))
     chosen, reader = _evenly_spaced(every, PLACES), _reader(context, None)
-    return [s for place in chosen for s in _take(*place, -(-most // len(chosen)), reader)]
+    return [s for place in chosen for s in _take(*place, ceil_div(most, len(chosen)), reader)]
 
 
 def _evenly_spaced(items: list[T], count: int) -> list[T]:
-    return items[:: -(-len(items) // count)] if items else []
+    return items[:: ceil_div(len(items), count)] if items else []
 
 
 def _take(source: Source, split: Split, most: int, context: Context) -> list[_Excerpt]:

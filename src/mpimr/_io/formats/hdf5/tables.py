@@ -51,11 +51,9 @@ def _read_values(stored: Any, start: int, stop: int) -> Column:
 
 class Hdf5Table(Table):
     def __init__(self, path: str, file: Any) -> None:
-        self.path, self.names, self.rows = (
-            path,
-            column_names(file),
-            int(file["result"].attrs["rows"]),
-        )
+        self.path = path
+        self.names = column_names(file)
+        self.rows = int(file["result"].attrs["rows"])
         self._row_size = max(file.id.get_filesize() // max(self.rows, 1), 8)
         self.size = self.rows * self._row_size
         if (shape := file["result"].attrs.get("shape")) is not None:

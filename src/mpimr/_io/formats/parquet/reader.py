@@ -167,10 +167,8 @@ def _in_small_parts(
     columns: list[Column], faults: dict[int, str], target: int
 ) -> Iterator[tuple[list[Column], dict[int, str]]]:
     """Strings that point into a dictionary may be far larger than the file's sizes suggest."""
-    count, texts = (
-        len(columns[0]),
-        [c for c in columns if isinstance(c, Text) and len(c.data) > 256],
-    )
+    count = len(columns[0])
+    texts = [c for c in columns if isinstance(c, Text) and len(c.data) > 256]
     if (size := sum(int(text.sizes().sum()) for text in texts)) <= 2 * target:
         yield columns, faults
         return

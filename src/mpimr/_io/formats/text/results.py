@@ -39,7 +39,7 @@ def _opened(path: str) -> Iterator[BufferedReader]:
 
 
 class _Matrix(ArraySource):
-    """A read goes on from the last one, if it is of later rows."""
+    """A matrix in text. Reading later rows goes on from the last read; earlier ones start over."""
 
     def __init__(self, path: str, form: Form) -> None:
         super().__init__(path, form.shape, form.dtype)
