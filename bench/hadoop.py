@@ -4,13 +4,12 @@ import functools
 import importlib.util
 import os
 import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.contestants import Contestant, Turn
 from bench.inputs import Matrix, Tagged
-from bench.workspace import BENCH, CORES, BenchError, Workspace
+from bench.workspace import BENCH, CORES, Workspace, call
 
 REMOTE_OUTPUT = "mpimr-bench-output"
 CLUSTER_REDUCERS = 9  # as in the first study; Hadoop's default is one
@@ -41,7 +40,7 @@ class Hadoop(Contestant):
             launch = ["hadoop", "jar", str(_build(workspace))]
             settings["mapreduce.job.reduces"] = CLUSTER_REDUCERS
             source, output = _upload(source, remote), f"{remote}/{REMOTE_OUTPUT}"
-            _call("hadoop", "fs", "-rm", "-r", "-f", output)
+            call("hadoop", "fs", "-rm", "-r", "-f", output)
         else:
             classpath = f"{_build(workspace)}{os.pathsep}{_classpath(workspace)}"
             launch = ["java", "-XX:+UseParallelGC", "-cp", classpath]
@@ -54,7 +53,7 @@ class Hadoop(Contestant):
     def collect(self, turn: Turn) -> Path:
         output = turn.folder / self.output
         if remote := turn.workspace.hadoop_cluster:
-            _call("hadoop", "fs", "-get", f"{remote}/{REMOTE_OUTPUT}", output)
+            call("hadoop", "fs", "-get", f"{remote}/{REMOTE_OUTPUT}", output)
         return output
 
     def _problem(self, scale: float) -> dict[str, object]:
@@ -90,7 +89,7 @@ class Hadoop(Contestant):
 
 def _classpath(workspace: Workspace) -> str:
     if workspace.hadoop_cluster:
-        return _call("hadoop", "classpath", "--glob").strip()
+        return call("hadoop", "classpath", "--glob").strip()
     return pyspark_jars(*JARS)
 
 
@@ -104,20 +103,13 @@ def _build(workspace: Workspace) -> Path:
     classes, jar = workspace.data / "hadoop-classes", workspace.data / "hadoop-jobs.jar"
     sources = sorted((BENCH / "java").glob("*.java"))
     options = ["--release", "8", "-proc:none", "-cp", _classpath(workspace)]
-    _call("javac", *options, "-d", classes, *sources)
-    _call("jar", "--create", "--file", jar, "-C", classes, ".")
+    call("javac", *options, "-d", classes, *sources)
+    call("jar", "--create", "--file", jar, "-C", classes, ".")
     return jar
 
 
 @functools.cache
 def _upload(source: str, remote: str) -> str:
-    _call("hadoop", "fs", "-mkdir", "-p", remote)
-    _call("hadoop", "fs", "-put", "-f", source, remote)
+    call("hadoop", "fs", "-mkdir", "-p", remote)
+    call("hadoop", "fs", "-put", "-f", source, remote)
     return f"{remote}/{Path(source).name}"
-
-
-def _call(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise BenchError(f"{command[0]} failed\n{done.stderr.strip()}")
-    return done.stdout

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.workspace import CORES, MPIMR, BenchError, Workspace
+from bench.workspace import CORES, MPIMR, BenchError, Workspace, call
 
 MIN_SIDE = 100  # scaling shrinks no matrix below this, and leaves smaller ones (kernels) alone
 
@@ -267,7 +267,4 @@ def provide(inputs: Iterable[Input], workspace: Workspace) -> None:
 
 
 def _generate(kind: str, path: Path, options: str) -> None:
-    command = [*MPIMR, "generate", kind, str(path), *options.split()]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise BenchError(f"could not generate {path.name}\n{done.stderr.strip()}")
+    call(*MPIMR, "generate", kind, path, *options.split(), fault=f"could not generate {path.name}")

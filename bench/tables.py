@@ -3,7 +3,6 @@
 import gzip
 import json
 import shutil
-import subprocess
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ import pyarrow.parquet as pq
 from numpy.random import Generator
 
 from bench.inputs import Input
-from bench.workspace import BenchError, Workspace
+from bench.workspace import Workspace, call
 
 BATCH = 1 << 20  # rows drawn at a time, which is also PyArrow's default row group
 FEW_KEYS = 10_000  # more keys than this grow and shrink with the rows
@@ -213,9 +212,7 @@ class Tpch(Input):
 
     def write(self, path: Path, workspace: Workspace) -> None:
         options = ["-s", f"{self.factor * workspace.scale:g}", "-T", self.table, "-o", path.parent]
-        done = subprocess.run([_tpchgen(), "parquet", *options], capture_output=True, text=True)
-        if done.returncode:
-            raise BenchError(f"could not generate {path.name}\n{done.stderr.strip()}")
+        call(_tpchgen(), "parquet", *options, fault=f"could not generate {path.name}")
         path.with_name(f"{self.table}.parquet").rename(path)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,14 @@ class Workspace:
 
     def launch(self, ranks: int) -> list[str]:
         return [*self.launcher, "-n", str(ranks)]
+
+
+def call(*command: str | Path, fault: str = "") -> str:
+    """Runs a command that is not timed, and returns what it printed."""
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise BenchError(f"{fault or f'{command[0]} failed'}\n{done.stderr.strip()}")
+    return done.stdout
 
 
 def default_launcher() -> str:

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -57,6 +58,15 @@ def finish(process, status=0, timeout=TIMEOUT):
     err = re.sub(OPEN_MPIS_EPITAPH, "", err)
     assert status in (None, process.returncode), f"status {process.returncode}\n{out}\n{err}"
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def until(condition, seconds=60):
+    """Waits for the condition to be true, and returns its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.05)
+    return value
 
 
 def python(*words, status=0, timeout=TIMEOUT, **settings):

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from web_harness import until
+from harness import until
 
 HOST = "mpimr.test"  # a browser would trust plain HTTP to localhost as it does HTTPS
 CONFIGURATION = """

@@ -5,11 +5,11 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bench.network import namespace
+from harness import until
 from mpimr._launch.mpirun import PERMISSIONS
 
 NODES = ("n1", "n2", "n3")
@@ -39,14 +39,6 @@ PartitionName=main Nodes=n[1-3] Default=YES State=UP
 """
 
 
-def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.1)
-    return value
-
-
 class Slurm:
     def __init__(self, home, network):
         self.enter = ["nsenter", f"--net=/run/netns/{network}"]  # `ip netns exec` hides cgroups
@@ -73,7 +65,7 @@ class Slurm:
 
     def finish(self, job, state="COMPLETED"):
         """Waits for a job's end, and returns its log."""
-        until(lambda: not self.run("squeue", "--noheader", "--jobs", job))
+        until(lambda: not self.run("squeue", "--noheader", "--jobs", job), 90)
         facts = self.show(job)
         log = "".join(path.read_text() for path in sorted(Path().glob(f"slurm-{job}[._]*")))
         assert facts["JobState"] == state, log

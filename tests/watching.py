@@ -78,13 +78,13 @@ def account(spans, sent=None, cores=64, splits=0, input_bytes=0, received_bytes=
 def replay(accounts, hosts=None, steps=(("map", 0),), delay=0, **engine):
     """Writes the files of a finished run, and returns its figures. Its timeline is `delay` late."""
     began = time.monotonic() - max(made.marks[-1][0] for made in accounts)
-    board = ReportWriter(
+    writer = ReportWriter(
         Request("job", ["in.txt"], {}, "out.h5", began - delay),
         mr.Engine(stats="stats.json", **engine),
         hosts or ["host"] * len(accounts),
     )
     for rank, made in enumerate(accounts):
-        board.update(rank, made)
+        writer.update(rank, made)
     steps = [Step((1, 0), name, 0, began + start) for name, start in [("plan", 0), *steps]]
-    board.finish(steps, None, None)
+    writer.finish(steps, None, None)
     return read_stats()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 import urllib.parse
 import urllib.request
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import mpimr as mr
-from harness import cli, finish, start, write_cells
+from harness import cli, finish, start, until, write_cells
 from mpimr._web.app import create_app
 from mpimr._web.config import Config
 from mpimr._web.site import Site
@@ -69,14 +68,6 @@ def make_root():
     Path("outside/secret.txt").write_text("1,2\n3,4\n")
     Path("listed.py").write_text(JOBS)
     return Path("root").resolve()
-
-
-def until(condition, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
 
 
 class Stepped:

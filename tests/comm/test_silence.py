@@ -5,12 +5,11 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from harness import cli, finish, refusal, start
+from harness import cli, finish, refusal, start, until
 
 # The rank `culprit` misbehaves, as `how` says, in the phase `where`; in the first try only.
 JOB = """
@@ -65,13 +64,6 @@ def living():
     return [state for state in states.split() if not state.startswith(b"Z")]
 
 
-def wait_until(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 @pytest.fixture(autouse=True)
 def _nothing_is_left(_in_a_folder_of_its_own, monkeypatch):
     for folder in ("pids", "work"):
@@ -80,7 +72,7 @@ def _nothing_is_left(_in_a_folder_of_its_own, monkeypatch):
     Path("job.py").write_text(JOB)
     Path("in.txt").write_text("".join(f"{n}\n" for n in range(3000)))
     yield
-    wait_until(lambda: not living(), 10)
+    until(lambda: not living(), 10)
     assert {*os.listdir()} <= {"job.py", "in.txt", "out.tsv", "stats.json"}
     assert not Path("out.tsv").exists() or Path("out.tsv").read_text() == ANSWER
 
@@ -134,7 +126,7 @@ def test_an_exit_is_a_death(how, words, ranks):
 
 def test_ranks_end_with_their_parent():
     parent = start("-m", "mpimr", *RUN, "-n", 3, env={"FAULT": "sleep map 1"})
-    wait_until(Path("../done").exists, 60)
+    until(Path("../done").exists)
     parent.kill()
     finish(parent, -signal.SIGKILL, timeout=15)
     assert not Path("out.tsv").exists()
@@ -142,7 +134,7 @@ def test_ranks_end_with_their_parent():
 
 def test_ctrl_c_is_called_by_its_name():
     parent = start("-m", "mpimr", *RUN, "-n", 2, env={"FAULT": "sleep map 1"})
-    wait_until(Path("../done").exists, 60)
+    until(Path("../done").exists)
     os.killpg(parent.pid, signal.SIGINT)
     assert finish(parent, 130).stderr == "mpimr: error: interrupted by SIGINT (Ctrl-C)\n"
 

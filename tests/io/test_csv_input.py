@@ -4,12 +4,12 @@ import csv
 import gzip
 import io
 import random
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from reading import save
 
 import mpimr as mr
 from harness import assert_same, cli, compute
@@ -28,11 +28,6 @@ def records(reader, *paths, **settings):
         for batch in source.batches(split, context)
         for row in zip(*(column.tolist() for column in batch.columns), strict=True)
     ]
-
-
-def save(text, name="t.csv"):
-    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return name
 
 
 @pytest.mark.parametrize(

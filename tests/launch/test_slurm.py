@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import ROOT, assert_same, read_matrix, write_cells
+from harness import ROOT, assert_same, read_matrix, until, write_cells
 from mpimr._launch import mpirun
-from slurm_cluster import slurm_cluster, until
+from slurm_cluster import slurm_cluster
 
 pytestmark = pytest.mark.system
 
@@ -74,7 +74,7 @@ def test_a_job_that_is_warned_of_its_limit_is_requeued_and_resumes(slurm, launch
         job = submit(slurm, "--nodes", 3, "--checkpoint", "saved", *words)
     else:
         job = sbatch(slurm, "long", *words, LAUNCHER=launchers[way])
-    until(Path("begun").exists)
+    until(Path("begun").exists, 90)
     slurm.run("scancel", "--batch", "--signal=USR1", job)  # as --signal=B:USR1 does
     until(lambda: slurm.show(job)["JobState"] == "PENDING", 30)
     assert not Path("out.tsv").exists()
@@ -152,7 +152,7 @@ def test_a_task_of_an_array_requeues_only_itself(slurm):
     words = ("slow.py", "in.txt", "--overwrite", "--split-size", "100")
     options = ("--array=0-1", "--nodes=1", "--ntasks-per-node=1")
     job = sbatch(slurm, "long", *words, options=options, LAUNCHER="srun")
-    until(lambda: Path("0").exists() and Path("1").exists())
+    until(lambda: Path("0").exists() and Path("1").exists(), 90)
     slurm.run("scancel", "--batch", "--signal=USR1", f"{job}_1")  # which has the array's own id
     until(lambda: slurm.show(f"{job}_1")["JobState"] == "PENDING", 30)
     assert slurm.show(f"{job}_0")["Restarts"] == "0"

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import assert_same, read_matrix, write_cells
+from harness import assert_same, read_matrix, until, write_cells
 from https_proxy import HOST, https_proxy
-from web_harness import POOLED, add_user, ask, make_root, serving, until
+from web_harness import POOLED, add_user, ask, make_root, serving
 
 pytestmark = pytest.mark.system
 

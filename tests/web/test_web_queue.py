@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import mpimr as mr
-from harness import assert_same, refusal
+from harness import assert_same, refusal, until
 from mpimr._web.launchers import Local, Slurm
-from web_harness import POOLED, Stepped, add_user, ask, make_root, serving, submit, until
+from web_harness import POOLED, Stepped, add_user, ask, make_root, serving, submit
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import assert_same
+from harness import assert_same, until
 from slurm_cluster import slurm_cluster
-from web_harness import POOLED, add_user, make_root, serving, until
+from web_harness import POOLED, add_user, make_root, serving
 
 pytestmark = pytest.mark.system
 
