@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array, Pair
@@ -122,26 +123,24 @@ def draw(
 
 
 def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None) -> Picture:
-    *channels, height, width = source.shape
+    height, width = source.shape[-2:]
     canvas = _Canvas((height, width), side, source.nodata)
-    cells, plane = BLOCK, [range(at, at + 1) for at in np.unravel_index(channel, channels or 1)]
     sampled = height * width * source.dtype.itemsize > (budget or math.inf)
     if sampled:
-        tall, wide = 1, min(cells // 4 + 1, width)
+        tall, wide = 1, min(BLOCK // 4 + 1, width)
         tops, lefts = canvas.firsts[0][:-1], range(0, width, max(wide, width // canvas.width))
     else:
         grain = [
             min(g, length) for g, length in zip(source.grain[-2:], (height, width), strict=True)
         ]
-        tall, wide = grain if math.prod(grain) <= 16 * cells else (1, 1)
-        wide *= max(min(cells // tall, width) // wide, 1)
-        tall *= max(cells // wide // tall, 1)
+        tall, wide = grain if math.prod(grain) <= 16 * BLOCK else (1, 1)
+        wide *= max(min(BLOCK // tall, width) // wide, 1)
+        tall *= max(BLOCK // wide // tall, 1)
         tops, lefts = np.arange(0, height, tall), range(0, width, wide)
     for top in tops.tolist():
         for left in lefts:
             rows, cols = range(top, min(top + tall, height)), range(left, min(left + wide, width))
-            values = source.read_box((*plane, rows, cols)[-len(source.shape) :])
-            canvas.add_block(top, left, values.reshape(len(rows), len(cols)))
+            canvas.add_block(top, left, source.read_channel(channel, rows, cols))
     return _paint(canvas.means(False), canvas.size, source.shape, sampled)
 
 
@@ -150,7 +149,7 @@ def _draw_cells(source: CellSource, side: int, budget: int | None, context: Cont
     canvas, cutter, skip = _Canvas(shape, side, source.nodata), context, 1
     if budget and source.size > budget:  # stripes, each long enough to hold a whole row
         stripe = min(max(5 * source.size // (4 * shape[0]), budget // canvas.height), budget)
-        cutter, skip = Context.alone(Engine(split_size=stripe)), -(-source.size // budget)
+        cutter, skip = Context.alone(Engine(split_size=stripe)), ceil_div(source.size, budget)
     for split in islice(source.splits(cutter), 0, None, skip):
         for cells in source.cells(split, context):
             canvas.add_cells(cells["row"], cells["col"], cells["value"].view(source.dtype))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -56,7 +56,8 @@ class ParquetTable(Table):
         self._sizes = [group.total_byte_size for group in groups]
         self.rows, self.size = footer.num_rows, sum(self._sizes)
         if shape := (schema.metadata or {}).get(b"shape"):
-            self.shape = parse_pair(shape.decode())
+            with suppress(ValueError):  # another program has its own use for this key
+                self.shape = parse_pair(shape.decode())
 
     def narrow(self, names: Sequence[str], types: "Types | None") -> None:
         super().narrow(names, types)
@@ -166,10 +167,8 @@ def _in_small_parts(
     columns: list[Column], faults: dict[int, str], target: int
 ) -> Iterator[tuple[list[Column], dict[int, str]]]:
     """Strings that point into a dictionary may be far larger than the file's sizes suggest."""
-    count, texts = (
-        len(columns[0]),
-        [c for c in columns if isinstance(c, Text) and len(c.data) > 256],
-    )
+    count = len(columns[0])
+    texts = [c for c in columns if isinstance(c, Text) and len(c.data) > 256]
     if (size := sum(int(text.sizes().sum()) for text in texts)) <= 2 * target:
         yield columns, faults
         return
