@@ -84,6 +84,10 @@ SPELLINGS = {
     "more columns": cells("{c},x y,{r},{v},7", "j,note,i,value,weight\n"),
     "pandas": cells("{n},{r},{c},{v}", ",row,col,value\n"),
     "pandas with no names": cells("{n},{r},{c},{v}", ",0,1,2\n"),
+    "pandas melt": cells("{r},{c},{v}", "index,variable,value\n"),
+    "pandas reset_index": cells("{r},{c},{v}", "index,col,value\n"),
+    "pandas stack": cells("{r},{c},{v}", ",,0\n"),
+    "pandas named stack": cells("{r},{c},{v}", ",,value\n"),
     "pandas floats": cells("{r}.0,{c}.0,{v}", "0,1,2\n"),
     "write.csv": cells('"{n}",{r},{c},{v}', '"","i","j","x"\n'),
     "write.table": cells('"r{n}" {r} {c} {v}', '"i" "j" "x"\n'),
@@ -184,6 +188,7 @@ def test_refusals(text, message):
         (",7,3,9\n5,1,2,3\n2,1,2,3\n", (3, 4), "--header"),
         ("".join(f"{n},5,5,5\n" for n in range(4)), (4, 4), "--row-labels"),
         ("one\t5\ntwo\t3\n", (2, 1), "labels"),
+        ("index,a,b\n0,0,5\n0,1,6\n", (2, 2), "--no-row-labels"),
         ("row,col\n0,1\n", (1, 2), "read as 1"),
     ],
 )
@@ -191,6 +196,16 @@ def test_a_guess_is_noted(text, shape, note):
     context = Context.alone()
     assert gather(open_matrix([save(text)], MatrixOptions(), context), context).shape == shape
     assert note in context.notes[0]
+
+
+def test_three_columns_that_are_said_to_be_cells_have_no_labels():
+    path = save(cells("{r},{c},{v}", "index,a,b\n"))
+    assert_same(read(path, engine={"input_format": "cells"}), M)
+
+
+def test_indices_from_1_are_a_warning_even_when_quiet(capfd):
+    mr.run("maxpool", save("1,1,5\n1,2,6\n2,1,7\n2,2,8\n"), quiet=True)
+    assert "pass --index-base 1" in capfd.readouterr().err
 
 
 def test_numbers_that_label_both_axes():

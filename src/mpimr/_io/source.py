@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpimr._base.boxes import grow
-from mpimr._base.errors import Error
+from mpimr._base.errors import WARNING, Error
 from mpimr._base.types import Array, Box, Column, DType, Pair, Shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
@@ -114,6 +114,7 @@ class CellSource(MatrixSource):
                 raise Error("the input lists no cells, so it has no shape; give one with --shape")
         elif min(first) > 0 and not self.index_base and not self.shape:
             notes.append(
+                f"{WARNING * (first == (1, 1))}"
                 f"no cell of {self.path} is in row 0 or column 0; if indices start at 1, pass "
                 "--index-base 1, and if each line is a row, --input-format dense"
             )

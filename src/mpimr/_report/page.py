@@ -5,12 +5,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mpimr._base.errors import WARNING
 from mpimr._base.units import show_count, show_shape, show_size
 from mpimr._report.charts import DASH, show_percent, timeline_chart, traffic_chart, work_table
 from mpimr._report.figures import Figures
 from mpimr._report.markup import Content, Html, heading, image, show_value, tag
 from mpimr._report.progress import show_clock, show_seconds
-from mpimr._report.summary import WARNING, warnings_in
+from mpimr._report.summary import warnings_in
 from mpimr._report.timeline import Timeline
 
 if TYPE_CHECKING:

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from mpimr._base.classes import quick_dataclass
+from mpimr._base.errors import WARNING
 from mpimr._base.settings import Request
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.trace import add_counters
-
-WARNING = "warning: "  # starts a note that is shown apart from the others, even under --quiet
 
 
 def warnings_in(notes: list[str]) -> list[str]:

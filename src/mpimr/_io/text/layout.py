@@ -163,6 +163,8 @@ class _Judge:
             return _counts(first.fields, 0) and _counts(side, 0) and len(rest) > 1
         if first.width != self.width:
             return False
+        if first.fields[:2] == ["", ""] and self.width == 3 and self.stated != "dense":
+            return True  # as above a stacked frame
         if not is_value(corner):
             if not all(side) or corner in side or (corner and self._is_tagged(head.rows)):
                 return False
@@ -221,6 +223,20 @@ class _Judge:
         worded = all(is_word(label) and not numbers.search(label) for label in self.side)
         return self.width > 1 and worded and bool(self.header or len(self.side) > 1)
 
+    def _may_list_cells(self) -> bool:
+        rows = self.regular
+        return self.filled == 3 and all(
+            _is_index(field) for row in rows for field in row.fields[:2]
+        )
+
+    def _lists_cells(self) -> bool:
+        """Whether what seem to be labels and two columns are cells, as pandas stacks or melts."""
+        if self.options.row_labels or not self.header or not self._may_list_cells():
+            return False
+        second = self.header.fields[1] if self.header.width == self.width else "-"
+        names_a_column = second in ("", "variable") or (len(second) > 1 and _role(second) == "c")
+        return self.stated == "cells" or names_a_column
+
     def _cell_roles(self) -> str | None:
         """None if the matrix is dense."""
         if self.options.columns:
@@ -242,7 +258,7 @@ class _Judge:
         unnamed = self.header and not self.header.fields[0]
         if self.options.row_labels is None and not unnamed and self._is_tagged(self.regular):
             return "trcv"
-        labels = int(self._has_labels())
+        labels = int(self._has_labels() and not self._lists_cells())
         if 3 + labels in (self.filled, self.width) or self.stated == "cells":
             return "-" * labels + "rcv"
         used = [
@@ -277,6 +293,8 @@ class _Judge:
         side = self.side
         if labels:
             self.note = "" if self.header else "its first column was passed over as labels"
+            if self._may_list_cells() and len({*side}) < len(side):
+                self.note = "its first column was read as labels; for cells, pass --no-row-labels"
             return
         short = self.header and self.header.width == self.width - 1 == self.filled - 1 > 1
         if self.header and short and len({*side}) == len(side) and all(map(str.isdecimal, side)):

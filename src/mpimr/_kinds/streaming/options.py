@@ -58,14 +58,14 @@ _WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^ '"]+)|(['"])""")
 _FIXED_FORMATS = {"-inputformat": "TextInputFormat", "-outputformat": "TextOutputFormat"}
 _REFUSED = {
     *("-archives", "-cacheArchive", "-libjars", "-conf", "-fs", "-jt", "-io", "-inputreader"),
-    *("-lazyOutput", "-mapdebug", "-reducedebug", "-background", "-verbose"),
+    *("-lazyOutput", "-mapdebug", "-reducedebug", "-background"),
 }
 
 
 def translate(arguments: list[str]) -> list[str]:
     """Translates the arguments of `hadoop jar hadoop-streaming.jar` into those of `mpimr run`."""
     result: list[str] = []
-    words, flag = iter(arguments), ""
+    words, flag = (word for word in arguments if word != "-verbose"), ""
     for word in words:
         if word in _REFUSED:
             raise UsageError(f"Hadoop's {word} has no effect here; leave it out")
