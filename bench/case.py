@@ -13,11 +13,12 @@ from bench.targets import Target, Verdict
 class Case:
     name: str
     title: str
-    contestants: list[Contestant]  # the floor is that of the first
+    contestants: list[Contestant]
     targets: list[Target] = field(default_factory=list)
     tolerance: float = 0.0  # between answers; exact by default
     repeats: int = 5
     any_order: bool = False  # of the rows of a table, which must then agree exactly
+    floor: bool = True  # whether to time the floor of the first contestant too
 
 
 @dataclass

@@ -24,7 +24,7 @@ def amount(text: str) -> float:
 def shared_parser(program: str, description: str, out: Path) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(program, description=description, allow_abbrev=False)
     add = parser.add_argument
-    add("--repeats", type=count, metavar="N", help="timed runs of each program")
+    add("--repeats", type=count, metavar="N", help="timed runs; at most 3 of Hadoop and Spark")
     add("--data", type=Path, default=BENCH / "data", metavar="DIR", help="where inputs are kept")
     add("--out", type=Path, default=out, metavar="DIR", help="where results accumulate")
     add("--scale", type=amount, default=1.0, metavar="F", help="use F times as much data")

@@ -16,6 +16,8 @@ from bench.measure import evict, measure, warm
 from bench.targets import Figures
 from bench.workspace import CORES, BenchError, Workspace
 
+SLOW_PEERS, SLOW_PEER_RUNS = ("hadoop", "spark"), 3  # a run of theirs takes minutes
+
 
 def run_case(
     case: Case,
@@ -27,7 +29,7 @@ def run_case(
     print(f"{case.name}: {case.title}", flush=True)
     today = datetime.date.today().isoformat()
     outcome = Outcome(case.name, case.title, workspace.scale, _describe_machine(), today)
-    contestants = [*case.contestants, floor_under(case.contestants[0])]
+    contestants = case.contestants + [floor_under(case.contestants[0])] * case.floor
     for contestant in contestants:
         reason = "left out" if contestant.peer in without else contestant.missing(workspace)
         if reason:
@@ -37,7 +39,9 @@ def run_case(
         present = [each for each in contestants if each.name not in outcome.absent]
         inputs.provide((item for each in present for item in each.inputs), workspace)
         # Alternating spreads a machine's slow spells over all of the contestants.
-        for _ in range(repeats or case.repeats):
+        for done in range(repeats or case.repeats):
+            if done == SLOW_PEER_RUNS:
+                contestants = [each for each in contestants if each.peer not in SLOW_PEERS]
             _run_round(contestants, case, workspace, cap, outcome)
     except BenchError as error:
         outcome.errors.append(str(error))

@@ -48,16 +48,14 @@ def even(name: str, title: str, output: str, *job: Argument) -> Case:
 
     contestants = [Metered("mpimr", job, output)]
     return Case(
-        f"even-{name}", f"{title}, on 64 ranks", contestants, [*map(target, COSTS)], repeats=3
+        f"even-{name}", f"{title}, on 64 ranks", contestants, [*map(target, COSTS)], floor=False
     )
 
 
 def in_128m(name: str, title: str, output: str, *job: Argument) -> Case:
     small = Mpimr("mpimr, 128M", (*job, "--memory-per-rank", "128M"), output)
     contestants = [small, Mpimr("mpimr", job, output)]
-    return Case(
-        name, f"{title}, in 128M a rank", contestants, [peak_under(300, small.name)], 1e-9, 2
-    )
+    return Case(name, f"{title}, in 128M a rank", contestants, [peak_under(300, small.name)], 1e-9)
 
 
 def matrix(suffix: str) -> Matrix:

@@ -121,7 +121,6 @@ CASES = [
                 high=0.5,
             ),
         ],
-        repeats=3,
     ),
     crawling("maxpool", "maxpool, 10000x10000 shuffled", *maxpool(SHUFFLED)),
     crawling("wordcount", "wordcount, 2 GB", "wordcount", Text("words", megabytes=2000)),

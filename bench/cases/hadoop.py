@@ -27,24 +27,20 @@ CASES = [
         "maxpool, 5000x5000 integers, sorted",
         [Mpimr("mpimr", maxpool(MEDIUM)), *both_forms("MaxPool", MEDIUM)],
         [faster(50, TUNED), faster(100, STUDY)],
-        repeats=3,
     ),
     Case(
         "hadoop-conv2d",
         "conv2d, 5000x5000 integers, sorted",
         [Mpimr("mpimr", conv2d(MEDIUM)), *both_forms("Filter", MEDIUM, KERNEL)],
-        repeats=3,
     ),
     Case(
         "hadoop-wordcount",
         "wordcount, 100 MB",
         [Mpimr("mpimr", ("wordcount", SMALL_CORPUS)), *both_forms("WordCount", SMALL_CORPUS)],
-        repeats=3,
     ),
     Case(
         "hadoop-matmul",
         "matmul, 300x300 integers from tagged cells",
         [Mpimr("mpimr", ("matmul", FACTORS)), *both_forms("Product", FACTORS)],
-        repeats=3,
     ),
 ]

@@ -46,6 +46,5 @@ CASES = [
         "A batch job on a Parquet file that is one row group of 2 GB",
         [Mpimr("mpimr", (KIND_TOTALS, OneRowGroup(2000), "--memory-per-rank", "128M"))],
         [peak_under(300)],
-        repeats=2,
     ),
 ]

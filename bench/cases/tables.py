@@ -73,7 +73,6 @@ CASES = [
             Script("NumPy", ("numpy_median", VALUES), "out.tsv", "median", "numpy"),
         ],
         [peak_under(300, job) for job in ("streamed", "streamed_in_order", "median")],
-        repeats=1,
     ),
     Case(
         "skewed-join",
@@ -83,6 +82,5 @@ CASES = [
             Script("NumPy", ("numpy_skewed_join", ROWS), "out.tsv", peer="numpy"),
         ],
         [peak_under(300, "skewed_join")],
-        repeats=1,
     ),
 ]

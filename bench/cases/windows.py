@@ -96,7 +96,6 @@ def map_time_doubling(algorithm: str, side: int, predicted: int) -> Case:
             polars("maxpool", large),
         ],
         [Target("growth of the map time", growth, low=0.75 * predicted, high=1.25 * predicted)],
-        repeats=3,
     )
 
 
@@ -132,7 +131,6 @@ CASES = [
             Script("DuckDB", ("duckdb_maxpool", MEDIUM, WINDOW, STRIDE), "out.csv", peer="duckdb"),
             Script("Spark", ("spark_maxpool", MEDIUM, WINDOW, STRIDE), "out", peer="spark"),
         ],
-        repeats=3,
     ),
     Case(
         "maxpool-crowded",
@@ -164,7 +162,6 @@ CASES = [
             Mpimr("mpimr, 10000", maxpool(SORTED), answer="10000"),
         ],
         [Target("time for a cell over that at 10000", cell_time_growth, high=1.3), peak_under(700)],
-        repeats=3,
     ),
     Case(
         "pipeline",
