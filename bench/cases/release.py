@@ -1,6 +1,5 @@
 """The headline jobs against the first release, since the peers' times swing with the machine."""
 
-import subprocess
 import sys
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +8,7 @@ from bench.cases.tables import CORPUS, LINES
 from bench.cases.windows import DECIMALS, SHUFFLED, SORTED, TINY, conv2d, maxpool
 from bench.contestants import Contestant, Mpimr, Turn
 from bench.targets import faster, within
-from bench.workspace import BENCH, MPIMR, Workspace
+from bench.workspace import BENCH, MPIMR, Workspace, call
 
 COMMIT = "4105807"
 
@@ -19,9 +18,9 @@ def release_python(workspace: Workspace) -> str:
     folder = workspace.data / f"mpimr-{COMMIT}"
     python = str(folder / "bin" / "python")
     if not (folder / "bin" / "mpimr").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        source = f"mpimr[mpich] @ git+{BENCH.parent.as_uri()}@{COMMIT}"
-        subprocess.run([python, "-m", "pip", "install", "--quiet", source], check=True)
+        call(sys.executable, "-m", "venv", folder)
+        source = f"git+{BENCH.parent.as_uri()}@{COMMIT}"
+        call(python, "-m", "pip", "install", source, "mpich")
     return python
 
 
