@@ -35,6 +35,11 @@ def test_a_command_is_split_at_spaces_and_quotes(command, words):
         assert hadoop(line + " -reducer NONE" * (role == "mapper")) == [f"{words}\n".encode()]
 
 
+def test_verbose_takes_no_value():
+    write("in", "a\n")
+    assert hadoop("-verbose -input in -reducer NONE -mapper cat") == [b"a\n"]
+
+
 def test_our_own_flag_splits_as_a_shell_does():
     write("in", "d\n1\n")
     assert hadoop(r"-input in -reducer NONE -mapper 'grep -P \d'") == [b"1\n"]
