@@ -8,6 +8,8 @@ from libc.string cimport memset
 from bits cimport as_bits, prefetch, unlikely
 from mpimr._ext.text cimport Text
 
+import math
+
 import numpy as np
 
 cdef extern from "keys.h" nogil:
@@ -98,8 +100,7 @@ cdef class KeyTable:
         # The slots start on a cache line, so that none lies across two.
         memory = np.zeros((<int64_t>words << bits) + 8, np.uint64)
         cdef uint64_t[::1] slots = memory[(-memory.__array_interface__["data"][0] % 64) // 8 :]
-        if self.offsets.shape[0] <= 1LL << bits - 1:
-            self.offsets = grown(self.offsets, old.count + 1, (1LL << bits - 1) + 1)
+        self.offsets = grown(self.offsets, old.count + 1, (1LL << bits - 1) + 1)
         self.table.slots, self.table.offsets = &slots[0], &self.offsets[0]
         self.table.bits, self.table.words = bits, words
         if old.count:
@@ -116,9 +117,15 @@ cdef bint needs_wide_slots(Text keys) noexcept:
 
 
 def grown(array, Py_ssize_t used, Py_ssize_t rows):
-    """A longer array with the same `used` rows. It has room to spare, which is free until touched."""
+    """The array if it has so many `rows`, or else a longer one with the same `used` rows.
+
+    A new one has room to spare, which is free until it is touched.
+    """
     old = np.asarray(array)
-    new = np.empty(((8 if old.nbytes < 1 << 24 else 2) * rows, *old.shape[1:]), old.dtype)
+    if rows <= len(old):
+        return old
+    is_small = rows * old.itemsize * math.prod(old.shape[1:]) < 1 << 24
+    new = np.empty(((8 if is_small else 2) * rows, *old.shape[1:]), old.dtype)
     new[:used] = old[:used]
     return new
 

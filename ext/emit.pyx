@@ -15,6 +15,22 @@ import numpy as np
 
 from mpimr._ext.lists import Lists
 
+cdef extern from * nogil:
+    """
+    #include <time.h>
+    #ifndef CLOCK_MONOTONIC_COARSE
+    #define CLOCK_MONOTONIC_COARSE CLOCK_MONOTONIC
+    #endif
+    /* Seconds, to a few milliseconds. It is quick enough to be read after every record. */
+    static inline double rough_time(void)
+    {
+        struct timespec now;
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+        return now.tv_sec + 1e-9 * now.tv_nsec;
+    }
+    """
+    double rough_time()
+
 cdef enum Kind:
     INT
     FLOAT
@@ -201,11 +217,12 @@ cdef class Emitter:
         except (OverflowError, UnicodeEncodeError):
             return False
 
-    def run(self, calls):
-        """Drains each of `calls`: the generators that a user's function returned."""
+    def run(self, calls, double seconds):
+        """Drains each of `calls`, the generators that a user's function returned, for so long."""
         cdef Py_ssize_t i, size
+        cdef double end = rough_time() + seconds
         for pairs in calls:
-            for pair in () if pairs is None else pairs:
+            for pair in pairs:
                 if not self.put_pair(pair):
                     self.learn(pair)
                 self.origins[self.rows] = self.call
@@ -216,6 +233,8 @@ cdef class Emitter:
                 if self.rows == self.most_rows or size > self.most_bytes:
                     self.flush()
             self.call += 1
+            if rough_time() > end:
+                return
 
     def flush(self):
         rows, self.rows = self.rows, 0

@@ -113,3 +113,6 @@ def write_cells(path, matrix, order="rows", keep=None):
 def assert_same(actual, expected):
     """The same shape, type and values; NaN equals NaN."""
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+on_one_rank_and_two = pytest.mark.parametrize("ranks", [None, 2])

@@ -107,7 +107,12 @@ def test_a_bad_line_is_refused_or_skipped_and_counted(line):
         ("sort", "out.h5", {}, "cannot write out.h5"),
         ("maxpool", "new.tif", {"window": 1}, "cannot write new.tif"),
         ("wordcount", "new.parquet", {}, "cannot write new.parquet"),
-        ("maxpool", "out.h5", {"memory_per_rank": "64K"}, "cannot spill to scratch.*--scratch"),
+        (
+            "maxpool",
+            "out.h5",
+            {"memory_per_rank": "64K"},
+            "cannot spill to .*/scratch: .*--scratch",
+        ),
     ],
 )
 def test_a_full_disk(job, output, options, message):

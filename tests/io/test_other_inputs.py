@@ -79,7 +79,7 @@ def test_items_in_a_chain_and_a_checkpoint():
 @pytest.mark.parametrize("job", ["wordcount", "convert"])
 def test_a_job_that_reads_files_refuses_items(job):
     with pytest.raises(mr.UsageError, match="reads files, not a list of 1"):
-        compute(job, [save("1,2")])
+        compute(job, ["1,2"])
 
 
 def test_whole_files():
@@ -112,6 +112,14 @@ def test_delimited_records_from_windows_and_in_another_encoding():
     assert read(paragraphs, "t.csv", max_bad_records=1) == [("a",), ("c",)]
 
 
-def test_a_list_of_paths_is_records_and_a_note_says_so(capfd):
-    mr.run(mr.job()(lambda path: [(path, None)]), [save("a\n")], output="out.tsv")
-    assert "pass *paths" in capfd.readouterr().err
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_list_of_files_is_refused(ranks):
+    lines, paths = mr.job(reduce=mr.count)(lambda line: [(line, 1)]), [save("x", "a/a"), save("y")]
+    for listed in (paths, [*map(Path, paths)], [paths[0], "mistyped.txt"], ["a/"], ["*.csv"]):
+        with pytest.raises(mr.UsageError, match=r"\*paths.*mr\.files\(\)"):
+            compute(lines, listed, ranks=ranks)
+    assert compute(lines, *paths, ranks=ranks)["key"].tolist() == ["x", "y"]
+    assert compute(lines, np.array(paths))["key"].tolist() == paths
+    assert compute(lines, ["a", ".", "*", "a\0/"])["value"].sum() == 4
+    opens = mr.job(input=mr.files())(lambda path: [(Path(path).read_text(), 1)])
+    assert compute(opens, *paths)["key"].tolist() == ["x", "y"]

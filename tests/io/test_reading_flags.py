@@ -90,10 +90,12 @@ def test_a_row_of_totals_is_noted(pack):
     assert notes == ["took the last line of t.csv, 'Total,1', for a record"]
 
 
-def test_a_file_that_is_named_twice_and_a_flag_that_does_not_apply():
-    said = cli("run", "wordcount", save("a"), "*.csv", "-o", "o.tsv", "--no-header").stderr
-    assert "t.csv 2 times" in said and "ignored --no-header" in said
-    assert read(mr.lines(), "o.tsv") == [("a\t2",)]
+def test_a_flag_that_applies_to_no_input():
+    said = cli("run", "wordcount", save("a"), "-o", "o.tsv", "--no-header").stderr
+    assert "ignored --no-header" in said
+    for flag in ({"skip_lines": 1}, {"na": "a"}, {"comment": "a"}, {"header": True}):
+        with pytest.raises(mr.UsageError, match="this job reads none; leave it out"):
+            compute("wordcount", "t.csv", **flag)
 
 
 def test_cells_take_the_flags():

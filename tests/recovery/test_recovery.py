@@ -16,7 +16,7 @@ import pytest
 import mpimr as mr
 import reference
 from harness import assert_same, cli, compute, finish, read_matrix, start, write_cells
-from mpimr._recovery.journal import Portion
+from mpimr._recovery.progress import Portion
 
 KILLS = int(os.environ.get("MPIMR_KILLS", 1))  # jobs of each kind that are killed until they end
 STABLE = ("cells", "records", "input_bytes", "unlisted_cells", "output_rows", "bad_records", "mine")
@@ -326,7 +326,7 @@ def test_a_lost_manifest_leaves_nothing_behind(matrix):
 
 @pytest.mark.parametrize(("to_start", "per_byte"), [(3, 1e-8), (0, 1e-3), (0, 1e-8), (3, 1e-3)])
 def test_portions_are_short_but_outweigh_the_cost_of_starting_one(to_start, per_byte):
-    portion, times = Portion(seconds=1), []
+    portion, times = Portion(1 << 16, seconds=1), []
     for _ in range(60):
         times.append(to_start + per_byte * portion.size)
         portion.adjust(portion.size, times[-1])

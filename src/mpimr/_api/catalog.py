@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
+from mpimr._api import scripts
 from mpimr._api.steps import Steps
 from mpimr._base.errors import UsageError, blame
-from mpimr._io.access import is_file, is_here, local_path, open_input, original
+from mpimr._io.access import is_file, is_here, local_path, original
 from mpimr._kinds.job import Job
 
 _BUILT_IN = "mpimr.jobs"
@@ -57,21 +58,11 @@ def _load(where: str) -> ModuleType:
     elif os.path.abspath(folder) not in sys.path:
         sys.path.append(os.path.abspath(folder))
     try:
-        return _load_file(where) if is_path else importlib.import_module(where)
+        return scripts.load(where) if is_path else importlib.import_module(where)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
             raise UsageError(f"there is no module {where}") from None
         raise blame(error, f"{where} failed to load") from error
-
-
-def _load_file(path: str) -> ModuleType:
-    spec = importlib.util.spec_from_file_location("__mpimr_job__", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # From the source each time: cached bytecode misses an edit made within the same second.
-    with open_input(path) as file:
-        exec(compile(file.read(), os.path.abspath(path), "exec"), vars(module))
-    return module
 
 
 class _Neighbours:

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from mpimr._api.result import Result
-from mpimr._base.errors import Help, UsageError
+from mpimr._base.errors import Error, Help, Interrupted, UsageError
 from mpimr._base.settings import Engine, Request, files_in, table_flags
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.plan import run_plan
-from mpimr._io.access import sharing
+from mpimr._io.access import keeping_folder, sharing
+from mpimr._io.changes import Changed, Version, Versions, check_unchanged, version_of, versions_of
 from mpimr._io.form import Content, Written
 from mpimr._io.output import Output
 from mpimr._io.paths import Items, Kept, expand
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint
 
 _explaining = ContextVar("explaining", default=False)
+_CHANGE_RECORDS = "skip_lines", "skip_footer", "header", "comment", "na", "row_labels"  # flags
 
 
 @contextmanager
@@ -45,6 +48,17 @@ def explaining(engine: Engine) -> Iterator[Engine]:
 
 
 @dataclass(eq=False, repr=False)
+class Shared:
+    """What the jobs of a chain know of each other."""
+
+    temporaries: dict[str, Temporary] = field(default_factory=dict)  # by path
+    derived: set[str] = field(default_factory=set)  # the files that they wrote
+    results: dict[str, Written] = field(default_factory=dict)  # of any `Result` that is an input
+    versions: Versions = field(default_factory=dict)  # of the chain's own inputs, on rank 0
+    honoured: set[str] = field(default_factory=set)  # the reading flags that some job has used
+
+
+@dataclass(eq=False, repr=False)
 class Run:
     """One call of `mr.run`, on one rank."""
 
@@ -53,8 +67,10 @@ class Run:
     world: World
     monitor: Monitor  # the jobs of a chain share one
     checkpoint: "Checkpoint | None" = None
-    derived: set[str] = field(default_factory=set)  # the results of a chain's earlier jobs
-    temporaries: dict[str, Temporary] = field(default_factory=dict)  # of a chain, by path
+    shared: Shared = field(default_factory=Shared)
+    is_last: bool = True  # False for a step of a chain that does not write the chain's output
+    is_temporary: bool = False
+    older: str | None = None  # where to keep the result that it replaces, until its chain ends
 
 
 def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) -> Result:
@@ -63,66 +79,106 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
     inputs = world.once(lambda: [expand([name]) for name in names])
     paths = [path for files in inputs for path in files if not isinstance(path, Items)]
     world.once(lambda: check_files(request, writes, paths, engine))
+    watched = [*paths, *_paths_in(request.options)] if world.rank == 0 else []
+    versions = versions_of(watched, run.shared.versions)
     import_readers([files[0] for files in inputs[:2] if files], world)
 
-    temporary = run.temporaries.get(request.output)
-    kept = sum(each.table.in_memory for each in run.temporaries.values() if each.table)
+    results = {
+        path: written
+        for name, files in zip(names, inputs, strict=True)
+        if (written := run.shared.results.get(name))
+        for path in files
+    }
+    kept = sum(each.table.in_memory for each in run.shared.temporaries.values() if each.table)
 
-    def attempt(context: Context) -> tuple[Summary, Written]:
+    def attempt(context: Context) -> tuple[Summary, Written, Version]:
         counters = context.counters, context.user_counters
-        with world.together(), context.trace.attempt(counters), context.cleanup:
+        with world.together(), context.trace.attempt(counters), keeping_folder(), context.cleanup:
             if checkpoint:
                 from mpimr._recovery.journal import SavingJournal
 
                 context.journal = SavingJournal(checkpoint, context)
             context.cleanup.enter_context(sharing(paths, Target.of(request.output).path, context))
             context.cleanup.enter_context(counting_in(context.user_counters))
-            context.derived = run.derived
+            context.derived, context.results = run.shared.derived, results
             context.budget.free = max(context.budget.free - kept, 0)
-            if temporary and not temporary.is_written:
-                from mpimr._io.kept import KeptOutput
-
-                output: Output = KeptOutput(request.output, temporary.keep)
-            else:
-                output = open_output(request.output, writes, context)
-                output.is_durable = not temporary
+            output = _open_output(writes, run, context)
             plan = planner(inputs, output, context)
-            if not (paths and run.derived >= {*paths}):
-                context.notes += _ignored_flags(context)
+            _check_flags(run, context)
             if _explaining.get():
                 from mpimr._report.explain import explain_plan
 
                 raise Help(world.once(lambda: explain_plan(plan, request, context)))
             with run.monitor.profiling():
                 run_plan(plan, context)
-            return _publish(output, request, context), output.written
+            summary = summarise(request, context)
+            world.once(lambda: check_unchanged(versions))
+            version = _publish(output, summary, request, world)
+            return summary, output.written, version
 
-    with run.monitor:
+    with run.monitor, _blaming_changes(versions, world):
         corrections = dict(checkpoint.manifest.corrections) if checkpoint else {}
-        summary, written = replanning(
+        summary, written, version = replanning(
             attempt, Context(world, engine, run.monitor.trace, corrections)
         )
         run.monitor.record(summary, written)
-    return Result._of(request.output, summary.all_counters(), written)
+    return Result._of(request.output, summary.all_counters(), written, version)
 
 
-def _ignored_flags(context: Context) -> Iterator[str]:
-    for name, value in table_flags(context.engine).items():
-        if name not in context.honoured:
-            flag = "--" + "no-" * (value is False) + name.replace("_", "-")
-            yield f"ignored {flag}, which is for a table in text, as mr.table and mr.csv read it"
+def _paths_in(options: dict[str, Any]) -> Iterator[str]:
+    """The files that options of the type `Path` name."""
+    for value in options.values():
+        items = value if isinstance(value, list) else [value]
+        yield from (str(item) for item in items if isinstance(item, Path) and item.is_file())
 
 
-def _publish(output: Output, request: Request, context: Context) -> Summary:
-    summary = summarise(request, context)
+@contextmanager
+def _blaming_changes(versions: Versions, world: World) -> Iterator[None]:
+    """An input that has changed is the likely cause of any failure, so it is named instead."""
+    try:
+        yield
+    except Error as error:
+        if not isinstance(error, Changed | Help | Interrupted | UsageError):
+            with world.together():
+                world.once(lambda: check_unchanged(versions))
+        raise
+
+
+def _open_output(writes: Content | None, run: Run, context: Context) -> Output:
+    temporary = run.shared.temporaries.get(path := run.request.output)
+    if temporary and not temporary.is_written:
+        from mpimr._io.kept import KeptOutput
+
+        return KeptOutput(path, temporary.keep)
+    output = open_output(path, writes, context)
+    output.is_durable, output.is_private, output.older = not temporary, run.is_temporary, run.older
+    return output
+
+
+def _check_flags(run: Run, context: Context) -> None:
+    """Refuses a flag that would drop or change records, if no input has obeyed it. Collective."""
+    if not (flags := table_flags(run.engine)):
+        return
+    run.shared.honoured |= context.world.broadcast(context.honoured)
+    for name in sorted(flags.keys() - run.shared.honoured) if run.is_last else ():
+        flag = "--" + "no-" * (flags[name] is False) + name.replace("_", "-")
+        reason = "is for a table in text, as mr.table and mr.csv read it"
+        if flags[name] and name in _CHANGE_RECORDS:
+            raise UsageError(f"{flag} {reason}, and this job reads none; leave it out")
+        context.notes.append(f"ignored {flag}, which {reason}")
+
+
+def _publish(output: Output, summary: Summary, request: Request, world: World) -> Version:
     provenance = {
         "job": request.job,
         "options": request.options,
         "inputs": [*map(str, request.inputs)],
     }
     provenance |= {"version": __version__, "counters": summary.all_counters()}
-    summary.counters["output_bytes"] = context.world.once(lambda: output.publish(provenance))
-    return summary
+    summary.counters["output_bytes"], version = world.once(
+        lambda: (output.publish(provenance), version_of(Target.of(request.output).path))
+    )
+    return version
 
 
 def check_files(

@@ -2,17 +2,17 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from mpimr._base.settings import TABLE_FLAGS, Engine, Request, files_in
+from mpimr._base.users_code import is_users_own, names_in
 from mpimr._io.paths import Items, expand, split_dataset
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer
@@ -87,20 +87,11 @@ def _describe(value: Any, seen: set[int]) -> Iterator[bytes]:
         parts = type(value).__name__, repr(value.axes), public
     else:
         yield getattr(value, "__qualname__", type(value).__name__).encode()
-        if id(value) not in seen and _is_users(value):
+        if id(value) not in seen and is_users_own(value):
             seen.add(id(value))
             parts = _parts_of(value)
     for part in parts:
         yield from _describe(part, seen)
-
-
-def _is_users(value: Any) -> bool:
-    """Whether a function, class, module or object is the user's own, and not a library's."""
-    owner = value if isinstance(value, FunctionType | type) else type(value)
-    name = value.__name__ if isinstance(value, ModuleType) else owner.__module__ or ""
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    library = name.partition(".")[0] in {*sys.stdlib_module_names, "mpimr"}
-    return not library and not {"site-packages", "dist-packages"} & {*file.split(os.sep)}
 
 
 def _parts_of(value: Any) -> Iterator[Any]:
@@ -112,14 +103,6 @@ def _parts_of(value: Any) -> Iterator[Any]:
     with suppress(OSError), open(code.co_filename, "rb") as file:
         yield file.read()
     yield code, value.__defaults__
-    yield [value.__globals__[name] for name in _names_in(code) if name in value.__globals__]
+    yield [value.__globals__[name] for name in names_in(code) if name in value.__globals__]
     with suppress(ValueError):
         yield [cell.cell_contents for cell in value.__closure__ or ()]
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    """Also those in its lambdas and comprehensions."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Column, Field, concatenate, mask_of, with_mask
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
+from mpimr._io.changes import Version, version_of
 from mpimr._io.form import Form, Written
 from mpimr._io.paths import expand
 from mpimr._io.registry import read_back
@@ -28,6 +29,8 @@ BAND = 8 * MIB  # of a matrix, in one batch
 class Result:
     """What `mr.run` returns. It is path-like, so it can be the input of the next job.
 
+    Once its file has been replaced, as by another run with the same output, reading it raises.
+
     path: the output's path; for a folder of parts, the folder's. If a step of `mr.steps` has left
         its result in memory, asking for this writes the file.
     counters: the engine's totals, such as "records", and those of `mr.increment`, by name.
@@ -39,27 +42,50 @@ class Result:
     _path: str
     counters: dict[str, int]
     _written: Written
+    _folder: str  # that the path starts from
+    _version: Version  # of the file, as the job left it. A temporary result has none
     _temporary: Temporary | None = field(default=None, compare=False)
 
     @classmethod
-    def _of(cls, output: str, counters: dict[str, int], written: Written) -> "Result":
-        return cls(os.fspath(Path(Target.of(output).path)), counters, written)
+    def _of(
+        cls, output: str, counters: dict[str, int], written: Written, version: Version
+    ) -> "Result":
+        return cls(os.fspath(Path(Target.of(output).path)), counters, written, os.getcwd(), version)
 
     @property
     def path(self) -> Path:
-        return Path(self)
+        if self._temporary:
+            self._temporary.hand_out()
+        return Path(self._file)
 
     def __repr__(self) -> str:
         return f"<mpimr result {self._path}>"
 
     def __fspath__(self) -> str:
-        if self._temporary:
-            self._temporary.hand_out()
-        return self._path
+        self._check()
+        return os.fspath(self.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Whatever process loads it will read the file."""
-        return Result, (os.fspath(self), self.counters, self._written)
+        if self._temporary:
+            self._temporary.hand_out()
+        return Result, (self._path, self.counters, self._written, self._folder, self._version)
+
+    @property
+    def _file(self) -> str:
+        return self._path if os.getcwd() == self._folder else os.path.join(self._folder, self._path)
+
+    def _check(self) -> None:
+        """Refuses to pass off another run's answer as this one's."""
+        if self._version and version_of(self._file, on_first_host=True) not in (
+            self._version,
+            None,
+        ):
+            raise Error(
+                f"{self._path} has been replaced or changed since this result was made. Give each "
+                "run an output of its own, or read each result before the next run; its `path` "
+                "names the file as it is now"
+            )
 
     def read(self) -> Any:
         """The whole result in memory: a NumPy array, or for a table a dict of columns.
@@ -100,12 +126,13 @@ class Result:
                 rows, keys[axis] = range(first, last + 1), slice(None, None, chosen.step)
             else:
                 rows, keys[axis] = range(1), slice(0)
-        return _band(self._open_matrix(), form, rows)[tuple(keys)]
+        return self._band(self._open_matrix(), form, rows)[tuple(keys)]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
         """A table as a stream of Arrow's, which Polars, DuckDB and pandas take."""
         import pyarrow as pa
 
+        self._check()
         schema = arrow_schema(self._fields().items())
         batches = (record_batch(columns, schema) for columns in self._columns())
         reader = pa.RecordBatchReader.from_batches(schema, batches)
@@ -121,7 +148,8 @@ class Result:
         return self._written.columns
 
     def _open_matrix(self) -> ArraySource:
-        array = read_back(self._path, Context.alone(), self._written)
+        self._check()
+        array = read_back(self._file, Context.alone(), self._written)
         assert isinstance(array, ArraySource)
         return array.stored
 
@@ -130,26 +158,28 @@ class Result:
         rows = range(form.shape[-2])
         step = max(BAND * len(rows) // form.size, 1)
         for start in rows[::step]:
-            yield _band(array, form, rows[start : start + step])
+            yield self._band(array, form, rows[start : start + step])
+
+    def _band(self, array: ArraySource, form: Form, rows: range) -> Array:
+        values = array.read(rows, range(form.shape[-1])).astype(form.dtype, copy=False)
+        self._check()
+        return values.reshape(*form.shape[:-2], len(rows), -1)
 
     def _columns(self) -> Iterator[list[Column]]:
         kept = self._temporary and self._temporary.table
         if kept and not os.path.exists(self._path):  # the user may have changed a file
             yield from (columns for _, columns in kept.read(range(kept.rows), [*kept.fields], MIB))
             return
+        self._check()
         context = Context.alone()
-        for path in expand([self._path]):
-            table = read_back(path, context, self._written)
-            yield from (batch.columns for batch in table.read_all(context))
+        for path in expand([self._file]):
+            for batch in read_back(path, context, self._written).read_all(context):
+                self._check()
+                yield batch.columns
 
 
 def _is_plain(key: Any) -> bool:
     return isinstance(key, slice | int | np.integer) and not isinstance(key, bool)
-
-
-def _band(array: ArraySource, form: Form, rows: range) -> Array:
-    values = array.read(rows, range(form.shape[-1])).astype(form.dtype, copy=False)
-    return values.reshape(*form.shape[:-2], len(rows), -1)
 
 
 def _as_array(column: Column) -> Any:

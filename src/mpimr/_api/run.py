@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpimr._api.catalog import find_job
-from mpimr._api.driver import Run, check_files, drive
+from mpimr._api.driver import Run, Shared, check_files, drive
 from mpimr._api.result import Result
+from mpimr._api.sandbox import Sandbox
 from mpimr._api.steps import Chain, Steps, current
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import resolve
@@ -24,9 +25,11 @@ from mpimr._comm import parent
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
 from mpimr._io.access import with_local_paths
-from mpimr._io.paths import Items, expand
+from mpimr._io.changes import versions_of
+from mpimr._io.form import Written
+from mpimr._io.paths import Items, expand, refuse_paths
 from mpimr._kinds.job import Job
-from mpimr._launch.join import join, must_launch
+from mpimr._launch.join import join, must_launch, without_stdin
 from mpimr._report.monitor import Monitor
 
 if TYPE_CHECKING:
@@ -68,25 +71,39 @@ def run(
         settings = {
             f.name: options.pop(f.name) for f in fields(Engine) if f.name in options.keys() - own
         }
+        is_told_to_overwrite = bool(settings.get("overwrite", engine and engine.overwrite))
         engine = replace(engine or (chain.engine if chain else Engine()), **settings)
+        if sandbox := Sandbox.current:
+            engine = sandbox.confine(engine)
         values = resolve(found._options(), options, found.name)
         is_here = not must_launch(engine, world)
         names = [_input(value, chain if is_here else None) for value in inputs]
         if not names:
             raise UsageError(f"{found.name} needs an input")
+        if any(isinstance(name, Items) for name in names):
+            world.once(lambda: [*map(refuse_paths, names)])
+        target = None if output is None else _path(output, "an output")
+        if sandbox:
+            names, target = sandbox.redirect(names, target)
+        if chain:
+            chain.check_names(names, target, may_repeat=is_told_to_overwrite)
+        given = dict(zip(names, inputs, strict=True))
+        results = {name: each._written for name, each in given.items() if isinstance(each, Result)}
 
         if is_here:
             world.limit_silence((chain.engine if chain else engine).silence_limit)
-            target = None if output is None else _path(output, "an output")
-            return _run_here(found, names, values, target, engine, world)
+            with without_stdin(world):
+                return _run_here(found, names, values, target, engine, world, results)
 
     from mpimr._launch.remote import call_on_ranks
 
-    return call_on_ranks(engine, partial(run, job, *names, output=output, engine=engine, **options))
+    sent = [given[name] if name in results else name for name in names]
+    call = partial(run, job, *sent, output=output, engine=engine, **options)
+    return call_on_ranks(engine, call, found._functions())
 
 
 def _input(value: Any, chain: Chain | None) -> str:
-    if chain and isinstance(value, Result) and value._path in chain.temporaries:
+    if chain and isinstance(value, Result) and value._path in chain.shared.temporaries:
         return value._path  # which may not need a file
     if isinstance(value, range | list) or (isinstance(value, np.ndarray) and value.ndim):
         return Items.of(value)
@@ -106,13 +123,16 @@ def _run_here(
     output: str | None,
     engine: Engine,
     world: World,
+    results: dict[str, Written],
 ) -> Result:
-    is_temporary = output is None
-    if chain := current.get():
+    chain = current.get()
+    is_temporary = output is None and chain is not None
+    shared = chain.shared if chain else Shared()
+    shared = replace(shared, results=shared.results | results)
+    if chain:
         inputs, engine = chain.begin_step(job, inputs, engine), chain.engine_for(engine)
         if output is None:
             output, engine = chain.name_output(job, engine), replace(engine, overwrite=True)
-    derived, temporaries = (chain.derived, chain.temporaries) if chain else (set(), {})
     output = job.name + job.suffix if output is None else output
     request = shown = Request(job.name, inputs, options, output, time.monotonic())
     if chain and output == chain.request.output:
@@ -126,24 +146,28 @@ def _run_here(
             if checkpoint and checkpoint.manifest.publishing:
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
             monitor = chain.monitor if chain else Monitor(world, request, engine)
+            this = Run(shown, engine, world, monitor, checkpoint, shared, is_temporary=is_temporary)
+            if chain and shown is request:
+                this.is_last = False
+            elif chain:
+                this.is_last, this.older = chain.is_last, chain.older
+                this.is_temporary = chain.is_temporary
             if isinstance(job, Steps):
-                inner = Chain(shown, engine, world, monitor, checkpoint, set(), temporaries)
-                result = _run_steps(job, request, inner)
+                result = _run_steps(job, request, Chain(**vars(this)))
             else:
-                if engine.limit and not job._has_records and not derived >= {*inputs}:
+                if engine.limit and not job._has_records and not shared.derived >= {*inputs}:
                     raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
                 for items in (
                     i for i in inputs if isinstance(i, Items) and not job._takes(i.values)
                 ):
                     raise UsageError(f"{job.name} reads files, not {items}; save it to one")
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
-                this = Run(shown, engine, world, monitor, checkpoint, derived, temporaries)
                 result = drive(planner, writes, inputs, this)
             if chain:
                 chain.record(result)
     if chain and (engine.limit or table_flags(engine)):  # which are not for the chain's results
         path = result._path
-        derived.update(world.once(lambda: expand([path]) if os.path.isdir(path) else [path]))
+        shared.derived.update(world.once(lambda: expand([path]) if os.path.isdir(path) else [path]))
     if chain and shown is not request:
         chain.result = result
     return chain.end_step(result) if chain and is_temporary else result
@@ -181,7 +205,12 @@ def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
     # After a resume, only the step that writes the output knows whether it is its own.
     resumed = bool(chain.checkpoint and chain.checkpoint.resumed)
     engine = replace(chain.engine, overwrite=chain.engine.overwrite or resumed)
-    chain.world.once(lambda: check_files(request, job.content, expand(request.inputs), engine))
+
+    def look() -> None:
+        check_files(request, job.content, paths := expand(request.inputs), engine)
+        chain.shared = replace(chain.shared, versions=versions_of(paths, chain.shared.versions))
+
+    chain.world.once(look)
     with chain.monitor, chain.running():
         try:
             given = (name.values if isinstance(name, Items) else name for name in request.inputs)

@@ -5,7 +5,7 @@ import os
 import weakref
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,13 +15,15 @@ import numpy as np
 
 from mpimr._api.driver import Run
 from mpimr._api.result import Result
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Error, Suspended, UsageError
 from mpimr._base.options import Option
-from mpimr._base.settings import Engine
+from mpimr._base.permissions import PRIVATE_FOLDER
+from mpimr._base.settings import TABLE_FLAGS, Engine
 from mpimr._base.types import Field
 from mpimr._comm import leftovers
+from mpimr._io.changes import checksum, version_of
 from mpimr._io.form import Content, Form, Written
-from mpimr._io.paths import Kept
+from mpimr._io.paths import Items, Kept
 from mpimr._io.target import Target
 from mpimr._io.temporary import Temporary, hand_out
 from mpimr._kinds.job import Function, Job
@@ -66,19 +68,41 @@ class Chain(Run):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._folder = self.world.once(self._name_folder)
+        self._folder, self._start = self.world.once(self._name_folder), os.getcwd()
         self._has_folder = self._is_serving = False
+        self._outputs: set[str] = set()  # that steps have named
         token, finished = current.set(self), False
         try:
-            with ExitStack() as self._cleanup, self.world.together():
+            with self._undoing(), ExitStack() as self._cleanup, self.world.together():
                 yield
             finished = True
         finally:
             current.reset(token)
-            for path in [path for path in self.temporaries if path.startswith(self._folder)]:
-                self.temporaries.pop(path).free(self.world)
+            temporaries = self.shared.temporaries
+            for path in [path for path in temporaries if path.startswith(self._folder)]:
+                temporaries.pop(path).free(self.world)
             if finished or not (self.checkpoint and self.checkpoint.manifest.steps):
                 self._remove_temporaries(finished)
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
+        """If the chain fails after a step has written its output, puts back what was there."""
+        if self.older or self.world.rank:  # an outer chain, or rank 0, sees to it
+            yield
+            return
+        output = os.path.realpath(Target.of(self.request.output).path)
+        self.older, was_there = f"{self._folder}.older", os.path.exists(output)
+        leftovers.remove([self.older])  # of a run that was killed
+        with leftovers.temporary(self.older):
+            try:
+                yield
+            except Error as error:
+                can_restore = os.path.exists(self.older)
+                if self.result and not isinstance(error, Suspended) and can_restore == was_there:
+                    with leftovers.temporary(failed := f"{self._folder}.failed"), suppress(OSError):
+                        os.rename(output, failed)
+                        os.rename(self.older, output)
+                raise
 
     def _name_folder(self) -> str:
         """For temporary results. It is beside the output, where every rank can reach it."""
@@ -106,7 +130,7 @@ class Chain(Run):
         """
         saves = self.checkpoint or engine.checkpoint  # whose fingerprint is of files
         files = {name for i, name in enumerate(inputs) if saves or not job._reads_table(i)}
-        each = [*self.temporaries.values()]
+        each = [*self.shared.temporaries.values()]
         mine = [(t.is_needed, t.is_handed_out, t.is_written, t.path in files) for t in each]
         agreed = self.world.allreduce(np.array(mine, np.int32), "max").astype(bool).tolist()
         self.step += 1
@@ -120,23 +144,43 @@ class Chain(Run):
                 temporary.table.save()
                 temporary.is_written = True
             if not is_needed:
-                self.temporaries.pop(temporary.path).free(self.world)
+                self.shared.temporaries.pop(temporary.path).free(self.world)
         if isinstance(job, Steps):  # whose function gets the paths
             return [*map(hand_out, inputs)]
         kept = {t.path for t in each if t.table and not t.is_handed_out} - files
         return [Kept(name) if name in kept else name for name in inputs]
+
+    def check_names(self, inputs: list[str], output: str | None, may_repeat: bool) -> None:
+        """Refuses a step that would miss the chain's files, or undo an earlier step. Collective."""
+        given = {*self.request.inputs, self.request.output} & {*inputs, output}
+        for name in sorted(given) if os.getcwd() != self._start else ():
+            if not isinstance(name, Items) and not os.path.isabs(name):
+                raise UsageError(
+                    f"{self.request.job} has left the folder that {name} is relative to; "
+                    "go back before it runs a job, or name the file by its full path"
+                )
+        if output is None:
+            return
+        path = self.world.once(lambda: os.path.realpath(Target.of(output).path))
+        if path in self._outputs and not may_repeat:
+            raise UsageError(
+                f"{self.request.job} writes {output} in two of its steps, so the first result "
+                "would be lost. Leave `output` out of a step to make its result temporary, or "
+                "give the later step overwrite=True"
+            )
+        self._outputs.add(path)
 
     def name_output(self, job: Job, engine: Engine) -> str:
         """The path of a step's temporary result."""
         if not self._has_folder:
             if not self.checkpoint:
                 leftovers.note(self._folder, tell=self.world.rank == 0)
-            self.world.once(lambda: os.makedirs(self._folder, exist_ok=True))
+            self.world.once(lambda: os.makedirs(self._folder, PRIVATE_FOLDER, exist_ok=True))
             self._has_folder = True
         path = os.path.join(self._folder, f"{self.step}-{job.name}{job.suffix}")
         if not engine.checkpoint:  # a resumed run may read any step's file, so those all stay
             is_kept = job._has_records and job.suffix == ".h5" and self.world.can_serve
-            self.temporaries[path] = Temporary(path, is_kept)
+            self.shared.temporaries[path] = Temporary(path, is_kept)
             if is_kept and not self._is_serving:
                 self._cleanup.enter_context(self.world.serving())
                 self._is_serving = True
@@ -144,7 +188,8 @@ class Chain(Run):
 
     def end_step(self, result: Result) -> Result:
         """Ties a temporary result's life to that of the object which the user gets."""
-        if temporary := self.temporaries.get(result._path):
+        result = replace(result, _version=None)  # its file is the user's to change
+        if temporary := self.shared.temporaries.get(result._path):
             result = replace(result, _temporary=temporary)
             weakref.finalize(result, setattr, temporary, "is_needed", False)
         return result
@@ -159,7 +204,12 @@ class Chain(Run):
         if not self.checkpoint or self.step not in self.checkpoint.manifest.steps:
             return None
         stamp, counters, matrix, columns, *more = self.checkpoint.manifest.steps[self.step]
-        if stamp != self.world.once(lambda: _stamp(Target.of(output).path)):
+        path = Target.of(output).path
+        is_same = stamp == self.world.once(lambda: _stamp(path))
+        if not is_same or (more[3:] and more[3] != checksum(path, self.world)):
+            steps = self.checkpoint.manifest.steps
+            for later in [step for step in steps if step >= self.step]:  # which may have read it
+                del steps[later]
             return None
         form = matrix and Form(matrix[0], np.dtype(matrix[1]))
         fields = columns and {name: Field(*field) for name, field in columns.items()}
@@ -168,7 +218,8 @@ class Chain(Run):
         written = Written(form, fields, guarded, optional)
         summary = Summary.restored(more[2]) if more[2:] else self._summary_with(output, counters)
         self.monitor.recall(summary, output, written)
-        return Result._of(output, counters, written)
+        self.shared.honoured |= {*TABLE_FLAGS}  # the run that saved this step has checked them
+        return Result._of(output, counters, written, self.world.once(lambda: version_of(path)))
 
     def _summary_with(self, output: str, counters: dict[str, int]) -> Summary:
         """For a checkpoint of format 1, which kept only each step's counters, all together."""
@@ -190,6 +241,7 @@ class Chain(Run):
                 result._written.guarded,
                 result._written.optional,
                 self.monitor.summary.as_literal(),
+                checksum(result._path, self.world),
             )
             self.world.once(self.checkpoint.write_manifest)
 

@@ -1,5 +1,6 @@
 """The ranks of a job, as the engine sees them. The base class is a single process, with no MPI."""
 
+import errno
 import math
 import os
 import threading
@@ -76,6 +77,10 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems, such as CIFS, cannot sync a folder and have no need to.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+            raise
     finally:
         os.close(descriptor)
 

@@ -36,6 +36,8 @@ class Budget:
         self.sparse = min(total // 128, 2 * MIB)  # a hash table this small stays nearly empty
         self.round = clamp(total // 32, 256, GIB)  # sent or received in one Alltoallv
         self.partition = clamp(total // 8, KIB, GIB)  # reduced in memory
+        # The limits of one record, which is never cut, and of which several copies are in memory.
+        self.key, self.value = max(total // 32, 4 * MIB), max(total // 8, 16 * MIB)
         self.tile = clamp(total // 128, 16, 1 << 20)  # cells, at about 32 bytes each
 
 
@@ -50,6 +52,7 @@ class Context:
         self.corrections = corrections  # what earlier attempts have learned about the input
         self.may_restart = False  # whether a `Replan` would be caught
         self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
+        self.results: dict[str, Any] = {}  # what each input holds that was given as a `Result`
         self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
         # A name, or "", for each axis that the job's windows cover. It helps to choose a variable.
         self.window_axes: tuple[str, ...] = ()
@@ -70,6 +73,7 @@ class Context:
         self.scratch = os.fspath(engine.scratch or default_scratch())
         if not os.path.isdir(self.scratch):
             raise UsageError(f"--scratch {self.scratch} is not a folder")
+        self.scratch = os.path.abspath(self.scratch)  # since a user's code may call os.chdir
 
         most = world.size if parent.launch.lacks_hosts else 1 << 62
         self.mappers = range(min(engine.map_ranks or world.size, most))

@@ -10,7 +10,7 @@ from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
 from mpimr._engine.blob import Delivery
 from mpimr._engine.context import Context
-from mpimr._engine.ranges import Sampler, splitters
+from mpimr._engine.ranges import HEAD, Sampler, heads, splitters
 from mpimr._engine.store import RECORD_COST, Store, read_records
 from mpimr._ext.codec import pack
 from mpimr._ext.order import range_partitions, sort
@@ -37,6 +37,13 @@ class Groups:
         order, repeats = sort(keys, np.array([0, len(keys)]))
         firsts = np.flatnonzero(~repeats)
         return cls(keys[order[firsts]], np.append(firsts, len(keys)), values[order])
+
+    def part(self, start: int, stop: int) -> "Groups":
+        """These of its keys, with their values."""
+        bounds = self.bounds[start : stop + 1]
+        return Groups(
+            self.keys[start:stop], bounds - bounds[0], self.values[bounds[0] : bounds[-1]]
+        )
 
     def numbers(self) -> Array:
         """The group that each value is in."""
@@ -76,21 +83,21 @@ def _fits(size: int, count: int, context: Context) -> bool:
     return size + RECORD_COST * count <= context.budget.partition or count == 1
 
 
-def _split_again(read: Callable[[], Batches], context: Context) -> Iterator[Groups]:
-    """Cuts an oversized partition by ranges of keys, which keeps them in order."""
-    sampler = Sampler(4096, context.budget.run)
+def _split_again(read: Callable[[], Batches], context: Context, skip: int = 0) -> Iterator[Groups]:
+    """Cuts an oversized partition by ranges of keys, all of which share `skip` first bytes."""
+    sampler = Sampler(4096, context.budget.run, skip)
     for keys, values in read():
         sampler.add(keys, values)
     cuts = splitters([sampler.sample()], context.budget.partition // 4, 255)
     store = Store(context, 2 * len(cuts) + 1)
     for keys, values in read():
-        store.add(keys, values, range_partitions(keys, cuts))
+        store.add(keys, values, range_partitions(heads(keys, skip), cuts))
     store.seal()
     for partition in np.flatnonzero(store.counts).tolist():
-        yield from _group_range(store, partition, context)
+        yield from _group_range(store, partition, context, skip)
 
 
-def _group_range(store: Store, partition: int, context: Context) -> Iterator[Groups]:
+def _group_range(store: Store, partition: int, context: Context, skip: int) -> Iterator[Groups]:
     def read() -> Batches:
         for blob, start, stop in store.segments(partition):
             yield from read_records(blob, start, stop, context)
@@ -99,12 +106,30 @@ def _group_range(store: Store, partition: int, context: Context) -> Iterator[Gro
     if _fits(size, count, context):
         context.poll()
         parts = [blob.read(start, stop) for blob, start, stop in store.segments(partition)]
-        yield Groups.of(*scan(np.concatenate(parts), np.array([0]), np.array([size]), count)[:2])
-    elif partition % 2:  # a single key
+        data = parts.pop() if len(parts) == 1 else np.concatenate(parts)
+        parts.clear()
+        yield Groups.of(*scan(data, np.array([0]), np.array([size]), count)[:2])
+    elif not partition % 2:
+        yield from _split_again(read, context, skip)
+    elif shared := _first_difference(read(), skip):  # the keys agree only in their heads
+        yield from _split_again(read, context, shared)
+    else:
         for keys, values in read():
             yield Groups(keys[:1], np.array([0, len(values)]), values, whole=False)
-    else:
-        yield from _split_again(read, context)
+
+
+def _first_difference(batches: Batches, skip: int) -> int | None:
+    """The first byte at which some keys with one head differ, or None if all are equal."""
+    first, found = None, None
+    for key in (np.frombuffer(key, np.uint8) for keys, _ in batches for key in keys):
+        if len(key) < skip + HEAD:  # the head is all of it
+            return None
+        first = key if first is None else first
+        size = min(len(key), len(first))
+        differs = np.append(key[:size] != first[:size], len(key) != len(first))
+        if differs.any():
+            found = min(found or size, int(differs.argmax()))
+    return found
 
 
 def by_key(groups: Iterator[Groups]) -> Iterator[tuple[bytes | None, Iterator[Groups]]]:

@@ -17,8 +17,35 @@ T = TypeVar("T")
 Put = Callable[[Any, Sequence[Blob]], None]  # takes a label that JSON can hold, and any bytes
 
 
+class Progress:
+    """How far a task has got through its items: a split's records, or a partition's keys.
+
+    With a checkpoint, a slow task stops between two items when time is up, and a later run goes on
+    from there. This base class never stops.
+    """
+
+    resumed = 0  # the items that earlier runs did
+    stopped = False
+
+    def reading(self, batches: Iterator[T]) -> Iterator[T]:
+        """Passes on a split's batches until it stops. What reading counts is then taken back."""
+        return batches
+
+    def skip(self, count: int) -> int:
+        """How many of the next `count` items were done before, and must be passed over."""
+        return 0
+
+    def advance(self, count: int) -> None:
+        """Says that so many more items are done. It may set `stopped`."""
+
+    def portions(self, count: int) -> Iterator[range]:
+        """Those of the next `count` items that are to be done, as many as one call should take."""
+        yield range(count)
+
+
 class Journal:
     def __init__(self, speculates: bool = False) -> None:
+        self.progress = Progress()  # of the task at hand
         self.is_needed = speculates  # if False, a stage may bypass `state` where that is faster
         self._held: list[Callable[[], None]] | None = None
 

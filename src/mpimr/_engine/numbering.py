@@ -53,8 +53,7 @@ class Numbering:
 
     def number(self, keys: Sequence[Column], count: int) -> Array:
         if not self._table and _are_integers(keys) and self._cover(column := keys[0]):
-            if len(self._distinct) <= self.count + count:
-                self._distinct = grown(self._distinct, self.count, self.count + count + 1)
+            self._distinct = grown(self._distinct, self.count, self.count + count + 1)
             self._dtype = np.asarray(column).dtype
             numbers, self.count = number_directly(
                 _integers(column), self._low, self._index, self._distinct, self.count

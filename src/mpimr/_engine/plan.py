@@ -144,7 +144,8 @@ def _track_splits(splits: Iterator[Split], stage: Stage, watch: Watch) -> Iterat
         context.trace.begin_split(split.size)
         yield split
         context.trace.end_split()
-        context.counters.update(splits=1, input_bytes=split.size * _is_input(split, stage))
+        if not context.journal.progress.stopped:
+            context.counters.update(splits=1, input_bytes=split.size * _is_input(split, stage))
         context.poll()
         watch.end()
 

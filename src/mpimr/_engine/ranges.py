@@ -9,13 +9,21 @@ from mpimr._ext.records import running_weights
 from mpimr._ext.text import Text
 
 Sample = tuple[Text, int]  # keys, and the weight of the records that each stands for
+HEAD = 1024  # of a longer key, only so many bytes are sampled
+
+
+def heads(keys: Text, skip: int = 0) -> Text:
+    """Up to HEAD bytes of each key, after the first `skip`."""
+    starts = keys.spans[:, 0] + skip
+    return Text(keys.data, np.stack([starts, np.minimum(keys.spans[:, 1], starts + HEAD)], 1))
 
 
 class Sampler:
-    """Keeps a key for every `step` bytes of records, and doubles the step when it has too many."""
+    """Keeps a key's head for every `step` bytes of records. The step doubles when it is full."""
 
-    def __init__(self, most_keys: int, most_bytes: int) -> None:
-        self.weight = 0
+    def __init__(self, most_keys: int, most_bytes: int, skip: int = 0) -> None:
+        """`skip` is a number of bytes that all keys start with."""
+        self.weight, self._skip = 0, skip
         self._most_keys, self._most_bytes = most_keys, most_bytes
         self._step = RECORD_COST
         self._keys: list[bytes] = []
@@ -30,6 +38,7 @@ class Sampler:
             if self.weight <= self._step * self._most_keys:
                 marks = np.arange(len(self._keys) * self._step, self.weight, self._step)
                 picked = Text(keys.data, keys.spans[ends.searchsorted(marks, "right")])
+                picked = heads(picked, self._skip)
                 size = self._bytes + int(picked.sizes().sum())
                 if size <= self._most_bytes or len(self._keys) + len(picked) <= 2:
                     break

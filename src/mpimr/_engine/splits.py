@@ -18,6 +18,7 @@ class Split(Value):
     stop: int
     size: int  # in bytes
     whole: bool = False  # if True, it is never trimmed, and does not depend on the rank count
+    mapped: int = 0  # its first so many records, by a run that then stopped. It is not trimmed
 
     def part(self, start: int, stop: int) -> Self:
         def bytes_before(unit: int) -> int:
@@ -28,7 +29,7 @@ class Split(Value):
     def divide(self, size: int) -> tuple[Self, Self | None]:
         """Its first `size` bytes, but at least one unit; and any rest."""
         middle = self.start + max(size * (self.stop - self.start) // max(self.size, 1), 1)
-        if self.whole or middle >= self.stop:
+        if self.whole or self.mapped or middle >= self.stop:
             return self, None
         return self.part(self.start, middle), self.part(middle, self.stop)
 

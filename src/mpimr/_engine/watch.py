@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from mpimr._base.errors import Overdue, is_in_users_code, show_users_stack
+from mpimr._comm.signals import handling
 from mpimr._engine.context import Context
 
 PATIENCE = 0.05  # seconds without a poll, after which the thread takes over
@@ -33,8 +34,7 @@ class Watch:
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
             if self._signals:
-                before = signal.signal(signal.SIGALRM, self._ring)
-                stack.callback(signal.signal, signal.SIGALRM, before or signal.SIG_DFL)
+                stack.enter_context(handling(self._ring, [signal.SIGALRM]))
             stack.enter_context(self._world.serving(PATIENCE, self._look))
             stack.callback(self.end)
             yield

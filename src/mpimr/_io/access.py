@@ -39,7 +39,7 @@ class Stamp(NamedTuple):
 def stamp(path: str) -> Stamp | None:
     """Returns the stamp of the file at `path` on this host, or None if there is none."""
     try:
-        s = os.stat(path)
+        s = os.stat(located(path))
     except (OSError, ValueError):
         return None
     return Stamp(stat.S_IFMT(s.st_mode), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
@@ -48,8 +48,25 @@ def stamp(path: str) -> Stamp | None:
 class _JobState:
     """What this rank keeps while a job runs."""
 
+    folder = ""  # that relative paths start from
     stamps: dict[str, Stamp | None] | None = None
     counters: Counter[str] = Counter()  # noqa: RUF012
+
+
+@contextmanager
+def keeping_folder() -> Iterator[None]:
+    """Relative paths keep their meaning in this block, even if a user's code calls `os.chdir`."""
+    outer, _JobState.folder = _JobState.folder, os.getcwd()
+    try:
+        yield
+    finally:
+        folder, _JobState.folder = _JobState.folder, outer
+        os.chdir(folder)
+
+
+def located(path: str) -> str:
+    """A name for the file that holds in any working folder."""
+    return os.path.join(_JobState.folder, path)
 
 
 @contextmanager
@@ -95,17 +112,17 @@ def is_here(path: str) -> bool:
 def open_input(path: str) -> io.RawIOBase:
     """An unbuffered, seekable stream. It need not have a descriptor."""
     if not World.remote or (theirs := original(path)) == (mine := stamp(path)):
-        return open(path, "rb", buffering=0)
+        return open(located(path), "rb", buffering=0)
     if not theirs:
         raise FileNotFoundError(2, os.strerror(2), path)
-    has_copy = mine is not None and mine[:2] == theirs[:2] and os.access(path, os.R_OK)
+    has_copy = mine is not None and mine[:2] == theirs[:2] and os.access(located(path), os.R_OK)
     return _FetchedFile(path, theirs.size, has_copy, World.remote)
 
 
 def local_path(path: str) -> str:
     """Returns a local path to a file or folder of rank 0's, copying it here if necessary."""
     if is_here(path) or not original(path):
-        return path
+        return located(path)
     folder = tempfile.mkdtemp(dir=_copies().name)
     copy = os.path.join(folder, os.path.basename(os.path.abspath(path)))
     _copy(path, copy)
@@ -131,10 +148,10 @@ def _copies() -> "tempfile.TemporaryDirectory[str]":
 
 def _copy(source: str, target: str) -> None:
     assert World.remote
-    mode = World.remote.ask(partial(os.stat, source))().st_mode
+    mode = World.remote.ask(partial(_mode, source))()
     if stat.S_ISDIR(mode):
         os.mkdir(target)
-        for name in World.remote.ask(partial(os.listdir, source))():
+        for name in World.remote.ask(partial(_list, source))():
             _copy(os.path.join(source, name), os.path.join(target, name))
     elif stat.S_ISREG(mode):
         with open_input(source) as theirs, open(target, "wb") as mine:
@@ -207,8 +224,16 @@ def _fetch(path: str, start: int, size: int, digest: bytes) -> bytes | None:
     return None if digest and digest == _digest(block) else block
 
 
+def _mode(path: str) -> int:
+    return os.stat(located(path)).st_mode
+
+
+def _list(path: str) -> list[str]:
+    return os.listdir(located(path))
+
+
 def _read(path: str, start: int, size: int) -> bytes:
-    with open(path, "rb") as file:
+    with open(located(path), "rb") as file:
         file.seek(start)
         return file.read(size)
 

@@ -62,7 +62,7 @@ def choose(path: str, variables: Variables, name: str | None, context: Context) 
     """The named variable, or else the only one that suits the job's windows."""
     if name in variables:
         return variables[name]
-    arrays = [each for each in variables.values() if _is_data(each, variables)]
+    arrays = [each for each in data_variables(variables) if _is_matrix(each)]
     wanted, names = context.window_axes, {axis.casefold() for axis in context.window_axes if axis}
     if names:
         suited = [each for each in arrays if names <= {*map(str.casefold, each.axes)}]
@@ -92,15 +92,17 @@ def choose(path: str, variables: Variables, name: str | None, context: Context) 
     raise Error(f"{path} has {fault}")
 
 
-def _is_data(variable: Variable, variables: Variables) -> bool:
-    """Whether it is a matrix or more, and holds neither coordinates nor the edges of cells."""
-    name = posixpath.basename(variable.name)
-    if len(variable.shape) < 2 or name.endswith(("_bnds", "_bounds")):
-        return False
-    if variable.attributes.get("standard_name") in ("latitude", "longitude"):
-        return False
-    keys = "coordinates", "bounds", "climatology"
-    return not variable.axes or all(name not in it.refers_to(*keys) for it in variables.values())
+def data_variables(variables: Variables) -> list[Variable]:
+    """Those that are no coordinate of another, nor the edges of its cells."""
+    keys = "coordinates", "bounds", "climatology", "grid_mapping"
+    helpers = {name for each in variables.values() for name in (*each.axes, *each.refers_to(*keys))}
+    return [each for each in variables.values() if posixpath.basename(each.name) not in helpers]
+
+
+def _is_matrix(variable: Variable) -> bool:
+    is_coordinate = variable.attributes.get("standard_name") in ("latitude", "longitude")
+    is_edges = variable.name.endswith(("_bnds", "_bounds"))
+    return len(variable.shape) > 1 and not is_coordinate and not is_edges
 
 
 def decode(

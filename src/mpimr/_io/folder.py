@@ -3,34 +3,32 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from mpimr._base.errors import UsageError
+from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.types import Array
-from mpimr._comm import leftovers, parent
+from mpimr._comm import leftovers
 from mpimr._engine.context import Context
-from mpimr._io.output import Output, T, Write, bytes_of
+from mpimr._io.output import Output, Write, bytes_of
 from mpimr._io.paths import size_of
+
+# Takes a folder, and returns the name of something in it that is no part of a result.
+FindStranger = Callable[[str], str | None]
 
 
 class Folder(Output):
-    def __init__(self, path: str, context: Context, marks: tuple[str, ...] = ()) -> None:
-        """It may replace a folder that is empty, or has a file with one of these names."""
+    def __init__(self, path: str, context: Context, find_stranger: FindStranger) -> None:
+        """It replaces an older folder only if `find_stranger` finds nothing in that."""
         super().__init__(path, context)
-        self._marks = marks
+        self._find_stranger = find_stranger
         context.world.once(self._check_replaceable)
 
-    def create_folder(self, size: int, lay_out: Callable[[str], T]) -> T:
-        """As `create`, but `lay_out` gets an empty folder."""
-
-        def make(path: str) -> T:
-            shutil.rmtree(path, ignore_errors=True)  # of a run that died, and is being resumed
-            os.mkdir(path)
-            return lay_out(path)
-
-        return self.create(size, make)
+    def _make_hidden(self) -> None:
+        shutil.rmtree(self.partial, ignore_errors=True)  # of a run that died, and is being resumed
+        os.mkdir(self.partial, PRIVATE_FOLDER)
 
     def _open(self) -> None:
         """Each file is opened by the rank that writes it."""
@@ -68,28 +66,23 @@ class Folder(Output):
             return
         if not self._context.engine.overwrite:
             raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
-        if stranger := self._find_stranger():
+        if stranger := self._find_stranger(self._real):
             raise UsageError(
                 f"{self.target.path} holds {stranger}, which is no part of a result, so it "
                 "is not replaced; name another output"
             )
 
-    def _find_stranger(self) -> str | None:
-        names = os.listdir(self._real)
-        return None if {*names} & {*self._marks} else min(names, default=None)
-
     def _finish_files(self, provenance: dict[str, Any]) -> None:
         """The last changes to the files, on rank 0."""
 
     def publish(self, provenance: dict[str, Any]) -> int:
-        older = self.partial + ".older"
+        older = self.older or self.partial + ".older"
         with self._writing():
             self._finish_files(provenance)
             size = size_of(self.partial)
             self._check_replaceable()
             self._context.journal.release(self.partial, publishing=True)
-            self._sync(self.partial)
-            parent.tell("publishing", self.path)
+            self._seal()
             if os.path.exists(self._real):
                 shutil.rmtree(older, ignore_errors=True)  # of a run that died while removing it
                 os.rename(self._real, older)
@@ -99,6 +92,6 @@ class Folder(Output):
                 if os.path.exists(older):
                     os.rename(older, self._real)
                 raise
-            with leftovers.temporary(older):
+            with nullcontext() if self.older else leftovers.temporary(older):
                 self._sync(os.path.dirname(self._real))
         return size

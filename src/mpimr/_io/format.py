@@ -106,7 +106,8 @@ class Format:
     # Whether --compress applies. The sink's form then has `chunks`, and it gets only whole ones.
     compresses_chunks: bool = False
     tile: Pair | None = None  # the shape that those must have
-    folder_marks: tuple[str, ...] = ()  # if it is a folder of chunks, the files that show it
+    # For a folder of chunks: names anything in an older one that replacing it must not delete.
+    find_stranger: Callable[[str], str | None] | None = None
     matrix_sink: Callable[[Output, Form, Context], MatrixSink] | None = None
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
     # Opens a file with the very values and types that were written, if `read` does not.

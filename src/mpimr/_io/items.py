@@ -13,7 +13,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
-from mpimr._io.access import local_path
+from mpimr._io.access import is_here, local_path
 from mpimr._io.paths import Items, size_of, split_dataset
 
 
@@ -80,7 +80,9 @@ class FileNames(Source):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         path = self._paths[split.input]
-        yield Batch([_column([local_path(path)])], path, lambda record: path)
+        yield Batch(
+            [_column([path if is_here(path) else local_path(path)])], path, lambda record: path
+        )
         context.trace.advance(split.size)
 
 

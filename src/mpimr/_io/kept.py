@@ -137,7 +137,7 @@ class KeptTable:
         context.budget.free = context.budget.run  # kept tables, or a running job, have the rest
         with context.cleanup:
             output = Output(self.path, context)
-            output.is_durable = False
+            output.is_durable, output.is_private = False, True
             sink = Hdf5TableSink(output, context, None)
             for start, columns in batches:
                 sink.add((start,), [*self.fields], columns)

@@ -8,6 +8,7 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._io.arrays import HeldArray
+from mpimr._io.changes import check_distinct
 from mpimr._io.listed import Mirrored, TableCells
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
@@ -78,6 +79,7 @@ def _judge_text(
         raise UsageError(f"--input-format takes one of {', '.join(INPUT_FORMATS)}, not {stated!r}")
     if not paths:
         raise Error("the input holds no files")
+    check_distinct(paths)
     if stated not in (None, *TEXT_LAYOUTS) or any(map(_is_binary, paths)):
         return None
     layouts = [judge(_text_file(path, context), options, stated) for path in paths]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpimr._base.errors import Error, UsageError
+from mpimr._base.permissions import create_private, grant
 from mpimr._base.types import Array
 from mpimr._base.units import show_size
 from mpimr._comm import leftovers, parent
@@ -31,6 +32,8 @@ class Output:
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.target, self._context = path, Target.of(path), context
         self.is_durable = True  # False for a file that only this run will read
+        self.is_private = False  # True for a chain's temporary result, which stays hidden
+        self.older: str | None = None  # a hidden name under which to keep what it replaces
         self.suffix = self.target.suffix
         # A link is followed, not replaced. Rank 0 follows it, as other hosts may differ.
         self._real = context.world.once(lambda: os.path.realpath(self.target.path))
@@ -74,6 +77,7 @@ class Output:
         def checked() -> T:
             self.check_room(size)
             with self._writing():
+                self._make_hidden()
                 return lay_out(self.partial)
 
         doomed = [self.draft] if self._outlasts_failure else [self.draft, self.partial]
@@ -81,6 +85,9 @@ class Output:
         places = self._context.world.once(checked)
         self._open()
         return places
+
+    def _make_hidden(self) -> None:
+        create_private(self.partial)
 
     def _open(self) -> None:
         world = self._context.world
@@ -139,6 +146,7 @@ class Output:
                 with self._writing():
                     self._context.journal.release(self.partial)
                     os.rename(self.partial, self.draft)
+                    create_private(self.partial)
                     convert(self.draft, self.partial)
 
         with self._writing():
@@ -154,14 +162,22 @@ class Output:
                 raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
             self._context.journal.release(self.partial, publishing=True)
             self.write_provenance(self.partial, provenance)
-            self._sync(self.partial)
-            parent.tell("publishing", self.path)
+            self._seal()
+            if self.older:
+                with suppress(OSError):  # there is no older result, or no hard links
+                    os.link(self._real, self.older)
             os.replace(self.partial, self._real)
             self._sync(os.path.dirname(self._real))
         return os.path.getsize(self._real)
 
+    def _seal(self) -> None:
+        """Syncs before renaming, so that a crash cannot leave a finished-looking file of zeros."""
+        if not self.is_private:
+            grant(self.partial, self._real)
+        self._sync(self.partial)
+        parent.tell("publishing", self.path)
+
     def _sync(self, path: str) -> None:
-        """Or a node's crash could leave zeros under the result's name."""
         if self.is_durable:
             sync(path)
 

@@ -28,8 +28,7 @@ _OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS)(.*?)(?:\.crc)?
 class PartFolder(Folder):
     def __init__(self, path: str, context: Context, endings: Collection[str] = ()) -> None:
         """It may replace a folder of parts that have one of these `endings`, or none."""
-        self._endings = {"", *_HADOOP_PACKINGS, *endings}
-        super().__init__(path, context)
+        super().__init__(path, context, partial(_find_stranger, {"", *_HADOOP_PACKINGS, *endings}))
         self.ending = self.suffix + self.target.packing if self.target.has_parts else ""
 
     def file_beside(self) -> Output:
@@ -52,7 +51,7 @@ class PartFolder(Folder):
         return [range(*ends) for ends in pairwise([*firsts, len(sizes)])]
 
     def create_files(self, count: int, size: int, lay_out: Callable[[int, str], T]) -> list[T]:
-        return self.create_folder(size, lambda _: [lay_out(n, self._name(n)) for n in range(count)])
+        return self.create(size, lambda _: [lay_out(n, self._name(n)) for n in range(count)])
 
     def create_parts(self, count: int, size: int = 0, head: bytes = b"") -> None:
         """Makes the folder for `size` bytes, and its parts, which each hold `head`. Collective."""
@@ -60,13 +59,6 @@ class PartFolder(Folder):
 
     def _name(self, number: int) -> str:
         return os.path.join(self.partial, f"part-{number:05}{self.ending}")
-
-    def _find_stranger(self) -> str | None:
-        for entry in list(os.scandir(self._real)):
-            found = _OF_A_RESULT.fullmatch(entry.name)
-            if entry.is_dir() or not found or found[1] not in self._endings:
-                return entry.name
-        return None
 
     @contextmanager
     def open_file(self, number: int) -> Iterator[Write]:
@@ -104,3 +96,11 @@ class PartFolder(Folder):
             self.write_provenance(part := os.path.join(self.partial, name), provenance)
             self._sync(part)
         open(os.path.join(self.partial, "_SUCCESS"), "x").close()
+
+
+def _find_stranger(endings: Collection[str], folder: str) -> str | None:
+    for entry in list(os.scandir(folder)):
+        found = _OF_A_RESULT.fullmatch(entry.name)
+        if entry.is_dir() or not found or found[1] not in endings:
+            return entry.name
+    return None

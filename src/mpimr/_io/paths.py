@@ -2,12 +2,13 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from mpimr._base.errors import Error
+from mpimr._base.errors import Error, UsageError
 from mpimr._io.access import original
 
 STORE_MARKS = "zarr.json", ".zgroup", ".zarray"
@@ -44,6 +45,27 @@ def expand(names: Sequence[str]) -> list[str]:
         found = dict.fromkeys(file for match in matches for file in _walk(match))
         files += (f"{file}:{dataset}" if dataset else file for file in found)
     return files
+
+
+def refuse_paths(items: str) -> None:
+    """Refuses a list that names files, since the job would get their names and not their data."""
+    if not (isinstance(items, Items) and isinstance(items.values, list)):
+        return
+    found = [*filter(_names_files, first := items.values[:100])]
+    if found and 2 * len(found) >= len(first):
+        raise UsageError(
+            f"a list's items are records, but {os.fspath(found[0])} names a file. To read the "
+            "files, pass them as *paths; for a mapper that opens each itself, also give the job "
+            "input=mr.files(). Names that are only text may go in a NumPy array"
+        )
+
+
+def _names_files(item: Any) -> bool:
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike) and os.path.exists(item)
+    # A word such as "data" may name a folder by chance.
+    is_path = re.search(r"\w/|\*\.\w", item) and "\0" not in item
+    return os.path.isfile(item) or bool(is_path and any(glob.iglob(item)))
 
 
 def split_dataset(name: str) -> tuple[str, str | None]:

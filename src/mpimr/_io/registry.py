@@ -143,7 +143,7 @@ def check_output(
             others = other_outputs(content)
             raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
         format.check_installed()
-        content = "folder" if format.folder_marks else content
+        content = "folder" if format.find_stranger else content
     if (target := Target.of(path)).has_parts:
         if content in ("matrix", "folder"):
             raise UsageError(f"{path}: only a table is written as such parts, not a {content}")
@@ -178,10 +178,10 @@ def open_output(path: str, content: Content | None, context: Context) -> Output:
 
         endings = [end for f in formats() if f.writes("table") for end in _endings(f)]
         return PartFolder(path, context, endings)
-    if format and format.folder_marks:
+    if format and format.find_stranger:
         from mpimr._io.folder import Folder
 
-        return Folder(path, context, format.folder_marks)
+        return Folder(path, context, format.find_stranger)
     return Output(path, context)
 
 
@@ -196,7 +196,7 @@ def check_compress(path: str) -> None:
 def chunk_unit(output: Output) -> Pair | None:
     """For a result in chunks, what the last two sides of a tile must be multiples of."""
     format = output_format(output.path)
-    return (format.tile or (1, 1)) if format and (output.compress or format.folder_marks) else None
+    return (format.tile or (1, 1)) if format and (output.compress or format.find_stranger) else None
 
 
 def open_matrix_sink(

@@ -3,8 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from mpimr._base.errors import UsageError
@@ -21,7 +21,9 @@ LOCAL_SIZES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")  # of those on i
 RANKS = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "PALS_RANKID")
 # Set by mpimr for the ranks that it starts: the folder that it was started in.
 ORIGIN = "MPIMR_ORIGIN"
-_OF_A_RANK = (*RANKS, ORIGIN, "PMI_", "PMIX_", "OMPI_COMM_", "HYDI_", "MPI_LOCAL")
+# Set by a rank to its process id, since its children inherit the launcher's variables.
+_RANK_PROCESS = "MPIMR_RANK_PROCESS"
+_OF_A_RANK = (*RANKS, ORIGIN, _RANK_PROCESS, "PMI_", "PMIX_", "OMPI_COMM_", "HYDI_", "MPI_LOCAL")
 _OF_A_STEP = ("SLURM_STEP_NUM_TASKS", "SLURM_PTY_", "SLURM_CPU_BIND", "SLURM_MEM_BIND")
 MANY_RANKS = 32
 
@@ -30,7 +32,7 @@ _world: "World | None" = None
 
 def launched_size() -> int | None:
     """How many ranks a launcher says that it started: 0 if it does not say, None if none did."""
-    if _is_in_srun_shell():
+    if _is_in_srun_shell() or os.environ.get(_RANK_PROCESS, str(os.getpid())) != str(os.getpid()):
         return None
     for name in SIZES:
         if name in os.environ:
@@ -77,6 +79,20 @@ def must_launch(engine: Engine, world: "World") -> bool:
     return False
 
 
+@contextmanager
+def without_stdin(world: "World") -> Iterator[None]:
+    """A launcher gives ranks a pipe that it never closes, so a child that read it would hang."""
+    if world.size == 1:
+        yield
+        return
+    with open(os.devnull) as nothing, open(os.dup(0)) as usual:
+        os.dup2(nothing.fileno(), 0)
+        try:
+            yield
+        finally:
+            os.dup2(usual.fileno(), 0)
+
+
 def _srun_tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
@@ -98,7 +114,9 @@ def join(preload: Sequence[str] = ()) -> "World":
 
 def _find_world(preload: Sequence[str]) -> "World":
     expected = launched_size()
-    if ORIGIN in os.environ:
+    if expected is not None:
+        os.environ[_RANK_PROCESS] = str(os.getpid())
+    if expected is not None and ORIGIN in os.environ:
         with suppress(OSError):  # on a host that has no such folder, rank 0 serves the files
             os.chdir(os.environ[ORIGIN])
     parent.tell("started", launched_rank(), os.uname().nodename, os.getenv("SLURMD_NODENAME"))

@@ -5,17 +5,14 @@ same way. Functions from a notebook or a script travel by value. Nothing passes 
 """
 
 import os
-import pickle
 import secrets
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Client, Listener
-from typing import Any, TypeVar
-
-import cloudpickle
+from typing import Any, TypeVar, cast
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
@@ -23,24 +20,21 @@ from mpimr._comm import parent
 from mpimr._engine.resources import blas_defaults
 from mpimr._launch import mpirun
 from mpimr._launch.join import join
+from mpimr._launch.shipping import wrap
 
 T = TypeVar("T")
 _KEY = "MPIMR_CALL_KEY"
 
 
-def call_on_ranks(engine: Engine, call: Callable[[], T]) -> T:
-    try:
-        payload = cloudpickle.dumps(call)
-    except (TypeError, pickle.PicklingError) as error:
-        raise UsageError(
-            f"the job cannot be sent to other ranks: {error}. Make such objects in its `setup`"
-        ) from error
+def call_on_ranks(engine: Engine, call: Callable[[], T], functions: Sequence[Any] = ()) -> T:
+    """`functions` are those of a job that the call will find by its name."""
+    parcel = wrap(call, functions)
     key, outcomes = secrets.token_hex(), []
 
     def send_call(listener: Listener) -> None:
         for _ in range(engine.retries + 1):
             with suppress(EOFError, OSError), listener.accept() as rank_zero:
-                rank_zero.send((sys.path, payload))
+                rank_zero.send((sys.path, parcel))
                 outcomes.append(rank_zero.recv())
                 return
 
@@ -72,8 +66,8 @@ def _serve(address: str) -> None:
     outcome: Any
     try:
         with world.together():
-            sys.path[:], payload = world.broadcast(caller.recv() if caller else ([], b""))
-            outcome = pickle.loads(payload)()
+            sys.path[:], parcel = world.once(lambda: cast(Any, caller).recv())
+            outcome = parcel.open()()
     except Error as error:
         outcome = error
     if caller:

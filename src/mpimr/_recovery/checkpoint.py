@@ -15,8 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from mpimr._base.errors import Error, Suspended, UsageError
+from mpimr._base.permissions import PRIVATE_FOLDER, create_private
 from mpimr._comm import parent
 from mpimr._comm.world import World
+from mpimr._io.changes import Changed
 from mpimr._recovery import files, format1
 
 FORMAT = 3
@@ -50,8 +52,12 @@ class Deadline:
         self.armed = False  # set once some work is done, so that every run makes progress
 
     @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._when
+
+    @property
     def passed(self) -> bool:
-        return self.armed and time.monotonic() >= self._when
+        return self.armed and self.is_due
 
     def expire(self, signal: int) -> None:
         self._when = 0.0
@@ -79,7 +85,7 @@ class Checkpoint:
                         raise UsageError(f"--checkpoint {self.folder} is not visible on {host}")
                     yield self
             except Error as error:
-                if world.rank == 0 and not isinstance(error, Suspended) and not self._has_work():
+                if world.rank == 0 and not self._is_worth_keeping(error):
                     self._remove()
                 raise
             world.once(self._remove)
@@ -126,7 +132,7 @@ class Checkpoint:
     ) -> tuple[Manifest, bool]:
         # If a run has left its lock and no sound manifest, it most likely made the folder too.
         made_folder = not os.path.exists(self.folder) or os.path.exists(self._path(_LOCK))
-        os.makedirs(self.folder, exist_ok=True)
+        os.makedirs(self.folder, PRIVATE_FOLDER, exist_ok=True)
         self._lock(stack)
         self.manifest = Manifest(fingerprint, made_folder=made_folder)
         if found := files.read(self._path(_MANIFEST)):
@@ -158,6 +164,7 @@ class Checkpoint:
         path, token = Path(self._path(_LOCK)), parent.launch.token.encode()
         if token and path.exists() and path.read_bytes() == token:
             path.unlink()
+        create_private(str(path))
         lock = stack.enter_context(path.open("ab", buffering=0))
         for _ in range(50):  # the ranks of a run that was killed may take a moment to go
             try:
@@ -172,6 +179,9 @@ class Checkpoint:
                     lock.write(token)
                 return
         raise UsageError(f"another job is using the checkpoint in {self.folder}")
+
+    def _is_worth_keeping(self, error: Error) -> bool:
+        return isinstance(error, Suspended) or (self._has_work() and not isinstance(error, Changed))
 
     def _has_work(self) -> bool:
         steps = filter(_STEP.fullmatch, os.listdir(self.folder))

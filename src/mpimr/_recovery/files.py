@@ -13,6 +13,7 @@ from itertools import chain
 import numpy as np
 
 from mpimr._base.errors import Error
+from mpimr._base.permissions import private
 from mpimr._base.types import Array
 from mpimr._base.units import MIB
 from mpimr._comm.world import sync
@@ -38,7 +39,7 @@ def write(path: str, header: str, blobs: Iterable[Blob] = ()) -> None:
     """Writes the file atomically, and returns once it is synced to disk."""
     text, checksum = header.encode(), 0
     try:
-        with open(path + UNFINISHED, "wb") as file:
+        with open(path + UNFINISHED, "wb", opener=private) as file:
             for data in chain([_LENGTH.pack(len(text)), text], *map(_pieces, blobs)):
                 checksum = zlib.crc32(data, checksum)
                 file.write(data)

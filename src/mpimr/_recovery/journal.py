@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -16,28 +16,15 @@ from mpimr._base.units import KIB, show_count
 from mpimr._comm.world import sync
 from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import COUNTED, Context
-from mpimr._engine.journal import Journal, Put
+from mpimr._engine.journal import Journal, Progress, Put
 from mpimr._engine.splits import Split, Stream
 from mpimr._recovery import format1
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
 from mpimr._recovery.extents import Extents
+from mpimr._recovery.progress import Portion, TimedProgress
 from mpimr._recovery.saves import PARTITIONS, Save, share_saves
 
 T = TypeVar("T")
-
-
-class Portion:
-    """How many bytes of a split to map between checks of the clock, so as to take `seconds`."""
-
-    def __init__(self, seconds: float) -> None:
-        self.size, self._seconds, self._last = 64 * KIB, seconds, (0, 0.0)
-
-    def adjust(self, size: int, seconds: float) -> None:
-        (size_before, seconds_before), self._last = self._last, (size, seconds)
-        # If half as much takes as long, the time goes into starting, as in opening a file.
-        if size <= size_before // 2 + 1 and seconds > max(0.75 * seconds_before, self._seconds):
-            self._seconds = 4 * seconds
-        self.size = max(self.size, 2 * size) if seconds < self._seconds else size // 2 + 1
 
 
 class SavingJournal(Journal):
@@ -98,7 +85,8 @@ class SavingJournal(Journal):
     def begin(self, stage: str, resumes: Sequence[str], flush: Callable[[], None]) -> None:
         self._stage, self._resumes, self._flush = stage, resumes, flush
         self._can_save = "map" in resumes
-        self._portion = Portion(min(self._checkpoint.every / 16, 1))
+        self._portion = Portion(64 * KIB, min(self._checkpoint.every / 16, 1))  # of a split's bytes
+        self._records, self._keys = Portion(1, 0.5), Portion(1, 0.5)  # for one call of a function
 
     # Map
 
@@ -110,6 +98,9 @@ class SavingJournal(Journal):
         if isinstance(split, Stream) or not self._covered.touches(key, split.start, split.stop):
             yield split
             return
+        for (start, stop), mapped in self._covered.unfinished[key].items():
+            if split.start <= start < split.stop:
+                yield replace(split.part(start, stop), mapped=mapped)
         for start, stop in self._covered.gaps(key, split.start, split.stop):
             if split.whole:
                 raise UsageError("the checkpoint is from a run with another --split-size")
@@ -133,9 +124,9 @@ class SavingJournal(Journal):
         for split in splits:
             self._skipped_work |= self._checkpoint.deadline.passed
             if not self._skipped_work:
-                with self._recorded():
+                with self._recorded(), self._task(split.mapped, self._records) as progress:
                     if map(split):
-                        self._mark_done(split.input, split.start, split.stop)
+                        self._mark(split.input, split.start, split.stop, progress)
         self._stop_if_asked()
 
     def _portions(self, splits: Iterator[Split]) -> Iterator[Split]:
@@ -152,8 +143,9 @@ class SavingJournal(Journal):
     def _until_due(self, portions: Iterator[Split]) -> Iterator[Split]:
         for portion in portions:
             began = time.monotonic()
-            yield portion
-            self._mark_done(portion.input, portion.start, portion.stop)
+            with self._task(portion.mapped, self._records) as progress:
+                yield portion
+            self._mark(portion.input, portion.start, portion.stop, progress)
             self._portion.adjust(portion.size, time.monotonic() - began)
             if time.monotonic() >= self._due:
                 return
@@ -161,7 +153,8 @@ class SavingJournal(Journal):
     # Reduce
 
     def reduced(self) -> Iterable[tuple[int, int]]:
-        return self._covered.of((self._stage, PARTITIONS))
+        key = self._stage, PARTITIONS
+        return [ends for ends in self._covered.of(key) if ends not in self._covered.unfinished[key]]
 
     def reducing(self, deliveries: Iterator[Delivery]) -> Iterator[Delivery]:
         self._can_save = "reduce" in self._resumes
@@ -171,15 +164,31 @@ class SavingJournal(Journal):
         for delivery in deliveries:
             self._skipped_work |= self._checkpoint.deadline.passed
             if not self._skipped_work:
-                with self._recorded():
+                ends = delivery.partition, delivery.partition + 1
+                reduced = self._covered.unfinished[self._stage, PARTITIONS].get(ends, 0)
+                with self._recorded(), self._task(reduced, self._keys) as progress:
                     yield delivery
-                    self._mark_done(PARTITIONS, delivery.partition, delivery.partition + 1)
+                    self._mark(PARTITIONS, *ends, progress)
         self._stop_if_asked()
 
     # Saving
 
-    def _mark_done(self, number: int, start: int, stop: int) -> None:
+    @contextmanager
+    def _task(self, resumed: int, batch: Portion) -> Iterator[TimedProgress]:
+        self.progress = own = TimedProgress(
+            resumed, batch, self._checkpoint.deadline, self._context
+        )
+        yield own
+        self.progress = Progress()
+
+    def _mark(self, number: int, start: int, stop: int, progress: TimedProgress) -> None:
+        """Notes for the next save how much of a task is done."""
         self._checkpoint.deadline.armed, done = True, self._pending.done
+        self._skipped_work |= progress.stopped
+        if progress.resumed or progress.stopped:
+            last = progress.done if progress.stopped else None
+            self._pending.parts.append((self._stage, number, start, stop, progress.resumed, last))
+            return
         if done and done[-1][:2] == (self._stage, number) and done[-1][3] == start:
             start = done.pop()[2]
         done.append((self._stage, number, start, stop))
@@ -203,7 +212,7 @@ class SavingJournal(Journal):
 
     def _save(self) -> None:
         save, self._pending = self._pending, Save()
-        if save.done:
+        if save.done or save.parts:
             with self._context.trace.phase("checkpoint"):
                 save.outputs = [path for path in self._syncs if save.tallies[path]]
                 for path in save.outputs:

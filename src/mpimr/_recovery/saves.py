@@ -1,7 +1,7 @@
 """A save: some work of one rank, with all that it produced and counted.
 
-Saves are independent, so ranks write them without communicating. A job can resume from any subset
-of them: whatever work they do not cover is done again.
+Ranks write saves without communicating. A job can resume from any subset of them: whatever work
+they do not cover is done again.
 """
 
 import bisect
@@ -23,13 +23,29 @@ PARTITIONS = -1
 
 
 class Ranges:
-    """The work that is done, as ranges that do not overlap."""
+    """The work that is done or begun, as ranges that do not overlap."""
 
     def __init__(self) -> None:
         self._ranges: defaultdict[Key, list[tuple[int, int]]] = defaultdict(list)
+        # The ranges that are only begun, each with the number of its items that are done.
+        self.unfinished: defaultdict[Key, dict[tuple[int, int], int]] = defaultdict(dict)
 
-    def add(self, key: Key, start: int, stop: int) -> None:
-        bisect.insort(self._ranges[key], (start, stop))
+    def admits(self, save: "Save") -> bool:
+        """Whether a save repeats no work, and goes on from just where any earlier one stopped."""
+        return not any(self.touches((s, i), a, b) for s, i, a, b in save.done) and all(
+            self.unfinished[s, i].get((a, b)) == first if first else not self.touches((s, i), a, b)
+            for s, i, a, b, first, _ in save.parts
+        )
+
+    def add(self, save: "Save") -> None:
+        begun = [part[:4] for part in save.parts if not part[4]]
+        for stage, number, start, stop in save.done + begun:
+            bisect.insort(self._ranges[stage, number], (start, stop))
+        for stage, number, start, stop, _, last in save.parts:
+            if last is None:
+                del self.unfinished[stage, number][start, stop]
+            else:
+                self.unfinished[stage, number][start, stop] = last
 
     def of(self, key: Key) -> list[tuple[int, int]]:
         return self._ranges[key]
@@ -53,6 +69,8 @@ class Ranges:
 @dataclass
 class Save:
     done: list[tuple[str, int, int, int]] = field(default_factory=list)  # stage, input, start, stop
+    # The same for a task that was stopped: its items from one number to another, or to its end.
+    parts: list[tuple[str, int, int, int, int, int | None]] = field(default_factory=list)
     items: list[tuple[str, Any, list[Blob]]] = field(default_factory=list)  # name, label, blobs
     counters: Counter[str] = field(default_factory=Counter)
     user_counters: Counter[str] = field(default_factory=Counter)
@@ -98,18 +116,17 @@ def share_saves(
             if (
                 not (save and outputs.issuperset(save.outputs) and save.check_outputs())
                 # Saves can overlap if a rank of a killed run wrote one after the next run began.
-                or any(covered.touches((s, i), a, b) for s, i, a, b in save.done)
+                or not covered.admits(save)
             ):
                 discarded.add(path)
                 files.remove(path)
                 continue
-            for stage, number, start, stop in save.done:
-                covered.add((stage, number), start, stop)
+            covered.add(save)
         sync(checkpoint.folder)
         return discarded, covered
 
     summaries = {
-        path: Save(save.done, outputs=save.outputs, extents=save.extents)
+        path: Save(save.done, save.parts, outputs=save.outputs, extents=save.extents)
         if save and save.check_outputs()
         else None
         for path, save in mine.items()

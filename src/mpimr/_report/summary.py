@@ -91,7 +91,7 @@ def summarise(request: Request, context: Context) -> Summary:
         counters, user_counters, skipped = zip(*ranks, strict=True)
         total, notes = add_counters(counters), [*dict.fromkeys(context.notes)]
         total.update(shuffled_bytes=0, spilled_bytes=0, input_bytes=0)
-        if examples := [example for some in skipped for example in some][:3]:
+        if examples := [*dict.fromkeys(example for some in skipped for example in some)][:3]:
             context.check_rejects(total["bad_records"], examples[0])
         user = add_counters(user_counters)
         return Summary(request.job, request.output, len(ranks), 0, total, user, notes, examples)

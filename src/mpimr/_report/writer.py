@@ -2,8 +2,9 @@
 
 import json
 import time
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 from mpimr._base.errors import Interrupted, Suspended, UsageError
 from mpimr._base.settings import Engine, Request
@@ -28,6 +29,8 @@ class ReportWriter:
         self._stats = [RankStats() for _ in hosts]  # the latest of each rank
         self._timeline = Timeline(len(hosts))
         self._due = 0.0
+        self._older_stats: BinaryIO | None = None  # kept open for its permissions
+        self._folder = Path.cwd()  # since a user's code may call os.chdir
 
     def open(self, steps: list[Step]) -> None:
         """Replaces an earlier run's files, so that they are not mistaken for this run's."""
@@ -35,6 +38,7 @@ class ReportWriter:
             if path.is_dir():
                 raise UsageError(f"{path} is a folder; name a file")
         if self._engine.stats and self._engine.stats.is_file():
+            self._older_stats = self._engine.stats.open("rb")
             self._engine.stats.resolve().unlink()
         self._draw(self._figures("running", steps))
 
@@ -72,11 +76,13 @@ class ReportWriter:
 
     def _close(self, run: figures.Figures, preview: "Preview | None") -> None:
         if self._engine.stats:
-            save(self._engine.stats, json.dumps(run, indent=2).encode() + b"\n")
+            with self._older_stats or nullcontext() as older:
+                text = json.dumps(run, indent=2).encode() + b"\n"
+                save(self._folder / self._engine.stats, text, older)
         self._draw(run, preview)
 
     def _draw(self, run: figures.Figures, preview: "Preview | None" = None) -> None:
         if self._engine.report:
             from mpimr._report.page import render
 
-            save(self._engine.report, render(run, self._timeline, preview))
+            save(self._folder / self._engine.report, render(run, self._timeline, preview))

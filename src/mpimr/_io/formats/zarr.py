@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ from mpimr._io.source import ArraySource
 
 AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
 ZSTD = {"id": "zstd", "level": 1}
+_METADATA = {*STORE_MARKS, ".zattrs", ".zmetadata"}
+_CHUNK = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 
 def _open(path: str, name: str = "/") -> Any:
@@ -68,16 +71,19 @@ def _read(name: str, context: Context) -> ArraySource:
         if isinstance(root := _open(path), zarr.Array) and is_store(parent) and not wanted:
             root, path, wanted = _open(parent), parent, f"/{own}"  # which has its coordinates
         is_group = isinstance(root, zarr.Group)
-        members = (
-            sorted(root.members(max_depth=None), key=lambda it: it[0]) if is_group else [("", root)]
-        )
-        arrays = {f"/{key}": item for key, item in members if isinstance(item, zarr.Array)}
-        variables = {key: _describe(path, key, array) for key, array in arrays.items()}
+        variables = {key: _describe(path, key, array) for key, array in _arrays_in(root).items()}
         variable = cf.choose(path, variables, wanted, context)
         stored = _ZarrArray(path, variable.name, _open(path, variable.name), context.budget.total)
         return cf.decode(
             stored, variable, variables, cf.plain(root.attrs.items() if is_group else ())
         )
+
+
+def _arrays_in(root: Any) -> dict[str, Any]:
+    import zarr
+
+    members = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("", root)]
+    return dict(sorted((f"/{key}", it) for key, it in members if isinstance(it, zarr.Array)))
 
 
 def _describe(path: str, name: str, array: Any) -> cf.Variable:
@@ -153,12 +159,29 @@ class _Sink(ChunkSink):
         folder, mine = self._output, self._pieces.sizes()
         assert isinstance(folder, Folder)
         size = self._context.total(sum(size for _, size in mine))
-        name = folder.create_folder(size, partial(_lay_out, self.form, folder.compress))
+        name = folder.create(size, partial(_lay_out, self.form, folder.compress))
         for ((number,), _), data in zip(mine, self._pieces.take(), strict=True):
             key = ".".join(map(str, np.unravel_index(number, self._counts)))
             folder.add_file(f"{name}/{key}", data)
         folder.complete(size)
         self._context.world.once(lambda: sync(os.path.join(folder.partial, name)))
+
+
+def _find_stranger(path: str) -> str | None:
+    """A result is one variable with its coordinates, and nothing else."""
+    if not is_store(path):
+        return min(os.listdir(path), default=None)
+    with reading(path, "Zarr"):
+        arrays = _arrays_in(_open(path))
+        variables = {key: _describe(path, key, array) for key, array in arrays.items()}
+    if len(data := cf.data_variables(variables)) > 1:
+        return "several variables, such as " + " and ".join(each.name[1:] for each in data[:2])
+    for file in filter(Path.is_file, sorted(Path(path).rglob("*"))):
+        name = "/" + file.relative_to(path).as_posix()
+        inner = (name.removeprefix(key.rstrip("/") + "/") for key in arrays)
+        if file.name not in _METADATA and not any(map(_CHUNK.fullmatch, inner)):
+            return name[1:]
+    return None
 
 
 FORMAT = Format(
@@ -167,7 +190,7 @@ FORMAT = Format(
     reading_library="zarr",
     suffixes=(".zarr",),
     compresses_chunks=True,
-    folder_marks=STORE_MARKS,
+    find_stranger=_find_stranger,
     matrix_sink=_Sink,
     library="zarr",
     extra="zarr",

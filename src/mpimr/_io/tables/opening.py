@@ -1,6 +1,5 @@
 """Opens files of any format as tables, with the columns that a job declares or its mapper names."""
 
-import os
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -113,9 +112,6 @@ def _open(format: str, paths: list[str], wanted: Sequence[str], context: Context
     if isinstance(paths[0], Items):
         from mpimr._io.items import ItemSource
 
-        first = next(iter(paths[0].values), None)
-        if isinstance(first, str | os.PathLike) and os.path.isfile(first):
-            context.notes.append("a list's items are records; to read its files, pass *paths")
         return ItemSource(paths[0], wanted)
     if format == "binary":
         return open_binary(paths[0], context)

@@ -54,10 +54,9 @@ class Aggregate(ABC):
 
     def resize(self, keys: int) -> None:
         """Keys from the old number on are new, and the next call of `add` or `merge` has each."""
-        if keys > len(self._empty):
-            self._empty, *self.columns = (
-                combine.grown(array, self._keys, keys) for array in (self._empty, *self.columns)
-            )
+        self._empty, *self.columns = (
+            combine.grown(array, self._keys, keys) for array in (self._empty, *self.columns)
+        )
         for column in self.columns:
             column[self._keys : keys] = self.start
         self._empty[self._keys : keys] = True

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import reprlib
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -13,8 +12,11 @@ import numpy as np
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, Interrupted, Overdue, blame, is_users
 from mpimr._base.types import MAX_LIST, Array, Column
+from mpimr._base.units import MIB, show_size
 from mpimr._engine.context import Context
+from mpimr._engine.journal import Progress
 from mpimr._ext.emit import Emitter
+from mpimr._ext.text import Text
 from mpimr._kinds.job import Function
 from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker
 from mpimr._kinds.tables.spec import name_of
@@ -24,6 +26,7 @@ from mpimr._kinds.tables.yields import columns_of, record_of
 Deliver = Callable[[Schema, list[Column], Array | None], None]
 Describe = Callable[[int], str]
 FAULTS = (Exception, SystemExit)
+POLL_SECONDS = 0.004  # however slow the function, other ranks are attended to so often
 _NO_PAIRS = (str, bytes, dict, np.ndarray)
 
 
@@ -44,29 +47,25 @@ class Caller:
         self._deliver, self._context = deliver, context
         self._tolerant = tolerant and context.engine.max_bad_records > 0
         self._emitter = Emitter(self._learn, self._pass_on, 2 * context.budget.chunk, MAX_LIST)
-        self._first, self._stride = 0, 1
 
     def each(
-        self, arguments: Sequence[Sequence[Any]], describe: Describe, numbered: bool = False
-    ) -> None:
-        """One call for each row. With `numbered`, each row is delivered with its call's number."""
-        self._first = 0
-        while self._first < len(arguments[0]):
-            rows = [column[self._first : self._first + self._stride] for column in arguments]
-            started, self._emitter.call = time.monotonic(), self._first
+        self, arguments: Sequence[Sequence[Any]], describe: Describe, progress: Progress
+    ) -> int:
+        """One call for each row that is still to be done. Returns how many it made."""
+        emitter, count = self._emitter, len(arguments[0])
+        emitter.call = first = progress.skip(count)
+        rows = [column[first:] for column in arguments] if first else arguments
+        calls = self._tolerate(rows, describe) if self._tolerant else map(self._function, *rows)
+        while (before := emitter.call) < count and not progress.stopped:
             try:
-                self._emitter.run(
-                    self._tolerate(rows, describe) if self._tolerant else map(self._function, *rows)
-                )
+                emitter.run(calls, POLL_SECONDS)
             except FAULTS as error:
-                raise self._fault(error, describe(self._emitter.call)) from error
-            self._first += len(rows[0])
-            # However slow the function, other ranks are attended to every few milliseconds.
-            quick = time.monotonic() - started < 0.004
-            self._stride = min(2 * self._stride, 1 << 16) if quick else (self._stride + 1) // 2
+                raise self._fault(error, describe(emitter.call)) from error
+            if emitter.call == before:  # `map` takes the function's StopIteration for its own end
+                raise Error(f"{self._name} failed on {describe(before)}: it raised StopIteration")
+            progress.advance(emitter.call - before)
             self._context.poll()
-        if numbered:
-            self.flush()
+        return emitter.call - first
 
     def flush(self) -> None:
         try:
@@ -80,11 +79,17 @@ class Caller:
         return schema.after(buffered), pair
 
     def _pass_on(self, schema: Schema, columns: list[Column], calls: Array) -> None:
-        self._deliver(*self._types.admit(schema, columns), calls)
+        self._deliver(*self._admit(schema, columns), calls)
         self._context.poll()
 
+    def _admit(self, schema: Schema, columns: list[Column]) -> tuple[Schema, list[Column]]:
+        budget, width = self._context.budget, len(schema.key.fields)
+        _check_size("key", columns[:width], budget.key, 32)
+        _check_size("value", columns[width:], budget.value, 8)
+        return self._types.admit(schema, columns)
+
     def _tolerate(self, rows: Sequence[Sequence[Any]], describe: Describe) -> Iterator[list[Any]]:
-        for record, row in enumerate(zip(*rows, strict=True), self._first):
+        for record, row in enumerate(zip(*rows, strict=True), self._emitter.call):
             pairs = self._attempt(row)
             yield self._skip(pairs, describe, record) if isinstance(pairs, BaseException) else pairs
 
@@ -112,14 +117,23 @@ class Caller:
         except FAULTS as error:
             raise self._fault(error, where()) from error
 
-    def batch(self, columns: Sequence[Column], describe: Describe) -> None:
+    def batches(self, columns: Sequence[Column], describe: Describe, progress: Progress) -> int:
+        """As `each`, for a function that takes and yields whole columns."""
+        count = 0
+        for rows in progress.portions(len(columns[0])):
+            self._batch(columns, rows, describe)
+            count += len(rows)
+        return count
+
+    def _batch(self, columns: Sequence[Column], rows: range, describe: Describe) -> None:
         """As `once`, but a failure is traced to its record, by calling again with fewer."""
-        rows = range(len(columns[0]))
         try:
             if self._tolerant:
                 self._sift(columns, rows, describe)
-            else:
+            elif len(rows) == len(columns[0]):
                 self._take(self._function(*columns))
+            else:
+                self._take(self._function(*(column[rows.start : rows.stop] for column in columns)))
         except FAULTS as error:
             if isinstance(error, Error) and not (isinstance(error, Mistyped) or is_users(error)):
                 raise
@@ -146,7 +160,7 @@ class Caller:
     def _take(self, pairs: Any) -> None:
         for pair in pairs:
             if found := columns_of(pair):
-                schema, columns = self._types.admit(*found)
+                schema, columns = self._admit(*found)
                 # A few rows at a time, so that what is made of them stays in cache and in budget.
                 size = sum(c.nbytes if isinstance(c, np.ndarray) else 16 * len(c) for c in columns)
                 count = len(columns[0])
@@ -159,6 +173,18 @@ class Caller:
         doing = f"{self._name} failed on {where}"
         is_plain = isinstance(error, Mistyped | Overdue)
         return Error(f"{doing}: {error}") if is_plain else blame(error, doing)
+
+
+def _check_size(part: str, columns: list[Column], limit: int, share: int) -> None:
+    raws = [getattr(column, "raw", column) for column in columns]
+    if sum(raw.data.nbytes if isinstance(raw, Text) else raw[:1].nbytes for raw in raws) <= limit:
+        return
+    sizes = sum(raw.sizes() if isinstance(raw, Text) else raw[:1].nbytes for raw in raws)
+    if (size := int(np.max(sizes))) > limit:
+        raise Mistyped(
+            f"it yielded a {part} of {show_size(size)}, over the limit of {show_size(limit)}; "
+            f"raise --memory-per-rank to {ceil_div(share * size, MIB)}M"
+        )
 
 
 def _returned(function: Function, *arguments: Any) -> Iterable[Any]:

@@ -1,7 +1,5 @@
 """The decorator `mr.job`, and the plan of such a job: the user's stage, and perhaps a sort."""
 
-import os
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -16,10 +14,10 @@ from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
 from mpimr._engine.stage import Stage
+from mpimr._io.changes import check_distinct
 from mpimr._io.form import Content
 from mpimr._io.inputs import Input, fit, natural
 from mpimr._io.output import Output
-from mpimr._io.paths import Items
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join
@@ -252,9 +250,7 @@ def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple
 
 
 def _read(mapper: Mapper, paths: Sequence[str], context: Context) -> list[Source]:
-    files = Counter(os.path.realpath(path) for path in paths if not isinstance(path, Items))
-    for path, count in files.most_common(1):
-        context.notes += [f"read {path} {count} times, as often as it is named"] * (count > 1)
+    check_distinct(paths)
     if context.derived >= {*paths}:  # the flags describe a chain's own inputs, not its results
         context = copy(context)
         context.engine = replace(context.engine, **{f: getattr(Engine, f) for f in TABLE_FLAGS})

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Pair, concatenate, joined, mask_of, take
+from mpimr._base.types import Array, Column, concatenate, joined, mask_of, take
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, enumerate_each
 from mpimr._engine.numbering import Dictionary, Numbering
 from mpimr._ext.codec import unpack
 from mpimr._ext.text import Text
+from mpimr._io.output import Order
 from mpimr._kinds.tables.aggregates import gather_groups
 from mpimr._kinds.tables.mappers import side_of
 from mpimr._kinds.tables.reducers import Reducer
@@ -109,7 +110,7 @@ class Lookup:
 
 def join_rows(
     rows: Rows,
-    order: Pair,
+    order: Order,
     schema: Schema,
     columns: list[Column],
     lookup: Lookup,

@@ -23,6 +23,7 @@ from mpimr._kinds.tables.spec import Arguments, TableSpec, name_of
 Sources = Sequence[tuple[int, Source]]  # each with its side: the number of the mapper that reads it
 Emit = Callable[[int, Schema, list[Column]], None]  # takes a side, and some of its records
 _SIDE_SIZE = 8
+_RESUMED = 1 << 62  # more than any count of rows
 
 
 class Mappers:
@@ -49,17 +50,20 @@ class Mappers:
         """While `emit` runs, `place` says which split its records are from."""
         context, self._emit = self._context, emit
         for split in splits:
-            self.place = split.input, split.start
+            progress = context.journal.progress
+            # The rest of a split that was stopped comes after all the rows of its first part.
+            rest = [_RESUMED + progress.resumed] if progress.resumed else []
+            self.place = (split.input, split.start, *rest)
             number, own = untag(split)
             side, source = sources[number]
             caller = self._callers[side] = self._callers.get(side) or self._make_caller(side)
-            for batch in source.batches(own, context):
+            for batch in progress.reading(source.batches(own, context)):
                 running.now.path = batch.path
                 if self.spec.mappers[side].batch:
-                    caller.batch(batch.columns, batch.describe)
+                    count = caller.batches(batch.columns, batch.describe, progress)
                 else:
-                    caller.each([*map(as_list, batch.columns)], batch.describe)
-                context.counters["records"] += len(batch)
+                    count = caller.each([*map(as_list, batch.columns)], batch.describe, progress)
+                context.counters["records"] += count
             caller.flush()
         running.now.path = None
 

@@ -5,7 +5,7 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from mpimr._base.types import Array, Column, Field, concatenate
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, by_key
+from mpimr._engine.journal import Progress
 from mpimr._engine.numbering import pack_keys
 from mpimr._engine.spool import Spool
 from mpimr._engine.stage import Recombine
@@ -47,7 +48,8 @@ class Reducer(ABC):
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         self._partition = partition
-        for key, parts in by_key(groups):
+        progress = self._context.journal.progress
+        for key, parts in by_key(takewhile(lambda _: not progress.stopped, groups)):
             if key is not None:
                 self.reduce_large(Text.of([key]), parts)
                 continue
@@ -197,20 +199,29 @@ class PythonReducer(Reducer):
             send(groups.keys, self._fold.of_values(groups))
         else:
             self._send = send
-            self._call(self._combine, groups)
+            self._call(self._combine, groups, Progress())
 
     def _send_combined(self, schema: Schema, columns: list[Column], calls: Array | None) -> None:
         width, count = len(schema.key.fields), len(columns[0])
         self._send(pack_keys(columns[:width], count), pack(columns[width:], count))
 
     def reduce_whole(self, groups: Groups) -> None:
-        self._keys = groups.keys
-        self._call(self._reduce, groups, self._spec.stream_values, self._spec.sort_values)
+        self._reduce_groups(groups, self._context.journal.progress)
+
+    def _reduce_groups(self, groups: Groups, progress: Progress) -> None:
+        self._keys, spec = groups.keys, self._spec
+        self._call(self._reduce, groups, progress, spec.stream_values, spec.sort_values)
 
     def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
-        if not self._spec.stream_values:
-            self.reduce_whole(self._condense(key, parts))
+        if (progress := self._context.journal.progress).skip(1):
             return
+        if self._spec.stream_values:
+            self._reduce_stream(key, parts)
+        else:
+            self._reduce_groups(self._condense(key, parts), Progress())
+        progress.advance(1)
+
+    def _reduce_stream(self, key: Text, parts: Iterator[Groups]) -> None:
         if self._sides or self._spec.sort_values:
             batches = self._backlogs(parts)
         else:
@@ -220,7 +231,7 @@ class PythonReducer(Reducer):
             for part, each in zip(self._sides or [self.schema.value], batches, strict=True)
         ]
         self._keys = key
-        self._call_each(self._reduce, key, streams)
+        self._call_each(self._reduce, key, streams, Progress())
 
     def _backlogs(self, groups: Iterator[Groups]) -> list[Iterator[Text]]:
         """A large key's values in batches: in a join, each input's apart."""
@@ -261,10 +272,16 @@ class PythonReducer(Reducer):
     def _add_rows(self, schema: Schema, columns: list[Column], calls: Array | None) -> None:
         # Rows with equal keys follow the keys that they were made from, at any rank count.
         origins = pack([], len(columns[0])) if calls is None else self._keys[calls]
-        self._rows.add((self._partition, 0), schema, columns, origins)
+        order = self._partition, self._context.journal.progress.resumed
+        self._rows.add(order, schema, columns, origins)
 
     def _call(
-        self, caller: Caller, groups: Groups, streamed: bool = False, ordered: bool = False
+        self,
+        caller: Caller,
+        groups: Groups,
+        progress: Progress,
+        streamed: bool = False,
+        ordered: bool = False,
     ) -> None:
         def arranged(values: Text, bounds: Array, part: Part) -> Text:
             return values[sort(part.to_sortable(values), bounds)[0]] if ordered else values
@@ -273,14 +290,16 @@ class PythonReducer(Reducer):
             objects = part.unpacked(arranged(values, bounds, part))
             return [objects[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
 
+        def call_once(some: Groups) -> None:
+            keys = key.batch(unpack(some.keys, key.fields))
+            values = value.batch(unpack(arranged(some.values, some.bounds, value), value.fields))
+            first = partial(key.unpacked, some.keys[:1])
+            caller.once([keys, values, some.bounds[:-1]], lambda: f"the keys from {first()[0]!r}")
+
         key, value = self.schema
         if self._spec.batch_reduce:
-            keys = key.batch(unpack(groups.keys, key.fields))
-            values = value.batch(
-                unpack(arranged(groups.values, groups.bounds, value), value.fields)
-            )
-            first = partial(key.unpacked, groups.keys[:1])
-            caller.once([keys, values, groups.bounds[:-1]], lambda: f"the keys from {first()[0]!r}")
+            for portion in progress.portions(len(groups.keys)):
+                call_once(groups.part(portion.start, portion.stop))
             return
         if self._sides is None:
             lists = [lists_of(groups.values, groups.bounds, value)]
@@ -289,10 +308,12 @@ class PythonReducer(Reducer):
             for side, part in enumerate(self._sides):
                 places, own = side_of(groups.values, side)
                 lists.append(lists_of(own, places.searchsorted(groups.bounds), part))
-        self._call_each(
-            caller, groups.keys, [[*map(iter, each)] for each in lists] if streamed else lists
-        )
+        values = [[*map(iter, each)] for each in lists] if streamed else lists
+        self._call_each(caller, groups.keys, values, progress)
 
-    def _call_each(self, caller: Caller, packed: Text, values: Sequence[Sequence[Any]]) -> None:
+    def _call_each(
+        self, caller: Caller, packed: Text, values: Sequence[Sequence[Any]], progress: Progress
+    ) -> None:
         keys = self.schema.key.unpacked(packed)
-        caller.each([keys, *values], lambda i: f"the key {reprlib.repr(keys[i])}", numbered=True)
+        caller.each([keys, *values], lambda i: f"the key {reprlib.repr(keys[i])}", progress)
+        caller.flush()  # while the numbers of the calls are those of these keys

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Column, Field, Pair, concatenate, mask_of, with_mask
+from mpimr._base.types import Column, Field, concatenate, mask_of, with_mask
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.groups import Groups
 from mpimr._engine.numbering import canonical
 from mpimr._engine.partitioning import Partitioning, RangePartitioning
+from mpimr._engine.ranges import HEAD
 from mpimr._engine.sorting import SortStage
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import RECORD_COST, Store
@@ -46,7 +47,7 @@ class Rows:
         self._untyped.open(stage.state("untyped rows"), self._context)
 
     def add(
-        self, order: Pair, schema: Schema, columns: list[Column], origins: Column | None = None
+        self, order: Order, schema: Schema, columns: list[Column], origins: Column | None = None
     ) -> None:
         """`origins` decide the order of rows with equal keys; without them, keys are distinct."""
         (schema, columns), count = self.types.admit(schema, columns), len(columns[0])
@@ -54,7 +55,7 @@ class Rows:
         if self.later:
             self.later.add(schema, columns, origins)
         elif any(field.kind in ("none", "list") for field in schema.fields):
-            orders = np.broadcast_to(order, (count, 2))
+            orders = np.broadcast_to(order, (count, len(order)))
             self._untyped.add(pack([orders], count), pack(columns, count))
         else:  # after any untyped rows of this order, which came sooner
             self.write((*order, 1), schema, columns)
@@ -86,11 +87,12 @@ class Rows:
         self.schema = self.types.settle(self._context.world) or self._empty_schema()
         self.names, self._fields, _ = self._layout(self.schema)
         for keys, rows in self._untyped.consume():
-            orders = np.asarray(unpack(keys, [Field("int", (2,))])[0])
-            changes = np.flatnonzero((orders[1:] != orders[:-1]).any(axis=1)) + 1
-            for start, stop in itertools.pairwise([0, *changes.tolist(), len(rows)]):
+            stop = 0
+            for key, same in itertools.groupby(keys):
+                start, stop = stop, stop + len([*same])
+                (order,) = unpack(Text.of([key]), [Field("int", (len(key) // 8,))])
                 columns = unpack(rows[start:stop], self.schema.fields)
-                self.write(tuple(orders[start].tolist()), self.schema, columns)
+                self.write(tuple(order[0].tolist()), self.schema, columns)
         if not self.later:
             self.complete()
 
@@ -173,7 +175,8 @@ class _Sort(SortStage):
 
     def finish(self) -> None:
         key, value = self._rows.schema
-        if key.fields and not self._descending:
+        is_whole = self.cuts.sizes().max(initial=0) < HEAD
+        if key.fields and is_whole and not self._descending:
             keys = unpack(self.cuts, key.fields, not (self._repeats and value.fields))
             cuts = pack(keys, len(self.cuts))
             self._rows.output.partitioning = RangePartitioning(key.fields, cuts)

@@ -59,7 +59,7 @@ class TableStage(Stage):
         count, width = len(columns[0]), len(schema.key.fields)
         if self._spec.reduce is None:
             place = self._mappers.place
-            self._rows.add(place, schema, columns, np.broadcast_to(place, (count, 2)))
+            self._rows.add(place, schema, columns, np.broadcast_to(place, (count, len(place))))
             return
         keys, values, is_join = columns[:width], columns[width:], self._is_join
         if self._combiner is None or schema != self._combined:  # a type has become known

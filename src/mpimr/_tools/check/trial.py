@@ -12,6 +12,7 @@ from typing import Any
 
 from mpimr._api.catalog import find_job
 from mpimr._api.run import run
+from mpimr._api.sandbox import Sandbox
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._io.inputs import Input
@@ -49,6 +50,7 @@ class Trial:
     def _run_here(self, output: str) -> dict[str, int]:
         gc.freeze()  # this process is new, and collecting need not visit what it has inherited
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # hide what the job prints
+        Sandbox.current = Sandbox(os.path.dirname(output), self.engine)
         job, inputs, options = find_job(self.job), self.inputs, self.options
         if isinstance(job, TableJob):
             spec = replace(job._spec, mappers=[*map(self._sampled, job._spec.mappers)])

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -77,7 +78,9 @@ class Check:
         self._spec = job._spec if isinstance(job, TableJob) else None
         self._plain, self._tolerance = plain, tolerance
         suffix = ".h5" if self._spec else job.suffix
-        self._names = (os.path.join(folder, f"{n}{suffix}") for n in itertools.count())
+        self._names = (
+            os.path.join(tempfile.mkdtemp(dir=folder), f"result{suffix}") for _ in itertools.count()
+        )
         self._expected, self.counters = self._run(plain)
 
     def variations(self) -> Iterator[Variation]:

@@ -7,7 +7,7 @@ from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO
 
 from mpimr._base.errors import Error
-from mpimr._io.access import open_input
+from mpimr._io.access import located, open_input
 
 VERSION = 2  # of the layout of results. One with no missing values, times or lists is of version 1
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -32,7 +32,7 @@ def reading(path: str) -> Iterator[None]:
 def open_stored(path: str, **settings: Any) -> Iterator[Any]:
     """An input. The library opens it by name where it can, to follow links to other files."""
     with open_input(path) as stream, reading(path):
-        source = path if isinstance(stream, FileIO) else BufferedReader(stream)
+        source = located(path) if isinstance(stream, FileIO) else BufferedReader(stream)
         try:
             file = open_file(source, **settings)
         except OSError as error:
