@@ -1,12 +1,12 @@
 """Rows of typed columns as byte strings that sort as the rows do.
 
-A number or a time is 8 big-endian bytes, with bits flipped so that negatives come first. Text has
+A number or a time is its big-endian bytes, with bits flipped so that negatives come first. Text has
 each NUL followed by 0xff and ends in two NULs, unless it is the last column, where it stands as it
-is. A list is its numbers' bytes, treated as text.
+is. A list is its numbers' bytes, and a dict its JSON, treated as text.
 
 A missing value of any type is eight 0xff and a 1, which sorts last. The rare value that itself
-starts with eight 0xff comes after eight more and a 0. So a column with none missing pays nothing,
-and a rank can pack a missing value before it knows the column's type.
+starts with eight 0xff, or is a narrow number of only those, comes after eight more and a 0. So a
+column with none missing pays nothing, and a rank can pack a missing value before it knows its type.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
@@ -18,6 +18,7 @@ from mpimr._ext.text cimport Span, Text
 import numpy as np
 
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import without_head
 
 cdef uint64_t SIGN = 1ULL << 63
@@ -32,7 +33,8 @@ cdef enum Mark:
     MISSING
     ESCAPED
 
-# A column that is being packed: text if it has spans, and else so many numbers for each row.
+# A column that is being packed: text if it has spans, or so many 8-byte numbers for each row, or
+# else `size` bytes that are already encoded.
 cdef struct Source:
     const uint8_t* data
     const uint8_t* limit
@@ -40,6 +42,7 @@ cdef struct Source:
     const uint8_t* marks
     Py_ssize_t lanes
     bint real
+    Py_ssize_t size
 
 
 cdef inline uint64_t encode(uint64_t bits, bint real) noexcept nogil:
@@ -49,6 +52,31 @@ cdef inline uint64_t encode(uint64_t bits, bint real) noexcept nogil:
 cdef inline uint64_t decode(uint64_t word, bint real) noexcept nogil:
     word = swap_bytes(word)
     return word ^ (<uint64_t>(<int64_t>~word >> 63) | SIGN if real else SIGN)
+
+
+cdef bint is_usual(dtype):
+    """Whether the compiled loops encode it. NumPy does the narrow and the unsigned."""
+    return dtype.itemsize == 8 and dtype.kind != "u"
+
+
+cdef flips_of(bits, dtype, is_negative):
+    sign = bits.dtype.type(1 << 8 * dtype.itemsize - 1)
+    if dtype.kind == "f":
+        return np.where(is_negative, ~bits.dtype.type(0), sign)
+    return sign if dtype.kind == "i" else bits.dtype.type(0)
+
+
+cdef encode_other(column):
+    """The encoded bytes, with a row for each of the column's."""
+    values = np.ascontiguousarray(column).reshape(len(column), -1)
+    bits = values.view(f"u{values.itemsize}")
+    flips = flips_of(bits, values.dtype, bits >> 8 * values.itemsize - 1)
+    return (bits ^ flips).astype(f">u{values.itemsize}").view(np.uint8)
+
+
+cdef decode_other(encoded, dtype):
+    bits = encoded.view(f">u{dtype.itemsize}").astype(f"u{dtype.itemsize}")
+    return (bits ^ flips_of(bits, dtype, ~bits >> 8 * dtype.itemsize - 1)).view(dtype)
 
 
 cdef lanes_of(column):
@@ -72,7 +100,10 @@ cdef find_marks(column):
     cdef const uint64_t[:, ::1] lanes
     mask, marks = getattr(column, "mask", None), None
     escaped = []
-    if not isinstance(column, Text):
+    if not isinstance(column, Text) and not is_usual(column.dtype):
+        firsts = encode_other(np.asarray(column).reshape(count, -1)[:, 0])
+        escaped = np.flatnonzero(firsts.view(f"i{column.itemsize}") == -1).tolist()
+    elif not isinstance(column, Text):
         lanes = lanes_of(column)
         for i in range(count):
             if unlikely(lanes[i, 0] == ~SIGN):
@@ -142,6 +173,9 @@ cdef void put_rows(
                     continue
             if column.spans != NULL:
                 out = put_text(column, i, c == width - 1, out)
+            elif column.size:
+                copy_bytes(out, column.data + i * column.size, column.size)
+                out += column.size
             for j in range(i * column.lanes, (i + 1) * column.lanes):
                 store64(out, encode(load64(column.data + 8 * j), column.real))
                 out += 8
@@ -169,7 +203,7 @@ cdef even_spans(Py_ssize_t count, Py_ssize_t size):
 
 cdef pack_plain(list columns, Py_ssize_t count):
     """The common case, in one pass: numbers that need no marks. None for any other."""
-    if not all(type(column) is np.ndarray for column in columns):
+    if not all(type(column) is np.ndarray and is_usual(column.dtype) for column in columns):
         return None
     cdef Py_ssize_t i, j, lanes, at = 0, width = sum(column.nbytes for column in columns) // (8 * count)
     data = np.empty(width * count, np.uint64)
@@ -191,12 +225,13 @@ cdef pack_plain(list columns, Py_ssize_t count):
 
 
 def pack(list columns, Py_ssize_t count):
-    """One byte string for each row of these columns, whose numbers are int64 or float64."""
+    """One byte string for each row of these columns."""
     if count == 0 or not columns:
         return Text(b"", np.zeros((count, 2), np.int64))
     if (plain := pack_plain(columns, count)) is not None:
         return plain
     columns = [recode(c.raw, c.dtype.kind == "f", True) if isinstance(c, Lists) else c for c in columns]
+    columns = [c.raw if isinstance(c, Objects) else c for c in columns]
     marks = [find_marks(column) for column in columns]
     if len(columns) == 1 and isinstance(columns[0], Text) and marks[0] is None:
         return Text(columns[0].data, columns[0].spans)
@@ -209,13 +244,19 @@ def pack(list columns, Py_ssize_t count):
         most += 0 if marks[i] is None else MARK_SIZE * count
         if isinstance(column, Text):
             text = column
-            sources[i] = Source(text.base, text.limit, text.span, address(marks[i]), 0, False)
+            sources[i] = Source(text.base, text.limit, text.span, address(marks[i]), 0, False, 0)
             most += (1 if i == len(columns) - 1 else 2) * text.total(0, count) + 2 * count
+        elif not is_usual(column.dtype):
+            columns[i] = encoded = encode_other(column)
+            sources[i] = Source(
+                address(encoded.reshape(-1)), NULL, NULL, address(marks[i]), 0, False, encoded.shape[1]
+            )
+            most += encoded.nbytes
         else:
             columns[i] = lanes = lanes_of(column)
             sources[i] = Source(
                 address(lanes.reshape(-1).view(np.uint8)), NULL, NULL, address(marks[i]),
-                lanes.shape[1], column.dtype.kind == "f",
+                lanes.shape[1], column.dtype.kind == "f", 0,
             )
             most += lanes.nbytes
 
@@ -250,10 +291,26 @@ cdef take_text(Text rows, Span* rest, uint8_t* missing):
     return data, spans
 
 
+cdef take_bytes(Text rows, Span* rest, uint8_t* missing, Py_ssize_t size):
+    result = np.zeros((rows.count, size), np.uint8)
+    cdef uint8_t[:, ::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(rows.count):
+            missing[i] = take_mark(rows.base, rest + i)
+            if not missing[i]:
+                copy_bytes(&out[i, 0], rows.base + rest[i].start, size)
+                rest[i].start += size
+    return result
+
+
 cdef take_numbers(Text rows, Span* rest, uint8_t* missing, dtype, tuple shape):
     column = np.empty((rows.count, *shape), dtype)
     if not column.size:
         return column
+    if not is_usual(dtype):
+        encoded = take_bytes(rows, rest, missing, column[0].nbytes)
+        return decode_other(encoded, dtype).reshape(column.shape)
     cdef uint64_t[:, ::1] out = lanes_of(column)
     cdef Py_ssize_t i, j, lanes = out.shape[1]
     cdef bint real = dtype.kind == "f"
@@ -288,7 +345,7 @@ def unpack(Text rows, fields, bint whole=True):
     cdef Py_ssize_t offset = 0
     columns = []
     for field in fields if rows.count else ():
-        if field.is_string or field.is_list or (column := take_plain(rows, offset, field)) is None:
+        if not field.is_array or not is_usual(field.dtype) or (column := take_plain(rows, offset, field)) is None:
             break
         columns.append(column)
         offset += column.nbytes // rows.count
@@ -303,7 +360,7 @@ def unpack(Text rows, fields, bint whole=True):
     for field in fields[len(columns) :]:
         mask = np.zeros(rows.count, bool)
         missing = mask.view(np.uint8)
-        if not (field.is_string or field.is_list):
+        if field.is_array:
             column = take_numbers(rows, rest, &missing[0], field.dtype, field.shape)
             if mask.any():
                 column = np.ma.MaskedArray(column, mask.repeat(column[0].size).reshape(column.shape))
@@ -315,8 +372,6 @@ def unpack(Text rows, fields, bint whole=True):
             data, places = rows.data, spans
         else:
             data, places = take_text(rows, rest, &missing[0])
-        column = Text(data, places, field.kind == "text", mask if mask.any() else None)
-        if field.is_list:
-            column = Lists(recode(column, field.dtype.kind == "f", False), field.dtype)
-        columns.append(column)
+        raw = Text(data, places, False, mask if mask.any() else None)
+        columns.append(field.column(recode(raw, field.dtype.kind == "f", False) if field.is_list else raw))
     return columns

@@ -15,15 +15,17 @@ typedef struct {
 
 typedef struct {
     /* 'i' is int64, 'f' float64, 'b' a truth, 'd' a date, 'm' a moment in microseconds and
-     * 't' text. 'I' and 'F' are lists of numbers. */
+     * 't' text. 'I' and 'F' are lists of numbers, and 'j' is the text of any value in JSON. */
     uint8_t role;
-    bool rounds;     /* of floats: an integer may lose its last digits */
     bool any_missing;
     int64_t *values; /* one for each record; for text and lists, a start and a stop */
     uint8_t *mask;   /* starts as zeros */
 } Column;
 
-INLINE bool has_spans(const Column *c) { return c->role == 't' || c->role == 'I' || c->role == 'F'; }
+INLINE bool has_spans(const Column *c)
+{
+    return c->role == 't' || c->role == 'j' || c->role == 'I' || c->role == 'F';
+}
 
 INLINE void set_span(Column *column, int64_t row, int64_t start, int64_t stop)
 {
@@ -50,9 +52,9 @@ static uint8_t *in_copy(Chunk *chunk, const uint8_t *p)
 }
 
 /* Whether the float is finite, and is no integer that may have lost digits. */
-INLINE bool to_float_of(const Column *column, const Number *n, int64_t *out)
+INLINE bool to_exact_float(const Number *n, int64_t *out)
 {
     double value = to_double(n);
     *out = as_bits(value);
-    return fabs(value) < (n->integer && !column->rounds ? 0x1p53 : INFINITY);
+    return fabs(value) < (n->integer ? 0x1p53 : INFINITY);
 }

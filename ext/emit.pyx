@@ -3,7 +3,7 @@
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from mpimr._ext.text cimport Text
@@ -13,7 +13,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 
-from mpimr._ext.lists import Lists
+from mpimr._ext.objects import encode
 
 cdef extern from * nogil:
     """
@@ -36,15 +36,22 @@ cdef enum Kind:
     FLOAT
     TEXT
     BYTES
+    BOOL
+    UINT64
     DATE
     DATETIME
     INTS
     FLOATS
     LIST
+    TEXTS
+    DICT
+    JSON
     NONE
+    NARROW
     ARRAY
 
-cdef list KINDS = "int float text bytes date datetime ints floats list none".split()
+cdef list KINDS = "int float text bytes bool uint64 date datetime ints floats list texts dict json none".split()
+cdef object INTEGERS = (np.signedinteger, np.bool_, np.uint8, np.uint16, np.uint32)  # that int64 holds
 cdef object EPOCH = datetime(1970, 1, 1), EPOCH_UTC = datetime(1970, 1, 1, tzinfo=UTC)
 cdef object MICROSECOND = timedelta(microseconds=1)
 cdef int64_t EPOCH_DAY = date(1970, 1, 1).toordinal()
@@ -53,15 +60,16 @@ cdef int64_t EPOCH_DAY = date(1970, 1, 1).toordinal()
 @cython.final
 cdef class Column:
     cdef Kind kind
-    cdef object field
+    cdef object field, dtype
     cdef uint8_t[::1] data, missing
     cdef int64_t[::1] sizes
     cdef Py_ssize_t size, item_size, longest_list, last_row
     cdef bint has_missing
 
     def __init__(self, field, Py_ssize_t rows, Py_ssize_t longest_list):
-        self.kind, self.field = ARRAY if field.shape else <Kind>KINDS.index(field.kind), field
-        self.item_size = 0 if field.is_string or field.is_list else 8 * math.prod(field.shape)
+        self.kind = ARRAY if field.shape else <Kind>KINDS.index(field.kind) if field.kind in KINDS else NARROW
+        self.field, self.dtype = field, field.dtype
+        self.item_size = self.dtype.itemsize * math.prod(field.shape) if field.is_array else 0
         self.data, self.missing = np.empty(8 * rows, np.uint8), np.zeros(rows, np.uint8)
         self.sizes, self.longest_list = np.empty(rows, np.int64), longest_list
         self.last_row = -1
@@ -81,13 +89,17 @@ cdef class Column:
         cdef const uint8_t[::1] lanes = array.reshape(-1).view(np.uint8)
         return self.put(&lanes[0], lanes.shape[0], row)
 
+    cdef int put_bytes(self, bytes data, Py_ssize_t row) except -1:
+        return self.put(PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data), row)
+
     cdef inline int append(self, item, Py_ssize_t row) except -1:
         """False if the item is not of this column's type."""
         cdef int64_t integer
         cdef double real
+        cdef uint8_t truth
         cdef const char* text
         cdef Py_ssize_t size
-        if self.kind == INT and (isinstance(item, int) or isinstance(item, (np.integer, np.bool_))):
+        if self.kind == INT and (isinstance(item, int) or isinstance(item, INTEGERS)):
             integer = item if isinstance(item, int) else int(item)
             return self.put(&integer, 8, row)
         if self.kind == TEXT and isinstance(item, str):
@@ -98,6 +110,9 @@ cdef class Column:
             return self.put(&real, 8, row)
         if self.kind == BYTES and isinstance(item, bytes):
             return self.put(PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item), row)
+        if self.kind == BOOL and (item is True or item is False or type(item) is np.bool_):
+            truth = bool(item)
+            return self.put(&truth, 1, row)
         if item is None:
             memset(self.reserve(self.item_size, row), 0, self.item_size)
             self.missing[row] = self.has_missing = True
@@ -106,12 +121,24 @@ cdef class Column:
 
     cdef int append_other(self, item, Py_ssize_t row) except -1:
         cdef int64_t integer
-        if self.kind == ARRAY and isinstance(item, np.ndarray) and item.shape == self.field.shape:
-            if hasattr(item, "mask") or item.dtype.kind not in ("f" if self.field.kind == "float" else "iub"):
-                return False
-            if item.dtype == np.uint64 and item.max() >> 63:
-                raise OverflowError
-            return self.put_array(np.ascontiguousarray(item, self.field.dtype), row)
+        cdef uint64_t unsigned
+        cdef double real
+        if self.kind == FLOAT and isinstance(item, int) and abs(item) <= 2.0**53:
+            real = item
+            return self.put(&real, 8, row)
+        if self.kind == UINT64 and isinstance(item, (int, np.integer)):
+            unsigned = int(item)
+            return self.put(&unsigned, 8, row)
+        if self.kind == NARROW and type(item) is self.dtype.type:
+            return self.put_bytes(item.tobytes(), row)
+        if self.kind == ARRAY and type(item) is np.ndarray and item.shape == self.field.shape:
+            fits = item.dtype == self.dtype or self.widens(item.dtype)
+            return fits and self.put_array(np.ascontiguousarray(item, self.dtype), row)
+        if self.kind == JSON or (self.kind == DICT and isinstance(item, dict)):
+            return self.put_bytes(encode(item), row)
+        if self.kind == TEXTS and isinstance(item, list):
+            "".join(item).encode()  # which checks each item's type and characters
+            return self.put_bytes(encode(item), row)
         if self.kind == DATE and type(item) is date:
             integer = item.toordinal() - EPOCH_DAY
             return self.put(&integer, 8, row)
@@ -121,20 +148,18 @@ cdef class Column:
         if self.kind in (INTS, FLOATS, LIST) and isinstance(item, list) and len(item) <= self.longest_list:
             wanted = int if self.kind == INTS else float if self.kind == FLOATS else None
             if all(type(number) is wanted for number in item):
-                return self.put_array(np.array(item, self.field.dtype), row)
+                return self.put_array(np.array(item, self.dtype), row)
         return False
+
+    cdef bint widens(self, dtype):
+        """Whether it is of 64 bits, and takes these narrow numbers with no further check."""
+        kinds = "f" if self.field.kind == "float" else "biu" if self.field.kind == "int" else ""
+        return dtype.itemsize < 8 and dtype.kind in kinds
 
     cdef void drop_last(self, Py_ssize_t row) noexcept:
         """Takes back what went in for this row, if anything did."""
         if self.last_row == row:
             self.size, self.missing[row], self.last_row = self.size - self.sizes[row], False, -1
-
-    cdef Column retyped(self, field, Py_ssize_t rows):
-        """A column of a type that is now known. So far this one has only None and empty lists."""
-        column = Column(field, self.sizes.shape[0], self.longest_list)
-        for row in range(rows):
-            column.append(None if self.missing[row] else [], row)
-        return column
 
     cdef take(self, Py_ssize_t rows):
         data, self.size, mask = np.asarray(self.data)[: self.size], 0, None
@@ -143,12 +168,11 @@ cdef class Column:
             mask = np.asarray(self.missing)[:rows].astype(bool)
             self.missing[:], self.has_missing = 0, False
         if not self.item_size:
-            text = Text.packed(data, np.asarray(self.sizes)[:rows], self.kind == TEXT, mask)
-            return Lists(text, self.field.dtype) if self.field.is_list else text
-        values = data.view(self.field.dtype).reshape(rows, *self.field.shape)
+            return self.field.column(Text.packed(data, np.asarray(self.sizes)[:rows], False, mask))
+        values = data.view(self.dtype).reshape(rows, *self.field.shape)
         if mask is None:
             return values
-        return np.ma.MaskedArray(values, mask.repeat(self.item_size // 8).reshape(values.shape))
+        return np.ma.MaskedArray(values, mask.repeat(math.prod(self.field.shape)).reshape(values.shape))
 
 
 @cython.final
@@ -156,33 +180,38 @@ cdef class Emitter:
     """Passes (key, value) pairs to `deliver(schema, columns, origins)` a batch at a time.
 
     A pair that does not fit the schema so far is shown to `admit(pair, schema)`. That raises, or
-    returns the schema with the types that the pair has shown, and the pair in Python's own types.
+    returns the schema with the types that the pair has shown, and the pair in those types.
+    `recast(column, old, new)` gives the items of a buffered column whose type has so changed.
     A pair's origin is `call`: the number of the call that yielded it.
     """
 
-    cdef object admit, deliver, schema
+    cdef object admit, recast, deliver, schema
     cdef list columns
     cdef Py_ssize_t keys, values, rows, most_rows, most_bytes, longest_list
     cdef bint key_is_tuple, value_is_tuple
     cdef int64_t[::1] origins
     cdef public Py_ssize_t call
 
-    def __init__(self, admit, deliver, Py_ssize_t most_bytes, Py_ssize_t longest_list):
-        self.admit, self.deliver, self.longest_list = admit, deliver, longest_list
+    def __init__(self, admit, recast, deliver, Py_ssize_t most_bytes, Py_ssize_t longest_list):
+        self.admit, self.recast, self.deliver, self.longest_list = admit, recast, deliver, longest_list
         self.most_bytes, self.most_rows = most_bytes, most_bytes // 32 + 1
         self.origins = np.empty(self.most_rows, np.int64)
         self.columns = []
 
     cdef list columns_for(self, part, list old):
         """The columns of a key or a value. `old` is empty if it has been None until now."""
-        cdef Column column
-        if old:
-            return [c if (<Column>c).field == f else (<Column>c).retyped(f, self.rows) for c, f in zip(old, part.fields)]
-        columns = [Column(field, self.most_rows, self.longest_list) for field in part.fields]
-        for column in columns:
-            for row in range(self.rows):
-                column.append(None, row)
-        return columns
+        return [self.column_for(field, old[n] if old else None) for n, field in enumerate(part.fields)]
+
+    cdef Column column_for(self, field, Column old):
+        if old is not None and old.field == field:
+            return old
+        column = Column(field, self.most_rows, self.longest_list)
+        if self.rows:
+            items = [None] * self.rows if old is None else self.recast(old.take(self.rows), old.field, field)
+            for row, item in enumerate(items):
+                if not column.append(item, row):
+                    raise TypeError(f"cannot store {item!r}")
+        return column
 
     cdef learn(self, pair):
         cdef Column column
@@ -214,7 +243,7 @@ cdef class Emitter:
                 and self.put((<tuple>pair)[0], 0, self.keys, self.key_is_tuple)
                 and self.put((<tuple>pair)[1], self.keys, self.values, self.value_is_tuple)
             )
-        except (OverflowError, UnicodeEncodeError):
+        except (OverflowError, TypeError, ValueError):
             return False
 
     def run(self, calls, double seconds):

@@ -38,6 +38,7 @@ typedef struct {
     Column *columns;
     int64_t column_count;
     bool guessed;    /* the types are, so 17.0 is no integer */
+    bool closed;     /* a line may have no other keys than those that are read */
     int64_t *items;  /* the numbers of all lists. It has room for one in every two bytes */
     int64_t item_count;
     int64_t *filled; /* for each column, the last row that had it, plus 1 */
@@ -184,7 +185,7 @@ INLINE const uint8_t *read_json_number(const Json *json, const Column *column, c
     scan_number(p, '.', &n);
     if (real) {
         n.negative &= !n.integer || n.mantissa; /* the integer -0 is 0 */
-        return to_float_of(column, &n, out) ? end : NULL;
+        return to_exact_float(&n, out) ? end : NULL;
     }
     return (n.integer || (!json->guessed && make_whole(&n))) && to_int64(&n, out) ? end : NULL;
 }
@@ -268,6 +269,12 @@ INLINE const uint8_t *read_member(Json *json, Key *key, const uint8_t *p, int de
         return read_json_number(json, column, p, &column->values[row]);
     case 'b':
         return (column->values[row] = *p == 't') ? skip_word(p, "true") : skip_word(p, "false");
+    case 'j': {
+        const uint8_t *end = skip_value(json, key, p, depth);
+        if (end)
+            set_span(column, row, p - json->chunk->start, end - json->chunk->start);
+        return end;
+    }
     case 'I':
     case 'F':
         p = read_list(json, column, p, depth + 1);
@@ -308,7 +315,7 @@ static bool read_lead(Json *json, const Key *outer, const uint8_t *start, Lead *
     Key *key = outer->inner;
     while (key && (key->size != name.stop - name.start || memcmp(key->name, name.start, key->size)))
         key = key->next;
-    if (*(p = past_space(p)) != ':')
+    if (*(p = past_space(p)) != ':' || (!key && json->closed && outer == json->keys))
         return false;
     *lead = (Lead){start, past_space(p + 1) - start, key};
     return true;

@@ -15,6 +15,7 @@ from mpimr._ext.text cimport Text
 import numpy as np
 
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 
 cdef enum:
     AHEAD = 16  # the prefetch distance, in rows
@@ -30,6 +31,7 @@ cdef enum:
 cdef enum Kind:
     SIGNED
     UNSIGNED
+    TRUTH
     REAL
     DATE
     DATETIME
@@ -37,7 +39,7 @@ cdef enum Kind:
 
 cdef struct Source:
     Kind kind
-    bint is_list
+    bint is_list, is_json
     const void* items  # 8-byte numbers; or a Text, for text and for lists
     const uint8_t* missing  # for each row, or NULL
     Py_ssize_t lanes  # the elements of each row's array, whose axes have the lengths in `shape`
@@ -120,6 +122,8 @@ cdef inline uint8_t* put_value(uint8_t* out, Kind kind, const void* items, Py_ss
         return put_signed(out, (<const int64_t*>items)[i])
     if kind == UNSIGNED:
         return put_unsigned(out, (<const uint64_t*>items)[i])
+    if kind == TRUTH:
+        return put(out, b"true", 4) if (<const uint64_t*>items)[i] else put(out, b"false", 5)
     if kind == REAL:
         return put_real(out, (<const double*>items)[i])
     if kind == DATE:
@@ -239,7 +243,8 @@ cdef class Sources:
         mask = getattr(column, "mask", None)
         if mask is not None and mask.any():
             source.missing = <const uint8_t*>self.address(mask.reshape(self.count, -1).any(axis=1))
-        source.lanes = 1
+        source.lanes, source.is_json = 1, isinstance(column, Objects)
+        column = column.raw if source.is_json else column
         if isinstance(column, Text):
             source.kind, source.items = TEXT, <void*>column
             self.room += growth * int(column.sizes().sum()) + 5 * self.count
@@ -248,9 +253,9 @@ cdef class Sources:
             source.is_list, source.items = True, <void*>column.raw
             self.room += (WIDEST_NUMBER + 1) * int(column.sizes().sum()) + 5 * self.count
         else:
-            kind = "iufM".index(column.dtype.kind.replace("b", "u"))
+            kind = "iubfM".index(column.dtype.kind)
             kind += kind == DATE and column.dtype != "M8[D]"
-            wide = np.ascontiguousarray(column, ("i8", "u8", "f8", "M8[D]", "M8[us]")[kind])
+            wide = np.ascontiguousarray(column, ("i8", "u8", "u8", "f8", "M8[D]", "M8[us]")[kind])
             source.kind, source.items, source.lanes = kind, self.address(wide), wide[:1].size
             source.axes = wide.ndim - 1
             source.shape = <const int64_t*>self.address(np.array(wide.shape, np.int64)) + 1
@@ -264,8 +269,8 @@ def render(
     """Lines of fields between separators; a column of arrays gives a field for each element.
 
     With `csv`, text is quoted where it must be, and with `guard` a formula gets an apostrophe.
-    Text that holds a byte of `refuse` raises ValueError. A list is one field, as JSON, and a
-    missing value is `missing`. Returns the lines and the guard count.
+    Text that holds a byte of `refuse` raises ValueError. A list or a dict is one field, as JSON, and
+    a missing value is `missing`. Returns the lines and the guard count.
     """
     if len(columns[0]) == 0:
         return np.empty(0, np.uint8), 0
@@ -295,7 +300,7 @@ def render(
                 else:
                     item, size = (<Text>source.items).at(i), (<Text>source.items).size(i)
                     if csv:
-                        formula = guard and is_formula(item, size)
+                        formula = guard and not source.is_json and is_formula(item, size)
                         guarded += formula
                         out = put_csv(out, item, size, formula)
                     elif holds_any(item, size, refuse):
@@ -329,6 +334,8 @@ def render_json(list columns, Text names):
                 out = put(out, b"null", 4)
             elif source.is_list:
                 out = put_list(out, source.kind, <Text>source.items, i, False)
+            elif source.is_json:
+                out = put(out, <const char*>(<Text>source.items).at(i), (<Text>source.items).size(i))
             elif source.kind == TEXT:
                 out = put_json_text(out, <Text>source.items, i)
             else:

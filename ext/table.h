@@ -1,5 +1,5 @@
 /* The grammar of delimited records, a field at a time. It gives up on what is not plain.
- * `Dialect.records` and `Columns.read` define what a record means, and say what is wrong. */
+ * `Dialect.records` and `CsvFile.read` define what a record means, and say what is wrong. */
 #pragma once
 #include "blocks.h"
 #include "moment.h"
@@ -88,7 +88,7 @@ INLINE bool read_number(const Table *table, const Column *column, Field field, i
     if (table->guessed && n.whole.count > 1 && *n.whole.at == '0')
         return false;
     if (column->role == 'f')
-        return end == field.stop && to_float_of(column, &n, out);
+        return end == field.stop && to_exact_float(&n, out);
     if (unlikely(*end == '.') && table->pointed)
         while (*++end == '0') {}
     return end == field.stop && n.integer && to_int64(&n, out);

@@ -31,7 +31,7 @@ cdef extern from "column.h" nogil:
 
     ctypedef struct Column:
         uint8_t role
-        bint rounds, any_missing
+        bint any_missing
         int64_t* values
         uint8_t* mask
 
@@ -78,7 +78,7 @@ cdef extern from "json.h" nogil:
         Key* keys
         Column* columns
         int64_t key_count, column_count
-        bint guessed
+        bint guessed, closed
         int64_t* items
         int64_t* filled
 
@@ -153,7 +153,7 @@ cdef class Parser:
             return None
         for n, role in enumerate(self.roles):
             values, mask = arrays[n]
-            if role == "t":
+            if role in "tj":
                 values = Text(copy if chunk.copied else text.base, values[: 2 * rows], utf8)
             elif role in "IF":
                 values = Text(self.arrays["items"], values[: 2 * rows])
@@ -167,7 +167,7 @@ cdef class Parser:
 cdef class CsvParser(Parser):
     """Parses records of one dialect. table.h says what the arguments mean.
 
-    `columns` maps the place of each field to read to (role, missing words, optional, rounds).
+    `columns` maps the place of each field to read to (role, missing words, optional).
     """
 
     cdef Table table
@@ -191,12 +191,12 @@ cdef class CsvParser(Parser):
         cdef Place* place
         cdef bytes words
         cdef Py_ssize_t n
-        for n, (number, (_, missing, optional, rounds)) in enumerate(columns.items()):
+        for n, (number, (_, missing, optional)) in enumerate(columns.items()):
             words = b"".join([word.encode() + b"\n" for word in missing])
             self.words.append(words)  # which keeps them alive
             place = &table.places[<Py_ssize_t>number]
             place.column, place.optional = &self.columns[n], optional
-            place.column.rounds, place.missing.list, place.missing.size = rounds, words, len(words)
+            place.missing.list, place.missing.size = words, len(words)
             for word in words.splitlines(keepends=True):
                 place.missing.starts[word[0]] = True
         if not make_layout(table, &self.layout):
@@ -220,7 +220,7 @@ cdef class JsonParser(Parser):
     cdef Json json
     cdef dict numbers  # of the keys, by their paths
 
-    def __cinit__(self, str roles, dict paths, *, bint guessed):
+    def __cinit__(self, str roles, dict paths, *, bint guessed, bint closed):
         self.make_columns(roles)
         self.shortest, self.numbers = len("{}\n"), {(): 0, None: 1}
         for path in paths:
@@ -228,6 +228,7 @@ cdef class JsonParser(Parser):
                 self.numbers.setdefault(path[:length], len(self.numbers))
         cdef Json* json = &self.json
         json.columns, json.column_count, json.guessed = self.columns, len(roles), guessed
+        json.closed = closed
         json.keys, json.key_count = <Key*>zeros(len(self.numbers), sizeof(Key)), len(self.numbers)
         json.filled = <int64_t*>zeros(len(roles) + 1, sizeof(int64_t))
         cdef Key* key

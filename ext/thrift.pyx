@@ -6,14 +6,18 @@ A struct is a dict from the numbers of its fields, as parquet.thrift gives them,
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 cdef enum:
-    STOP, TRUE, FALSE, I32 = 5, LONG, BINARY = 8, LIST, STRUCT = 12
+    STOP, TRUE, FALSE, BYTE, I32 = 5, LONG, BINARY = 8, LIST, STRUCT = 12
+
+
+class I8(int):
+    """From 0 to 127."""
 
 
 class I64(int):
     """A plain `int` is written as an i32."""
 
 
-cdef dict TYPES = {int: I32, I64: LONG, bytes: BINARY, list: LIST, dict: STRUCT}
+cdef dict TYPES = {int: I32, I8: BYTE, I64: LONG, bytes: BINARY, list: LIST, dict: STRUCT}
 
 
 cpdef bytes varint(uint64_t number):
@@ -28,6 +32,8 @@ cpdef bytes varint(uint64_t number):
 
 cpdef bytes encode(value):
     """A field that is None is left out. Fields must be in order, and at most 15 apart."""
+    if isinstance(value, I8):
+        return bytes([value])
     if isinstance(value, int):
         return varint(value << 1 ^ value >> 63)
     if isinstance(value, bytes):

@@ -62,8 +62,8 @@ def test_only_the_named_columns_of_a_table_are_read():
     assert run(pair, "in.parquet", input=mr.table("word", "n")) == [("a", 1), ("b", 2)]
     os.rename("out.h5", "in.h5")
     assert run(pair, "in.h5", input=mr.table("value", "key")) == [(1, "a"), (2, "b")]
-    for path, message in [("in.h5", "no column 'word'; it has key, value"), ("in.txt", "mr.csv")]:
-        with pytest.raises(mr.Error, match=message):
+    for path, has in [("in.h5", "key, value"), ("in.txt", "1")]:
+        with pytest.raises(mr.Error, match=f"no column 'word'; it has {has}"):
             run(pair, path, input=mr.table("word", "n"))
 
 
@@ -120,7 +120,7 @@ def test_a_combiner_changes_only_what_is_shuffled(engine, batch):
 
 def test_a_combiner_must_keep_the_types():
     with pytest.raises(mr.Error, match="one type"):
-        run(digits, reduce=total, combine=lambda key, values: [(key, np.mean(values))])
+        run(digits, reduce=total, combine=lambda key, values: [(key, str(values))])
 
 
 def test_a_key_too_large_for_memory_is_streamed_or_refused():

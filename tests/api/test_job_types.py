@@ -74,14 +74,13 @@ def test_sums_of_integers_are_exact():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        ((1, 1), (1.0, 1)),
-        ((1, 1.0), (1, 1)),
+        ((1, 1), ("1", 1)),
         (("a", 1), (b"a", 1)),
         ((1, 1), ((1,), 1)),
         (((1, 2), 1), ((1, 2, 3), 1)),
         ((1, (1, 1)), (1, None)),
         ((1, np.ones(2)), (1, np.ones(3))),
-        ((1, np.ones(2)), (1, np.ones(2, int))),
+        ((1, {}), (1, b"{}")),
     ],
     ids=str,
 )
@@ -95,11 +94,11 @@ def test_types_are_never_mixed(first, second):
     [
         (5, "yield key, value"),
         ((1, 2, 3), "yield key, value"),
-        ((1, {"a": 1}), "a dict"),
-        ((1, [1, 2.5]), "a list of float and int"),
+        (({"a": 1}, 1), "key"),
+        ((1, {1, 2}), "a set"),
         (((1, (2, 3)), 1), "flat tuples"),
         ((np.ones(2), 1), "array as a key"),
-        ((1, 2**63), "64 bits"),
+        ((1, 2**64), "64 bits"),
         ((1, 1j), "a complex"),
         (("\ud800", 1), "cannot be stored"),
     ],

@@ -344,7 +344,7 @@ def test_whether_text_is_utf8(build):
     sound = [chr(code).encode() for code in (65, 0x80, 0x7FF, 0x800, 0xD7FF, 0x10000, 0x10FFFF)]
     flags = dict.fromkeys(CSV_FLAGS, False)
     parser = build.CsvParser(
-        1, {0: ("t", (), False, False)}, separator=b",", point=b".", comments=b"", **flags
+        1, {0: ("t", (), False)}, separator=b",", point=b".", comments=b"", **flags
     )
     for draw in draws():
         for _ in range(20):
@@ -377,7 +377,7 @@ def test_csv_of_any_bytes_stays_in_its_buffers(build):
         for _ in range(10):
             roles, mark = draw.choices("ttfibdm", k=draw.choice([1, 2, 3, 70])), draw.choice(", \t")
             places = draw.sample(range(len(roles)), draw.randint(1, len(roles)))
-            columns = {place: (roles[place], ("", "NA"), True, False) for place in places}
+            columns = {place: (roles[place], ("", "NA"), True) for place in places}
             flags = {name: draw.random() < 0.7 for name in CSV_FLAGS}
             parser = build.CsvParser(
                 len(roles), columns, separator=mark.encode(), point=b".", comments=b"#", **flags
@@ -392,8 +392,9 @@ def test_csv_of_any_bytes_stays_in_its_buffers(build):
 def test_json_of_any_bytes_stays_in_its_buffers(build):
     values = {"t": r'"a\n\u00e9\ud83d\ude00"', "f": "-1.5e3", "i": "17.0", "b": "false"}
     values |= {"m": '"2024-02-29 01:02:03.4Z"', "I": "[1,2,3]", "F": "[NaN]", "d": "null"}
+    values["j"] = '{"a":[1,{"b":"]"}]}'
     paths = {(b"in", role.encode()): n for n, role in enumerate(values)}
-    parser, read = build.JsonParser("".join(values), paths, guessed=False), 0
+    parser, read = build.JsonParser("".join(values), paths, guessed=False, closed=False), 0
     for draw in draws():
         for _ in range(20):
             members = ",".join(f'"{key}":{values[key]}' for key in draw.sample([*values], 3))

@@ -3,20 +3,19 @@
 import json
 import random
 from datetime import date, datetime
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-import mpimr as mr
 from fuzzing import SEED, builds, level_of
 from mpimr._base.types import as_list
 from mpimr._ext.parse import PADDING
-from mpimr._io.tables.declared import Declared
+from mpimr._io.tables.declared import declare
+from mpimr._io.tables.spelling import Spelling
 from mpimr._io.text import csv_table, json_table
 from mpimr._io.text.chunks import Chunk
-from mpimr._io.text.columns import Columns
+from mpimr._io.text.csv_file import CsvFile
 from mpimr._io.text.dialect import MISSING, Dialect
+from mpimr._io.text.streams import TextFile
 
 DAYS = ["2024-02-29", "1969-12-31", "0001-01-01", "9999-12-31", "2000-02-29", "1900-03-01 00:00"]
 TIMES = ["T23:59:59.000001", " 07", "T07:08Z", "T07:08:09.5+01:30", " 07:08:09.1234560-0830", ""]
@@ -31,7 +30,7 @@ USUAL = {
 ODD = ["", " ", "\t", "NA", " NA", "-7", "007", "17.0", "1.000", "1,5", "9007199254740993", "1e999"]
 ODD += ["9223372036854775808", "nan", " 1 ", "1 2", "0x1", "1e", "-", "\udcff", "\0", "%", "\x0c"]
 ODD += ["#a", ".", "-.", "1.2.3", "1.234567.89", "2023-02-29", "1900-02-29", "0001-01-01T00+01"]
-CONTEXT = SimpleNamespace(notes=[], honoured=set(), corrections={})
+FILE = TextFile("text", 0)
 
 
 @pytest.fixture(autouse=True, params=builds("tables"), ids=level_of)
@@ -44,8 +43,10 @@ def is_read(table, text):
     """Whether the parser takes the text. If it does, Python must agree, and find no fault."""
     data = text.encode(errors="surrogateescape")
     chunk = Chunk(None, 0, bytearray(data + b'1",\n' * (PADDING // 4)), 0, len(data))
-    if columns := table._read_quickly(table._parser(0), chunk, 0):
-        expected = [table._values(record, 0) for _, record in table._records(chunk, 0)]
+    types, kinds = table.types, dict(table._guessed)
+    if columns := table._read_quickly(table._parser(0, types), chunk, 0, types):
+        expected = [table._values(it, 0, types, kinds) for _, it in table._records(chunk, 0)]
+        assert kinds == table._guessed, text
         found = [[*row] for row in zip(*map(as_list, columns), strict=True)]
         assert repr(found) == repr(expected), text
     assert chunk.buffer.startswith(data)
@@ -70,18 +71,25 @@ def decimal(rng, kind):
     return rng.choice(["", "-"]) + digits[:at] + fraction
 
 
+def wanted_and_guessed(types, guessed):
+    kinds = {name: type.kind for name, type in types.items()}
+    kinds |= {name: "json" for name, kind in kinds.items() if kind in ("dict", "texts")}
+    return (dict.fromkeys(types), kinds) if guessed else (types, {})
+
+
 def random_csv(rng, lines):
     """About one thing in it is odd."""
     kinds = rng.choices([*USUAL], [3, 3, 4, 1, 1, 1], k=rng.choice([1, 2, 2, 3, 4, 9]))
     guessed, optional = rng.random() < 0.3, rng.random() < 0.5
     guessed &= {*kinds} <= {int, float, str}
     places = rng.sample(range(len(kinds)), rng.randrange(len(kinds)) + 1)
-    types = {f"c{n}": Declared(kinds[n], optional, guessed or rng.random() < 0.3) for n in places}
+    optional |= guessed
+    types = declare({f"c{n}": kinds[n] | None if optional else kinds[n] for n in places})
+    spelling = Spelling(rng.choice(["", "", ".", ","]))
     na = rng.choice([(), (), ("-7", "a")]) if optional else ()
     dialect = Dialect(
         separator=rng.choice([",", ",", ";", "\t", " ", "::"]),
         quoted=rng.random() < 0.8,
-        decimal=rng.choice(["", "", ".", ","]),
         missing=MISSING + na,
         na=na,
         numbered=kinds[0] in (int, float),
@@ -97,7 +105,7 @@ def random_csv(rng, lines):
         text = rng.choice(ODD if rng.random() < odds else USUAL[kind])
         if kind in (int, float) and text not in ODD and rng.random() < 0.8:
             text = decimal(rng, kind)
-        text = text.replace(".", dialect.decimal or ".") if kind is float else text
+        text = text.replace(".", spelling.decimal or ".") if kind is float else text
         needs_quotes = any(mark in text for mark in (dialect.separator, "\n")) or text[:1] == '"'
         if needs_quotes and not quotes:
             return field(kind)
@@ -106,8 +114,8 @@ def random_csv(rng, lines):
 
     rows = (dialect.separator.join(map(field, kinds)) + rng.choice(ends) for _ in range(lines))
     text, noise = "".join(rows), [*'"\r\n 0.-', dialect.separator]
-    table = csv_table.CsvTable([], types, CONTEXT, True)
-    table._tables, table._correction = [Columns(None, dialect, types, places)], "guess" * guessed
+    file = CsvFile(FILE, dialect, places, spelling, takes_commas=True)
+    table = csv_table.CsvTable([file], *wanted_and_guessed(types, guessed), None)
     return table, (damaged(rng, text, noise) if rng.random() < 0.4 else text) + "\n"
 
 
@@ -134,6 +142,8 @@ JSON = {
     datetime: [*map(json.dumps, USUAL[datetime])],
     list[int]: ["[]", "[1]", "[ -1 , 2,3 ]"],
     list[float]: ["[ ]", "[1,2.5e3]", "[Infinity, -0.0]"],
+    list[str]: ["[]", r'["a", "\u00e9\"]"]'],
+    dict: ["{}", '{"a": [1.5, {"b": null}], "c": 1e400}'],
 }
 JSON[str] += ['""', r'"\/\b\f\t\\\u0000\u07FF\u0800\uffff"']
 ODD_JSON = [
@@ -169,7 +179,7 @@ def random_json(rng, lines):
     guessed, optional, odds = rng.random() < 0.3, rng.random() < 0.5, 0.7 / lines / len(kinds)
     guessed &= not {*kinds.values()} & {date, datetime}
     names = rng.sample([*kinds], rng.randrange(len(kinds)) + 1)
-    types = {name: Declared(kinds[name], optional or guessed) for name in names}
+    types = declare({n: kinds[n] | None if optional or guessed else kinds[n] for n in names})
     comma, colon = rng.choice([(",", ":"), (", ", ": "), (" ,\t", " :  ")])
     nesting, ascii = rng.choice([0, 0.5, 1, 1]), rng.random() < 0.5
 
@@ -200,8 +210,8 @@ def random_json(rng, lines):
         return spelled([(name, value(kinds[name])) for name in kept]) + end
 
     text = "".join(line() for _ in range(lines))
-    table = json_table.JsonTable([], types, (), CONTEXT)
-    table._correction, table._kinds, table._corrected = "guess" * guessed, kinds, {}
+    keys = {name: name for name in names}
+    table = json_table.JsonTable([FILE], *wanted_and_guessed(types, guessed), None, keys)
     return table, (damaged(rng, text, '"\\{}[],:\n 0e') if rng.random() < 0.4 else text) + "\n"
 
 
@@ -212,11 +222,5 @@ def test_random_json(lines, rounds):
 
 def test_days_across_the_years():
     days = [date.fromordinal(n) for n in range(1, date.max.toordinal(), 997)]
-    table = json_table.JsonTable([], {"day": Declared(date)}, (), CONTEXT)
+    table = json_table.JsonTable([FILE], declare({"day": date}), {}, None)
     assert is_read(table, "".join(f'{{"day": "{day}"}}\n' for day in days))
-
-
-def test_mr_csv_takes_hexadecimal():
-    Path("in.csv").write_text("n\n1\n0xFF\n")
-    job = mr.job(input=mr.csv(n=int))(lambda n: [(n, None)])
-    assert mr.run(job, "in.csv", output="o.h5", quiet=True).read()["key"].tolist() == [1, 255]

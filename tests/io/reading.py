@@ -8,24 +8,29 @@ import pyarrow.parquet as pq
 import mpimr as mr
 from mpimr._base.options import Parameters
 from mpimr._base.types import as_list
-from mpimr._engine.context import Context
+from mpimr._engine.context import Context, replanning
 from mpimr._io.inputs import fit
 from mpimr._io.paths import expand
+from mpimr._io.tables.views import bound
 
 
 def read(input, *paths, mapper="", notes=None, **settings):
     """`mapper` has the names of the mapper's parameters. Any notes are added to `notes`."""
     context = Context.alone(mr.Engine(**settings))
-    input = fit(input, Parameters(tuple(mapper.split()), len(mapper.split())))
-    rows = [
-        row
-        for source in input.open(expand(paths), context)
-        for batch in source.read_all(context)
-        for row in zip(*map(as_list, batch.columns), strict=True)
-    ]
-    if notes is not None:
-        notes += context.notes
-    return rows
+    parameters = Parameters(tuple(mapper.split()), len(mapper.split()))
+
+    def attempt(context):
+        rows, sources = [], fit(input, parameters).open(expand(paths), context)
+        for source in sources:
+            for batch in bound(source, parameters).read_all(context):
+                rows += zip(*map(as_list, batch.columns), strict=True)
+        for source in sources:
+            source.verify(context)
+        if notes is not None:
+            notes.extend(context.notes)
+        return rows
+
+    return replanning(attempt, context)
 
 
 def save(text, name="t.csv"):

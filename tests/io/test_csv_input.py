@@ -87,24 +87,26 @@ def test_bad_records(line, fault):
 @pytest.mark.parametrize("header", ["celsius,town", "id,town,degrees"])
 def test_columns_that_cannot_be_placed(header):
     ones = ",".join("1" for _ in header.split(","))
-    with pytest.raises(mr.Error, match="the job reads station, celsius"):
+    with pytest.raises(mr.Error, match="has no column 'station'; it has"):
         records(STATIONS, save(f"{header}\n{ones}\n"))
 
 
 def test_a_header_of_other_names_is_noted():
     STATIONS.open([save("Oslo,warm\nRome,2\n")], context := Context.alone())
-    assert context.notes == ["took 'Oslo,warm' for a header, and its columns for station, celsius"]
+    assert context.notes == ["took the columns Oslo, warm of t.csv by position"]
 
 
 def test_a_header_that_another_file_lacks():
-    paths = save("b,a\nx,y\n", "1.csv"), save("x,y\n", "2.csv")
+    paths = save("b,a\n1,2\n", "1.csv"), save("3,4\n", "2.csv")
     with pytest.raises(mr.Error, match=r"1\.csv has the header b,a; give 2\.csv one"):
-        records(mr.csv(a=str, b=str), *paths)
+        records(mr.csv(a=int, b=int), *paths)
 
 
 def test_a_point_between_semicolons_may_mark_thousands():
-    with pytest.raises(mr.Error, match="n is not a 64-bit integer"):
-        records(mr.csv(text=str, n=int), save("text;n\nx;1.000\n"))
+    with pytest.raises(mr.Error, match="either --decimal or --thousands"):
+        records(input := mr.csv(text=str, n=int), save("text;n\nx;1.000\n"))
+    assert records(input, "t.csv", thousands=".") == [("x", 1000)]
+    assert records(input, "t.csv", decimal=".") == [("x", 1)]
 
 
 def test_a_mapper_takes_the_columns_that_there_are():
@@ -113,11 +115,10 @@ def test_a_mapper_takes_the_columns_that_there_are():
 
     save("col,row,value\n0,1,5\n")
     assert compute(mr.job(input=mr.cells())(total), "t.csv")["key"].tolist() == [1]
-    with pytest.raises(mr.Error, match=r"takes \(row, col, value\), but .* \(col, row, value\)"):
-        compute(mr.job()(total), "t.csv")
+    assert compute(mr.job()(total), "t.csv")["key"].tolist() == [1]
     np.save("stack.npy", np.ones((2, 2, 2)))
-    with pytest.raises(mr.Error, match=r"columns are \(channel, row, col, value\)"):
-        compute(mr.job(input=mr.cells())(total), "stack.npy")
+    with pytest.raises(mr.Error, match=r"are \(channel, row, col, value\)"):
+        compute(mr.job(input=mr.cells())(lambda r, c, v: [(r, v)]), "stack.npy")
 
 
 def test_cells_take_the_options_of_a_layout():
@@ -154,7 +155,7 @@ def test_parquet_types():
         "pair": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int64(), 2)),
     }
     pq.write_table(pa.table(columns), "t.parquet", row_group_size=2)
-    expected = [("a", 1.5, 1, [1, 2]), ("b", np.nan, 2, [3, 4]), ("a", 3, 3, [5, 6])]
+    expected = [("a", 1.5, 1, [1, 2]), ("b", None, 2, [3, 4]), ("a", 3, 3, [5, 6])]
     np.testing.assert_equal(records(mr.table(), "t.parquet"), expected)
     pq.write_table(pa.table({"n": [1, None]}), "t.parquet")
     assert records(mr.table(), "t.parquet") == [(1,), (None,)]
@@ -187,12 +188,14 @@ def test_a_leading_zero_after_the_head_is_kept(other):
 def test_an_integer_never_loses_digits(missing, lead, step):
     odd = [missing, *["5"] * lead, str(2**53 + 1), str(2**53)][::step]
     save("key,value\n" + "".join(f"{key},1\n" for key in ["5"] * lead + odd))
-    assert {*compute(copy, "t.csv", split_size=500)["key"].tolist()} >= {*odd}
+    assert {*compute(copy, "t.csv", split_size=500)["key"].tolist()} >= {
+        None if key == missing else int(key) for key in odd
+    }
 
 
 def test_a_declared_float_may_be_typeset():
-    found = records(STATIONS, save("x,n/a\ny,\N{MINUS SIGN}1.5\n"))
-    np.testing.assert_equal(found, [("x", np.nan), ("y", -1.5)])
+    found = records(mr.csv(s=str, c=float | None), save("x,n/a\ny,\N{MINUS SIGN}1.5\n"))
+    assert found == [("x", None), ("y", -1.5)]
     assert records(STATIONS, save("y,\N{MINUS SIGN}1.5\n")) == [("y", -1.5)]
 
 
@@ -210,9 +213,9 @@ def test_a_corrected_type_outlasts_a_stop():
     assert_same(found["value"], np.array(values))
 
 
-@pytest.mark.parametrize(
-    ("first", "rest", "role"), [("ann,bob", "bob,cy", "header"), ("land,2020", "x,1", "record")]
-)
-def test_a_first_line_in_doubt_is_noted(first, rest, role):
-    mr.table().open([save(f"{first}\n{rest}\n")], context := Context.alone())
-    assert context.notes == [f"took {first!r} for a {role}; mr.csv can name the columns"]
+@pytest.mark.parametrize(("first", "rest"), [("ann,bob", "bob,cy"), ("land,2020", "x,1")])
+def test_a_first_line_in_doubt_stops(first, rest):
+    with pytest.raises(mr.Error, match=f"t.csv:1: .*--header, --no-header .*{first}"):
+        records(mr.table(), save(f"{first}\n{rest}\n"))
+    assert len(records(mr.table(), "t.csv", header=True)) == 1
+    assert len(records(mr.table(), "t.csv", header=False)) == 2

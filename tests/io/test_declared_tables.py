@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import math
 import random
 import time
 import uuid
@@ -16,7 +15,7 @@ import pytest
 from reading import parquet, read, save
 
 import mpimr as mr
-from harness import cli, compute, python
+from harness import compute, python
 from mpimr._io.text.csv_table import CsvTable
 from mpimr._io.text.json_table import JsonTable
 
@@ -173,20 +172,10 @@ def test_a_result_and_a_folder_of_several_formats():
     assert rows == [(1.0, b"a"), (2.0, b"b"), (3.0, b"c"), (4.0, b"d")]
 
 
-@pytest.mark.parametrize("kind", [list, list[str], int | str, None, "int", np.int32])
+@pytest.mark.parametrize("kind", [list, list[bool], int | str, None, "int", np.complex64])
 def test_a_type_that_cannot_be_declared(kind):
     with pytest.raises(mr.UsageError, match="the column x takes one of"):
         mr.table(x=kind)
-
-
-def test_missing_floats_are_counted():
-    save("name,mass\nx,1\nx,NA\nx,3\n")
-    job = "import mpimr as mr\n@mr.job(input=mr.csv(name=str, mass=%s), reduce=mr.mean)\n"
-    job += "def mean(name, mass):\n    yield name, mass\n"
-    said = cli("run", save(job % "float", "a.py"), "t.csv", "-o", "a.tsv").stderr
-    assert "read 1 missing field as NaN" in said and "`float | None`" in said
-    cli("run", save(job % "float | None", "b.py"), "t.csv", "-o", "b.tsv")
-    assert [read(mr.lines(), name) for name in ("a.tsv", "b.tsv")] == [[("x\tnan",)], [("x\t2.0",)]]
 
 
 def test_pandas_is_never_imported():
@@ -207,9 +196,7 @@ mr.run(job, *{paths}, output="out.tsv")"""
 def test_files_are_matched_by_name():
     parquet("in/1.parquet", b=[2], a=[1])
     parquet("in/2.parquet", a=[3], b=[4])
-    parquet("in/3.parquet", c=[5], d=[6])
-    assert read(mr.table(), "in", mapper="a b", notes=(notes := [])) == [(1, 2), (3, 4), (5, 6)]
-    assert notes == ["took the columns c, d of in/3.parquet by position, for a, b"]
+    assert read(mr.table(), "in", mapper="a b") == [(1, 2), (3, 4)]
     assert read(mr.table(), save("a,b\n1,2\n"), save("b,a\n4,3\n", "u.csv")) == [(1, 2), (3, 4)]
 
 
@@ -246,7 +233,7 @@ def test_decimals():
     assert read(mr.table(k=str), "t.parquet") == [(str(k),) for k in long]
     rows = read(mr.table(k=float, price=float | None, count=int), "t.parquet")
     assert rows == [(float(long[0]), 0.1, 17), (float(long[1]), None, 17)]
-    np.testing.assert_equal(read(mr.table("price"), "t.parquet"), [(0.1,), (math.nan,)])
+    assert read(mr.table("price"), "t.parquet") == [(0.1,), (None,)]
 
 
 def test_types_that_are_not_declared():
@@ -261,7 +248,7 @@ def test_types_that_are_not_declared():
         user=[{"id": 1}, None],
         nothing=[None, None],
     )
-    first = ("a", str(key), "2024-01-31", 1, ["x"], [1, 2], {"id": 1}, None)
+    first = ("a", str(key), date(2024, 1, 31), True, ["x"], [1, 2], {"id": 1}, None)
     assert read(mr.table(), "t.parquet") == [first, (None,) * 8]
     assert read(mr.table(), "t.parquet", mapper="flag view") == [(1, "a"), (None, None)]
     assert read(mr.table(key=bytes | None), "t.parquet") == [(key.bytes,), (None,)]
@@ -304,10 +291,10 @@ def test_json_is_recognised():
     ("early", "late", "expected"),
     [
         (1, 2.5, [1.0, 2.5]),
-        (1, "2", ["1", "2"]),
-        (1, 2**64 + 1, ["1", str(2**64 + 1)]),
-        (0.5, 2**53 + 1, ["0.5", str(2**53 + 1)]),
-        (2**53 + 1, 0.5, [str(2**53 + 1), "0.5"]),
+        (1, "2", [1, "2"]),
+        (1, 2**64 + 1, [1, 2**64 + 1]),
+        (0.5, 2**53 + 1, [0.5, 2**53 + 1]),
+        (2**53 + 1, 0.5, [2**53 + 1, 0.5]),
         (None, 7, [None, 7]),
         ([], [0.5], [[], [0.5]]),
     ],
@@ -319,12 +306,14 @@ def test_a_late_value_widens_its_column(early, late, expected):
     assert repr(seen[-2:]) == repr(expected)
 
 
-@pytest.mark.parametrize("write", [as_csv, as_json])
-@pytest.mark.parametrize(("late", "notes"), [("cold", 1), (2.5, 0)])
-def test_the_summary_says_when_numbers_became_text(write, late, notes, capsys):
-    job = mr.job(reduce=mr.max)(lambda station, celsius: [(station, celsius)])
-    mr.run(job, write(["station", "celsius"], [["Oslo", 10]] * 300 + [["Oslo", late]]))
-    assert capsys.readouterr().err.count(" as text, since") == notes
+@pytest.mark.parametrize("lead", [3, 300])
+def test_a_word_among_numbers_is_a_bad_record(lead):
+    """As text, 9 would be more than 10."""
+    path = as_csv(["station", "celsius"], [["Oslo", 10]] * lead + [["Oslo", "cold"], ["Oslo", 9]])
+    with pytest.raises(mr.Error, match=f":{lead + 2}: celsius is not a number.*`str`.*--na"):
+        read(mr.table(), path)
+    assert read(mr.table(), path, na="cold")[-2:] == [("Oslo", None), ("Oslo", 9)]
+    assert read(mr.table(celsius=str), path)[-2:] == [("cold",), ("9",)]
 
 
 @pytest.mark.parametrize(

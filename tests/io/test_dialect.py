@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import reading
 
 import mpimr as mr
 from mpimr._cli.commands import info
@@ -98,6 +99,7 @@ def test_tables_under_titles_and_comments(text, rows):
     [
         ("#\t1\n#tag\t2\n% up\t3\n7\t4\n", [("#", 1), ("#tag", 2), ("% up", 3), ("7", 4)]),
         ("# a comment\ntag,n\n#a,1\n# of b,2\n", [("#a", 1), ("# of b", 2)]),
+        ("#a\t1\n#b\t2\n7\t4\n", [("#a", 1), ("#b", 2), ("7", 4)]),
         ("name,score\nann,absent\nbob,1\n", [("ann", "absent"), ("bob", "1")]),
         ("phone\n555 0100\n555 0199\n", [("555 0100",), ("555 0199",)]),
         ("555 0100,1\n555 0199,2\n", [("555 0100", 1), ("555 0199", 2)]),
@@ -126,8 +128,17 @@ def test_names_in_a_comment():
 @pytest.mark.parametrize("top", ["", "# a note\n", "Heights\n\n"])
 def test_a_table_of_numbers_between_blanks_is_a_matrix(top):
     cells = [(0, c, value) for c, value in enumerate([5, 6, 7, 8.5])]
-    assert read(mr.table(), top + "  5  6  7  8.5\n")[0] == cells
-    assert read(mr.table(), top + "5 6 7 8,5\n5 6 7 8,5\n")[0][:4] == cells
+    assert (
+        reading.read(mr.table(), reading.save(top + "  5  6  7  8.5\n", "t.txt"), mapper="r c v")
+        == cells
+    )
+    reading.save(top + "5 6 7 8,5\n5 6 7 8,5\n", "t.txt")
+    assert reading.read(mr.table(), "t.txt", mapper="r c v")[:4] == cells
+    assert reading.read(mr.table(), "t.txt", mapper="a b c d") == [(5, 6, 7, 8.5)] * 2
+    with pytest.raises(mr.Error, match=r"mr\.cells\(\), or .* --separator space"):
+        reading.read(mr.table(), "t.txt")
+    assert reading.read(mr.cells(), "t.txt")[:4] == cells
+    assert reading.read(mr.table(), "t.txt", separator="space", decimal=",") == [(5, 6, 7, 8.5)] * 2
 
 
 def test_a_missing_field_between_blanks_is_an_error():
@@ -135,6 +146,9 @@ def test_a_missing_field_between_blanks_is_an_error():
         read(mr.csv(a=float, b=float, c=float), "1 2 3\n4 5 6\n7   9\n")
 
 
-def test_a_record_that_may_be_a_title_is_noted():
-    _, notes = read(mr.csv(town=str, n=float), "Yearly means,\nOslo,1\n")
-    assert notes == ["took 'Yearly means,' for a record"]
+def test_a_record_that_may_be_a_title_stops():
+    input, text = mr.csv(town=str, n=float | None), "Yearly means,\nOslo,1\n"
+    with pytest.raises(mr.Error, match="--header, --no-header or --skip-lines 1"):
+        read(input, text)
+    assert read(input, text, skip_lines=1)[0] == read(input, text, header=True)[0] == [("Oslo", 1)]
+    assert read(input, text, header=False)[0] == [("Yearly means", None), ("Oslo", 1)]

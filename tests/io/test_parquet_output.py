@@ -50,7 +50,7 @@ def write(columns, bounds, orders, **engine):
     batches = []
     for order, start, stop in zip(orders, bounds, bounds[1:], strict=False):
         sink.add((order,), [*columns], part := [c[start:stop] for c in columns.values()])
-        batches.append((order, record_batch(part, schema)))
+        batches.append((order, record_batch(part, fields, schema)))
     sink.complete([*columns], fields)
     output.publish({})
     return pa.Table.from_batches([b for _, b in sorted(batches, key=lambda b: b[0])], schema)
@@ -85,7 +85,11 @@ def test_values_and_statistics_are_those_of_pyarrow(distinct, missing, monkeypat
         pq.write_table(expected.slice(row, group.num_rows), "theirs.parquet")
         theirs = pq.ParquetFile("theirs.parquet")
         assert file.schema.equals(theirs.schema)
-        assert describe(group) == describe(theirs.metadata.row_group(0))
+        facts = describe(theirs.metadata.row_group(0))
+        floats = expected["float"].slice(row, group.num_rows).to_pylist()
+        if any(x != x for x in floats):  # a reader would take NaN to lie between the extremes
+            facts[1] = (*facts[1][:3], False)
+        assert describe(group) == facts
         row += group.num_rows
 
 

@@ -1,6 +1,4 @@
-"""The flags that say how a table in text is read, and the notes on what may be misread."""
-
-import gzip
+"""The flags that say how a table in text is read."""
 
 import pytest
 from reading import parquet, read, save
@@ -17,8 +15,8 @@ PAIRS, WORDS, MASSES = mr.csv(a=int, b=int), mr.csv(n=int, s=str), mr.csv(s=str,
     [
         ("1::2\n3::4\n", PAIRS, {"separator": "::"}, [(1, 2), (3, 4)]),
         ('1,"say \\"hi\\", then go"\n', WORDS, {"escape": "\\"}, [(1, 'say "hi", then go')]),
-        ('x,"1,234.5"\n', MASSES, {"thousands": ","}, [("x", 1234.5)]),
-        ("x;1.234,5\ny;2.000\n", MASSES, {"thousands": "."}, [("x", 1234.5), ("y", 2000)]),
+        ('x,"1,234"\n', MASSES, {"thousands": ","}, [("x", 1234)]),
+        ("x;1.234\ny;2.000\n", MASSES, {"thousands": "."}, [("x", 1234), ("y", 2000)]),
         ("x\t1,234\n", MASSES, {"decimal": ","}, [("x", 1.234)]),
         ("a,b\n1,2\n3\n", mr.csv(a=int, b=int | None), {"short_rows": True}, [(1, 2), (3, None)]),
         ("s,x\nx,1\ny,-\n", mr.csv(s=str, x=int | None), {"na": "-"}, [("x", 1), ("y", None)]),
@@ -69,8 +67,8 @@ def test_one_column_may_have_blanks_in_it():
 
 
 def test_a_point_may_mark_thousands_where_the_decimal_mark_is_a_comma():
-    with pytest.raises(mr.Error, match="--thousands"):
-        read(PAIRS, save("1\t1.000\n"), decimal=",")
+    assert read(PAIRS, save("1\t1.000\n"), decimal=",") == [(1, 1000)]
+    assert read(MASSES, save("x;1.234,5\ny;2.000\n")) == [("x", 1234.5), ("y", 2000)]
 
 
 def test_an_edge_list():
@@ -79,15 +77,9 @@ def test_an_edge_list():
 
 def test_declared_columns_go_by_position_only_with_no_header():
     assert read(mr.table(k=str, n=int), save("x\t1\n", "t.tsv")) == [("x", 1)]
-    with pytest.raises(mr.Error, match="has 3 columns and no header"):
+    with pytest.raises(mr.Error, match="no header, so declare them all, or pass --no-header"):
         read(mr.table(k=str, n=int), save("x\t1\t2\n", "t.tsv"))
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_row_of_totals_is_noted(pack):
-    rows = read(MASSES, save(pack(b"s,mass\na,1\nTotal,1\n")), notes=(notes := []))
-    assert rows == [("a", 1), ("Total", 1)]
-    assert notes == ["took the last line of t.csv, 'Total,1', for a record"]
+    assert read(mr.table(k=str, n=int), "t.tsv", header=False) == [("x", 1)]
 
 
 def test_a_flag_that_applies_to_no_input():
@@ -128,9 +120,9 @@ def test_info_gives_a_declaration(capsys):
 
     text = "day::n::town\n2024-01-31::1::Oslo\n2024-02-01::::Rome\n"
     shown = said(save(text), "--separator", "::")
-    assert "day=str, n=float, town=str" in shown
+    assert "day=str, n=int, town=str" in shown
     assert "mr.table(day=date, n=int | None, town=str)" in shown
     shown = said(save('{"user": {"id": 1}, "v": [0.5]}'))
-    assert "mr.table(**{'user.id': int, 'v': list[float]})" in shown
+    assert "mr.table(user=dict, v=list[float])" in shown and "user.id" in shown
     shown = said(parquet(ok=[True, False], s=["a", None]))
-    assert "ok=int, s=str | None" in shown and "mr.table(ok=bool, s=str | None)" in shown
+    assert "ok=bool, s=str | None" in shown and "mr.table(ok=bool, s=str | None)" in shown

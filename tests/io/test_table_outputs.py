@@ -182,7 +182,8 @@ def test_every_type(ending, stem):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_result_is_read_in_small_batches(ending, monkeypatch):
-    result = write(table := random_table(ending), "out" + ending)
+    table = [(n, *row[1:]) for n, row in enumerate(random_table(ending) * 9)]
+    result = write(table, "out" + ending)
     monkeypatch.setattr("mpimr._engine.context.default_budget", lambda ranks: 1024)
     assert len(batches := [*result.batches()]) > 5
     assert [row for batch in batches for row in rows(batch)] == table

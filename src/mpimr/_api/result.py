@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Array, Column, Field, concatenate, mask_of, with_mask
+from mpimr._base.types import Array, Column, Field, as_objects, concatenate, mask_of, with_mask
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._io.changes import Version, version_of
 from mpimr._io.form import Form, Written
 from mpimr._io.paths import expand
@@ -90,7 +91,7 @@ class Result:
     def read(self) -> Any:
         """The whole result in memory: a NumPy array, or for a table a dict of columns.
 
-        A column with missing values is a masked array. One of lists is an array of objects.
+        A column with missing values is a masked array. Lists and dicts are in an array of objects.
         """
         if self._written.matrix:
             return self[:]
@@ -133,8 +134,9 @@ class Result:
         import pyarrow as pa
 
         self._check()
-        schema = arrow_schema(self._fields().items())
-        batches = (record_batch(columns, schema) for columns in self._columns())
+        fields = self._fields()
+        schema = arrow_schema(fields.items())
+        batches = (record_batch(columns, [*fields.values()], schema) for columns in self._columns())
         reader = pa.RecordBatchReader.from_batches(schema, batches)
         return reader.__arrow_c_stream__(requested_schema)
 
@@ -183,6 +185,6 @@ def _is_plain(key: Any) -> bool:
 
 
 def _as_array(column: Column) -> Any:
-    bare = with_mask(column, None)
-    values = np.fromiter(bare, object, len(bare)) if isinstance(bare, Lists) else np.array(bare)
-    return with_mask(values, mask_of(column))
+    if isinstance(column, Lists | Objects):
+        return as_objects(column)
+    return with_mask(np.array(with_mask(column, None)), mask_of(column))

@@ -52,13 +52,23 @@ class Option(Value):
 
 
 class Parameters:
-    """A mapper's positional parameters. With no names, it takes any number of columns."""
+    """A mapper's positional parameters. By default they are only `*row`."""
 
-    def __init__(self, names: tuple[str, ...] = (), required: int = 0) -> None:
-        self.names, self.required = names, required
+    def __init__(
+        self,
+        names: tuple[str, ...] = (),
+        required: int = 0,
+        is_variadic: bool = False,
+        function: str = "the mapper",
+    ) -> None:
+        self.names, self.required, self.function = names, required, function
+        self.is_variadic = is_variadic or not names
 
     def takes(self, count: int) -> bool:
-        return not self.names or self.required <= count <= len(self.names)
+        return self.required <= count and (self.is_variadic or count <= len(self.names))
+
+    def __str__(self) -> str:
+        return ", ".join([*self.names, *["*rest"] * self.is_variadic])
 
 
 def _choose(value: Any, choices: tuple[Any, ...]) -> Any:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -21,6 +22,7 @@ Count = Annotated[int | None, at_least(1)]
 TABLE_FLAGS = (
     *("separator", "decimal", "skip_lines", "header"),
     *("thousands", "comment", "escape", "na", "short_rows"),
+    *("skip_footer", "quote", "row_labels", "date_format"),
 )
 
 
@@ -62,6 +64,14 @@ def _encoding(value: Any) -> str:
     except (LookupError, TypeError):
         raise ValueError("the name of a text encoding, such as latin-1") from None
     return codecs.lookup(value).name
+
+
+def _date_format(value: Any) -> str:
+    with suppress(ValueError, TypeError, re.error):
+        day = datetime(2001, 2, 3, tzinfo=UTC)
+        if datetime.strptime(day.strftime(value), value).year == day.year:
+            return value
+    raise ValueError("a format of Python's strptime that has a year, such as %d/%m/%Y")
 
 
 def matching(pattern: str, expected: str) -> Callable[[Any], str]:
@@ -133,7 +143,17 @@ class Engine:
     decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
     thousands: Annotated[str | None, _grouping, "the mark between groups of digits"] = None
     skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
+    skip_footer: Annotated[int | None, at_least(0), "the lines below the data, such as totals"] = (
+        None
+    )
     header: Annotated[bool | None, "whether the first line names the columns"] = None
+    row_labels: Annotated[
+        bool | None, "whether a field that the header does not name is the first, or else the last"
+    ] = None
+    quote: Annotated[
+        Literal["double", "none"] | None, "whether a field may be in double quotes"
+    ] = None
+    date_format: Annotated[str | None, _date_format, "how dates are written, as in %d/%m/%Y"] = None
     comment: Annotated[str | None, _text, "what a line of comment starts with"] = None
     escape: Annotated[str | None, _escape, "the mark before a quote that is only text"] = None
     na: Annotated[list[str] | None, "one more word for a missing value; may be repeated"] = None

@@ -10,6 +10,7 @@ from mpimr._engine.context import Budget
 from mpimr._ext.codec import pack
 from mpimr._ext.combine import KeyTable, find_directly, grown, number_directly
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
 
 SPARSEST = 16  # entries for each key, at which an index is as large as a hash table
@@ -22,6 +23,8 @@ def pack_keys(columns: Sequence[Column], count: int) -> Text:
 
 
 def canonical(column: Column) -> Column:
+    if isinstance(column, Objects):
+        return column.comparable()
     if isinstance(column, Lists) and column.dtype.kind == "f":
         return Lists.packed(np.asarray(canonical(column.joined())), column.sizes(), column.mask)
     if not isinstance(column, np.ndarray) or column.dtype.kind != "f":
@@ -85,7 +88,7 @@ class Numbering:
         if self._table:
             return self._table.keys(start, stop)
         column = self._distinct[start : min(stop, self.count)]
-        return pack([column.view(self._dtype)], len(column))
+        return pack([column.astype(self._dtype, copy=False)], len(column))
 
     def _cover(self, column: Column, spares: bool = True) -> bool:
         """Makes the index cover these integers, unless it would be too large or too sparse."""
@@ -116,11 +119,16 @@ class Numbering:
 
 
 def _are_integers(keys: Sequence[Column]) -> bool:
-    return len(keys) == 1 and type(keys[0]) is np.ndarray and keys[0].dtype.kind in "iM"
+    return len(keys) == 1 and type(keys[0]) is np.ndarray and keys[0].dtype.kind in "biuM"
 
 
 def _integers(column: Any) -> Array:
-    return np.asarray(column).view(np.int64)
+    values = np.asarray(column)
+    return values.view(np.int64) if values.itemsize == 8 else values.astype(np.int64)
+
+
+def _bits(numbers: Array) -> Array:
+    return _integers(numbers.view(f"i{numbers.itemsize}"))
 
 
 class Dictionary:
@@ -136,7 +144,7 @@ class Dictionary:
         while start < len(column) and not self.is_full:
             is_sample = not self._table.count
             part = column[start : start + (SAMPLE if is_sample else 1 << 15)]
-            items = part if isinstance(part, Text) else pack([part.view(np.int64)], len(part))
+            items = part if isinstance(part, Text) else pack([_bits(part)], len(part))
             codes[start : start + len(part)] = self._table.number(items)
             most = min(self._most, SAMPLE * 15 // 16) if is_sample else self._most
             self.is_full, start = self._table.count > most, start + len(part)
@@ -146,5 +154,5 @@ class Dictionary:
         return codes
 
     def items(self) -> Text:
-        """By their codes. Numbers are packed, as integers."""
+        """By their codes. Numbers are packed, as their bits in an int64."""
         return self._table.keys(0, self.count)

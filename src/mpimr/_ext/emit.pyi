@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from mpimr._base.types import Array, Column
+from mpimr._base.types import Array, Column, Field
 from mpimr._kinds.tables.schema import Schema
 
 class Emitter:
@@ -9,6 +9,7 @@ class Emitter:
     def __init__(
         self,
         admit: Callable[[Any, Schema | None], tuple[Schema, Any]],
+        recast: Callable[[Column, Field, Field], list[Any]],
         deliver: Callable[[Schema, list[Column], Array], None],
         most_bytes: int,
         longest_list: int,

@@ -34,6 +34,9 @@ class Lists:
         sizes = np.array([len(item or ()) for item in items], np.int64)
         return cls.packed(values, sizes, mask if mask.any() else None)
 
+    def with_raw(self, raw: Text) -> "Lists":
+        return Lists(raw, self.dtype)
+
     def __len__(self) -> int:
         return len(self.raw)
 

@@ -10,7 +10,7 @@ class CsvParser(Parser):
     def __init__(
         self,
         width: int,
-        columns: dict[int, tuple[str, tuple[str, ...], bool, bool]],
+        columns: dict[int, tuple[str, tuple[str, ...], bool]],
         *,
         separator: bytes,
         point: bytes,
@@ -23,7 +23,7 @@ class CsvParser(Parser):
 
 class JsonParser(Parser):
     def __init__(
-        self, roles: str, paths: dict[tuple[bytes, ...], int], *, guessed: bool
+        self, roles: str, paths: dict[tuple[bytes, ...], int], *, guessed: bool, closed: bool
     ) -> None: ...
 
 def scan_quotes(text: bytes | bytearray, size: int, separator: int) -> int: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import Error, UsageError
@@ -18,9 +18,12 @@ from mpimr._io.temporary import hand_out
 from mpimr._io.text.lines import PlainText
 from mpimr._io.text.streams import TextFile
 
+if TYPE_CHECKING:
+    from mpimr._io.tables.declared import Wanted
+
 _LAYOUT = (
     *("index_base", "shape", "symmetric", "separator", "decimal", "skip_lines", "header"),
-    *("row_labels", "columns", "tag"),
+    *("skip_footer", "row_labels", "columns", "tag"),
 )
 
 
@@ -80,8 +83,8 @@ def _plain(kind: type, words: bool, delimiter: bytes | None = None) -> Input:
 def cells(**layout: Any) -> Input:
     """Reads the listed cells of a matrix in any format: row, col and value, with indices from 0.
 
-    layout: any of index_base, shape, symmetric, separator, decimal, skip_lines, header, row_labels,
-        columns and tag. They mean what the flags in `mpimr run convert --help` do.
+    layout: any of index_base, shape, symmetric, separator, decimal, skip_lines, skip_footer,
+        header, row_labels, columns and tag, as in `mpimr run convert --help`.
 
     >>> @mr.job(input=mr.cells(index_base=1), reduce=mr.sum)
     ... def row_sums(row, col, value):
@@ -102,7 +105,7 @@ def cells(**layout: Any) -> Input:
 
 
 def csv(**columns: Any) -> Input:
-    """Reads these `columns` of a CSV or TSV table, each in a type that `mr.table` takes.
+    """As `mr.table(**columns)` for delimited text, whose columns may also be found by position.
 
     They are found by the names in the header, or else taken in order from the first.
 
@@ -114,16 +117,13 @@ def csv(**columns: Any) -> Input:
 
     if not columns:
         raise UsageError("mr.csv takes columns and their types, such as city=str")
-    types = {
-        name: t._replace(rounds=not t.optional and t.kind is float)
-        for name, t in declare(columns).items()
-    }
+    wanted: Wanted = {**declare(columns)}
 
     def open_csv(paths: Sequence[str], context: Context) -> list[Source]:
-        from mpimr._io.tables.opening import open_declared
+        from mpimr._io.tables.opening import open_table
 
         _check_files(paths, text=True)
-        return open_declared(paths, types, context, is_csv=True)
+        return open_table(paths, wanted, Parameters(), context, is_csv=True)
 
     return Input(open_csv)
 
@@ -131,9 +131,10 @@ def csv(**columns: Any) -> Input:
 def table(*names: str, **columns: Any) -> Input:
     """Reads a table from CSV, JSON lines, Parquet or a result. A matrix gives row, col and value.
 
-    columns: those to read, by name, each as str, bytes, int, float, bool, date, datetime, list[int]
-        or list[float], and perhaps `| None`. A nested field is `**{"user.id": int}`, and a folder
-        such as year=2020 gives a column too. A value that would change in its type is an error.
+    columns: those to read, by name, each as str, bytes, int, float, bool, date, datetime, dict,
+        list[int], list[float], list[str] or a NumPy number such as np.float32, and perhaps
+        `| None`. A nested field is `**{"user.id": int}`, and a folder such as year=2020 gives a
+        column too. A value that would change in its type is an error.
     names: those to read in the types that they are stored in. With neither, all are read.
 
     >>> @mr.job(input=mr.table(value=int | None), reduce=mr.count)
@@ -144,14 +145,12 @@ def table(*names: str, **columns: Any) -> Input:
 
     if (names and columns) or not all(isinstance(name, str) for name in names):
         raise UsageError('mr.table takes names, as in ("a", "b"), or types, as in (a=int, b=str)')
-    types = declare(columns)
+    wanted: Wanted = {**declare(columns), **dict.fromkeys(names)}
 
     def open_tables(mapper: Parameters, paths: Sequence[str], context: Context) -> list[Source]:
-        from mpimr._io.tables.opening import open_declared, open_named, open_plain
+        from mpimr._io.tables.opening import open_table
 
-        if types:
-            return open_declared(paths, types, context)
-        return open_named(paths, names, context) if names else open_plain(paths, mapper, context)
+        return open_table(paths, wanted, mapper, context)
 
     def fitted(mapper: Parameters) -> Input:
         return Input(partial(open_tables, mapper), fitted, is_table=True)
@@ -182,9 +181,9 @@ def natural(mapper: Parameters) -> Input:
 
     def open_any(paths: Sequence[str], context: Context) -> list[Source]:
         stored = paths and all(isinstance(path, Items) or binary_format(path) for path in paths)
-        return fit(table() if mapper.required > 1 or stored else lines(), mapper).open(
-            paths, context
-        )
+        return fit(
+            table() if mapper.required + mapper.is_variadic > 1 or stored else lines(), mapper
+        ).open(paths, context)
 
     return Input(open_any, is_table=True)
 

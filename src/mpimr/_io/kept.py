@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, Field, concatenate
+from mpimr._base.types import Array, Column, Field, concatenate, raw_of
 from mpimr._base.units import MIB
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
@@ -26,7 +26,6 @@ from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._engine.spool import Spool
 from mpimr._engine.trace import Trace
-from mpimr._ext.lists import Lists
 from mpimr._io.form import Written
 from mpimr._io.format import TableSink
 from mpimr._io.formats.hdf5.files import brief
@@ -205,9 +204,7 @@ class KeptSink(TableSink):
 def _size(column: Column) -> int:
     if isinstance(column, np.ndarray):
         return column.nbytes
-    return 8 * len(column) + int(
-        (column.raw if isinstance(column, Lists) else column).sizes().sum()
-    )
+    return 8 * len(column) + int(raw_of(column).sizes().sum())
 
 
 class KeptSource(Table):

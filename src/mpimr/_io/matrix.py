@@ -18,7 +18,15 @@ from mpimr._io.text.cells import CellText
 from mpimr._io.text.layout import Layout, judge, roles_of
 from mpimr._io.text.streams import TextFile
 
-_OF_TEXT = "separator", "decimal", "skip_lines", "header", "row_labels", "tag"  # options
+_OF_TEXT = (
+    "separator",
+    "decimal",
+    "skip_lines",
+    "skip_footer",
+    "header",
+    "row_labels",
+    "tag",
+)  # options
 
 
 def open_matrix(

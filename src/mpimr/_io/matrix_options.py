@@ -71,6 +71,9 @@ class MatrixOptions(Value):
     separator: Annotated[str | None, _separator, "between fields: tab, space, or a mark"] = None
     decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
     skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
+    skip_footer: Annotated[int | None, at_least(0), "the lines below the data, such as totals"] = (
+        None
+    )
     header: Annotated[bool | None, "whether the first line names the columns"] = None
     row_labels: Annotated[bool | None, "whether each line starts with a label"] = None
     columns: Annotated[str | None, _columns, "the fields of a cell, as in -,col,row,value"] = None

@@ -10,6 +10,7 @@ from typing import Any
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._io.access import original
+from mpimr._io.foreign import refuse_logged_tables
 
 STORE_MARKS = "zarr.json", ".zgroup", ".zarray"
 
@@ -43,6 +44,8 @@ def expand(names: Sequence[str]) -> list[str]:
         if not (matches := [path] if os.path.exists(path) else _match(path)):
             raise Error(f"{name}: no such file or folder")
         found = dict.fromkeys(file for match in matches for file in _walk(match))
+        columnar = (file for file in found if file.endswith((".parquet", ".orc", ".avro")))
+        refuse_logged_tables({*map(os.path.dirname, columnar), *filter(os.path.isdir, matches[:1])})
         files += (f"{file}:{dataset}" if dataset else file for file in found)
     return files
 

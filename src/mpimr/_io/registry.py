@@ -14,6 +14,7 @@ from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.access import open_input
+from mpimr._io.foreign import refuse_foreign
 from mpimr._io.form import Content, Form, Written
 from mpimr._io.format import Format, MatrixSink, TableSink
 from mpimr._io.formats.hdf5.files import skip_user_block
@@ -44,9 +45,6 @@ _MODULES = {
 READABLE = {name: magic for name, magic in _MODULES.items() if magic}
 TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
 INPUT_FORMATS = (*TEXT_LAYOUTS, *READABLE)
-_UNREADABLE = {  # by their magic, so that they are not taken for text
-    rb"ARROW1\0\0": "an Arrow or Feather file; save it as Parquet, which can be read",
-}
 
 
 def _load(name: str) -> Format:
@@ -67,9 +65,6 @@ def binary_format(name: str) -> Format | None:
         head = file.read(520) or b""
         if b"\0" in head or path.lower().endswith((".h5", ".hdf5")):
             head = skip_user_block(file) or head
-    for magic, advice in _UNREADABLE.items():
-        if re.match(magic, head):
-            raise Error(f"{name} is {advice}")
     return next((_load(f) for f, magic in READABLE.items() if re.match(magic, head, re.S)), None)
 
 
@@ -95,6 +90,8 @@ def open_binary(name: str, context: Context) -> ArraySource | Table:
     stated = context.engine.input_format
     format = binary_format(name) or (_load(stated) if stated in READABLE else None)
     if not format or not format.read:
+        with open_input(split_dataset(name)[0]) as file:
+            refuse_foreign(name, file.read(4096) or b"")
         raise Error(f"{name} is none of {', '.join(READABLE)}; see --input-format")
     format.check_installed()
     source = format.read(name, context)
@@ -103,10 +100,9 @@ def open_binary(name: str, context: Context) -> ArraySource | Table:
 
 
 def read_back(path: str, context: Context, written: Written | None = None) -> Source:
-    """A file as it was written, which is not always as a job gets it. Text needs `written`."""
-    format = output_format(path) if written else binary_format(path)
-    if format and format.read_back:
-        return format.read_back(path, written or Written())
+    """A file with the very types that it was written in. Text needs `written` to tell them."""
+    if written and (format := output_format(path)) and format.read_back:
+        return format.read_back(path, written)
     return open_binary(path, context)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpimr._base.boxes import grow
 from mpimr._base.errors import WARNING, Error
-from mpimr._base.types import Array, Box, Column, DType, Pair, Shape
+from mpimr._base.types import Array, Box, Column, DType, Pair, Shape, widened
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
@@ -20,7 +20,7 @@ from mpimr._io.labels import Labels
 from mpimr._io.placement import Placement
 
 if TYPE_CHECKING:
-    from mpimr._io.tables.declared import Types
+    from mpimr._io.tables.declared import Wanted
 
 RUN = 4096  # values, which take about as long to copy as a system call does
 
@@ -30,14 +30,14 @@ class Table(Source):
 
     names: list[str]  # a job may narrow them, and only those are read
     nested: Sequence[str] = ()  # the fields inside columns, such as user.id, which it may name too
-    types: "Types | None" = None  # what the job will convert the columns to, if it declares them
+    wanted: "Wanted" = {}  # what a job will convert the columns to  # noqa: RUF012
     rows: int
     shape: Pair | None = None  # of the matrix whose cells it lists, if it records one
     duplicates = "error"  # what a cell of that matrix that is listed twice means
     is_triangle = False  # whether it lists half of a symmetric matrix
 
-    def narrow(self, names: Sequence[str], types: "Types | None") -> None:
-        self.names, self.types = [*names], types
+    def narrow(self, wanted: "Wanted") -> None:
+        self.names, self.wanted = [*wanted], wanted
 
     def share_among(self, ranks: int) -> None:
         """Asks for enough splits to keep so many ranks busy, even at some cost."""
@@ -195,7 +195,8 @@ class ArraySource(MatrixSource):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for indices, values in self._list(split, context):
-            columns = [*indices[-len(self.shape) :], self.with_nan(values)]
+            values = self.with_nan(values.view(np.uint8) if values.dtype.kind == "b" else values)
+            columns = [*indices[-len(self.shape) :], widened(values)]
             yield Batch(columns, self.path, partial(self._name, indices))
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:

@@ -32,9 +32,6 @@ class Summary:
         if self.skipped:
             notes.append(f"skipped {show_count(count['bad_records'], 'bad record')}, such as")
             notes += [f"  {example}" for example in self.skipped]
-        if count["missing_floats"]:
-            fields = show_count(count["missing_floats"], "missing field")
-            notes.append(f"read {fields} as NaN; a column declared `float | None` gives None")
         return notes
 
     def __str__(self) -> str:

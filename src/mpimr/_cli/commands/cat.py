@@ -18,6 +18,7 @@ from mpimr._io import inputs
 from mpimr._io.paths import expand
 from mpimr._io.registry import binary_format, check_output, read_back
 from mpimr._io.source import Table
+from mpimr._io.tables.convert import printable
 
 MAX_SIZE = 4096
 
@@ -63,4 +64,4 @@ def _print(paths: list[str]) -> None:
         for source in stored or inputs.lines(bytes).open([path], context):
             separator = b"\t" if isinstance(source, Table) and not source.shape else b","
             for batch in source.read_all(context):
-                sys.stdout.buffer.write(render(batch.columns, separator)[0].data)
+                sys.stdout.buffer.write(render([*map(printable, batch.columns)], separator)[0].data)

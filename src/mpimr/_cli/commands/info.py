@@ -5,18 +5,19 @@ The options are those of a job, and override what is judged from the file.
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.options import options_of
 from mpimr._base.settings import TABLE_FLAGS, Engine, engine_options, table_flags
+from mpimr._base.types import Column, Field
 from mpimr._base.units import show_shape, show_size
 from mpimr._cli.invocation import with_formats
 from mpimr._cli.parser import Parser, given
-from mpimr._engine.context import Context
-from mpimr._engine.source import Source
+from mpimr._engine.context import Context, replanning
+from mpimr._io import inputs
 from mpimr._io.format import Format
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
@@ -25,10 +26,12 @@ from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import ArraySource, Table
 from mpimr._io.tables.convert import type_of
 from mpimr._io.tables.declared import Declared, Types, show_declaration
-from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.text.columns import Columns, infer, judge_table
+from mpimr._io.tables.spelling import Misfit
+from mpimr._io.tables.values import convert_value
+from mpimr._io.text.csv_file import CsvFile, judge_table
+from mpimr._io.text.csv_table import CsvProbe, CsvTable
 from mpimr._io.text.dialect import MIXED, Dialect
-from mpimr._io.text.json_table import JsonTable, is_json
+from mpimr._io.text.json_table import JsonTable, inner_names, is_json
 from mpimr._io.text.layout import ROLES, Layout, judge
 from mpimr._io.text.streams import TextFile
 
@@ -68,7 +71,7 @@ def _show(value: Any) -> str:
 
 def _binary(format: Format, path: str, options: MatrixOptions, context: Context) -> Facts:
     if isinstance(table := open_binary(path, context), Table):
-        facts = {"rows": table.rows, "columns": table.names} | _stored_types(table, context)
+        facts = {"rows": table.rows, "columns": table.names} | _stored_types(path, context)
         facts["shape"] = table.shape and show_shape(table.shape)
     else:
         context.notes.clear()
@@ -80,13 +83,8 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
     file = TextFile.of_text(path, context.engine)
     stored = {"compression": file.codec, "encoding": context.engine.encoding}
     if not context.engine.separator and is_json(file):
-        table = JsonTable([file], None, (), context)
-        return (
-            {"format": table.format}
-            | stored
-            | _typed(table.types, _first_types(table, context) or table.types)
-        )
-    if table_flags(context.engine).keys() - {"separator", "decimal", "skip_lines", "header"}:
+        return {"format": JsonTable.format} | stored | _stored_types(path, context)
+    if table_flags(context.engine).keys() - {option.name for option in options_of(MatrixOptions)}:
         return _table(path, context) | stored  # no matrix is read with those
     try:
         options = _with_separator(options, context.engine.separator)
@@ -101,7 +99,7 @@ def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
         return _table(path, context) | stored | {"as a matrix": fault}
     if layout.dialect.header and 1 < len(layout.dialect.header) <= 50:
         found = _table(path, context)
-        if any(row.words > 1 for row in judge_table(path, {}, context.engine).regular):
+        if any(row.words > 1 for row in judge_table(file, {}, (), context.engine).regular):
             return found | stored  # only the first column of a matrix may have words
         facts |= {"as a table": found.get("columns"), "to declare": found.get("to declare")}
     return facts
@@ -114,10 +112,10 @@ def _with_separator(options: MatrixOptions, separator: str | None) -> MatrixOpti
         raise Error(str(fault)) from None
 
 
-def _dialect(dialect: Dialect) -> Facts:
+def _dialect(dialect: Dialect, decimal: str) -> Facts:
     return {
         "separator": _MARKS.get(dialect.separator, dialect.separator),
-        "decimal": dialect.decimal or ".",
+        "decimal": decimal or ".",
         "data starts": f"line {dialect.first_line}",
         "header": [*dialect.header[:12]] + ["..."] * (len(dialect.header) > 12) or "none",
     }
@@ -131,7 +129,7 @@ def _layout(layout: Layout) -> Facts:
     names = {role: name for name, role in ROLES.items()}
     return {
         "format": layout.format,
-        **_dialect(layout.dialect),
+        **_dialect(layout.dialect, layout.dialect.decimal),
         "columns": ",".join(names[role] for role in layout.roles) or layout.width,
         "row labels": None if layout.roles else "yes" if layout.labels else "none",
         "tags": [*layout.tags],
@@ -157,45 +155,75 @@ def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
 
 
 def _table(path: str, context: Context) -> Facts:
-    table = infer(head := judge_table(path, {}, context.engine))
-    if len(table.types) < 2 or any(row.width != len(table.types) for row in head.rows[-10:]):
+    file = TextFile.of_text(path, context.engine)
+    head = judge_table(file, {}, (), context.engine)
+    if head.dialect.width < 2 or any(row.width != head.dialect.width for row in head.rows[-10:]):
         return {"format": "lines of text"}
-    pairs = zip(table.types.items(), table.places, strict=True)
-    best = {name: _best_type(head.column(place), type, table) for (name, type), place in pairs}
-    return {"format": "table", **_dialect(table.dialect)} | _typed(table.types, best)
+    try:
+        table = CsvProbe.open([probe := CsvProbe(file, {}, (), context.engine, False)], {}, context)
+    except Error as fault:
+        return {"format": "table", **_dialect(head.dialect, ""), "in doubt": fault}
+    assert isinstance(table, CsvTable)
+    (layout,) = table.tables
+    pairs = zip(table.types.items(), layout.places, strict=True)
+    best = {name: _best_type(probe.column(place), type, layout) for (name, type), place in pairs}
+    facts = {"format": "table", **_dialect(layout.dialect, layout.spelling.decimal)}
+    return facts | _typed({name: type.field for name, type in table.types.items()}, best)
 
 
-def _best_type(fields: list[str], inferred: Declared, table: Columns) -> Declared:
+def _best_type(fields: list[str], guess: Declared, layout: CsvFile) -> Declared:
     """The narrowest type that these fields fit, with None for those that are missing."""
-    kinds = {float: [int, float], str: [date, datetime, bool, list[int], list[float]]}
-    for kind in kinds.get(inferred.kind, []):
-        values = [table.read(field, Declared(kind)) for field in fields]
+    kinds = {"float": ["int", "float"], "text": ["date", "datetime", "bool", "ints", "floats"]}
+    for type in (Declared(Field(kind)) for kind in kinds.get(guess.kind, [guess.kind])):
+        values = [layout.read(field, type) for field in fields]
         with suppress(Misfit):
-            if [convert_value(value, Declared(kind)) for value in values if value is not None]:
-                return Declared(kind, None in values)
-    return Declared(inferred.kind, inferred.optional or "" in fields)
+            if [convert_value(it, type, layout.spelling) for it in values if it is not None]:
+                return type._replace(optional=None in values)
+    return Declared(Field("text"), "" in fields)
 
 
-def _first_types(source: Source, context: Context) -> Types:
+def _stored_types(path: str, context: Context) -> Facts:
     """Those that suit the first batch."""
-    with suppress(Error, Replan):
-        for batch in islice(source.read_all(context), 1):
-            return dict(zip(source.names, map(type_of, batch.columns), strict=True))
-    return {}
+    try:
+        (source,) = inputs.table().open([path], context)
+        columns = replanning(partial(_first_columns, path), context)
+    except Error as fault:
+        return {"in doubt": fault}
+    best = {name: _declarable(column) for name, column in columns.items()}
+    facts = _typed({name: type.field for name, type in best.items()}, best)
+    objects = (name for name, type in best.items() if type.kind == "dict")
+    records = ({name: value} for name in objects for value in columns[name][:100].tolist())
+    facts["inner fields"] = [*dict.fromkeys(chain(*map(inner_names, records)))][:40] or None
+    return facts if isinstance(source, JsonTable) else {"types": facts.pop("columns")} | facts
 
 
-def _stored_types(table: Table, context: Context) -> Facts:
-    plain = _first_types(table, context)
-    leaves = (
-        name for name in table.names if not any(n.startswith(name + ".") for n in table.nested)
-    )
-    table.names = [*leaves, *table.nested]
-    table.types = {name: Declared(float) for name in table.names}  # as stored, but for decimals
-    facts = _typed(plain, _first_types(table, context))
-    return {"types": facts["columns"], "to declare": facts["to declare"]}
+def _first_columns(path: str, context: Context) -> dict[str, Column]:
+    (source,) = inputs.table().open([path], context)
+    batches = islice(source.read_all(context), 1)
+    return {n: c for batch in batches for n, c in zip(source.names, batch.columns, strict=True)}
 
 
-def _typed(plain: Types, best: Types) -> Facts:
+def _declarable(column: Column) -> Declared:
+    """`str` takes any value."""
+    field, optional = type_of(column)
+    if field.shape:
+        field = Field("floats" if field.dtype.kind == "f" else "ints")
+    elif field.kind == "json":
+        values = [value for value in column.tolist() if value is not None]
+        fitting = (k for k in ("dict", "texts") if values and all(_fits(v, k) for v in values))
+        field = Field(next(fitting, "text"))
+    return Declared(field, optional)
+
+
+def _fits(value: Any, kind: str) -> bool:
+    with suppress(Misfit):
+        return (
+            not isinstance(value, str) and convert_value(value, Declared(Field(kind))) is not None
+        )
+    return False
+
+
+def _typed(plain: dict[str, Field], best: Types) -> Facts:
     """What `mr.table()` gives a mapper, and a declaration to copy."""
-    columns = {name: str(type) for name, type in plain.items()}
+    columns = {name: str(field) for name, field in plain.items()}
     return {"columns": columns, "to declare": show_declaration(best) if best else None}

@@ -1,23 +1,23 @@
 """Tables as JSON lines: an object for each row."""
 
-import json
-from collections.abc import Iterator, Sequence
-from io import BufferedReader
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Column, Field, Pair, with_mask
+from mpimr._base.types import Column, Field, Pair
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
+from mpimr._engine.source import Source
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.render import render_json
 from mpimr._ext.text import Text
+from mpimr._io.form import Written
 from mpimr._io.format import Format, TableSink
-from mpimr._io.formats.text.results import WrittenTable
 from mpimr._io.output import Order, Output
 from mpimr._io.pieces import Pieces
+from mpimr._io.tables.declared import Declared, Wanted
 
 _NOT_FINITE = "floats that JSON has no number for"
 
@@ -51,7 +51,7 @@ class _Sink(TableSink):
 
 
 def _count_not_finite(column: Column) -> int:
-    if isinstance(column, Text) or column.dtype.kind != "f":
+    if isinstance(column, Text | Objects) or column.dtype.kind != "f":
         return 0
     if isinstance(column, Lists):
         column = (column if column.mask is None else column[~column.mask]).joined()
@@ -60,27 +60,15 @@ def _count_not_finite(column: Column) -> int:
     )
 
 
-class _Written(WrittenTable):
-    def parse(self, text: BufferedReader, size: int) -> Iterator[list[Column]]:
-        while lines := text.readlines(size):
-            rows = json.loads(b"[%b]" % b",".join(lines))
-            yield [_column([row[name] for row in rows], f) for name, f in self.fields.items()]
+def _read_back(path: str, written: Written) -> Source:
+    from mpimr._io.formats.text.results import written_file
+    from mpimr._io.text.json_table import JsonTable
 
-
-def _column(items: list[Any], field: Field) -> Column:
-    """NumPy parses the strings that stand for times, and for floats that are not finite."""
-    if field.is_string:
-        text = Text.of(items, True)
-        return Text(text.data, text.spans, field.kind == "text", text.mask)
-    if field.is_list:
-        return Lists.of(items, field.dtype)
-    absent = np.array([item is None for item in items])
-    values = np.zeros((len(items), *field.shape), field.dtype)
-    if not absent.all():
-        values[~absent] = np.array([item for item in items if item is not None], field.dtype)
-    return with_mask(values, absent)
+    fields = written.columns or {}
+    wanted: Wanted = {name: Declared(field, optional=True) for name, field in fields.items()}
+    return JsonTable([written_file(path)], wanted, {}, None)
 
 
 FORMAT = Format(
-    name="jsonl", suffixes=(".jsonl",), compresses=True, table_sink=_Sink, read_back=_Written
+    name="jsonl", suffixes=(".jsonl",), compresses=True, table_sink=_Sink, read_back=_read_back
 )

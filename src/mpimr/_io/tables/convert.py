@@ -1,47 +1,79 @@
 """Converts a column to a declared type: in its buffers, or else value by value."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.types import DATE, DATETIME, MAX_LIST, Array, Column, as_list, mask_of, with_mask
+from mpimr._base.types import (
+    DATE,
+    DATETIME,
+    MAX_LIST,
+    Array,
+    Column,
+    Field,
+    as_list,
+    as_objects,
+    mask_of,
+    widened,
+    with_mask,
+)
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
 from mpimr._io.tables.arrow import from_arrow, to_arrow
-from mpimr._io.tables.declared import Declared, Types
-from mpimr._io.tables.values import Misfit, convert_value
+from mpimr._io.tables.declared import Declared, Wanted
+from mpimr._io.tables.spelling import Misfit, Spelling
+from mpimr._io.tables.values import PLAIN, convert_value
 
-_DTYPES: dict[Any, Any] = {int: "i8", float: "f8", bool: "?", date: DATE, datetime: DATETIME}
+Faults = dict[int, str]  # what is wrong with each bad row
 _YEARS = np.array(["0001-01-01", "10000-01-01"], DATE)  # those that Python has
 
 
-def convert_batch(batch: Batch, types: Types, context: Context) -> Batch:
+def convert_batch(batch: Batch, wanted: Wanted, spelling: Spelling, context: Context) -> Batch:
     """Rejects each record that has a value which does not convert."""
-    columns, faults = [], dict[int, str]()
-    for column, (name, type) in zip(batch.columns, types.items(), strict=True):
-        if (whole := convert_whole(column, type)) is None:
-            values = _objects(column)
-            for row, value in enumerate(values):
-                try:
-                    values[row] = convert_value(value, type)
-                except Misfit as fault:
-                    shown = "" if value is None else f": {repr(value)[:100]}"
-                    faults.setdefault(row, f"{name} {fault}{shown}")
-                    values[row] = None
-            whole = column_of(values, type)
-        columns.append(whole)
-    batch = without(replace(batch, columns=columns), faults, context)
-    return replace(batch, columns=with_nans(batch.columns, types.values(), context))
+    columns, faults = [], Faults()
+    for stored, (name, type) in zip(batch.columns, wanted.items(), strict=True):
+        column, own = convert_column(stored, type, spelling) if type else _as_stored(stored)
+        faults = {row: f"{name} {fault}" for row, fault in own.items()} | faults
+        columns.append(column)
+    return without(replace(batch, columns=columns), faults, context)
 
 
-def without(batch: Batch, faults: dict[int, str], context: Context) -> Batch:
+def _as_stored(column: Column) -> tuple[Column, Faults]:
+    """Narrow numbers widen, and a time must be one that Python has."""
+    if isinstance(column, Objects):
+        return as_objects(column), {}
+    if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+        return convert_column(column, type_of(column), PLAIN)
+    return widened(column), {}
+
+
+def convert_column(column: Column, type: Declared, spelling: Spelling) -> tuple[Column, Faults]:
+    """A value that does not convert is left missing."""
+    if _is_as_declared(column, type):
+        return column, {}
+    if (mask := mask_of(column)) is None or type.optional:
+        with suppress(ValueError):
+            return with_mask(_cast(column, type.field, spelling, mask), mask), {}
+    convert = partial(convert_value, type=type, spelling=spelling)
+    # Dates repeat, and are slow to parse.
+    once = cache(convert) if isinstance(column, Text) and type.field.is_array else convert
+    values, faults = _objects(column), Faults()
+    for row, value in enumerate(values):
+        try:
+            values[row] = once(value)
+        except Misfit as fault:
+            values[row], faults[row] = None, f"{fault}: {repr(value)[:100]}".removesuffix(": None")
+    return column_of(values, type.field), faults
+
+
+def without(batch: Batch, faults: Faults, context: Context) -> Batch:
     """Rejects the records that have a fault."""
     if not faults:
         return batch
@@ -49,116 +81,113 @@ def without(batch: Batch, faults: dict[int, str], context: Context) -> Batch:
         context.reject(partial(lambda row: f"{batch.describe(row)}: {faults[row]}", row))
     kept = np.delete(np.arange(len(batch)), [*faults])
     columns = [column[kept] for column in batch.columns]
+    columns = [with_mask(column, mask_of(column)) for column in columns]
     return Batch(columns, batch.path, lambda record: batch.describe(int(kept[record])))
 
 
-def with_nans(columns: list[Any], types: Iterable[Declared], context: Context) -> list[Column]:
-    """Puts NaN for what is missing in a float that is not optional, and counts it."""
-    filled = []
-    for column, type in zip(columns, types, strict=True):
-        if (mask := mask_of(column)) is not None and not type.optional:
-            context.counters["missing_floats"] += int(mask.sum())
-            column = column.filled(np.nan)
-        has_mask = getattr(column, "mask", None) is not None
-        filled.append(with_mask(column, mask) if has_mask else column)
-    return filled
-
-
-def column_of(values: Sequence[Any], type: Declared) -> Column:
+def column_of(values: Sequence[Any], field: Field) -> Column:
     """Of what `convert_value` gave."""
-    if type.kind in (str, bytes):
-        return Text.of(values, type.kind is str)
-    if type.item:
-        return Lists.of(values, _DTYPES[type.item])
-    filled = np.array([0 if value is None else value for value in values], _DTYPES[type.kind])
-    return with_mask(filled, np.array([value is None for value in values], bool))
-
-
-def convert_whole(column: Column, type: Declared) -> Column | None:
-    """What `convert_value` would make of each value, or None if that takes a closer look."""
-    if _is_as_declared(column, type):
-        return column
-    if (mask := mask_of(column)) is not None and not type.may_miss:
-        return None
-    with suppress(ValueError):
-        return with_mask(_cast(column, type, mask), mask)
-    return None
+    if field.is_string:
+        return Text.of(values, field.kind == "text")
+    if field.is_list:
+        return Lists.of(values, field.dtype)
+    zero = np.zeros(field.shape, field.dtype) if field.shape else 0
+    filled = [zero if value is None else value for value in values]
+    if field.is_object or field.kind == "none":
+        array = np.fromiter(filled, object, len(filled))
+    else:
+        array = np.array(filled, field.dtype)
+    return with_mask(array, np.array([value is None for value in values], bool))
 
 
 def _is_as_declared(column: Column, type: Declared) -> bool:
     """A quick test for the commonest columns."""
     if isinstance(column, Text):
-        return type.kind is str and column.utf8 and column.mask is None
-    is_plain = isinstance(column, np.ndarray) and not hasattr(column, "mask") and column.ndim == 1
-    return is_plain and type.kind in (int, float) and column.dtype == _DTYPES[type.kind]
+        return type.kind == "text" and column.utf8 and (type.optional or column.mask is None)
+    is_plain = type.kind in ("int", "float") and not hasattr(column, "mask")
+    return is_plain and Field.of(column) == type.field
 
 
-def _cast(column: Column, type: Declared, mask: Array | None) -> Column:
+def _cast(column: Column, field: Field, spelling: Spelling, mask: Array | None) -> Column:
+    """What `convert_value` would make of each value. Raises ValueError if that needs a look."""
     if isinstance(column, Text):
-        return _parse(column, type, mask)
-    if isinstance(column, Lists):
-        if not type.item or column.sizes().max(initial=0) > MAX_LIST:
+        return _parse(column, field, spelling, mask)
+    if isinstance(column, Objects):
+        if field.kind not in ("json", column.kind):
             raise ValueError
-        return Lists.packed(_exactly(column.joined(), type.item), column.sizes())
+        return as_objects(column)
+    if isinstance(column, Lists):
+        if not field.is_list or column.sizes().max(initial=0) > MAX_LIST:
+            raise ValueError
+        return Lists.packed(_exactly(column.joined(), field.dtype), column.sizes())
     values = np.asarray(column)
     if mask is not None:
         values = values.copy()
         values[mask] = 0
-    if type.item and values.ndim == 2 and values.shape[1] <= MAX_LIST:
+    if field.is_list and values.ndim == 2 and values.shape[1] <= MAX_LIST:
         sizes = np.full(len(values), values.shape[1])
-        return Lists.packed(_exactly(values.ravel(), type.item), sizes)
-    return _exactly(values, type.kind)
-
-
-def _exactly(values: Array, kind: Any) -> Array:
-    sources = "M" if kind in (date, datetime) else "biuf"
-    if kind not in _DTYPES or values.ndim > 1 or values.dtype.kind not in sources:
+        return Lists.packed(_exactly(values.ravel(), field.dtype), sizes)
+    if not field.is_array or field.kind == "none" or values.shape[1:] != field.shape:
         raise ValueError
-    if sources == "M":
+    return _exactly(values, field.dtype)
+
+
+def _exactly(values: Array, dtype: Any) -> Array:
+    if values.dtype.kind not in ("M" if dtype.kind == "M" else "biuf"):
+        raise ValueError
+    if dtype.kind == "M":
         ticks = values.view(np.int64)  # of which the least stands for no time at all
         days = np.array([ticks.min(initial=0), ticks.max(initial=0)], values.dtype).astype(DATE)
         if not _YEARS[0] <= days[0] <= days[1] < _YEARS[1]:
             raise ValueError
-        if values.dtype == _DTYPES[kind]:
-            return values
-    elif values.dtype.kind == np.dtype(_DTYPES[kind]).kind:
-        return values.astype(_DTYPES[kind], copy=False)
-    elif not (np.abs(values.astype("f8")) < 2**53).all():
-        raise ValueError
-    cast = values.astype(_DTYPES[kind], copy=False)
-    if not (cast == values).all():
+    if values.dtype == dtype or (values.dtype.kind == dtype.kind != "M" and values.dtype < dtype):
+        return values.astype(dtype, copy=False)
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    if values.dtype.kind == dtype.kind == "f":  # which may be rounded, but must not overflow
+        is_kept = np.isinf(cast) == np.isinf(values)
+    elif "f" in (values.dtype.kind, dtype.kind):
+        is_kept = (cast == values) & (np.abs(values.astype("f8")) < 2**53)
+    else:
+        is_kept = cast == values
+    if not is_kept.all():
         raise ValueError
     return cast
 
 
-def _parse(text: Text, type: Declared, mask: Array | None) -> Column:
-    if type.kind in (str, bytes):
-        if type.kind is str and not text.utf8:
+def _parse(text: Text, field: Field, spelling: Spelling, mask: Array | None) -> Column:
+    if field.is_string:
+        if field.kind == "text" and not text.utf8:
             to_arrow(Text(text.data, text.spans, True, mask)).validate(full=True)
-        return Text(text.data, text.spans, type.kind is str)
-    if type.item or not text.utf8 or (type.kind is int and (text.data | 32 == ord("x")).any()):
-        raise ValueError  # PyArrow would take 0x10
+        return field.column(text)
+    is_usual = field.is_array and field.kind != "none" and not field.shape and text.utf8
+    is_whole = field.dtype.kind in "iu"
+    if not is_usual or not spelling.has_points or (spelling.dates and field.dtype.kind == "M"):
+        raise ValueError
+    if is_whole and (text.joined() | 32 == ord("x")).any():  # PyArrow would take 0x10
+        raise ValueError
     import pyarrow as pa
     import pyarrow.compute as pc
 
     strings = to_arrow(text)
-    if type.kind is int and (text.data == ord(".")).any():  # as pandas writes one, 17.0
+    if is_whole and (text.data == ord(".")).any():  # as pandas writes one, 17.0
         strings = pc.replace_substring_regex(strings, r"\.0*$", "")
-    moments = [pa.timestamp("us"), pa.timestamp("us", "UTC")]
-    targets = {int: [pa.int64()], float: [pa.float64()], bool: [pa.bool_()], date: [pa.date32()]}
-    for target in targets.get(type.kind, moments):
+    targets = [
+        pa.from_numpy_dtype(field.dtype if field.kind == "uint64" else field.widened().dtype)
+    ]
+    for target in targets + [pa.timestamp("us", "UTC")] * (field.kind == "datetime"):
         with suppress(ValueError):
-            parsed = _cast(from_arrow(strings.cast(target)), type, mask)
-            if not may_be_rounded(parsed):
-                return parsed
+            parsed = from_arrow(strings.cast(target))
+            if not _may_be_rounded(parsed, field):
+                return _cast(parsed, field, spelling, mask)
     raise ValueError
 
 
-def may_be_rounded(column: Column) -> bool:
+def _may_be_rounded(parsed: Any, field: Field) -> bool:
     """Whether it has a float so large that its text may have been an integer with more digits."""
-    if isinstance(column, Text) or column.dtype.kind != "f":
+    if field.dtype.kind != "f":
         return False
-    return bool((np.abs(column.joined() if isinstance(column, Lists) else column) >= 2**53).any())
+    return bool((np.abs(parsed) >= 2 ** (np.finfo(field.dtype).nmant + 1)).any())
 
 
 def _objects(column: Column) -> list[Any]:
@@ -170,15 +199,15 @@ def _objects(column: Column) -> list[Any]:
 
 
 def type_of(column: Column) -> Declared:
-    """The declaration that suits a column."""
-    kind: Any
-    if isinstance(column, Text):
-        kind = str if column.utf8 else bytes
-    elif isinstance(column, Lists) or column.ndim == 2:
-        kind = list[float] if column.dtype.kind == "f" else list[int]
-    elif column.ndim == 1:
-        moment = date if column.dtype == DATE else datetime
-        kind = {"b": bool, "i": int, "u": int, "f": float, "M": moment}.get(column.dtype.kind, str)
-    else:
-        kind = str
-    return Declared(kind, mask_of(column) is not None)
+    return Declared(Field.of(column), mask_of(column) is not None)
+
+
+def printable(column: Column) -> Column:
+    """Text in place of what no result holds, such as a struct or a time in nanoseconds."""
+    if not isinstance(column, np.ndarray) or column.dtype.kind not in "MO":
+        return column
+    if column.dtype in (DATE, DATETIME):
+        return column
+    with suppress(ValueError):
+        return with_mask(_cast(column, Field("datetime"), PLAIN, mask := mask_of(column)), mask)
+    return convert_column(column, Declared(Field("text"), True), Spelling(replaces=True))[0]

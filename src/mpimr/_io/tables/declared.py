@@ -1,53 +1,40 @@
 """The types that a job may declare for its columns."""
 
 import keyword
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import date, datetime
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
-from mpimr._base.errors import Error, UsageError
+import numpy as np
 
-KINDS: dict[str, Any] = {
-    **{kind.__name__: kind for kind in (str, bytes, int, float, bool, date, datetime)},
-    **{str(kind): kind for kind in (list[int], list[float])},
-}
+from mpimr._base.errors import UsageError
+from mpimr._base.types import NARROW, Field
+
+# Each type that may be declared, with its kind of `Field`.
+KINDS: dict[Any, str] = {str: "text", bytes: "bytes", int: "int", float: "float", bool: "bool"}
+KINDS |= {date: "date", datetime: "datetime", dict: "dict"}
+KINDS |= {list[int]: "ints", list[float]: "floats", list[str]: "texts"}
+_NAMED = ", ".join(str(Field(kind)) for kind in KINDS.values())
+KINDS |= {np.dtype(kind).type: kind for kind in (*NARROW, "uint64")}
+KINDS |= {np.int64: "int", np.float64: "float", np.bool_: "bool"}
 
 
 class Declared(NamedTuple):
-    kind: Any  # one of KINDS
+    field: Field
     optional: bool = False
-    rounds: bool = False  # a float takes an integer that it cannot keep, as in `mr.csv`
 
     @property
-    def item(self) -> Any:
-        """The type of a list's numbers, or None if it is no list."""
-        return next(iter(get_args(self.kind)), None)
-
-    @property
-    def may_miss(self) -> bool:
-        """A float that is not optional has NaN for a missing value."""
-        return self.optional or self.kind is float
+    def kind(self) -> str:
+        return self.field.kind
 
     def __str__(self) -> str:
-        return (str(self.kind) if self.item else self.kind.__name__) + " | None" * self.optional
+        prefix = "np." * (self.kind in (*NARROW, "uint64"))
+        return f"{prefix}{self.field}" + " | None" * self.optional
 
 
 Types = dict[str, Declared]
-
-
-class Lacks(Error):
-    """A file does not have some columns that a job reads."""
-
-    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.names = [*names]
-
-    @classmethod
-    def of(cls, path: str, names: list[str], present: Iterable[str]) -> "Lacks":
-        has = ", ".join(present)[:300] or "none"
-        way = "`mpimr info` shows a declaration that fits"
-        return cls(f"{path} has no column {names[0]!r}; it has {has}. {way}", names)
+Wanted = dict[str, Declared | None]  # the columns to read. None takes one as it is stored
 
 
 def declare(columns: Mapping[str, Any]) -> Types:
@@ -55,10 +42,10 @@ def declare(columns: Mapping[str, Any]) -> Types:
     for name, given in columns.items():
         parts = get_args(given) if get_origin(given) in (Union, UnionType) else (given,)
         kinds = [part for part in parts if part is not NoneType]
-        if len(kinds) != 1 or kinds[0] not in KINDS.values():
-            known = f"one of {', '.join(KINDS)}, perhaps with `| None`"
+        if len(kinds) != 1 or kinds[0] not in [*KINDS]:
+            known = f"one of {_NAMED} or a NumPy number such as np.int32, perhaps with `| None`"
             raise UsageError(f"the column {name} takes {known}, not {given!r}")
-        types[name] = Declared(kinds[0], NoneType in parts)
+        types[name] = Declared(Field(KINDS[kinds[0]]), NoneType in parts)
     return types
 
 

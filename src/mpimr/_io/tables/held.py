@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, mask_of, with_mask
+from mpimr._base.types import Array, Column, Field, mask_of, raw_of, with_mask
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
 from mpimr._io.output import Order
 
@@ -22,12 +23,12 @@ class HeldBatch(NamedTuple):
 
     @classmethod
     def of(cls, columns: Sequence[Column], spool: Spool) -> "HeldBatch":
-        """Copies the columns. Their numbers must be 8 bytes wide."""
+        """Copies the columns."""
         parts, traits, masks = [], [], [*map(mask_of, columns)]
         for column, mask in zip(columns, masks, strict=True):
             data, sizes = _flatten(column, mask)
             parts += [data, sizes]
-            is_text = isinstance(column, Text)
+            is_text = isinstance(column, Text | Objects)
             traits.append([int(sizes.max(initial=0)), not data.all()] if is_text else [0, 0])
         if any(mask is not None for mask in masks):
             parts += [np.empty(0) if mask is None else np.ascontiguousarray(mask) for mask in masks]
@@ -56,10 +57,10 @@ class HeldBatch(NamedTuple):
     def column(self, number: int, field: Field) -> Column:
         """It shares the blobs' memory, unless they have spilled."""
         data, sizes, mask = self.buffers(number)
-        if field.is_string:
-            return Text.packed(data, sizes, field.kind == "text", mask)
-        if field.is_list:
-            return Lists.packed(data.view(field.dtype), sizes, mask)
+        if not field.is_array:
+            return field.column(
+                Text.packed(data, 8 * sizes if field.is_list else sizes, False, mask)
+            )
         return with_mask(data.view(field.dtype).reshape(self.rows, *field.shape), mask)
 
 
@@ -84,7 +85,7 @@ def _flatten(column: Column, mask: Array | None) -> tuple[Array, Array]:
         if mask is not None:
             values[mask] = np.nan if values.dtype.kind == "f" else 0
         return values.reshape(-1), np.empty(0)
-    raw = column.raw if isinstance(column, Lists) else column
+    raw = raw_of(column)
     if mask is not None:
         raw = Text(raw.data, raw.spans * ~mask[:, None])
     return raw.joined(), raw.sizes() // 8 if isinstance(column, Lists) else raw.sizes()

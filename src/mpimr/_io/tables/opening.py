@@ -1,181 +1,268 @@
-"""Opens files of any format as tables, with the columns that a job declares or its mapper names."""
+"""Opens files of any format as one table, with the columns that a job declares or its mapper names.
 
+Files are matched by the names of their columns. A column that a file lacks may come from its
+folders, as in year=2020, or be missing there if it is optional.
+"""
+
+import re
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Self
 
 from mpimr._base.errors import Error
 from mpimr._base.options import Parameters
 from mpimr._base.settings import table_flags
+from mpimr._base.types import Field
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items, folder_values
-from mpimr._io.registry import binary_format, open_binary
+from mpimr._io.registry import binary_format, open_binary, output_format, read_back
 from mpimr._io.source import Table
-from mpimr._io.tables.declared import Declared, Lacks, Types
-from mpimr._io.tables.views import Arranged, Converted, Refused
-from mpimr._io.text.columns import narrowest
-from mpimr._io.text.csv_table import CsvTable
-from mpimr._io.text.json_table import JsonTable, is_json
-from mpimr._io.text.layout import is_matrix
+from mpimr._io.tables.declared import Declared, Types, Wanted
+from mpimr._io.tables.names import find_names, fold
+from mpimr._io.tables.probe import Probe
+from mpimr._io.tables.spelling import Spelling
+from mpimr._io.tables.views import Converted, Filled, Refused, picked
+from mpimr._io.text.csv_table import CsvProbe
+from mpimr._io.text.dialect import BLANKS
+from mpimr._io.text.json_table import JsonProbe, JsonTable, is_json
+from mpimr._io.text.layout import declares_matrix
 from mpimr._io.text.streams import TextFile
 
 
-def open_declared(
-    paths: Sequence[str], types: Types, context: Context, is_csv: bool = False
+def open_table(
+    paths: Sequence[str],
+    wanted: Wanted,
+    parameters: Parameters,
+    context: Context,
+    is_csv: bool = False,
 ) -> list[Source]:
-    """With `is_csv`, every file is taken for CSV, and its columns may be found by position."""
-    groups = [("csv", [*paths])] if is_csv else _by_format(paths, context)
+    """With `is_csv`, text is never JSON, and declared columns may be found by position."""
+    probes = _probe(paths, wanted, parameters, context, is_csv)
+    filled = [probe for probe in probes if probe.names]
+    if not wanted and filled:
+        wanted = _choose(filled, parameters)
+    fixed = [] if wanted else [probe for probe in filled if not isinstance(probe, JsonProbe)]
+    for probe in fixed:
+        _places(probe.path, probe.names, fixed[0].path, fixed[0].names)
+    folders, unseen = _folder_types(paths, wanted), _unseen(filled, wanted, context)
 
-    def open_group(format: str, group: list[str], types: Types) -> list[Source]:
-        try:
-            if format == "csv":
-                return [CsvTable(group, types, context, by_name=not is_csv)]
-            if format == "json":
-                return [JsonTable(_texts(group, context), types, (), context)]
-            source = _shared(_open(format, group, [*types], context), paths, context)
-            return [Converted(_narrowed(source, [*types], types), types)]
-        except Lacks as lack:
-            if format == "csv" and len(group) > 1:  # each has a header of its own
-                return [source for path in group for source in open_group(format, [path], types)]
-            if folders := {name: types[name] for name in _folders(group, lack.names)}:
-                own = {name: type for name, type in types.items() if name not in folders}
-                inner = (
-                    open_group(format, group, own) if own else [_open(format, group, (), context)]
-                )
-                return [Arranged(source, [*types], folders) for source in inner]
-            if not context.engine.max_bad_records:
-                raise
-            return [Refused(_open(format, group, (), context), str(lack))]
+    def found(probe: Probe) -> Wanted:
+        has = probe.find(wanted) if probe.names else wanted
+        return {name: type for name, type in wanted.items() if name in has}
 
-    return [source for format, group in groups for source in open_group(format, group, types)]
-
-
-def open_named(paths: Sequence[str], names: Sequence[str], context: Context) -> list[Source]:
-    """These columns, each in the type that it has when all are read."""
     sources = []
-    for format, group in _by_format(paths, context):
-        source = _shared(_open(format, group, names, context), paths, context)
-        if not isinstance(source, Table | JsonTable):
-            way = "declare its columns' types in mr.table or mr.csv, as in city=str"
-            raise Error(f"{group[0]} is no HDF5 or Parquet table, nor JSON lines; {way}")
-        sources.append(_chosen(source, names, _folders(paths, names)))
-    return sources
+    for _, pairs in groupby(((p, found(p)) for p in probes), lambda it: it[0].group(it[1])):
+        group, owns = zip(*pairs, strict=True)
+        sources.append(_open_group(group, owns[0], wanted, folders, unseen, context))
+    return sources if wanted else _in_one_order(sources)
 
 
-def open_plain(paths: Sequence[str], parameters: Parameters, context: Context) -> list[Source]:
-    """Every column, in order; but if the mapper cannot take that many, those that it names."""
-    names, folders = parameters.names, _folders(paths, parameters.names)
-    wanted = [name for name in names if name not in folders]
-    sources = [
-        _open(format, group, names[: parameters.required] if format == "items" else wanted, context)
-        for format, group in _by_format(paths, context)
-    ]
-    sources = _in_one_order([_shared(s, paths, context) for s in sources], names, context.notes)
-    for number, source in enumerate(sources):
-        outer = {name: type for name, type in folders.items() if name not in source.names}
-        if not source.names or parameters.takes(len(source.names)):
-            way = "to read the folders, declare it in mr.table"
-            taken = [*outer.keys() & names[: len(source.names)]]
-            context.notes += [
-                f"{name} is a column of the files, by position; {way}" for name in taken
-            ]
-        elif {*names} <= {*source.names, *outer}:
-            sources[number] = _chosen(source, names, outer)
-        elif outer and len(names) == len(source.names) + len(outer):
-            rest = iter(source.names)
-            sources[number] = Arranged(
-                source, [n if n in outer else next(rest) for n in names], outer
-            )
-    return sources
+class _SourceProbe(Probe):
+    """A file whose columns have types of their own."""
+
+    def __init__(self, source: Source, by_position: bool = False) -> None:
+        self._source, self._by_position = source, by_position
+        self.path, self.names = source.path, [*source.names]
+        self.nested = source.nested if isinstance(source, Table) else ()
+
+    def find(self, wanted: Wanted) -> dict[str, str]:
+        found = super().find(wanted)
+        if self._by_position and not found and all(wanted.values()):
+            return dict(zip(wanted, self.names, strict=False))
+        return found
+
+    @classmethod
+    def open(cls, probes: Sequence[Self], wanted: Wanted, context: Context) -> Source:
+        (probe,) = probes
+        source, own = probe._source, [*probe.find(wanted).values()] if wanted else probe.names
+        columns = wanted or dict.fromkeys(own)
+        if len(columns) < len(own):
+            raise Error(f"{probe.path} has two columns of one name; rename one")
+        if isinstance(source, Table):  # which then reads no others
+            source.narrow(dict(zip(own, columns.values(), strict=True)))
+        source = picked(source, [[*source.names].index(name) for name in own])
+        if isinstance(probe.path, Items) and not any(columns.values()):
+            return source  # a mapper gets each item as it was given
+        context.honoured.add("date_format")
+        return Converted(source, columns, Spelling(dates=context.engine.date_format or ""))
 
 
-def _by_format(paths: Sequence[str], context: Context) -> list[tuple[str, list[str]]]:
-    """The files of each source: a binary file is one, and so is a run of texts of one format."""
-    formats = ["csv"]
+def _probe(
+    paths: Sequence[str], wanted: Wanted, parameters: Parameters, context: Context, is_csv: bool
+) -> list[Probe]:
+    probes: list[Probe] = []
+    engine, written = context.engine, context.results
     for path in paths:
-        if isinstance(path, Items) or binary_format(path):
-            formats.append("items" if isinstance(path, Items) else "binary")
-        elif (file := TextFile.of_text(path, context.engine)).peek(4096)[file.start :].strip():
-            formats.append("json" if not context.engine.separator and is_json(file) else "csv")
-        else:  # an empty file goes with those before it
-            formats.append("json" if formats[-1] == "json" else "csv")
-    groups = []
-    for format, pairs in groupby(zip(formats[1:], paths, strict=True), lambda pair: pair[0]):
-        group = [path for _, path in pairs]
-        groups += [(format, group)] if format in ("csv", "json") else [(format, [p]) for p in group]
-    return groups
+        if isinstance(path, Items):
+            from mpimr._io.items import ItemSource
+
+            source = ItemSource(path, [*wanted] or parameters.names[: parameters.required])
+            probes.append(_SourceProbe(source))
+            probes[-1].path = path
+        elif path in written and written[path].columns and _is_text_result(path):
+            # Its layout and types are known, so nothing is judged.
+            by_position = is_csv or not path.endswith((".csv", ".jsonl"))
+            probes.append(_SourceProbe(read_back(path, context, written[path]), by_position))
+        elif binary_format(path):
+            if isinstance(table := open_binary(path, context), Table) and not engine.checkpoint:
+                table.share_among(len(context.mappers) // len(paths))  # a save needs fixed splits
+            probes.append(_SourceProbe(table))
+        elif not is_csv and _holds_json(file := TextFile.of_text(path, engine), probes, context):
+            probes.append(JsonProbe(file, wanted, engine))
+        else:
+            file = TextFile.of_text(path, engine) if is_csv else file
+            hints = () if parameters.is_variadic else parameters.names
+            probes.append(probe := CsvProbe(file, wanted, hints, engine, is_csv))
+            if not wanted and _is_matrix(file, probe, parameters, context):
+                return [_SourceProbe(open_matrix(paths, MatrixOptions(), context))]
+    return probes
 
 
-def _open(format: str, paths: list[str], wanted: Sequence[str], context: Context) -> Source:
-    if isinstance(paths[0], Items):
-        from mpimr._io.items import ItemSource
-
-        return ItemSource(paths[0], wanted)
-    if format == "binary":
-        return open_binary(paths[0], context)
-    if format == "json":
-        return JsonTable(_texts(paths, context), None, wanted, context)
-    (file,), flagged = _texts(paths[:1], context), bool(table_flags(context.engine))
-    # Flags say that it is a table, unless the file itself says otherwise.
-    if is_matrix(file, only_declared=flagged):
-        return open_matrix(paths, MatrixOptions(), context)
-    return CsvTable(paths, None, context)
+def _is_text_result(path: str) -> bool:
+    return bool((format := output_format(path)) and format.read_back)
 
 
-def _shared(source: Source, paths: Sequence[str], context: Context) -> Source:
-    # A checkpoint's splits must not depend on the number of ranks.
-    if isinstance(source, Table) and not context.engine.checkpoint:
-        source.share_among(len(context.mappers) // len(paths))
-    return source
+def _holds_json(file: TextFile, before: list[Probe], context: Context) -> bool:
+    """An empty file goes with those before it."""
+    if not file.peek(4096)[file.start :].strip():
+        return bool(before) and isinstance(before[-1], JsonProbe)
+    return not context.engine.separator and is_json(file)
 
 
-def _texts(paths: Sequence[str], context: Context) -> list[TextFile]:
-    return [TextFile.of_text(path, context.engine) for path in paths]
+def _is_matrix(file: TextFile, probe: CsvProbe, parameters: Parameters, context: Context) -> bool:
+    """Whether it says so, or else is rows of numbers for a mapper of row, col and value."""
+    if declares_matrix(file.peek(256).decode("utf-8-sig", "replace")):
+        return True
+    head, width = probe.head, probe.head.dialect.width
+    if table_flags(context.engine) or head.dialect.separator != BLANKS or head.header:
+        return False
+    if width < 4 or not head.regular or head.regular[0].words:
+        return False
+    if parameters.is_variadic:
+        raise Error(
+            f"{file.path} may be a matrix or a table. Read its cells with mr.cells(), or its "
+            "columns with --separator space"
+        )
+    return not parameters.takes(width)
 
 
-def _narrowed(source: Source, names: Sequence[str], types: Types | None = None) -> Source:
-    """Checks that it has these columns. A binary table then reads no others."""
-    present = [*source.names, *(source.nested if isinstance(source, Table) else ())]
-    if absent := [name for name in names if name not in present]:
-        raise Lacks.of(source.path, absent, present)
-    if twice := [name for name in names if present.count(name) > 1]:
-        raise Error(f"{source.path} has two columns named {twice[0]}; rename one")
-    if isinstance(source, Table):
-        source.narrow(names, types)
-    return source
+def _choose(probes: Sequence[Probe], parameters: Parameters) -> Wanted:
+    """The columns that the parameters name, if all do. With none, a mapper gets every column."""
+    names = parameters.names
+
+    def lacking(probe: Probe) -> set[str]:
+        found = find_names(probe.names, names)
+        found = (
+            found if len(found) == len(names) else find_names([*probe.names, *probe.nested], names)
+        )
+        return {*names} - found.keys()
+
+    folders = [{*folder_values(probe.path)} for probe in probes]
+    absent = [lacking(probe) - own for probe, own in zip(probes, folders, strict=True)]
+    # Some line of JSON may lack a key, and so may all the lines of one file.
+    sparse = all(isinstance(probe, JsonProbe) for probe in probes) and not set.intersection(*absent)
+    if not parameters.is_variadic and (sparse or not any(absent)):
+        return dict.fromkeys(names)
+    first = probes[0]
+    if not (outer := set.intersection(*folders) & lacking(first)):
+        return {}
+    # The other parameters take the files' own columns, by position.
+    rest = Parameters(
+        tuple(name for name in names if name not in outer), function=parameters.function
+    )
+    if len(rest.names) != len(first.names) or parameters.is_variadic:
+        raise Error(
+            f"{parameters.function} takes ({parameters}), but the columns of {first.path} are "
+            f"({', '.join(first.names)[:300]}) and its folders give {', '.join(sorted(outer))}. "
+            "Name each parameter after its column, or declare the columns in the job's `input`"
+        )
+    own = iter(first.names)
+    return dict.fromkeys(name if name in outer else next(own) for name in names)
 
 
-def _chosen(source: Source, names: Sequence[str], folders: Types) -> Source:
-    folders = {name: type for name, type in folders.items() if name not in source.names}
-    _narrowed(source, [name for name in names if name not in folders] or source.names[:1])
-    return source if [*source.names] == [*names] else Arranged(source, names, folders)
-
-
-def _folders(paths: Sequence[str], names: Sequence[str]) -> Types:
-    """Those of the names that every file's path gives, as integers if they all are."""
-    found, types = [*map(folder_values, paths)], {}
-    for name in names:
-        if found and all(name in values for values in found):
-            given = [text for values in found if (text := values[name]) is not None]
-            types[name] = Declared(int if narrowest(given) is int else str, optional=True)
+def _folder_types(paths: Sequence[str], wanted: Wanted) -> Types:
+    """Of the columns that folders may give: as declared, or integers if they all are."""
+    values, types = [folder_values(path) for path in paths if "=" in path], {}
+    for name, type in wanted.items():
+        if given := [own[name] or "0" for own in values if name in own]:
+            are_whole = all(re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", text) for text in given)
+            types[name] = type or Declared(Field("int" if are_whole else "text"), optional=True)
     return types
 
 
-def _in_one_order(
-    sources: list[Source], parameters: Sequence[str], notes: list[str]
-) -> list[Source]:
-    """Puts the columns of files that have the same names in one order."""
-    named = [source for source in sources if source.names]
-    if not (first := min(named, key=lambda each: [*each.names] != [*parameters], default=None)):
+def _unseen(probes: Sequence[Probe], wanted: Wanted, context: Context) -> dict[str, str]:
+    """Refuses a column that no file has. Returns those that only a late line of JSON may have."""
+    absent = dict(wanted)
+    for probe in probes:
+        if not absent:
+            break
+        seen = Probe.find(probe, wanted) if probe.may_have_more else probe.find(wanted)
+        absent = {n: t for n, t in absent.items() if n not in {*seen, *folder_values(probe.path)}}
+    faults = {name: probes[0].lacks(name) for name in absent if probes}
+    if not any(probe.may_have_more for probe in probes) and not context.engine.max_bad_records:
+        for fault in faults.values():
+            raise Error(fault)
+    return faults
+
+
+def _open_group(
+    probes: Sequence[Probe],
+    own: Wanted,
+    wanted: Wanted,
+    folders: Types,
+    unseen: dict[str, str],
+    context: Context,
+) -> Source:
+    """`own` are those of the wanted columns that these files have."""
+    first, others, fault = probes[0], {}, ""
+    for name, type in wanted.items():
+        if name in own:
+            continue
+        may_miss = type.optional if type else isinstance(first, JsonProbe)
+        may_miss &= name not in unseen or any(probe.may_have_more for probe in probes)
+        bare = next((p for p in probes if name not in folder_values(p.path)), None)
+        if bare and not may_miss:
+            way = f"; declare it `{type} | None` if it is missing there" if type else ""
+            fault = fault or bare.lacks(name) + way * (name not in unseen)
+        others[name] = folders.get(name) or type or Declared(Field("none"), optional=True)
+    if fault and not context.engine.max_bad_records:
+        raise Error(fault)
+    # Even a file that has none of the columns has records to count.
+    counted: Wanted = dict.fromkeys(first.names[:1])
+    if not isinstance(first, _SourceProbe):
+        counted = dict.fromkeys(counted, Declared(Field("bytes"), optional=True))
+    source = first.open(probes, counted if wanted and (fault or not own) else own, context)
+    if fault:
+        return Refused(source, fault)
+    for name in own.keys() & unseen.keys() if isinstance(source, JsonTable) else ():
+        source.require(name, unseen[name])  # type: ignore[attr-defined]
+    return Filled(source, [*wanted], others) if others else source
+
+
+def _in_one_order(sources: list[Source]) -> list[Source]:
+    """Gives all the order of the first one's columns, which must be theirs too."""
+    if not (first := next((source for source in sources if source.names), None)):
         return sources
-    order, ours = [*first.names], sorted(first.names)
-    others = [s for s in named if len(s.names) == len(order) and sorted(s.names) != ours]
-    for other in others[:1]:
-        theirs, own = (", ".join(names)[:100] for names in (other.names, order))
-        notes.append(f"took the columns {theirs} of {other.path} by position, for {own}")
     return [
-        _chosen(s, order, {}) if sorted(s.names) == ours and [*s.names] != order else s
-        for s in sources
+        picked(each, _places(each.path, each.names, first.path, first.names))
+        if each.names
+        else each
+        for each in sources
     ]
+
+
+def _places(path: str, names: Sequence[str], first: str, order: Sequence[str]) -> list[int]:
+    if [*names] == [*order]:
+        return [*range(len(order))]
+    if sorted(map(fold, names)) != sorted(map(fold, order)) or len({*map(fold, order)}) < len(
+        order
+    ):
+        raise Error(
+            f"{path} has the columns {', '.join(names)[:300]}, but {first} has "
+            f"{', '.join(order)[:300]}. Declare those to read in mr.table, with `| None` for any "
+            "that a file lacks"
+        )
+    return [[*map(fold, names)].index(fold(name)) for name in order]

@@ -8,46 +8,51 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from mpimr._base.types import MAX_LIST
-from mpimr._io.tables.declared import Declared
-from mpimr._io.text.dialect import MINUS
+import numpy as np
 
+from mpimr._base.types import MAX_LIST, Field
+from mpimr._io.tables.declared import Declared
+from mpimr._io.tables.spelling import Misfit, Spelling
+
+PLAIN = Spelling()
 _INTEGER = re.compile(r"([-+]?[0-9]+)(\.0*)?")
-_MOMENT = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d([.,]\d{1,6}0*)?)?)? ?(Z|[-+]\d\d(:?\d\d)?)?)?", re.A
-)
 _TRUTHS = {"true": True, "t": True, "yes": True, "1": True}
 _TRUTHS |= {"false": False, "f": False, "no": False, "0": False}
 
 
-class Misfit(ValueError):
-    """Says what is wrong with a value and what to do about it, in words that follow its name."""
-
-
-def convert_value(value: Any, type: Declared) -> Any:
+def convert_value(value: Any, type: Declared, spelling: Spelling = PLAIN) -> Any:
     """Raises Misfit. A missing value is None."""
     if value is None:
-        if type.may_miss:
+        if type.optional:
             return None
         raise Misfit(f"has a missing value; declare it `{type} | None`")
-    convert, expected = _RULES[type.kind]
+    field = type.field
+    convert, expected = _RULES.get(field.kind) or _narrow_rule(field)
     try:
-        return convert(value, type)
+        return (_array if field.shape else convert)(value, field, spelling)
     except Misfit:
         raise
     except (ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
-        other = "bytes" if type.kind is str else "str"
+        other = "bytes" if field.kind == "text" else "str"
         raise Misfit(f"is not {expected}; declare it `{other}` to take it as it is") from None
 
 
-def _str(value: Any, type: Declared) -> str:
+def _str(value: Any, field: Field, spelling: Spelling) -> str:
     text = _spelled(value)
-    text.encode()  # JSON can spell half of a surrogate pair
+    try:
+        text.encode()
+    except UnicodeError:  # JSON can spell half of a surrogate pair
+        if not spelling.replaces:
+            raise Misfit(
+                "has half of a character, as text that was cut off may; "
+                "pass --encoding-errors replace"
+            ) from None
+        return re.sub("[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)
     return text
 
 
-def _bytes(value: Any, type: Declared) -> bytes:
-    return value if isinstance(value, bytes) else _spelled(value).encode(errors="surrogateescape")
+def _bytes(value: Any, field: Field, spelling: Spelling) -> bytes:
+    return value if isinstance(value, bytes) else _str(value, field, spelling).encode()
 
 
 def _spelled(value: Any) -> str:
@@ -59,7 +64,8 @@ def _spelled(value: Any) -> str:
 def _json(value: Any) -> str:
     """`json.dumps` cannot write a decimal with all of its digits."""
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in value.items()) + "}"
+        pairs = (f"{_json(_spelled(key))}:{_json(item)}" for key, item in value.items())
+        return "{" + ",".join(pairs) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(_json, value)) + "]"
     if isinstance(value, Decimal):
@@ -67,24 +73,26 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=_spelled)
 
 
-def _int(value: Any, type: Declared) -> int:
-    if isinstance(value, str) and (found := _INTEGER.fullmatch(value.strip().replace(MINUS, "-"))):
-        value = int(found[1])
-    if not -(2**63) <= value < 2**63 or value != int(value):
+def _int(value: Any, field: Field, spelling: Spelling) -> int:
+    if isinstance(value, str):
+        is_plain = value.isascii() and value.isdigit()
+        found = _INTEGER.fullmatch(value if is_plain else spelling.number(value))
+        value = int(found[1]) if found else None
+    bits = 8 * field.dtype.itemsize
+    least = 0 if field.dtype.kind == "u" else -(1 << bits - 1)
+    if not least <= value < least + (1 << bits) or value != int(value):
         raise ValueError
     return int(value)
 
 
-def _float(value: Any, type: Declared) -> float:
+def _float(value: Any, field: Field, spelling: Spelling) -> float:
     if isinstance(value, str):
-        text = value.replace(MINUS, "-")
-        if not text.isascii() or "_" in text:
-            raise ValueError
-        value = float(text)
-        if type.rounds or not abs(value) >= 2**53 or "inf" in text.lower():
-            return value
-        value = int(text) if text.strip(" +-").isdigit() else Decimal(text)
+        text = spelling.number(value)
+        value = int(text) if text.lstrip("+-").isdigit() and int(text) else Decimal(text)
     number = float(value)
+    if field.dtype.itemsize < 8:
+        with np.errstate(over="ignore"):
+            number = float(field.dtype.type(number))
     if isinstance(value, int) and number != value:
         raise Misfit("is an integer that a float would round; declare it `int` or `str`")
     if isinstance(value, bytes) or (math.isinf(number) and number != value):
@@ -92,46 +100,85 @@ def _float(value: Any, type: Declared) -> float:
     return number
 
 
-def _bool(value: Any, type: Declared) -> bool:
+def _bool(value: Any, field: Field, spelling: Spelling) -> bool:
     return _TRUTHS[value.strip().lower()] if isinstance(value, str) else {0: False, 1: True}[value]
 
 
-def _datetime(value: Any, type: Declared) -> datetime:
+def _datetime(value: Any, field: Field, spelling: Spelling) -> datetime:
     if isinstance(value, str):
-        text = value.strip().upper().replace("/", "-").replace(" UTC", "Z")
-        if not _MOMENT.fullmatch(text):
-            raise ValueError
-        value = datetime.fromisoformat(re.sub(r" (?=[-+Z])", "", text))
+        value = spelling.moment(value)
     if not isinstance(value, datetime):
         return datetime.combine(value, time())
     return value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
 
 
-def _date(value: Any, type: Declared) -> date:
-    if (moment := _datetime(value, type)).time() != time():
+def _date(value: Any, field: Field, spelling: Spelling) -> date:
+    if (moment := _datetime(value, field, spelling)).time() != time():
         raise Misfit("has a time of day; declare it `datetime`")
     return moment.date()
 
 
-def _list(value: Any, type: Declared) -> list[Any]:
-    if isinstance(value, str):
-        value = json.loads(value, parse_float=Decimal)
-    if not isinstance(value, list):
+def _parsed(value: Any, wanted: type) -> Any:
+    """A list or a dict, which text spells as JSON."""
+    value = json.loads(value, parse_float=Decimal) if isinstance(value, str) else value
+    if not isinstance(value, wanted):
         raise TypeError
-    if len(value) > MAX_LIST:
+    return value
+
+
+def _list(value: Any, field: Field, spelling: Spelling) -> list[Any]:
+    if len(value := _parsed(value, list)) > MAX_LIST:
         raise Misfit(f"is a list of over {MAX_LIST:,} numbers, the limit; declare it `str`")
-    convert = _RULES[type.item][0]
-    return [convert(item, type) for item in value]
+    convert = _int if field.kind == "ints" else _float
+    return [convert(item, field, PLAIN) for item in value]
 
 
-_RULES: dict[Any, tuple[Callable[[Any, Declared], Any], str]] = {
-    str: (_str, "text in UTF-8"),
-    bytes: (_bytes, "bytes"),
-    int: (_int, "a 64-bit integer"),
-    float: (_float, "a number"),
-    bool: (_bool, "true or false"),
-    date: (_date, "a date such as 2024-01-31"),
-    datetime: (_datetime, "a time such as 2024-01-31 23:59:59, in whole microseconds"),
-    list[int]: (_list, "a list of 64-bit integers"),
-    list[float]: (_list, "a list of numbers"),
+def _texts(value: Any, field: Field, spelling: Spelling) -> list[str]:
+    items = _parsed(value, list)
+    if not all(isinstance(item, str) for item in items):
+        raise TypeError
+    return [_str(item, field, spelling) for item in items]
+
+
+def _dict(value: Any, field: Field, spelling: Spelling) -> Any:
+    return _any(_parsed(value, dict), field, spelling)
+
+
+def _any(value: Any, field: Field, spelling: Spelling) -> Any:
+    if isinstance(value, dict):
+        return {key: _any(item, field, spelling) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_any(item, field, spelling) for item in value]
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _array(value: Any, field: Field, spelling: Spelling) -> Any:
+    """From nested lists, as a result in JSON lines has it."""
+    return np.array(value, field.dtype).reshape(field.shape)
+
+
+def _nothing(value: Any, field: Field, spelling: Spelling) -> None:
+    raise ValueError
+
+
+Rule = tuple[Callable[[Any, Field, Spelling], Any], str]  # a conversion, and what it takes
+
+_RULES: dict[str, Rule] = {
+    "text": (_str, "text in UTF-8"),
+    "bytes": (_bytes, "bytes"),
+    "int": (_int, "a 64-bit integer"),
+    "float": (_float, "a number"),
+    "bool": (_bool, "true or false"),
+    "date": (_date, "a date such as 2024-01-31, or as --date-format says"),
+    "datetime": (_datetime, "a time such as 2024-01-31 23:59:59, in whole microseconds"),
+    "ints": (_list, "a list of 64-bit integers"),
+    "floats": (_list, "a list of numbers"),
+    "texts": (_texts, "a list of strings"),
+    "dict": (_dict, "an object"),
+    "json": (_any, "JSON"),
+    "none": (_nothing, "missing"),
 }
+
+
+def _narrow_rule(field: Field) -> Rule:
+    return _float if field.dtype.kind == "f" else _int, f"a number that {field.kind} holds"

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._base.options import Parameters
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._io.paths import folder_values
-from mpimr._io.tables.convert import column_of, convert_batch, with_nans, without
-from mpimr._io.tables.declared import Types
-from mpimr._io.tables.values import Misfit, convert_value
+from mpimr._io.tables.convert import column_of, convert_batch, without
+from mpimr._io.tables.declared import Types, Wanted
+from mpimr._io.tables.names import bind
+from mpimr._io.tables.spelling import Misfit, Spelling
+from mpimr._io.tables.values import PLAIN, convert_value
 
 
-class _View(Source):
+class View(Source):
     def __init__(self, source: Source, names: Sequence[str]) -> None:
         self._source, self.names = source, [*names]
         self.path, self.format = source.path, source.format
@@ -53,39 +56,57 @@ class _View(Source):
         raise NotImplementedError
 
 
-class Converted(_View):
-    """The source's columns of these names, in these types."""
+class Converted(View):
+    """The source's columns, in these types."""
 
-    def __init__(self, source: Source, types: Types) -> None:
-        super().__init__(source, [*types])
-        self._types = types
+    def __init__(self, source: Source, wanted: Wanted, spelling: Spelling = PLAIN) -> None:
+        super().__init__(source, [*wanted])
+        self._wanted, self._spelling = wanted, spelling
 
     def _change(self, batch: Batch, context: Context) -> Batch:
-        columns = [batch.columns[self._source.names.index(name)] for name in self.names]
-        return convert_batch(replace(batch, columns=columns), self._types, context)
+        return convert_batch(batch, self._wanted, self._spelling, context)
 
 
-class Arranged(_View):
-    """The source's columns of these names, but those in `folders` come from each file's path."""
+class Picked(View):
+    """The source's columns at these places."""
 
-    def __init__(self, source: Source, names: Sequence[str], folders: Types) -> None:
+    def __init__(self, source: Source, places: Sequence[int]) -> None:
+        super().__init__(source, [source.names[place] for place in places])
+        self._places = places
+
+    def _change(self, batch: Batch, context: Context) -> Batch:
+        return replace(batch, columns=[batch.columns[place] for place in self._places])
+
+
+def picked(source: Source, places: Sequence[int]) -> Source:
+    return source if [*places] == [*range(len(source.names))] else Picked(source, places)
+
+
+def bound(source: Source, parameters: Parameters) -> Source:
+    """With the columns that a mapper's parameters take, in their order."""
+    return picked(source, bind(parameters, source.names, source.path)) if source.names else source
+
+
+class Filled(View):
+    """With more columns than its files have: a folder gives each, or else it is missing."""
+
+    def __init__(self, source: Source, names: Sequence[str], others: Types) -> None:
         super().__init__(source, names)
-        self._folders = folders
+        self._others = others
 
     def _change(self, batch: Batch, context: Context) -> Batch:
         columns: dict[str, Any] = dict(zip(self._source.names, batch.columns, strict=True))
         values, rows = folder_values(batch.path), np.zeros(len(batch), int)
-        for name, type in self._folders.items():
+        for name, type in self._others.items():
             try:
-                column = column_of([convert_value(values[name], type)], type)[rows]
+                columns[name] = column_of([convert_value(values.get(name), type)], type.field)[rows]
             except Misfit as fault:
                 said = f"the folder's {name} {fault}"
                 return without(batch, dict.fromkeys(range(len(batch)), said), context)
-            (columns[name],) = with_nans([column], [type], context)
         return replace(batch, columns=[columns[name] for name in self.names])
 
 
-class Refused(_View):
+class Refused(View):
     """Every record is a bad one, for the same reason."""
 
     def __init__(self, source: Source, fault: str) -> None:

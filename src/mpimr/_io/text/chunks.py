@@ -212,7 +212,8 @@ def stream_chunks(
         buffer = bytearray(size + PADDING)
         while True:
             with context.trace.phase("read") if context else nullcontext():
-                held += text.readinto(memoryview(buffer)[held:size])
+                room = min(size, file.size - offset) if file.cut_off else size
+                held += text.readinto(memoryview(buffer)[held:room])
             if last := held < size:
                 if held and file.lined and buffer[held - 1] != ord("\n"):
                     buffer[held] = ord("\n")
@@ -246,7 +247,7 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """The lines that begin in the bytes start:stop, about `size` bytes at a time."""
     with open_input(file.path) as stream:
-        if stream.seek(0, os.SEEK_END) != file.size:
+        if stream.seek(0, os.SEEK_END) != file.size + file.cut_off:
             raise Error(f"{file.path} changed while it was being read, or differs between hosts")
         offset = max(start, file.start)
         if file.lined and start > file.start:

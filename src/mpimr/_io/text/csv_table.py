@@ -1,109 +1,180 @@
 """Tables in text with a separator between fields."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
-from mpimr._base.errors import Error, Replan
-from mpimr._base.settings import TABLE_FLAGS
+from mpimr._base.errors import Error
+from mpimr._base.settings import TABLE_FLAGS, Engine
+from mpimr._base.types import Column
 from mpimr._engine.context import Context
+from mpimr._engine.source import Source
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import PADDING
 from mpimr._ext.tables import CsvParser, Parser
-from mpimr._io.tables.declared import KINDS, Declared, Types
-from mpimr._io.tables.values import Misfit, convert_value
-from mpimr._io.text.chunked import ROLES, ChunkedTable, note_widening
+from mpimr._io.tables.declared import Declared, Types, Wanted
+from mpimr._io.tables.names import place_names
+from mpimr._io.tables.probe import Probe
+from mpimr._io.tables.spelling import EITHER, Misfit, readings
+from mpimr._io.tables.values import convert_value
+from mpimr._io.text.chunked import ROLES, ChunkedTable, Kinds, converted
 from mpimr._io.text.chunks import Chunk
-from mpimr._io.text.columns import (
-    WIDENING,
-    Columns,
-    check_names,
-    infer,
-    judge_table,
-    locate,
-    loses_digits,
-    narrowest,
-    note_total,
-)
-from mpimr._io.text.dialect import BLANKS, MINUS, is_grouped, is_number
+from mpimr._io.text.csv_file import WIDENING, CsvFile, aligned_names, judge_table, lay_out
+from mpimr._io.text.dialect import BLANKS
 from mpimr._io.text.quoted import QuotedFiles
-from mpimr._io.text.streams import misencoded
+from mpimr._io.text.streams import TextFile, misencoded
 
 _UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
 _OTHER_SPACES = [b"\v", b"\f", b"\x1c", b"\x1d", b"\x1e", b"\x1f"]  # at which Python splits too
-_HEX = re.compile(r"[ \t]*0[xX][0-9a-fA-F]{1,16}[ \t]*")
+_NO_POINT = b"\xff"  # which no text has
+
+
+class CsvProbe(Probe):
+    """With `by_position`, declared columns may be the first ones, whatever their names."""
+
+    def __init__(
+        self,
+        file: TextFile,
+        wanted: Wanted,
+        hints: Sequence[str],
+        engine: Engine,
+        by_position: bool,
+    ) -> None:
+        self.head = head = judge_table(file, wanted, hints, engine)
+        self.path, self._declared = file.path, wanted
+        self._fields = aligned_names(head, engine) if head.rows or head.header else []
+        is_shifted = bool(head.header) and len(self._fields) > len(head.dialect.header)
+        self._places = [n for n, name in enumerate(self._fields) if name or not is_shifted]
+        self.names = [self._fields[n] for n in self._places]
+        self._is_positional = self._goes_by_position(by_position, engine)
+        if head.doubt and (self._is_positional or not head.is_presumed):
+            raise Error(head.doubt)
+        if head.header:
+            self.advice = f"{self.advice}; if that line is a record, pass --no-header"
+
+    def _goes_by_position(self, by_position: bool, engine: Engine) -> bool:
+        wanted, count = self._declared, len(self.names)
+        if not (wanted and all(wanted.values()) and count):
+            return False
+        if not self.head.header:
+            fits = count == len(wanted) or by_position or engine.header is False
+            if not fits:
+                self.advice = "It has no header, so declare them all, or pass --no-header"
+            elif count < len(wanted):
+                self.advice = "--separator names the mark between fields"
+            return fits and count >= len(wanted)
+        found = place_names(self.names, wanted, self.path)
+        is_in_place = all(place == [*wanted].index(name) for name, place in found.items())
+        is_whole = count >= len(wanted) and not any(self.names[len(wanted) :])
+        return by_position and len(found) < len(wanted) and is_in_place and is_whole
+
+    def _locate(self, wanted: Wanted) -> dict[str, int]:
+        """The number of each among its columns."""
+        if self._is_positional:
+            return {name: n for n, name in enumerate(self._declared) if name in wanted}
+        return place_names(self.names, wanted, self.path)
+
+    def find(self, wanted: Wanted) -> dict[str, str]:
+        return {name: self.names[n] for name, n in self._locate(wanted).items()}
+
+    def group(self, wanted: Wanted) -> Hashable:
+        return CsvProbe, tuple(wanted)
+
+    @classmethod
+    def open(cls, probes: Sequence[Self], wanted: Wanted, context: Context) -> Source:
+        context.honoured.update(TABLE_FLAGS)
+        first = next((probe for probe in probes if probe.names), probes[0])
+        repeats = len({*first.names}) < len(first.names)
+        all_names = [str(n + 1) for n in range(len(first.names))] if repeats else first.names
+        columns = wanted or dict.fromkeys(all_names)
+        tables = [probe._lay_out(columns, repeats and not wanted, context) for probe in probes]
+        _check_headers(tables)
+        guessed = {}
+        for number, name in enumerate(columns):
+            pairs = zip(probes, tables, strict=True)
+            if not columns[name]:
+                kinds = (t.guess(p.column(t.places[number])) for p, t in pairs if t.places)
+                guessed[name] = reduce(_joined, kinds, "none")
+        return CsvTable(tables, columns, guessed, context)
+
+    def column(self, place: int) -> list[str]:
+        """The fields of the head at one place."""
+        header = self.head.header and self.head.header.raw
+        return [
+            row.raw[place] for row in self.head.regular if row.raw != header and place < row.width
+        ]
+
+    def _lay_out(self, wanted: Wanted, in_order: bool, context: Context) -> CsvFile:
+        if not self.names:
+            return CsvFile(self.head.file, self.head.dialect)
+        found = range(len(wanted)) if in_order else map(self._locate(wanted).__getitem__, wanted)
+        places = [self._places[n] for n in found]
+        if self._is_positional and self.head.header and len(context.notes) < 3:
+            names = ", ".join(self.names)[:100]
+            context.notes.append(f"took the columns {names} of {self.path} by position")
+        return lay_out(self.head, len(self._fields), places, wanted, context.engine)
 
 
 class CsvTable(ChunkedTable):
-    """With no `types` it infers every column's, and a value that does not fit restarts the job."""
-
     format = "a table in text"
 
     def __init__(
-        self, paths: Sequence[str], types: Types | None, context: Context, by_name: bool = False
+        self, tables: Sequence[CsvFile], wanted: Wanted, guessed: Kinds, context: Context | None
     ) -> None:
-        self._tables, self._takes_hex = [], bool(types) and not by_name  # only mr.csv does
-        for head in (judge_table(path, types or {}, context.engine) for path in paths):
-            if types and by_name:
-                check_names(head, [*types], context.engine)
-            self._tables.append(locate(head, types) if types else infer(head))
-        notes = (note for table in self._tables for note in (table.note, note_total(table.file)))
-        context.notes += [*dict.fromkeys(n for n in notes if n and n not in context.notes)][:3]
-        context.honoured.update(TABLE_FLAGS)
-        self._correction = "" if types or not paths else f"types in {paths[0]}"
-        if types:
-            _check_headers(self._tables)
-        else:
-            types = _common_types(self._tables)
-            self._tables = [_in_order(table, types) for table in self._tables]
-        # A correction names its types, so that a checkpoint can store it.
-        for name, wider in context.corrections.get(self._correction, {}).items():
-            note_widening(name, types[name].kind, KINDS[wider], context)
-            types[name] = types[name]._replace(kind=KINDS[wider])
-        files = [table.file for table in self._tables]
-        self._quoted = QuotedFiles(files, [table.dialect for table in self._tables])
-        super().__init__(files, types)
+        self.tables, files = tables, [table.file for table in tables]
+        self._numbers = {name for name, kind in guessed.items() if kind in ("int", "float")}
+        self._quoted = QuotedFiles(files, [table.dialect for table in tables])
+        super().__init__(files, wanted, guessed, context)
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._quoted.splits(context)
 
     def verify(self, context: Context) -> None:
         self._quoted.verify(context)
+        super().verify(context)
 
     def confirm(self, context: Context) -> None:
         self._quoted.confirm(context)
+        super().confirm(context)
+
+    def _joined(self, kind: str, other: str) -> str:
+        return _joined(kind, other)
 
     def _chunks(self, split: Split, context: Context) -> Iterator[Chunk]:
-        return self._quoted.chunks(split, context)
+        for chunk in self._quoted.chunks(split, context):
+            if self.tables[split.input].doubts_quotes:
+                _check_quotes(chunk, self.tables[split.input])
+            yield chunk
 
-    def _parser(self, file: int) -> Parser | None:
-        table, guessed, columns = self._tables[file], bool(self._correction), {}
+    def _parser(self, file: int, types: Types) -> Parser | None:
+        table, columns = self.tables[file], {}
         dialect, mark = table.dialect, table.dialect.separator.encode()
-        if not table.places or dialect.padded or any(type.item for type in self.types.values()):
+        if len({*table.places}) < max(len(types), 1) or dialect.padded:
             return None
-        for place, type in zip(table.places, self.types.values(), strict=True):
-            missing = dialect.na if type.kind in (str, bytes) else dialect.missing
-            columns[place] = ROLES[type.kind], missing, type.optional, type.rounds and not guessed
-        # Where these do not hold, a comment has the wrong number of fields.
-        may_pass_for_record = dialect.numbered or dialect.separator == BLANKS
+        for place, type in zip(table.places, types.values(), strict=True):
+            role = "t" if place in table.spelled else ROLES.get(type.field.widened().kind, "t")
+            missing = dialect.na if type.field.is_string else dialect.missing
+            columns[place] = role, missing, type.optional
+        decimal = table.spelling.decimal if table.takes_commas or not self._guessed else ""
         return CsvParser(
             dialect.width,
             columns,
             separator=mark if len(mark) == 1 else _UNIT,
-            point=(dialect.decimal or ".").encode(),
-            comments=dialect.comment.encode()[:1] or b"#%" * may_pass_for_record,
+            point=_NO_POINT if decimal == EITHER else (decimal or ".").encode(),
+            # Any other comment has the wrong number of fields.
+            comments=dialect.comment.encode()[:1] or b"#%" * dialect.numbered,
             quoted=dialect.quoted,
             sparse=dialect.sparse,
-            guessed=guessed,
-            pointed=not guessed and not dialect.may_group,
+            guessed=bool(self._guessed),
+            pointed=not self._guessed and table.spelling.has_points,
         )
 
     def _for_parser(self, chunk: Chunk, file: int) -> tuple[bytearray, int] | None:
-        dialect = self._tables[file].dialect
-        mark, refused = dialect.separator.encode(), [dialect.escape.encode()]
-        refused += _OTHER_SPACES * (dialect.separator == BLANKS) + [b'"', _UNIT] * (len(mark) > 1)
+        table = self.tables[file]
+        mark, refused = table.dialect.separator.encode(), [table.dialect.escape.encode()]
+        refused += _OTHER_SPACES * (mark == BLANKS.encode()) + [b'"', _UNIT] * (len(mark) > 1)
         if any(chunk.buffer.find(text, 0, chunk.stop) >= 0 for text in refused if text):
             return None
         if len(mark) == 1:
@@ -111,91 +182,129 @@ class CsvTable(ChunkedTable):
         text = chunk.buffer[: chunk.stop].replace(mark, _UNIT)
         return text + bytes(PADDING), len(text)
 
+    def _read_quickly(
+        self, parser: Parser, chunk: Chunk, file: int, types: Types
+    ) -> list[Column] | None:
+        columns, table = super()._read_quickly(parser, chunk, file, types), self.tables[file]
+        if columns and table.header and all(type.field.is_string for type in types.values()):
+            text: Any = columns[-1]  # which would not show a header that comes again
+            name = table.header[min(table.places[-1], len(table.header) - 1)]
+            if (text == (name if text.utf8 else name.encode(errors="surrogateescape"))).any():
+                return None
+        return columns
+
+    def _finish(self, parsed: Column, type: Declared, file: int) -> Column | None:
+        return converted(parsed, type, self.tables[file].spelling)
+
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | int]]:
         """A record whose quotes are malformed comes as the number of its lines."""
-        dialect = self._tables[file].dialect
+        dialect, header = self.tables[file].dialect, [*self.tables[file].header]
         lines = chunk.buffer[: chunk.stop].splitlines(keepends=True)
         texts = [line.decode(errors="surrogateescape") for line in lines]
         starts = [0, *accumulate(map(len, lines))]
         for first, stop, fields in dialect.records(texts):
-            if not dialect.is_comment(texts[first], fields or []):
-                yield starts[first], stop - first if fields is None else fields
+            if fields is None:
+                yield starts[first], stop - first
+            elif not dialect.is_comment(texts[first], fields) and not _is_header(fields, header):
+                yield starts[first], fields
 
-    def _values(self, record: list[str] | int, file: int) -> list[Any]:
-        table, row = self._tables[file], []
+    def _values(self, record: list[str] | int, file: int, types: Types, kinds: Kinds) -> list[Any]:
+        table, row = self.tables[file], list[Any]()
         _check_width(record, table)
         assert isinstance(record, list)
-        for (name, type), place in zip(self.types.items(), table.places, strict=True):
+        for (name, type), place in zip(types.items(), table.places, strict=True):
             field = table.read(record[place], type) if place < len(record) else None
-            is_guess = self._correction and type.kind is not str
-            if type.kind is int and self._takes_hex and _HEX.fullmatch(field or ""):
-                field = str(int(field or "", 16))
-            if is_guess and field and (MINUS in field or loses_digits(field, type.kind)):
-                raise self._widen(name, str)
+            is_guess = name in kinds and type.kind != "text"
+            if is_guess and field and self._widens(name, table.kind_at(place, field), type, kinds):
+                row.append(None)
+                continue
             try:
-                row.append(convert_value(field, type))
+                if is_guess and field:
+                    table.check_commas(field)
+                row.append(_converted(field, type, table))
             except Misfit as fault:
-                if is_guess:
-                    number = table.read(record[place], Declared(float)) or ""
-                    wider = narrowest([number, "0.5"]) if type.kind is int else str
-                    raise self._widen(name, wider) from None
-                raise Misfit(_explain(name, type, field and record[place], fault)) from None
+                if not (is_guess and "would round" in str(fault)):
+                    raise Misfit(_explain(name, type, field, fault)) from None
+                kinds[name] = "text"
         return row
 
-    def _widen(self, name: str, wider: type) -> Replan:
-        kinds = {name: type.kind for name, type in self.types.items()} | {name: wider}
-        return Replan({self._correction: {name: kind.__name__ for name, kind in kinds.items()}})
+    def _widens(self, name: str, kind: str, type: Declared, kinds: Kinds) -> bool:
+        if kind == "word" and name in self._numbers:
+            raise Misfit(
+                f"{name} is not a number, though most of its values are; declare it `str` in "
+                "mr.table, or pass --na WORD if it means missing, or --comment for a comment"
+            )
+        kinds[name] = _joined(kinds[name], "text" if kind == "word" else kind)
+        return kinds[name] != type.kind
 
 
-def _check_width(fields: list[str] | int, table: Columns) -> None:
+def _joined(kind: str, other: str) -> str:
+    return max(kind, other, key=WIDENING.index)
+
+
+def _converted(field: str | None, type: Declared, table: CsvFile) -> Any:
+    """A field has a surrogate for each byte that is not UTF-8."""
+    if field is None or field.isascii() or not type.field.is_string:
+        return convert_value(field, type, table.spelling)
+    return convert_value(field.encode(errors="surrogateescape"), type)
+
+
+def _is_header(fields: list[str], header: list[str]) -> bool:
+    """As where files have been joined end to end."""
+    return bool(header) and fields[1:] == header[1:] and fields[0].lstrip("\ufeff") == header[0]
+
+
+def _check_quotes(chunk: Chunk, table: CsvFile) -> None:
+    """Between tabs, some programs quote fields, and others take a quote for text."""
+    if chunk.buffer.find(b'"', 0, chunk.stop) < 0:
+        return
+    dialect, mark = table.dialect, table.dialect.separator.encode()
+    start = rb'"(?<![^\n%b]")' % re.escape(mark[-1:])
+    if dialect.quoted:  # a field of several lines, each of which could be a record
+        doubtful = start + rb'(?:[^"\n]|"")*+\n(?:[^"]|"")*+"'
+    else:  # a field that has the doubled quotes of one that was quoted
+        doubtful = start + rb'[^"\n%b]*+(?:""[^"\n]*+)++"(?![^\r\n%b])' % ((re.escape(mark),) * 2)
+    for found in re.compile(doubtful).finditer(chunk.buffer, 0, chunk.stop):
+        first = chunk.buffer.rfind(b"\n", 0, found.start()) + 1
+        lines = chunk.buffer[first : chunk.line_end(found.end())].splitlines()
+        if all(line.count(mark) == dialect.width - 1 > 0 for line in lines):
+            fault = "these quotes may be text; pass --quote none if so, and else --quote double"
+            raise Error(chunk.describe(found.start(), fault))
+
+
+def _check_width(fields: list[str] | int, table: CsvFile) -> None:
     if isinstance(fields, int):
         fault = "a quoted field is not closed, or has text after its closing quote"
         fault += f"; its record takes in {fields:,} lines" * (fields > 1)
-        raise Misfit(f"{fault} (if a backslash marks the quotes inside, pass --escape '\\')")
+        ways = (
+            "if quotes are only text, pass --quote none; if a backslash marks them, --escape '\\'"
+        )
+        raise Misfit(f"{fault} ({ways})")
     width = table.dialect.width
     short = len(fields) < width and not table.dialect.short_rows
     if short or not table.places or any(fields[width:]):  # empty ones may follow
-        way = (
-            "--short-rows fills it up, and " * short
-            + "--separator, --comment and --escape say how to cut lines"
-        )
-        raise Misfit(f"{len(fields)} fields, where the table has {width} ({way})")
+        ways = "--short-rows fills it up; --skip-lines, --skip-footer and --comment leave lines out"
+        ways = f"{ways}; " * short + "--separator, --quote and --escape say how to cut lines"
+        raise Misfit(f"{len(fields)} fields, where the table has {width} ({ways})")
 
 
 def _explain(name: str, type: Declared, field: str | None, fault: Misfit) -> str:
     """Names the flag that would make sense of the field."""
-    if not field or type.kind not in (str, int, float) or "is not" not in str(fault):
+    if not field or "is not" not in str(fault):
         return f"{name} {fault}"
-    if type.kind is str:
+    if type.kind == "text":
         return misencoded()
-    if is_grouped(field) or (is_number(field) and type.kind is float):
-        return f"{name} {fault}, or name its marks with --thousands and --decimal"
-    return f"{name} {fault}" + ", or pass --na WORD if it means missing" * (not is_number(field))
+    if re.search('[,;|\t]"|^#', field):
+        return f"{name} {fault}, or see --separator, --escape and --comment"
+    if readings(field):
+        return f"{name} {fault}" + ", or see --decimal and --thousands" * (not field.isdecimal())
+    return f"{name} {fault}, or pass --na WORD if it means missing"
 
 
-def _check_headers(tables: list[Columns]) -> None:
+def _check_headers(tables: Sequence[CsvFile]) -> None:
     """A file with no header is read by position, so the other files must have the same order."""
     if bare := next((table for table in tables if table.places and not table.dialect.header), None):
         for table in tables:
             if table.dialect.header and table.places != bare.places:
                 names = ",".join(table.dialect.header)[:300]
                 raise Error(f"{table.file.path} has the header {names}; give {bare.file.path} one")
-
-
-def _common_types(tables: list[Columns]) -> Types:
-    """The columns of several files, each in a type that suits them all."""
-    tables = [table for table in tables if table.types]
-    types = dict(tables[0].types) if tables else {}
-    for table in tables:
-        if table.types.keys() != types.keys():
-            own = ", ".join(table.types)
-            raise Error(f"{table.file.path} has the columns {own}, not {', '.join(types)}")
-        for name, type in table.types.items():
-            types[name] = max(type, types[name], key=lambda each: WIDENING.index(each.kind))
-    return types
-
-
-def _in_order(table: Columns, types: Types) -> Columns:
-    """With its places in the order of `types`."""
-    places = dict(zip(table.types, table.places, strict=True))
-    return replace(table, places=tuple(places[name] for name in types if places))

@@ -12,9 +12,7 @@ from mpimr._io.text.chunks import MAX_LINE, last_line_end
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
 MIXED = ",\t"  # as Hadoop writes a key of several fields, and then a value
-MISSING = ("", "NA", "N/A", "#N/A", "NULL", "null")
-MINUS = "\N{MINUS SIGN}"
-GROUPED = r"\s*[-+]?[1-9]\d{0,2}(?:%s\d\d)*(?:%s\d{3})+(?:%s\d*)?\s*"  # also as in 12,34,567
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null")  # in any column but one of text
 # What stands for a long separator and for "" while `csv` reads a line. No decoded text has them.
 _SEPARATOR, _QUOTES = "\ud800", "\ud801"
 # The start of a comment, but not of a spreadsheet's #N/A or #DIV/0!.
@@ -34,16 +32,16 @@ class Dialect(Value):
     separator: str = ","
     quoted: bool = True  # a field that starts with a quote runs to the closing one
     padded: bool = False  # spaces around a field are not part of it
-    decimal: str = ""  # the decimal mark, if the head shows one
-    missing: tuple[str, ...] = MISSING  # the fields that are NaN in a table's column of floats
+    decimal: str = ""  # a matrix's decimal mark, if the head shows one
+    missing: tuple[str, ...] = MISSING
     numbered: bool = False  # every record starts with a number, which tells it from a comment
+    commented: bool = True  # False if no line is ever taken for a comment
     width: int = 0  # the number of fields in a record
     header: tuple[str, ...] = ()
     first_line: int = 1  # of the data, below any titles, comments and header
     nullable: bool = False  # "" is told from an empty field
     sparse: bool = False  # a line of only separators is a record, of missing values
     # These are never judged. A user states them.
-    thousands: str = ""
     comment: str = ""
     escape: str = ""
     na: tuple[str, ...] = ()  # missing in a column of any type
@@ -127,29 +125,16 @@ class Dialect(Value):
             text = re.sub(padding, lambda spaces: mark * len(spaces[0]), text)
         return text, mark
 
-    def ungrouped(self, field: str) -> str:
-        """A number without its thousands marks, or any other field as it is."""
-        if self.thousands and self.thousands in field:
-            mark = re.escape(self.thousands)
-            if re.fullmatch(GROUPED % (mark, mark, f"[{self.decimal or '.,'}]"), field):
-                return field.replace(self.thousands, "")
-        return field
-
     def is_comment(self, line: str, fields: list[str]) -> bool:
-        """Whether a table's line is a comment, and not data such as `#tag,5`.
-
-        One sign alone is not enough, since skipping a record would change the answer.
-        """
-        if self.comment or not COMMENT.match(line):
+        """Whether a table's line starts as a comment does, and is no record like `#tag,5`."""
+        if self.comment or not self.commented or not (mark := COMMENT.match(line)):
             return False
-        spaced, blanks = bool(SPACED_COMMENT.match(line)), self.separator == BLANKS
-        wordy = self.numbered and (blanks or not any(map(is_number, fields)))
-        return sum([spaced, blanks, wordy, len(fields) != self.width]) >= 2
-
-    @property
-    def may_group(self) -> bool:
-        """Whether 1.000 may be a thousand."""
-        return self.separator == ";" or self.decimal == "," or bool(self.thousands)
+        is_spaced, fits = bool(SPACED_COMMENT.match(line)), len(fields) == self.width
+        if not self.numbered:
+            return is_spaced and not fits
+        if fits and self.width > 1 and self.separator != BLANKS:
+            return is_spaced and ", " in line and not is_number(fields[-1])
+        return not line[mark.end() :][:1].isdigit()
 
     @property
     def spans_lines(self) -> bool:
@@ -185,11 +170,6 @@ class Dialect(Value):
             return fields
         marks = {ord(_SEPARATOR): self.separator, ord(_QUOTES): '"'}
         return [Quoted() if field == _QUOTES else field.translate(marks) for field in fields]
-
-
-def is_grouped(field: str) -> bool:
-    """Whether it would be a number with some mark for thousands."""
-    return bool(re.fullmatch(GROUPED % ("[,.' ]", "[,.' ]", "[.,]"), field))
 
 
 def is_number(field: str) -> bool:

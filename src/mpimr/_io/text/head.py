@@ -77,6 +77,8 @@ class Head:
     above: list[Row]  # the titles and the header
     comments: list[Row]
     header: Row | None = None
+    doubt: str = ""  # an error's message, if the first lines of a table have two likely readings
+    is_presumed: bool = False  # whether only the name .csv says that the first line is a header
 
     @cached_property
     def regular(self) -> list[Row]:

@@ -12,6 +12,7 @@ from mpimr._base.types import Pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.text.dialect import BLANKS, MIXED, Dialect, is_value, is_word
+from mpimr._io.text.footer import with_no_totals, without_footer
 from mpimr._io.text.head import Head, Row
 from mpimr._io.text.market import BANNER, Market, read_market
 from mpimr._io.text.sniff import sniff
@@ -51,24 +52,10 @@ def declares_matrix(line: str) -> bool:
     return bool(BANNER.match(line) or re.match(r"# (dense|shape \d+x\d+)(\s|$)", line))
 
 
-def is_matrix(file: TextFile, only_declared: bool = False) -> bool:
-    """Whether it says so, or else has three or more numbers between blanks, and no header."""
-    if declares_matrix(file.peek(256).decode("utf-8-sig", "replace")):
-        return True
-    if only_declared:
-        return False
-    head = sniff(file)
-    rows, width = head.regular, head.dialect.width
-    if head.dialect.separator != BLANKS or len(head.dialect.header) == width or not rows:
-        return False
-    cells = width == 3 and all(map(_is_index, rows[0].fields[:2]))
-    return (cells or width > 3) and not rows[0].words
-
-
 def judge(file: TextFile, options: MatrixOptions, stated: str | None = None) -> Layout:
     """`stated` is the format that the user named, if any."""
     given = {name: getattr(options, name) for name in ("separator", "skip_lines", "header")}
-    head = sniff(file, matrix=True, **given)
+    head = sniff(without_footer(file, options.skip_footer), matrix=True, **given)
     lines = sorted(head.comments + head.above + head.rows, key=lambda row: row.start)
     if lines and (BANNER.match(lines[0].text) or stated == "mtx"):
         market, last = read_market(file.path, lines)
@@ -287,6 +274,7 @@ class _Judge:
             self._check_first_column(labels)
         if self.options.header is None and not self.header:
             self._check_first_line()
+        file = with_no_totals(file) if labels and self.options.skip_footer is None else file
         return Layout(file, "dense", labels=labels, width=max(self.filled - labels, 1))
 
     def _check_first_column(self, labels: int) -> None:

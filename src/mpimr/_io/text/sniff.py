@@ -6,16 +6,19 @@ is a title or a header. A table may hold any text, even `#tag`, and its job may 
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, dropwhile, islice
 
 from mpimr._base.errors import Error
 from mpimr._base.units import KIB
+from mpimr._io.tables.declared import Wanted
+from mpimr._io.tables.names import find_names
 from mpimr._io.text.dialect import BLANKS, MISSING, MIXED, Dialect, is_number, is_word
 from mpimr._io.text.head import Head, Row, read_lines
-from mpimr._io.text.header import find_data, has_numbers, place_names
+from mpimr._io.text.matrix_header import find_matrix
 from mpimr._io.text.streams import TextFile, misencoded
+from mpimr._io.text.table_header import column_sorts, find_table, with_records
 
 _TABLE_ROWS = 200  # that are judged
 _PLAIN = Dialect()
@@ -25,13 +28,15 @@ def sniff(
     file: TextFile,
     *,
     matrix: bool = False,
-    columns: Mapping[str, type] = {},
+    wanted: Wanted = {},  # noqa: B006
+    hints: Sequence[str] = (),
     separator: str | None = None,
     skip_lines: int | None = None,
     header: bool | None = None,
+    quoted: bool | None = None,
     stated: Dialect = _PLAIN,
 ) -> Head:
-    """`columns` are those that a job declares. The rest is stated, and so is not judged."""
+    """A job names the `wanted` columns, and its mapper the `hints`. The rest is not judged."""
     lines = read_lines(file, abridged=matrix)
     for row in lines:
         if row.line > (skip_lines or 0):
@@ -47,30 +52,40 @@ def sniff(
         file, separator = replace(file, start=content.pop(0).stop), separator or hint[1]
 
     def read(mark: str) -> Head:
-        missing = (*MISSING, *["n/a"] * bool(columns), *stated.na)
-        dialect = replace(stated, separator=mark, missing=missing)
-        head = _cut(Head(file, dialect, content, [], comments), matrix, bool(columns))
-        if not head.rows or header is False:
+        is_named = bool(wanted) and header is not False
+        has_quotes = mark != "\t" or matrix or _quotes_tabs(content, is_named or bool(header))
+        dialect = replace(stated, separator=mark, missing=(*MISSING, *stated.na))
+        dialect = replace(dialect, quoted=has_quotes if quoted is None else quoted)
+        head = _cut(Head(file, dialect, content, [], comments), matrix)
+        if not head.rows or (matrix and header is False):
             return head
-        if header and skip_lines is not None:
-            return head.below(1, headed=True)
-        return find_data(head, matrix, columns, bool(header))
+        if header is not None and skip_lines is not None:
+            head = head.below(int(header), headed=True)
+            return head if matrix else with_records(head)
+        if matrix:
+            return find_matrix(head, bool(header))
+        head = find_table(head, wanted, hints, header)
+        texts = (row.text for row in content if head.doubt and row.text.count('"') % 2 == 0)
+        if any(fields is None for _, _, fields in head.dialect.records(texts)):
+            way = "Some records have stray quotes, which --quote none takes for text"
+            return replace(head, doubt=f"{head.doubt}. {way}")
+        return head
 
     if separator or matrix or not content:
         return read(separator or _most_numbers(content))
-    return _best_table(read, file, content, columns)
+    return _best_table(read, file, content, wanted)
 
 
 def _best_table(
-    read: Callable[[str], Head], file: TextFile, content: list[Row], columns: Mapping[str, type]
+    read: Callable[[str], Head], file: TextFile, content: list[Row], wanted: Wanted
 ) -> Head:
     """Reads the head with each separator that it has, and takes the most regular result."""
     marks = "\t,;|" if file.has_suffix("tsv") else ",\t;|"
     present = [mark for mark in marks if any(mark in row.text for row in content)]
     best = max(map(read, present or marks[0]), key=_regularity)
     if 2 * sum(row.width > 1 for row in best.rows) <= len(best.rows):
-        return blank if _has_columns(blank := read(BLANKS), columns) else best
-    texts = {str, bytes} & {*columns.values()}
+        return blank if _has_columns(blank := read(BLANKS), wanted) else best
+    texts = any(type and type.field.is_string for type in wanted.values())
     if best.dialect.separator == "," and not texts and (mark := _most_numbers(content)) in "|; ":
         # The commas are decimal marks, as in `0 1 2,5`. In `555 0100,5` they are likelier not.
         other = read(mark)
@@ -104,8 +119,8 @@ def _sample(lines: Iterator[Row], matrix: bool) -> tuple[list[Row], list[Row]]:
     return top + content, comments
 
 
-def _cut(head: Head, matrix: bool, named: bool) -> Head:
-    """Cuts the lines into rows, and finds the quoting and the width that suit the separator."""
+def _cut(head: Head, matrix: bool) -> Head:
+    """Cuts the lines into rows, and finds the width that suits the separator."""
     lines, dialect = head.rows, head.dialect
     if matrix:
         dialect = replace(dialect, padded=True)
@@ -114,7 +129,6 @@ def _cut(head: Head, matrix: bool, named: bool) -> Head:
         width = max(widths, key=lambda n: (widths[n], n == 3), default=0)
         return replace(head, dialect=replace(dialect, width=width), rows=rows).with_header(None)
 
-    dialect = replace(dialect, quoted=dialect.separator != "\t" or _quotes_tabs(lines, named))
     rows = _records(lines, dialect)
     plain = _uncommented(rows)
     widths = Counter(row.width for row in plain)
@@ -136,7 +150,7 @@ def _cut(head: Head, matrix: bool, named: bool) -> Head:
 def _records(lines: list[Row], dialect: Dialect) -> list[Row]:
     texts = (row.text + "\n" for row in lines)
     found = (
-        replace(lines[start], stop=lines[stop - 1].stop, raw=[*map(dialect.ungrouped, fields)])
+        replace(lines[start], stop=lines[stop - 1].stop, raw=fields)
         for start, stop, fields in dialect.records(texts)
         if fields
     )
@@ -194,19 +208,19 @@ def _regularity(head: Head) -> tuple[int, int]:
     return len(rows), -strays
 
 
-def _has_columns(head: Head, columns: Mapping[str, type]) -> bool:
+def _has_columns(head: Head, wanted: Wanted) -> bool:
     """Whether blanks separate columns. Any sentence has blanks, so that takes some evidence."""
     if head.dialect.width < 2 or 2 * len(head.regular) <= len(head.rows):
         return False
-    if len(columns) > 1 or {int, float} & {*columns.values()}:
+    if len(wanted) > 1 or any(type and type.field.is_number for type in wanted.values()):
         return True
-    if columns:  # under a shorter header, the first field must be R's number for the row
+    if wanted:  # under a shorter header, the first field must be R's number for the row
         fits = len(head.dialect.header) == head.dialect.width or head.rows[0].raw[0] == "1"
-        return fits and bool(place_names(head.dialect.header, [*columns]))
+        return fits and bool(find_names(head.dialect.header, wanted))
     if head.file.has_suffix("csv"):  # a short first line names its one column
         titles = [row for row in head.above if not row.marked]
         return _all_numbers(head) and all(row.width == head.dialect.width for row in titles[:1])
-    return _all_numbers(head) or (bool(head.header) and has_numbers(head))
+    return _all_numbers(head) or (bool(head.header) and bool(column_sorts(head)))
 
 
 def _all_numbers(head: Head) -> bool:

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -17,6 +17,7 @@ from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.units import KIB, MIB
 from mpimr._io.access import open_input
+from mpimr._io.foreign import refuse_foreign
 
 Faults = tuple[type[Exception], ...]
 
@@ -41,12 +42,15 @@ _REFUSED = {  # formats that cannot be read, each with its first bytes and its s
 @quick_dataclass
 class TextFile:
     path: str
-    size: int  # as it is stored
+    size: int  # as it is stored, less any footer that is `cut_off`
     start: int = 0  # of the first record, in the text
     codec: str | None = None
     encoding: str | None = None  # if the bytes must be decoded, or their line ends changed
     errors: str = "strict"
     lined: bool = True  # False if its records need not end with a newline
+    cut_off: int = 0  # bytes after `size`
+    # For a text that cannot be read from its end: passes its blocks on, and sees to any footer.
+    ending: Callable[[Iterator[bytes]], Iterator[bytes]] | None = None
 
     @classmethod
     def of_bytes(cls, path: str) -> "TextFile":
@@ -64,7 +68,7 @@ class TextFile:
     @classmethod
     def of_text(cls, path: str, engine: Engine) -> "TextFile":
         file = cls.of_bytes(path)
-        head = file.peek(16 * KIB)
+        refuse_foreign(path, head := file.peek(16 * KIB))
         if engine.encoding == "utf-8" and head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             raise Error(f"{path}:1: not UTF-8; it starts as UTF-16 does, so try --encoding utf-16")
         only_returns = b"\n" not in head and b"\r" in head[:-1]
@@ -82,12 +86,13 @@ class TextFile:
     def open(self) -> Iterator[tuple[io.BufferedReader, io.RawIOBase]]:
         """The text as a stream, and the stored file, whose position shows the progress."""
         with open_input(self.path) as stored:
-            if stored.seek(0, os.SEEK_END) != self.size:
+            if stored.seek(0, os.SEEK_END) != self.size + self.cut_off:
                 raise Error(f"{self.path} changed while it was being read")
             stored.seek(0)
             stream, faults = _decompressor(self.codec, stored)
             blocks = self._blocks(stream, faults, stored)
             blocks = _decode(self, blocks) if self.encoding else blocks
+            blocks = self.ending(blocks) if self.ending else blocks
             yield io.BufferedReader(stored if self.seekable else _Joined(blocks)), stored
 
     def _blocks(self, stream: Any, faults: Faults, stored: io.RawIOBase) -> Iterator[bytes]:
@@ -101,7 +106,7 @@ class TextFile:
                     "its window is over 128 MiB, as `zstd --long` makes; unpack it with that flag"
                 )
             raise Error(f"{self.path}: {fault}") from error
-        if stored.read(1):  # lzma stops with no error at a member that it cannot read
+        if stored.read(1):
             raise Error(f"{self.path}: the {self.codec} stream ends before the file does")
 
     def has_suffix(self, suffix: str) -> bool:
@@ -137,13 +142,31 @@ def _decompressor(codec: str | None, stored: Any) -> tuple[Any, Faults]:
     if codec == "xz":
         import lzma
 
-        return lzma.LZMAFile(stored), (EOFError, lzma.LZMAError)
+        return _Joined(_xz_members(stored)), (EOFError, lzma.LZMAError)
     if codec:
         import pyarrow as pa
 
         name = {"bzip2": "bz2", "deflate": "gzip"}.get(codec, codec)  # its gzip reads zlib too
         return pa.CompressedInputStream(stored, name), (OSError,)
     return stored, ()
+
+
+def _xz_members(stored: io.RawIOBase) -> Iterator[bytes]:
+    """`lzma.LZMAFile` ends without a word at padding, and at a later member that is damaged."""
+    import lzma
+
+    data = b""
+    while data or (data := stored.read(64 * KIB) or b""):
+        if not (data := data.lstrip(b"\0")):
+            continue
+        member = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        yield member.decompress(data, MIB)
+        while not member.eof:
+            data = (stored.read(64 * KIB) or b"") if member.needs_input else b""
+            if member.needs_input and not data:
+                raise EOFError("it ends inside a member")
+            yield member.decompress(data, MIB)
+        data = member.unused_data
 
 
 def _decode(file: TextFile, blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, Field, mask_of, with_mask
+from mpimr._base.types import Array, Column, Field, mask_of, widened, with_mask
 from mpimr._ext import combine
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.order import scatter, sort
@@ -39,7 +39,7 @@ class Aggregate(ABC):
 
     @abstractmethod
     def add_lanes(self, numbers: Array, lanes: Array) -> None:
-        """Takes a value for each of these keys. A value is a row of int64 or float64."""
+        """Takes a value for each of these keys. A value is a row of 64-bit numbers."""
 
     def merge_lanes(self, numbers: Array, states: list[Array]) -> None:
         self.add_lanes(numbers, states[0])
@@ -109,7 +109,9 @@ def gather_groups(parts: Sequence[tuple[Array, Array]], groups: int) -> tuple[Ar
 
 def _lanes(column: Any) -> Array:
     lanes = np.ascontiguousarray(column).reshape(len(column), -1)
-    return lanes.view(np.int64) if lanes.dtype.kind == "M" else lanes
+    if lanes.dtype.kind == "M":
+        return lanes.view(np.int64)
+    return lanes.astype(np.int64) if lanes.dtype.kind == "b" else widened(lanes)
 
 
 def _state(kind: Any, field: Field, words: int = 1) -> Field:
@@ -118,6 +120,7 @@ def _state(kind: Any, field: Field, words: int = 1) -> Field:
 
 
 _COUNT = Field("int", (1,))
+_TOP_BIT = np.uint64(1 << 63)
 
 
 class Count(Aggregate):
@@ -157,18 +160,25 @@ class Sum(Aggregate):
     """Integers are added in 128 bits, so that only the total can overflow."""
 
     def __init__(self, field: Field, *more: Field) -> None:
-        self._wide = field.kind == "int"
+        self._wide = field.kind != "none" and field.dtype.kind != "f"
         super().__init__(
             field, _state("int", field, 2) if self._wide else _state("float", field), *more
         )
 
     def add_lanes(self, numbers: Array, lanes: Array) -> None:
+        if lanes.dtype == np.uint64:  # as 128 bits, of which the high word is 0
+            lanes = np.stack([lanes.view(np.int64), np.zeros(lanes.shape, np.int64)], -1)
+            lanes = lanes.reshape(len(lanes), -1)
         (combine.add_wide if self._wide else combine.add)(self.columns[0], numbers, lanes)
 
     def results(self, states: list[Array]) -> Array:
-        if self._wide and (states[0][:, 1::2] != states[0][:, ::2] >> 63).any():
-            raise Error("a sum overflows int64; yield floats instead")
-        return states[0][:, :: 1 + self._wide]
+        if not self._wide:
+            return states[0]
+        low, high = states[0][:, ::2], states[0][:, 1::2]
+        totals = low.view(np.uint64) if self.field.kind == "uint64" else low
+        if (high != (0 if totals.dtype.kind == "u" else low >> 63)).any():
+            raise Error(f"a sum overflows {totals.dtype}; yield floats instead")
+        return totals
 
 
 class Mean(Sum):
@@ -231,15 +241,19 @@ class Extreme(Aggregate):
     """The least or greatest number or time. NaN wins."""
 
     def __init__(self, field: Field, greatest: bool) -> None:
-        real, self._greatest = field.kind in ("float", "none"), greatest
+        real, self._greatest = field.kind == "none" or field.dtype.kind == "f", greatest
         super().__init__(field, _state("float" if real else "int", field))
         self.start = ((-np.inf, np.inf) if real else (-(1 << 63), (1 << 63) - 1))[not greatest]
 
     def add_lanes(self, numbers: Array, lanes: Array) -> None:
+        if lanes.dtype == np.uint64:  # with the top bit flipped, they compare as signed ones
+            lanes = (lanes ^ _TOP_BIT).view(np.int64)
         combine.extreme(self.columns[0], numbers, lanes, self._greatest)
 
     def results(self, states: list[Array]) -> Array:
-        return states[0].view(self.field.dtype) if self.field.dtype.kind == "M" else states[0]
+        if self.field.kind == "uint64":
+            return states[0].view(np.uint64) ^ _TOP_BIT
+        return states[0] if self.field.kind == "none" else states[0].astype(self.field.dtype)
 
 
 class OrderedExtreme(Aggregate):
@@ -305,9 +319,9 @@ def make_aggregate(fold: Fold, value: Part) -> Aggregate:
     if fold == folds.count:
         return Count(Field("int"))
     field, orders = value.fields[0], fold in (folds.min, folds.max)
-    if orders and (value.is_tuple or field.is_string or field.is_list):
+    if orders and (value.is_tuple or field.is_string or field.is_list or field.kind == "texts"):
         return OrderedExtreme(value, fold == folds.max)
-    if not (field.is_number or orders):
+    if not (field.is_number or (orders and field.is_array)):
         raise Error(f"{fold} needs numbers, but the job's values are {value}")
     return AGGREGATES[fold](field)
 

@@ -1,6 +1,5 @@
 """Calls a user's function, by record or by batch, and turns what it yields into columns."""
 
-import copy
 import inspect
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +19,7 @@ from mpimr._ext.text import Text
 from mpimr._kinds.job import Function
 from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker
 from mpimr._kinds.tables.spec import name_of
-from mpimr._kinds.tables.yields import columns_of, record_of
+from mpimr._kinds.tables.yields import columns_of, pair_of, recast, record_of
 
 # Takes columns, and for each row the number of the call that yielded it.
 Deliver = Callable[[Schema, list[Column], Array | None], None]
@@ -46,7 +45,9 @@ class Caller:
         self._name, self._types = name_of(function), types
         self._deliver, self._context = deliver, context
         self._tolerant = tolerant and context.engine.max_bad_records > 0
-        self._emitter = Emitter(self._learn, self._pass_on, 2 * context.budget.chunk, MAX_LIST)
+        self._emitter = Emitter(
+            self._learn, recast, self._pass_on, 2 * context.budget.chunk, MAX_LIST
+        )
 
     def each(
         self, arguments: Sequence[Sequence[Any]], describe: Describe, progress: Progress
@@ -74,9 +75,10 @@ class Caller:
             raise Error(f"{self._name} failed: {error}") from error
 
     def _learn(self, pair: Any, buffered: Schema | None) -> tuple[Schema, Any]:
-        schema, pair = record_of(pair)
-        schema.after(self._types.schema)  # so that an error names this record
-        return schema.after(buffered), pair
+        schema, columns = record_of(pair)
+        # The types that are known come in here, so that an error names this record.
+        known = schema.after(self._types.schema).after(buffered)
+        return known, pair_of(known, schema.cast(columns, known))
 
     def _pass_on(self, schema: Schema, columns: list[Column], calls: Array) -> None:
         self._deliver(*self._admit(schema, columns), calls)
@@ -201,7 +203,11 @@ def _kept(item: Any) -> Any:
     """What was yielded, safe from a function that goes on to reuse its arrays."""
     if isinstance(item, tuple):
         return tuple(map(_kept, item))
-    return copy.copy(item) if isinstance(item, np.ndarray | list) else item
+    if isinstance(item, list):
+        return [*map(_kept, item)]
+    if isinstance(item, dict):
+        return {key: _kept(value) for key, value in item.items()}
+    return item.copy() if isinstance(item, np.ndarray) else item
 
 
 def _copies(columns: Sequence[Column], rows: range) -> list[Column]:

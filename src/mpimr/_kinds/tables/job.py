@@ -18,6 +18,7 @@ from mpimr._io.changes import check_distinct
 from mpimr._io.form import Content
 from mpimr._io.inputs import Input, fit, natural
 from mpimr._io.output import Output
+from mpimr._io.tables.views import bound
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join
@@ -240,9 +241,8 @@ def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple
         raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
     sources: list[tuple[int, Source]] = []
     for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True)):
-        opened = _read(mapper, paths, context)
-        for source in opened:
-            mapper.check(source.names)
+        parameters = parameters_of(mapper.function)
+        opened = [bound(source, parameters) for source in _read(mapper, paths, context)]
         if (limit := context.engine.limit) and opened and not context.derived >= {*paths}:
             opened = [FirstRecords(opened, limit)]
         sources += [(side, source) for source in opened]

@@ -40,7 +40,9 @@ class Mappers:
         takes_values = {*spec.folds} - {folds.count} or isinstance(spec.combine, Fold)
         required = ["key"] * spec.is_join + ["value"] * bool(takes_values)
         self.types = [
-            SchemaTracker(name_of(mapper.function), f"mapper {side}", stage, required)
+            SchemaTracker(
+                name_of(mapper.function), f"mapper {side}", stage, required, bool(spec.combine)
+            )
             for side, mapper in enumerate(spec.mappers)
         ]
         if not spec.is_join:  # only the sides of a join may differ in their values
@@ -96,11 +98,20 @@ class Mappers:
         keys = {types.schema.key: types.function for types in self.types if types.schema}
         common: Part | None = next(iter(keys))
         for key in keys:
-            if not (common := common and common.merged(key)):
-                found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
-                raise Error(f"the inputs of a join must have keys of one type: {found}")
-        assert common
+            common = common and common.merged(key)
+        if not common or any(_mixes_floats(common, key) for key in keys):
+            found = ", but ".join(f"{function} yields {key}" for key, function in keys.items())
+            raise Error(f"the inputs of a join must have keys of one type: {found}")
+        for types in self.types:  # which may find that it has stored narrower keys
+            if types.schema and types.schema.key != common:
+                types.learn(types.schema._replace(key=common))
         return common
+
+
+def _mixes_floats(common: Part, key: Part) -> bool:
+    """Whether a join would match one side's integers with the other's floats."""
+    pairs = zip(common.fields, key.fields, strict=False)
+    return any(a.kind == "float" and b.kind != "none" and b.dtype.kind != "f" for a, b in pairs)
 
 
 def with_side(side: int, values: list[Column], count: int) -> list[Column]:

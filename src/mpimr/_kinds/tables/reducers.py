@@ -291,8 +291,8 @@ class PythonReducer(Reducer):
             return [objects[start:stop] for start, stop in itertools.pairwise(bounds.tolist())]
 
         def call_once(some: Groups) -> None:
-            keys = key.batch(unpack(some.keys, key.fields))
-            values = value.batch(unpack(arranged(some.values, some.bounds, value), value.fields))
+            keys = key.batch(some.keys)
+            values = value.batch(arranged(some.values, some.bounds, value))
             first = partial(key.unpacked, some.keys[:1])
             caller.once([keys, values, some.bounds[:-1]], lambda: f"the keys from {first()[0]!r}")
 

@@ -62,12 +62,8 @@ class Rows:
 
     def write(self, order: Order, schema: Schema, columns: list[Column]) -> None:
         names, fields, places = self._layout(schema)
-        typed = [
-            columns[place]
-            if schema.fields[place] == field
-            else retyped(columns[place], field, len(columns[0]))
-            for field, place in zip(fields, places, strict=True)
-        ]
+        pairs = zip(places, fields, strict=True)
+        typed = [retyped(columns[n], schema.fields[n], field) for n, field in pairs]
         self._sink.add(order, names, typed)
 
     def flush(self) -> None:

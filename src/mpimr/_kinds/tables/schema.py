@@ -1,19 +1,23 @@
 """The types of a job's keys and values, which are learned from what it yields.
 
 None tells nothing of a type, so a schema may be learned in steps. A key or a value that has only
-ever been None is taken to have no field at all. If that proves wrong, the job starts again.
+ever been None is taken to have no field at all, and integers widen once a float comes among them.
+If records have been stored in a form that proves wrong, the job starts again.
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mpimr._base.errors import Error, Replan
-from mpimr._base.types import Column, Field, as_list
+from mpimr._base.types import Array, Column, Field, as_list, as_objects, mask_of, widened, with_mask
 from mpimr._comm.world import World
 from mpimr._engine.numbering import canonical
 from mpimr._engine.stage import Stage
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
 
 UNKNOWN = Field("none")
@@ -44,26 +48,30 @@ class Part(NamedTuple):
         return lists[0] if lists else [None] * count
 
     def unpacked(self, rows: Text) -> list[Any]:
-        return self.objects(unpack(rows, self.fields), len(rows))
+        """Packed rows as a user's function gets them."""
+        return self.objects([*map(widened, unpack(rows, self.fields))], len(rows))
 
     def to_sortable(self, rows: Text) -> Text:
         """Bytes that sort as the rows do in Python, where -0.0 equals 0.0. They keep the rows."""
-        if not self._has_floats:
+        if self._sorts_as_packed:
             return rows
         return pack([*map(canonical, unpack(rows, self.fields)), rows], len(rows))
 
     def from_sortable(self, sortable: Text) -> Text:
-        if not self._has_floats:
+        if self._sorts_as_packed:
             return sortable
         rows = unpack(sortable, (*self.fields, Field("bytes")))[-1]
         assert isinstance(rows, Text)
         return rows
 
     @property
-    def _has_floats(self) -> bool:
-        return any(field.dtype.kind == "f" for field in self.fields)
+    def _sorts_as_packed(self) -> bool:
+        return not any(field.dtype.kind == "f" or field.is_object for field in self.fields)
 
-    def batch(self, columns: Sequence[Column]) -> Any:
+    def batch(self, rows: Text) -> Any:
+        """Packed rows as a function of whole columns gets them."""
+        stored = unpack(rows, self.fields)
+        columns = [as_objects(c) if isinstance(c, Objects) else widened(c) for c in stored]
         return tuple(columns) if self.is_tuple else columns[0] if columns else None
 
     def merged(self, other: "Part") -> "Part | None":
@@ -72,16 +80,9 @@ class Part(NamedTuple):
             return None
         if not self.fields or not other.fields:
             return self if self.fields else other
-        fields = tuple(filter(None, map(_merged, self.fields, other.fields)))
+        fields = tuple(filter(None, map(Field.joined, self.fields, other.fields)))
         alike = len(fields) == len(self.fields) == len(other.fields)
         return Part(fields, self.is_tuple) if alike else None
-
-
-def _merged(a: Field, b: Field) -> Field | None:
-    for vague, exact in ((a, b), (b, a)):
-        if vague in (exact, UNKNOWN) or (vague.kind == "list" and exact.is_list):
-            return exact
-    return None
 
 
 class Schema(NamedTuple):
@@ -102,28 +103,51 @@ class Schema(NamedTuple):
             raise Mistyped(f"it yielded {self}, after {earlier}; it must keep to one type")
         return Schema(key, value)
 
+    def cast(self, columns: Sequence[Column], known: "Schema") -> list[Column]:
+        """Columns of this schema, in the types of one that has learned more."""
+        count, rest, typed = len(columns[0]), iter(columns), []
+        for old, new in zip(self, known, strict=True):
+            for had, field in zip(old.fields or [UNKNOWN], new.fields, strict=False):
+                typed.append(
+                    retyped(next(rest), had, field) if old.fields else field.missing(count)
+                )
+        return typed
+
+    def as_literal(self) -> list[Any]:
+        return [([*map(tuple, part.fields)], part.is_tuple) for part in self]
+
+    @classmethod
+    def restored(cls, literal: Any) -> "Schema":
+        key, value = (
+            Part(tuple(Field(kind, tuple(shape)) for kind, shape in fields), is_tuple)
+            for fields, is_tuple in literal
+        )
+        return cls(key, value)
+
 
 class SchemaTracker:
     """Learns the schema of what a function yields, and holds it to that one on every rank.
 
     `required` names the parts, "key" or "value", that have a field even if they are only None.
+    With `widens`, values are kept in 64 bits, as a combiner that adds them needs.
     """
 
     def __init__(
-        self, function: str, role: str, stage: Stage, required: Sequence[str] = ()
+        self,
+        function: str,
+        role: str,
+        stage: Stage,
+        required: Sequence[str] = (),
+        widens: bool = False,
     ) -> None:
-        self.function, self._role = function, role
-        self.schema: Schema | None = None
+        self.function, self._role, self._widens = function, role, widens
         corrected = stage.context.corrections
         self._required = [p in required or f"{role} has a {p}" in corrected for p in Schema._fields]
-        self._put = stage.context.journal.state(stage.state(f"{role} types"), self._keep)
-
-    def _keep(self, parts: Any, blobs: object) -> None:
-        key, value = (
-            Part(tuple(Field(kind, tuple(shape)) for kind, shape in fields), is_tuple)
-            for fields, is_tuple in parts
+        wider = corrected.get(f"{role} types")
+        self.schema = Schema.restored(wider) if wider else None
+        self._put = stage.context.journal.state(
+            stage.state(f"{role} types"), lambda saved, _: self.learn(Schema.restored(saved))
         )
-        self._learn_stored(Schema(key, value))
 
     def save(self) -> None:
         if self.schema:
@@ -133,26 +157,25 @@ class SchemaTracker:
         """Learns from some records, and returns them in the types that are known by now."""
         if schema == self.schema:
             return schema, columns
-        known = schema.after(self.schema)
-        parts = zip(known, self._required, strict=True)
-        known = Schema(*(Part((UNKNOWN,)) if need and not p.fields else p for p, need in parts))
-        self._learn_stored(known)
-        count, rest, typed = len(columns[0]), iter(columns), []
-        for old, new in zip(schema, known, strict=True):
-            for had, field in zip(old.fields or [UNKNOWN], new.fields, strict=False):
-                column: Any = next(rest) if old.fields else None
-                typed.append(
-                    column if had == field and old.fields else retyped(column, field, count)
-                )
-        return known, typed
+        parts = zip(schema.after(self.schema), self._required, strict=True)
+        key, value = (Part((UNKNOWN,)) if need and not p.fields else p for p, need in parts)
+        if self._widens:
+            wide = (
+                Field("int", f.shape) if f.kind == "bool" else f.widened() for f in value.fields
+            )
+            value = Part(tuple(wide), value.is_tuple)
+        self.learn(known := Schema(key, value))
+        return known, schema.cast(columns, known)
 
-    def _learn_stored(self, schema: Schema) -> None:
+    def learn(self, schema: Schema) -> None:
         """Takes note of records that are stored with this schema, here or on another rank."""
         known = schema.after(self.schema)
         for stored in filter(None, (self.schema, schema)):
             for name, old, new in zip(Schema._fields, stored, known, strict=True):
                 if new.fields and not old.fields:  # those records have no room for the field
                     raise Replan({f"{self._role} has a {name}": True})
+            if not all(map(_is_stored_alike, stored.fields, known.fields)):
+                raise Replan({f"{self._role} types": known.as_literal()})
         self.schema = known
 
     def settle(self, world: World) -> Schema | None:
@@ -161,7 +184,7 @@ class SchemaTracker:
         self.schema = None
         for schema in seen:
             try:
-                self._learn_stored(schema)
+                self.learn(schema)
             except Mistyped:
                 raise Error(
                     f"{self.function} yielded {self.schema} for some records, and {schema} for "
@@ -170,6 +193,31 @@ class SchemaTracker:
         return self.schema
 
 
-def retyped(column: Any, field: Field, count: int) -> Column:
-    """A column of only None, or of only None and empty lists, in the type that it has proved."""
-    return Lists(column.raw, field.dtype) if isinstance(column, Lists) else field.missing(count)
+def _is_stored_alike(old: Field, new: Field) -> bool:
+    return old in (new, UNKNOWN) or (old.kind == "list" and new.is_list)
+
+
+def retyped(column: Any, old: Field, new: Field) -> Column:
+    """The same values, in a type that `old` has been joined into."""
+    if old == new:
+        return column
+    if old == UNKNOWN:
+        return new.missing(len(column))
+    if new.is_object:
+        return Objects.of(as_list(column), new.kind)
+    if isinstance(column, Lists):
+        return Lists.packed(exactly(column.joined(), new), column.sizes(), column.mask)
+    present = column if (mask := mask_of(column)) is None else column.filled(0)
+    return with_mask(exactly(np.asarray(present), new), mask)
+
+
+def exactly(numbers: Array, field: Field) -> Array:
+    """Integers in a wider type, which must keep every one."""
+    cast = numbers.astype(field.dtype)
+    if numbers.dtype.kind == "i" and cast.dtype.kind == "u" and numbers.min(initial=0) < 0:
+        raise Mistyped(f"it yielded {numbers.min()} among unsigned 64-bit integers")
+    if numbers.dtype.kind in "iu" and cast.dtype.kind == "f":
+        for number in numbers[np.abs(cast) >= 2**53].tolist():
+            if float(number) != number:
+                raise Mistyped(f"it yielded {number} among floats, which would round it")
+    return cast

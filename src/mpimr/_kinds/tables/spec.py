@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -24,17 +24,6 @@ class Mapper(Value):
     function: Function
     input: Input
     batch: bool
-
-    def check(self, columns: Sequence[str]) -> None:
-        """Refuses columns that the function cannot take, or would take each for another."""
-        parameters = parameters_of(self.function)
-        names = [*parameters.names]
-        swapped = names != [*columns] and sorted(names) == sorted(columns)
-        if columns and (swapped or not parameters.takes(len(columns))):
-            raise Error(
-                f"{name_of(self.function)} takes ({', '.join(names)}), but the input's columns are "
-                f"({', '.join(columns)}); change its parameters, or its `input`"
-            )
 
 
 @dataclass(eq=False, repr=False)
@@ -143,8 +132,9 @@ def positional(function: Function) -> list[inspect.Parameter]:
 
 def parameters_of(mapper: Function) -> Parameters:
     found = positional(mapper)
-    names = [] if any(p.kind is p.VAR_POSITIONAL for p in found) else [p.name for p in found]
-    return Parameters(tuple(names), sum(p.default is p.empty for p in found))
+    named = [p for p in found if p.kind is not p.VAR_POSITIONAL]
+    required = sum(p.default is p.empty for p in named)
+    return Parameters(tuple(p.name for p in named), required, named != found, name_of(mapper))
 
 
 def name_of(function: Any) -> str:

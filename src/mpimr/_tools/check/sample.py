@@ -24,7 +24,7 @@ from mpimr._io import inputs
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import expand
-from mpimr._io.registry import binary_format
+from mpimr._io.registry import binary_format, open_binary
 from mpimr._io.source import ArraySource
 
 T = TypeVar("T")
@@ -131,7 +131,7 @@ def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
     paths, context = expand([name]), Context.alone(engine)
     if not any(map(binary_format, paths)):
         return _first_lines(paths, most, folder, context) or name
-    if isinstance(inputs.table().open(paths, context)[0], ArraySource):
+    if binary_format(paths[0]) and isinstance(open_binary(paths[0], context), ArraySource):
         array, side = open_matrix(paths, MatrixOptions(), context), 2 * math.isqrt(most)
         is_bare = isinstance(array, ArraySource) and not (array.labels and array.labels.coordinates)
         if isinstance(array, ArraySource) and is_bare and max(array.shape[-2:]) > side:

@@ -26,6 +26,7 @@ from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.text import Text
+from mpimr._io.text.lines import PlainText
 from mpimr._tools.diff.lines import MISSING, as_lines, is_csv, line_sources, missing_mark, unguarded
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
@@ -46,9 +47,11 @@ class _Cancel(BothSides):
 
     def __init__(self, operands: Sequence[Operand], context: Context) -> None:
         self.rest, self._operands = Dataset("the unmatched lines"), operands
-        super().__init__(
-            [line_sources(*operands), line_sources(*operands[::-1])], self.rest, context
+        a, b = operands
+        sides = context.world.once(
+            lambda: [line_sources(a, b, context), line_sources(b, a, context)]
         )
+        super().__init__(sides, self.rest, context)
         self.partitions = partitions_for(4 * self.size, context)
         self.rows = np.zeros(2, np.int64)
 
@@ -56,7 +59,8 @@ class _Cancel(BothSides):
         for number, batch in self.batches(splits):
             side = self._sides[number]
             missing = missing_mark(self._operands[1 - side])
-            lines = as_lines(batch.columns, self._operands[side].is_text, missing)
+            missing *= not is_csv(self._operands[side])
+            lines = as_lines(batch.columns, isinstance(self.inputs[number], PlainText), missing)
             store.add(lines, pack([np.full(len(lines), 1 - 2 * side)], len(lines)))
             self.rows[side] += len(lines)
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from mpimr._base.errors import Error
 from mpimr._io.access import located, open_input
 
-VERSION = 2  # of the layout of results. One with no missing values, times or lists is of version 1
+VERSION = 3  # of the layout of results. A file has the lowest version that its columns need
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _AS_JSON = ("options", "inputs", "counters")
 

@@ -20,7 +20,7 @@ from mpimr._io.formats.hdf5.files import (
     text_type,
     write_provenance,
 )
-from mpimr._io.formats.hdf5.tables import EPOCHS, column_names, read_column
+from mpimr._io.formats.hdf5.tables import EPOCHS, HOLDS, column_names, read_values
 from mpimr._io.output import Order, Output, find_offsets
 from mpimr._io.parts import PartFolder
 from mpimr._io.tables.held import HeldBatch, holder
@@ -37,7 +37,14 @@ class _Layout(NamedTuple):
 
     @property
     def has_offsets(self) -> bool:
-        return not self.width and (self.field.is_string or self.field.is_list)
+        return not self.width and not self.field.is_array
+
+    @property
+    def version(self) -> int:
+        """The first format of results that has such a column."""
+        if self.field.kind in ("int", "float", "text", "bytes"):
+            return 1 + self.masked
+        return 2 if self.field.is_list or self.field.kind in EPOCHS else 3
 
     def stored_size(self, rows: int) -> int:
         values = self.width * rows if self.width else self.size
@@ -85,7 +92,7 @@ class Hdf5TableSink(TableSink):
         for name, field, size, trait in zip(names, fields, sizes, traits, strict=True):
             # Text is padded to one width unless that would bloat it, or lose what it holds.
             widest, has_nul, masked = trait
-            is_string = field.kind == "text" and not has_nul
+            is_string = (field.kind == "text" or field.is_object) and not has_nul
             width = max(widest, 1) * (is_string and widest * rows <= 4 * size + 32 * rows + MIB)
             layouts.append(_Layout(name, field, size, width or None, bool(masked)))
             self._ragged += [name] * (is_string and not width)
@@ -94,8 +101,7 @@ class Hdf5TableSink(TableSink):
             with open_file(path, "w") as file:
                 table = file.create_group("result", track_order=True)
                 table.attrs.update(columns=list(names), rows=rows, **self._attributes)
-                if any(c.masked or c.field.is_list or c.field.kind in EPOCHS for c in layouts):
-                    file.attrs["mpimr_format"] = 2
+                file.attrs["mpimr_format"] = max(layout.version for layout in layouts)
                 return [_allocate(file, rows, layout) for layout in layouts]
 
         expected = sum(layout.stored_size(rows) for layout in layouts)
@@ -173,10 +179,12 @@ def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
         place = _Place(allocate(table, name, (rows, *field.shape), field.dtype))
     else:
         group, dtype = table.create_group(name), field.dtype if field.is_list else np.dtype("u1")
-        if field.is_string:
-            group.attrs["utf8"] = field.kind == "text"
+        if not field.is_list:
+            group.attrs["utf8"] = field.kind != "bytes"
         data = allocate(group, "data", (size // dtype.itemsize,), dtype)
         place = _Place(data, allocate(group, "offsets", (rows + 1,), np.int64))
+    if field.is_object:
+        table[name].attrs["json"] = HOLDS[field.kind]
     if masked:
         place.mask = allocate(file.require_group("missing"), name, (rows,), bool)
     return place
@@ -185,11 +193,12 @@ def _allocate(file: Any, rows: int, layout: _Layout) -> _Place:
 def _copy_strings(draft: Any, name: str, table: Any, rows: range) -> None:
     """Copies these rows of a column of text, as many at a time as fit well in memory."""
     strings = table.create_dataset(name, (len(rows),), text_type(None))
+    strings.attrs.update({k: v for k, v in draft["result"][name].attrs.items() if k == "json"})
     total = int(draft["result"].attrs["rows"])
     step = clamp(16 * MIB * total // draft.id.get_filesize(), 1, 1 << 18)
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        items = [item or "" for item in read_column(draft, name, part.start, part.stop)]
+        items = read_values(draft["result"][name], part.start, part.stop).tolist()
         strings[start : start + len(part)] = np.array(items, object)
 
 

@@ -11,12 +11,15 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
 from mpimr._io.formats.hdf5.files import open_stored, read_provenance
 from mpimr._io.source import Table
 
 EPOCHS = {"date": "days since 1970-01-01", "datetime": "microseconds since 1970-01-01"}
 _TIMES = {EPOCHS["date"]: DATE, EPOCHS["datetime"]: DATETIME}  # by the attribute `units`
+HOLDS = {"texts": "list[str]", "dict": "dict", "json": "any"}  # the attribute `json`, by kind
+_OBJECTS = {holds: kind for kind, holds in HOLDS.items()}
 
 
 def is_table(file: Any) -> bool:
@@ -28,11 +31,14 @@ def column_names(file: Any) -> list[str]:
 
 
 def read_column(file: Any, name: str, start: int, stop: int) -> Column:
-    column, mask = _read_values(file["result"][name], start, stop), file.get(f"missing/{name}")
+    stored, mask = file["result"][name], file.get(f"missing/{name}")
+    column = read_values(stored, start, stop)
+    if isinstance(column, Text) and "json" in stored.attrs:
+        column = Objects(column, _OBJECTS[stored.attrs["json"]])
     return column if mask is None else with_mask(column, mask[start:stop])
 
 
-def _read_values(stored: Any, start: int, stop: int) -> Column:
+def read_values(stored: Any, start: int, stop: int) -> Column:
     if not hasattr(stored, "dtype"):  # a group of data and offsets
         offsets = stored["offsets"][start : stop + 1]
         data, sizes = stored["data"][offsets[0] : offsets[-1]], np.diff(offsets)

@@ -3,7 +3,6 @@
 from mpimr._base.types import Pair
 from mpimr._engine.context import Context
 from mpimr._io.format import Format, TableSink
-from mpimr._io.formats.parquet.exact import ExactTable
 from mpimr._io.formats.parquet.reader import ParquetTable
 from mpimr._io.output import Output
 
@@ -20,6 +19,5 @@ FORMAT = Format(
     reading_library="pyarrow.parquet",
     suffixes=(".parquet",),
     table_sink=_open_sink,
-    read_back=lambda path, written: ExactTable(path),
     library="pyarrow",
 )

@@ -1,5 +1,7 @@
-"""What Parquet's types become, in a job that declares its columns and in one that does not."""
+"""What Parquet's types become: the stored values, in the form that converts best."""
 
+import json
+import re
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -8,54 +10,55 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from mpimr._base.types import Column, mask_of, with_mask
+from mpimr._base.types import Column, with_mask
 from mpimr._ext.text import Text
-from mpimr._io.tables.arrow import from_arrow, values_of
+from mpimr._io.tables.arrow import from_arrow, objects_of, values_of
+
+_ENDLESS = {2**31 - 1, 2**63 - 1}  # as DuckDB and PostgreSQL store a date or a time of infinity
 
 
-def declared_column(array: Any, kind: Any) -> Column:
-    """The stored values, in the form from which they convert best to `kind`."""
+def column_for(array: Any, kind: str | None) -> Column:
+    """`kind` is the declared one. With none, a decimal is a float unless that would change it."""
+    type, test = array.type, pa.types
     if isinstance(array, pa.ExtensionArray):
-        if array.type.extension_name == "arrow.uuid" and kind is not bytes:
-            return Text.of(
-                [raw and str(UUID(bytes=raw)) for raw in array.storage.to_pylist()], True
-            )
-        return declared_column(array.storage, kind)
-    if pa.types.is_duration(array.type):  # as a bare number, it would lose its unit
-        return np.fromiter(array.cast(pa.duration("us")).to_pylist(), object, len(array))
-    if kind is str and (pa.types.is_temporal(array.type) or pa.types.is_integer(array.type)):
+        if type.extension_name == "arrow.uuid" and kind != "bytes":
+            return Text.of([it and str(UUID(bytes=it)) for it in array.storage.to_pylist()], True)
+        if type.extension_name == "arrow.json" and kind not in ("text", "bytes"):
+            return objects_of([it and json.loads(it) for it in array.storage.to_pylist()])
+        return column_for(array.storage, kind)
+    if kind == "text" and (test.is_date(type) or test.is_timestamp(type)):
+        return _times_as_text(array)
+    if kind == "text" and test.is_integer(type):
         return from_arrow(array.cast(pa.string()))
-    if pa.types.is_decimal(array.type) and kind is float:
-        return _floats(array)
-    if pa.types.is_decimal(array.type) and kind is int:
+    if test.is_decimal(type) and kind in ("float", None):
+        floats = _floats(array)
+        return floats if kind or not changed_rows(array, floats) else from_arrow(array)
+    if test.is_decimal(type) and kind == "int":
         with suppress(ValueError):
             return from_arrow(array.cast(pa.int64()))
     return from_arrow(array)
 
 
-def plain_column(array: Any, name: str, faults: dict[int, str]) -> Column:
-    """A time is text, a truth value is an integer, a decimal is a float, and a null float is NaN.
+def changed_rows(decimals: Any, floats: Any) -> list[int]:
+    """Those in which the float has lost digits of the decimal. It keeps any 15."""
+    large = np.flatnonzero(np.abs(np.asarray(floats)) >= 10.0 ** (15 - decimals.type.scale))
+    exact = ((row, decimals[row].as_py()) for row in large.tolist())
+    return [row for row, value in exact if value and Decimal(str(floats[row])) != value]
 
-    Adds to `faults` the rows whose decimal a float cannot keep.
-    """
-    kind, test = array.type, pa.types
-    if test.is_boolean(kind) or test.is_temporal(kind):
-        return from_arrow(array.cast(pa.int64() if test.is_boolean(kind) else pa.string()))
-    if test.is_fixed_size_list(kind) and not array.null_count:
-        inner: dict[int, str] = {}
-        if type(flat := plain_column(array.flatten(), name, inner)) is np.ndarray:
-            faults |= {place // kind.list_size: fault for place, fault in inner.items()}
-            return flat.reshape(len(array), kind.list_size, *flat.shape[1:])
-    column: Any = declared_column(array, float)
-    if test.is_decimal(kind) and kind.precision > 15:  # a float keeps any 15 digits
-        for row in np.flatnonzero(np.abs(np.asarray(column)) >= 10.0 ** (15 - kind.scale)).tolist():
-            if (exact := array[row].as_py()) and Decimal(str(column[row])) != exact:
-                ways = f"mr.table({name}=str), or as {name}=float to round it"
-                faults[row] = (
-                    f"a float cannot keep the digits of {name}, {exact}; read it as {ways}"
-                )
-    is_float = test.is_floating(kind) or test.is_decimal(kind)
-    return column.filled(np.nan) if is_float and mask_of(column) is not None else column
+
+def _times_as_text(times: Any) -> Column:
+    """Arrow spells a time that is out of its range as a message in angle brackets."""
+
+    def spelled(text: str | None) -> str | None:
+        if not text or not (found := re.fullmatch(r"<.*?(-?\d+)>", text)):
+            return text
+        if abs(number := int(found[1])) in _ENDLESS:
+            return "-" * (number < 0) + "infinity"
+        return str(np.datetime64(number, getattr(times.type, "unit", "D")))
+
+    text = from_arrow(times.cast(pa.string()))
+    assert isinstance(text, Text)
+    return Text.of([*map(spelled, text)], True) if (text.data == ord("<")).any() else text
 
 
 def _floats(decimals: Any) -> Column:

@@ -4,6 +4,7 @@ It converts a dictionary and not each row, leaves strings where they lie, and pa
 without decoding them. It raises `Unusual` at anything else, which PyArrow then reads or refuses.
 """
 
+import zlib
 from collections.abc import Callable
 from functools import partial
 from io import RawIOBase
@@ -12,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from mpimr._base.types import DATE, Array, Column, concatenate, joined, take, with_mask
+from mpimr._base.types import DATE, DATETIME, Array, Column, concatenate, joined, take, with_mask
 from mpimr._ext import thrift
 from mpimr._ext.parquet import RunDecoder, find_strings
 from mpimr._ext.text import Text
@@ -23,7 +24,7 @@ PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD"}
 _NUMBERS = {"INT32": "i4", "INT64": "i8", "FLOAT": "f4", "DOUBLE": "f8"}
-_NARROW_OR_REAL = pa.int8(), pa.int16(), pa.float32(), pa.float64()
+_AS_STORED = pa.int32(), pa.int64(), pa.float32(), pa.float64()
 _TEXTS = pa.string(), pa.large_string(), pa.string_view()
 _BYTES = pa.binary(), pa.large_binary(), pa.binary_view()
 
@@ -49,29 +50,47 @@ def _strict(method: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def values_for(stored: Any, type: Any, kind: Any) -> Values | None:
+def values_for(stored: Any, type: Any, kind: str | None) -> Values | None:
     """How to read a column of this Arrow type, for a job that declares it `kind`, or None."""
     test, physical = pa.types, stored.physical_type
     type = type.value_type if test.is_dictionary(type) else type
     if physical == "BYTE_ARRAY":
         return partial(_strings, type in _TEXTS) if type in _TEXTS + _BYTES else None
-    if test.is_decimal(type) and kind is float and stored.length <= 8 and 0 <= type.scale <= 22:
+    if physical == "INT96" and kind != "text":
+        return _spark_times
+    is_float = test.is_decimal(type) and (kind == "float" or (not kind and type.precision <= 15))
+    if is_float and stored.length <= 8 and 0 <= type.scale <= 22:
         return partial(_decimals, _NUMBERS.get(physical), stored.length, 10.0**type.scale)
-    if physical not in _NUMBERS or kind is str:
+    if physical not in _NUMBERS or kind == "text":
         return None
-    if type in (pa.int32(), pa.int64()) or (kind and type in _NARROW_OR_REAL):
+    if type in _AS_STORED:
         return partial(_numbers, _NUMBERS[physical])
-    if kind and test.is_timestamp(type):
+    if type in (pa.int8(), pa.int16()):
+        return partial(_short_integers, f"i{type.byte_width}")
+    if test.is_timestamp(type):
         return partial(_numbers, f"M8[{type.unit}]")
-    return _dates if kind and test.is_date32(type) else None
+    return _dates if test.is_date32(type) else None
 
 
 def _strings(utf8: bool, data: Array, most: int) -> Text:
     return Text(data, find_strings(data, most), utf8)
 
 
-def _numbers(dtype: str, data: Array, most: int) -> Array:
+def _numbers(dtype: Any, data: Array, most: int) -> Array:
     return np.frombuffer(data, dtype, min(most, len(data) // np.dtype(dtype).itemsize))
+
+
+def _short_integers(dtype: str, data: Array, most: int) -> Array:
+    return _numbers("i4", data, most).astype(dtype)
+
+
+def _spark_times(data: Array, most: int) -> Array:
+    """From the nanoseconds of a day, and its Julian number."""
+    stored = _numbers([("nanos", "i8"), ("day", "i4")], data, most)
+    micros, rest = np.divmod(stored["nanos"], 1000)
+    if rest.any():
+        raise Unusual
+    return ((stored["day"].astype(np.int64) - 2_440_588) * 86_400_000_000 + micros).view(DATETIME)
 
 
 def _dates(data: Array, most: int) -> Array:
@@ -181,10 +200,10 @@ class ChunkDecoder:
             if header[1] == DICTIONARY_PAGE:
                 if header[7][2] not in (PLAIN, PLAIN_DICTIONARY) or self._dictionary is not None:
                     raise Unusual
-                data = self._decompress(self._read_bytes(start), header[2])
+                data = self._decompress(self._read_page(start, header), header[2])
                 self._dictionary = _compact(self._values(data, header[7][1]))
             elif (rows := header[{DATA_PAGE: 5, DATA_PAGE_V2: 8}[header[1]]][1]) > skipping:
-                self._load(header, self._read_bytes(start), rows)
+                self._load(header, self._read_page(start, header), rows)
                 return skipping
             else:
                 skipping -= max(rows, 0)
@@ -203,9 +222,11 @@ class ChunkDecoder:
             raise Unusual
         return header
 
-    def _read_bytes(self, start: int) -> Array:
+    def _read_page(self, start: int, header: dict[int, Any]) -> Array:
         self._file.seek(start)
         if self._file.readinto((data := np.empty(self._at - start, np.uint8)).data) != len(data):
+            raise Unusual
+        if 4 in header and zlib.crc32(data.data) != header[4] % (1 << 32):
             raise Unusual
         return data
 

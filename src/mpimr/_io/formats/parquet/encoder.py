@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, mask_of
+from mpimr._base.types import DATE, Array, Column, Field, mask_of, raw_of
 from mpimr._base.units import KIB, MIB
 from mpimr._engine.blob import Blob
 from mpimr._engine.numbering import Dictionary
@@ -15,8 +15,10 @@ from mpimr._engine.spool import Spool
 from mpimr._ext import thrift
 from mpimr._ext.codec import unpack
 from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
 from mpimr._ext.parquet import encode_runs, encode_strings, extremes
 from mpimr._ext.text import Text
+from mpimr._io.tables.arrow import flattened
 
 PAGE_SIZE = MIB  # about, before it is encoded
 SAMPLE_SIZE = 8 * KIB  # of a page, to tell whether it is worth compressing
@@ -35,6 +37,7 @@ class Pages(NamedTuple):
     dictionary_size: int  # of the first page, if it is a dictionary
     entries: int  # values, missing values and empty lists
     nulls: int  # the entries that are no values
+    nans: int
     extremes: tuple[Any, ...]  # the least and the greatest value, if there are any
 
 
@@ -46,14 +49,18 @@ class ColumnEncoder:
         self._dictionary = Dictionary() if may_have_dictionary else None
         self._distinct: Any = ()  # the dictionary, as far as pages use it
         self._extremes: list[Any] = []
-        self._entries = self._present = self.uncompressed_size = 0
+        self._entries = self._present = self._nans = self.uncompressed_size = 0
 
     def add(self, column: Column) -> None:
+        if isinstance(column, Objects) and column.kind != "texts":
+            column = Field("text").column(column.raw)
         values, bounds = _values(column)
+        if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+            self._nans += int(np.count_nonzero(np.isnan(values)))
         if (codes := self._encode(values)) is None:
             self._extremes += _extremes(values)
         for start, stop in pairwise(_page_starts(column)):
-            count, body = _levels(column[start:stop])
+            count, body = _levels(column[start:stop], bounds[start : stop + 1])
             own = slice(bounds[start], bounds[stop])
             if codes is None:
                 body.append(_plain(values[own]))
@@ -77,20 +84,23 @@ class ColumnEncoder:
             dictionary_size=sum(blob.size for blob in first),
             entries=self._entries,
             nulls=self._entries - self._present,
+            nans=self._nans,
             extremes=(min(found), max(found)) if found else (),
         )
 
     def _encode(self, values: Any) -> Array | None:
         """Each value's place in the dictionary, if that is worth having."""
-        if not self._dictionary or not len(values):
+        if not self._dictionary or not len(values) or Field.of(values).kind == "bool":
             return None
         codes, items = self._dictionary.encode(values), self._dictionary.items()
         is_small = len(items) <= (self._present + len(values)) // 2
         if codes is None or not is_small or items.sizes().sum() > PAGE_SIZE:
             self._dictionary = None
             return None
-        is_text = isinstance(values, Text)
-        self._distinct = items if is_text else np.asarray(unpack(items, _INT)[0]).view(values.dtype)
+        self._distinct = items
+        if not isinstance(values, Text):
+            bits = np.asarray(unpack(items, _INT)[0]).astype(f"i{values.itemsize}")
+            self._distinct = bits.view(values.dtype)
         return codes
 
     def _page(self, kind: int, details: dict[int, Any], body: list[Array]) -> Blob:
@@ -100,15 +110,20 @@ class ColumnEncoder:
         return self._spool.keep(np.frombuffer(header, np.uint8), *body)
 
 
+def depth_of(field: Field) -> int:
+    """How many lists lie inside one another in it."""
+    return len(field.shape) + (field.is_list or field.kind == "texts")
+
+
 def _values(column: Column) -> tuple[Any, Any]:
     """The strings or numbers that are present, and how many of them come before each row."""
     mask, width = mask_of(column), math.prod(Field.of(column).shape)
+    if isinstance(column, Lists | Objects):
+        items, counts = flattened(column)
+        return items, np.append(0, counts.cumsum())
     present: Any = np.asarray(column) if isinstance(column, np.ndarray) else column
     if mask is not None:
         present = present[~mask]
-    if isinstance(column, Lists):
-        counts = column.sizes() if mask is None else column.sizes() * ~mask
-        return present.joined(), np.append(0, counts.cumsum())
     if mask is None and width == 1:
         bounds: Any = range(len(column) + 1)
     else:
@@ -125,7 +140,7 @@ def _page_starts(column: Column) -> list[int]:
     if isinstance(column, np.ndarray):
         step = max(PAGE_SIZE * len(column) // max(column.nbytes, 1), 1)
         return [*range(0, len(column), step), len(column)]
-    sizes = (column.raw if isinstance(column, Lists) else column).sizes()
+    sizes = raw_of(column).sizes()
     if sizes.sum() + 4 * len(sizes) <= PAGE_SIZE:
         return [0, len(column)]
     ends = (sizes + 4).cumsum()
@@ -133,7 +148,7 @@ def _page_starts(column: Column) -> list[int]:
     return [*dict.fromkeys(starts.tolist()), len(column)]
 
 
-def _levels(column: Column) -> tuple[int, list[Array]]:
+def _levels(column: Column, bounds: Any) -> tuple[int, list[Array]]:
     """The number of entries, and their encoded repetition and definition levels.
 
     An entry's repetition level is the depth of the list that it continues, or 0 if it starts a row.
@@ -141,14 +156,14 @@ def _levels(column: Column) -> tuple[int, list[Array]]:
     that is not empty.
     """
     field, mask = Field.of(column), mask_of(column)
-    depth = len(field.shape) + field.is_list
+    depth = depth_of(field)
     if mask is None and not depth:
         return len(column), _sized(np.frombuffer(thrift.varint(2 * len(column)) + b"\1", np.uint8))
     present = np.ones(len(column), bool) if mask is None else ~mask
     if not depth:
         return len(column), _runs(present, 1)
-    if isinstance(column, Lists):
-        counts = column.sizes() * present
+    if not field.shape:
+        counts = np.diff(bounds)
         definitions = np.where(counts, 3, present).astype(np.uint16).repeat(np.maximum(counts, 1))
         repetitions = np.ones(len(definitions), np.uint16)
         repetitions[np.maximum(counts, 1).cumsum() - np.maximum(counts, 1)] = 0
@@ -176,7 +191,10 @@ def _sized(runs: Array) -> list[Array]:
 def _plain(values: Any) -> Array:
     if isinstance(values, Text):
         return encode_strings(values)
-    return (values.astype(np.int32) if Field.of(values).kind == "date" else values).view(np.uint8)
+    if values.dtype.kind == "b":
+        return np.packbits(values, bitorder="little")
+    is_short = values.dtype == DATE or (values.dtype.kind in "iu" and values.itemsize < 4)
+    return (values.astype(np.int32) if is_short else values).view(np.uint8)
 
 
 def _extremes(values: Any) -> tuple[Any, ...]:
@@ -185,7 +203,8 @@ def _extremes(values: Any) -> tuple[Any, ...]:
     if isinstance(values, Text):
         return tuple(item[: LONGEST_EXTREME + 1] for item in extremes(values))
     if values.dtype.kind != "f":
-        return int(values.view(np.int64).min()), int(values.view(np.int64).max())
+        numbers = values.view(np.int64) if values.dtype.kind == "M" else values
+        return int(numbers.min()), int(numbers.max())
     least, greatest = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     return () if math.isnan(least) else (least, greatest)
 

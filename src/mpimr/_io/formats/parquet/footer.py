@@ -6,8 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mpimr._base.types import Field
-from mpimr._ext.thrift import I64, encode
-from mpimr._io.formats.parquet.encoder import LONGEST_EXTREME, PLAIN, RLE, RLE_DICTIONARY, Pages
+from mpimr._ext.thrift import I8, I64, encode
+from mpimr._io.formats.parquet.encoder import (
+    LONGEST_EXTREME,
+    PLAIN,
+    RLE,
+    RLE_DICTIONARY,
+    Pages,
+    depth_of,
+)
 from mpimr._io.tables.arrow import arrow_schema
 from mpimr._version import __version__
 
@@ -15,7 +22,7 @@ Struct = dict[int, Any]  # by the numbers that parquet.thrift gives its fields
 
 MAGIC = b"PAR1"
 
-INT32, INT64, DOUBLE, BYTE_ARRAY = 1, 2, 5, 6
+BOOLEAN, INT32, INT64, FLOAT, DOUBLE, BYTE_ARRAY, FIXED_LEN_BYTE_ARRAY = 0, 1, 2, 4, 5, 6, 7
 OPTIONAL, REPEATED = 1, 2
 SNAPPY = 1
 
@@ -27,7 +34,21 @@ class _Type(NamedTuple):
     logical: Struct | None = None
 
 
+def _integer(bits: int, signed: bool) -> _Type:
+    physical, packing = (INT64, "<Q") if bits == 64 else (INT32, "<i" if signed else "<I")
+    converted = 11 + 4 * signed + (bits // 16).bit_length()
+    return _Type(physical, packing, converted, {10: {1: I8(bits), 2: signed}})
+
+
 _TYPES = {
+    **{f"int{bits}": _integer(bits, True) for bits in (8, 16, 32)},
+    **{f"uint{bits}": _integer(bits, False) for bits in (8, 16, 32, 64)},
+    "bool": _Type(BOOLEAN, "?"),
+    "float16": _Type(FIXED_LEN_BYTE_ARRAY, "<e", None, {15: {}}),
+    "float32": _Type(FLOAT, "<f"),
+    "texts": _Type(BYTE_ARRAY, "", 0, {1: {}}),
+    "dict": _Type(BYTE_ARRAY, "", 19, {12: {}}),
+    "json": _Type(BYTE_ARRAY, "", 19, {12: {}}),
     "int": _Type(INT64, "<q"),
     "ints": _Type(INT64, "<q"),
     "float": _Type(DOUBLE, "<d"),
@@ -68,12 +89,13 @@ def encode_footer(
 
 def _nodes(name: str, field: Field) -> Iterator[Struct]:
     """A column's SchemaElements: two for each level of lists, and one for the values."""
-    for _ in range(len(field.shape) + field.is_list):
+    for _ in range(depth_of(field)):
         yield {3: OPTIONAL, 4: name.encode(), 5: 1, 6: 3, 10: {3: {}}}
         yield {3: REPEATED, 4: b"list", 5: 1}
         name = "element"
     type = _TYPES[field.kind]
-    yield {1: type.physical, 3: OPTIONAL, 4: name.encode(), 6: type.converted, 10: type.logical}
+    stored = {1: type.physical, 2: 2 if type.physical == FIXED_LEN_BYTE_ARRAY else None}
+    yield stored | {3: OPTIONAL, 4: name.encode(), 6: type.converted, 10: type.logical}
 
 
 def _row_group(group: RowGroup, fields: Sequence[tuple[str, Field]]) -> Struct:
@@ -95,14 +117,17 @@ def _chunk(name: str, field: Field, pages: Sequence[Pages], start: int) -> Struc
     """The ColumnMetaData of a column in a row group."""
     type, dictionary_size = _TYPES[field.kind], pages[0].dictionary_size
     statistics: Struct = {3: I64(sum(each.nulls for each in pages))}
-    if found := [value for each in pages for value in each.extremes]:
+    nans, is_float = sum(each.nans for each in pages), field.dtype.kind == "f"
+    # Extremes leave out NaN, so a reader that knows no `nan_count` would skip or keep wrong rows.
+    if not nans and (found := [value for each in pages for value in each.extremes]):
         least, greatest = min(found), max(found)
-        if type.physical == DOUBLE:  # the two zeros are equal, so the bounds must take in both
+        if is_float:  # the two zeros are equal, so the bounds must take in both
             least, greatest = least or -0.0, greatest or 0.0
         if type.packing:
             least, greatest = struct.pack(type.packing, least), struct.pack(type.packing, greatest)
         if max(len(least), len(greatest)) <= LONGEST_EXTREME:
             statistics |= {5: greatest, 6: least}
+    statistics[9] = I64(nans) if is_float else None
     return {
         1: type.physical,
         2: [PLAIN, RLE] + [RLE_DICTIONARY] * bool(dictionary_size),

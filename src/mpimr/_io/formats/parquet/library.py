@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from mpimr._base.units import clamp
+from mpimr._io.tables.arrow import values_of
 
 FIRST_ROWS = 256  # in a batch, while a dictionary may hide how large a row is
 
@@ -35,6 +36,33 @@ class ArrowReader:
     def take(self, count: int) -> list[Any]:
         arrays, self._arrays = self._arrays, [array[count:] for array in self._arrays]
         return [array[:count] for array in arrays]
+
+
+class SparkTimes:
+    """Reads a column of INT96 times, which no one unit can hold.
+
+    Nanoseconds overflow outside the years 1678 to 2261, and microseconds drop any last digits.
+    """
+
+    def __init__(self, micros: ArrowReader, nanos: ArrowReader) -> None:
+        self._readers = micros, nanos
+
+    def skip(self, count: int) -> None:
+        for reader in self._readers:
+            reader.skip(count)
+
+    def available(self, wanted: int) -> int:
+        return min(reader.available(wanted) for reader in self._readers)
+
+    def take(self, count: int) -> list[Any]:
+        (micros,), (nanos,) = (reader.take(count) for reader in self._readers)
+        present = micros.drop_null(), nanos.drop_null()
+        coarse, fine = (values_of(times, "i8") for times in present)
+        if (fine == 1000 * coarse).all():  # both overflow alike
+            return [micros]
+        if (fine // 1000 != coarse).any():
+            raise pa.ArrowInvalid("some times have nanoseconds, and others are centuries away")
+        return [nanos]
 
 
 def _find(struct: Any, name: str) -> Any:

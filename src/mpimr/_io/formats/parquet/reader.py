@@ -1,10 +1,12 @@
 """Reads Parquet tables. A split is a row group, or a share of one if there are too few."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import accumulate
+from json import JSONDecodeError
 from typing import TYPE_CHECKING, Any
 
 from mpimr._base.errors import Error
@@ -19,8 +21,9 @@ from mpimr._io.source import Table
 
 if TYPE_CHECKING:
     from mpimr._io.formats.parquet.decoder import ChunkDecoder
-    from mpimr._io.tables.declared import Types
+    from mpimr._io.tables.declared import Wanted
 
+_SIGNATURE = 28  # bytes
 MOST_SHARES = 16  # of a row group. PyArrow reaches a share only by decoding the rows before it
 
 
@@ -31,8 +34,9 @@ def open_parquet(path: str, **options: Any) -> Iterator[Any]:
 
     with open_input(path) as stream:
         try:
+            options |= {"page_checksum_verification": True, "arrow_extensions_enabled": True}
             yield pq.ParquetFile(stream, buffer_size=MIB, pre_buffer=False, **options)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, OverflowError, JSONDecodeError) as error:
             raise Error(f"{path} cannot be read as Parquet: {error}") from error
 
 
@@ -40,7 +44,18 @@ def open_parquet(path: str, **options: Any) -> Iterator[Any]:
 def footer_of(table: "ParquetTable") -> tuple[Any, Any]:
     """The metadata and Arrow's schema. A rank reads the groups of one file after another."""
     with open_parquet(table.path) as file:
+        if _is_encrypted(table.path, file.metadata):
+            raise Error(f"{table.path} has encrypted columns; save a copy that has none")
         return file.metadata, file.schema_arrow
+
+
+def _is_encrypted(path: str, footer: Any) -> bool:
+    """Whether a signature follows the footer. PyArrow would abort the process at such a column."""
+    with open_input(path) as stream:
+        stream.seek(-8, os.SEEK_END)
+        return (
+            int.from_bytes(stream.read(4) or b"", "little") == footer.serialized_size + _SIGNATURE
+        )
 
 
 class ParquetTable(Table):
@@ -59,10 +74,16 @@ class ParquetTable(Table):
             with suppress(ValueError):  # another program has its own use for this key
                 self.shape = parse_pair(shape.decode())
 
-    def narrow(self, names: Sequence[str], types: "Types | None") -> None:
-        super().narrow(names, types)
+    def has_missing(self) -> bool:
         footer, _ = footer_of(self)
-        numbers = _stored_columns(footer, names)
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        found = (g.column(i).statistics for g in groups for i in range(g.num_columns))
+        return any(statistics and statistics.null_count for statistics in found)
+
+    def narrow(self, wanted: "Wanted") -> None:
+        super().narrow(wanted)
+        footer, _ = footer_of(self)
+        numbers = _stored_columns(footer, self.names)
         groups = map(footer.row_group, range(footer.num_row_groups))
         self._sizes = [sum(_size(group.column(i)) for i in numbers) for group in groups]
         self.size = sum(self._sizes)
@@ -109,42 +130,69 @@ class ParquetTable(Table):
             except Unusual:
                 is_usual = False
 
-    def convert(self, array: Any, name: str, faults: dict[int, str]) -> Column:
-        """The column that one of Arrow's arrays makes. Adds to `faults` any rows that are bad."""
-        from mpimr._io.formats.parquet.columns import declared_column, plain_column
+    def _kind(self, name: str) -> str | None:
+        declared = self.wanted.get(name)
+        return declared.kind if declared else None
 
-        if self.types:
-            return declared_column(array, self.types[name].kind)
-        return plain_column(array, name, faults)
+    def _convert(self, array: Any, name: str, faults: dict[int, str]) -> Column:
+        """The column that one of Arrow's arrays makes. Adds to `faults` any rows that are bad."""
+        import pyarrow as pa
+
+        from mpimr._io.formats.parquet.columns import changed_rows, column_for
+
+        if not (pa.types.is_decimal(array.type) and self.wanted and not self._kind(name)):
+            return column_for(array, self._kind(name))
+        # A job gets one type for the whole column, so it is never text in place of floats.
+        for row in changed_rows(array, floats := column_for(array, "float")):
+            ways = f"mr.table({name}=str), or as {name}=float to round it"
+            faults[row] = (
+                f"a float cannot keep the digits of {name}, {array[row]}; read it as {ways}"
+            )
+        return floats
 
     def _read(
         self, group: int, rows: range, is_usual: bool, context: Context
     ) -> Iterator[tuple[list[Column], dict[int, str]]]:
         """Columns and their faults. PyArrow reads those that have no decoder of their own."""
-        from mpimr._io.formats.parquet.library import ArrowReader
-
         footer, _ = footer_of(self)
         target, left = 8 * context.budget.chunk, len(rows)
         width = self._sizes[group] / footer.row_group(group).num_rows
         step = max(int(target / max(width, 8 * len(self.names))), 1)
         with ExitStack() as files:
             decoders = self._decoders(group, files) if is_usual else {}
-            readers: list[ChunkDecoder | ArrowReader] = [*decoders.values()]
-            if others := [name for name in self.names if name not in decoders]:
-                # Spark's times would overflow as nanoseconds, outside the years 1678 to 2261.
-                options = {"metadata": footer, "coerce_int96_timestamp_unit": self.types and "us"}
-                file = files.enter_context(open_parquet(self.path, **options))
-                readers.append(library := ArrowReader(file, group, others, step, target))
+            others = [name for name in self.names if name not in decoders]
+            libraries = self._libraries(group, others, step, target, files)
+            readers = [*decoders.values(), *libraries.values()]
             for reader in readers:
                 reader.skip(rows.start)
             while left:
                 count = min(reader.available(min(step, left)) for reader in readers)
                 faults: dict[int, str] = {}
                 columns = {name: decoder.take(count) for name, decoder in decoders.items()}
-                for name, array in zip(others, library.take(count) if others else (), strict=True):
-                    columns[name] = self.convert(array, name, faults)
+                for names, library in libraries.items():
+                    for name, array in zip(names, library.take(count), strict=True):
+                        columns[name] = self._convert(array, name, faults)
                 yield from _in_small_parts([columns[name] for name in self.names], faults, target)
                 left -= count
+
+    def _libraries(
+        self, group: int, names: list[str], step: int, target: int, files: ExitStack
+    ) -> dict[tuple[str, ...], Any]:
+        """PyArrow's readers, by the columns that each reads."""
+        from mpimr._io.formats.parquet.library import ArrowReader, SparkTimes
+
+        def reader(names: list[str], unit: str = "us") -> ArrowReader:
+            opened = open_parquet(self.path, metadata=footer, coerce_int96_timestamp_unit=unit)
+            return ArrowReader(files.enter_context(opened), group, names, step, target)
+
+        footer, _ = footer_of(self)
+        stored = map(footer.schema.column, _stored_columns(footer, names) if names else ())
+        times = [c.path for c in stored if c.physical_type == "INT96" and c.path in names]
+        readers: dict[tuple[str, ...], Any] = {
+            (name,): SparkTimes(reader([name]), reader([name], "ns")) for name in times
+        }
+        rest = [name for name in names if name not in times]
+        return readers | ({tuple(rest): reader(rest)} if rest else {})
 
     def _decoders(self, group: int, files: ExitStack) -> dict[str, "ChunkDecoder"]:
         from mpimr._io.formats.parquet.decoder import ChunkDecoder, is_usual, values_for
@@ -157,8 +205,7 @@ class ParquetTable(Table):
             is_flat = stored.path == name and name in self.names and not stored.max_repetition_level
             if place < 0 or not is_flat or not is_usual(chunk):
                 continue
-            kind = self.types[name].kind if self.types else None
-            if values := values_for(stored, schema.field(place).type, kind):
+            if values := values_for(stored, schema.field(place).type, self._kind(name)):
                 decoders[name] = ChunkDecoder(file, chunk, values, stored.max_definition_level > 0)
         return decoders
 

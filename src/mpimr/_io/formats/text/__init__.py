@@ -1,8 +1,16 @@
 """Results as text: .csv, .tsv and .txt. Inputs in text are read by the package `_io.text`."""
 
+from mpimr._engine.source import Source
+from mpimr._io.form import Written
 from mpimr._io.format import Format
-from mpimr._io.formats.text.results import read_back
 from mpimr._io.formats.text.sinks import TextMatrixSink, TextTableSink
+
+
+def _read_back(path: str, written: Written) -> Source:
+    from mpimr._io.formats.text.results import read_back
+
+    return read_back(path, written)
+
 
 FORMAT = Format(
     name="text",
@@ -11,5 +19,5 @@ FORMAT = Format(
     holds_stacks=False,
     matrix_sink=TextMatrixSink,
     table_sink=TextTableSink,
-    read_back=read_back,
+    read_back=_read_back,
 )

@@ -30,6 +30,18 @@ def shows_missing(csv: bool, columns: int) -> bool:
     return csv and columns > 1
 
 
+def lanes_of(name: str, field: Field) -> list[str]:
+    """The names of a column's fields in a line. An array has one for each element."""
+    return ["_".join(map(str, (name, *index))) for index in np.ndindex(field.shape)]
+
+
+def header_of(fields: dict[str, Field]) -> bytes:
+    lanes = [lane for name, field in fields.items() for lane in lanes_of(name, field)]
+    return render([Text.of([lane], True) for lane in lanes], b",", csv=True, guard=True)[
+        0
+    ].tobytes()
+
+
 class TextMatrixSink(MatrixSink):
     """A .csv or .tsv has a line for each cell, and a .txt a line for each row."""
 
@@ -43,6 +55,7 @@ class TextMatrixSink(MatrixSink):
 
     def put(self, corner: Shape, block: Array) -> None:
         (row, col), plane, width = corner, fit(block, self.form.dtype), self.form.shape[1]
+        plane = plane.view(np.uint8) if plane.dtype.kind == "b" else plane  # as 0 and 1
         step = max((1 << 16) // width, 1) if plane.shape[1] == width else 1
         for top in range(0, len(plane), step):
             values = plane[top : top + step]
@@ -112,9 +125,4 @@ class TextTableSink(TableSink):
     def _header(self, names: Sequence[str], fields: Sequence[Field]) -> bytes:
         if not is_csv(self._output.suffix, fields):
             return b""
-        header: list[Column] = [
-            Text.of(["_".join(map(str, (name, *index)))], True)
-            for name, field in zip(names, fields, strict=True)
-            for index in np.ndindex(field.shape)
-        ]
-        return render(header, b",", csv=True, guard=True)[0].tobytes()
+        return header_of(dict(zip(names, fields, strict=True)))

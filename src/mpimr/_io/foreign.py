@@ -1,0 +1,48 @@
+"""Files and folders that mpimr cannot read rightly. Each is refused by name."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+
+from mpimr._base.errors import Error
+
+_TO_PARQUET, _TO_ARRAY = "save it as Parquet", "save it as .npy, HDF5 or netCDF"
+_FILES = {  # by their magic
+    rb"ARROW1\0\0": ("an Arrow or Feather file", _TO_PARQUET),
+    rb"\xff\xff\xff\xff.{3}\0": ("an Arrow stream", _TO_PARQUET),
+    rb"ORC(?:[\0-\x08\x0b\x0c\x0e-\x1f\x80-\xc1]|.{0,64}?\0)": ("ORC", _TO_PARQUET),
+    rb"Obj\x01": ("Avro", _TO_PARQUET),
+    rb"SQLite format 3\0": ("an SQLite database", "save a table of it as Parquet or CSV"),
+    rb"\xd0\xcf\x11\xe0": ("an Excel or Word file", "save it as CSV"),
+    rb"PARE(?:\x15|.{0,4096}?[\0-\x08])": ("encrypted Parquet", "save a copy that is not"),
+    rb"SIMPLE  = {20}[TF]": ("FITS", _TO_ARRAY),
+    rb".{344}n[+i]1\0|.{4}n[+i]2\0": ("NIfTI", _TO_ARRAY),
+    rb".{128}DICM": ("DICOM", _TO_ARRAY),
+    rb"MATLAB 5\.0 MAT-file": ("a MATLAB 5 file", "save it with -v7.3"),
+}
+_ANY_FILE = re.compile(b"|".join(b"(?:%b)" % magic for magic in _FILES), re.S)
+# What such a table keeps beside its data files, to say which of their rows are deleted.
+_LOGS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json*"}
+
+
+def refuse_foreign(path: str, head: bytes) -> None:
+    """Takes the first bytes of a file that is about to be read as text."""
+    if _ANY_FILE.match(head):
+        name, advice = next(it for magic, it in _FILES.items() if re.match(magic, head, re.S))
+        raise Error(f"{path} is {name}, which mpimr does not read; {advice}")
+
+
+def refuse_logged_tables(folders: Iterable[str]) -> None:
+    """Refuses folders that are, or lie in, a table whose files also hold its deleted rows."""
+    seen: set[str] = set()
+    for folder in map(os.path.realpath, folders):
+        while folder not in seen:
+            seen.add(folder)
+            for name, log in _LOGS.items():
+                if any(glob.iglob(log, root_dir=folder)):
+                    raise Error(
+                        f"{folder} is a table of {name}, so its files may hold rows that have "
+                        "been deleted. Export its present rows to Parquet, with its own library"
+                    )
+            folder = os.path.dirname(folder)
