@@ -24,7 +24,6 @@ PEERS = {
     "polars": ("polars", None),
     "python": (None, None),
     "rasterio": ("rasterio", None),
-    "release": (None, "git"),
     "scipy": ("scipy", None),
     "sort": (None, "sort"),
     "spark": ("pyspark", "java"),
@@ -164,3 +163,12 @@ def floor_under(contestant: Contestant) -> Script:
     """The least that the contestant's work could take: start the ranks and read the bytes."""
     ranks = getattr(contestant, "ranks", None) or CORES
     return Script("floor", ("floor", *contestant.inputs), output=None, ranks=ranks)
+
+
+@dataclass(frozen=True)
+class DirectRead(Contestant):
+    """What the disk can give, past the page cache."""
+
+    def prepare(self, turn: Turn) -> list[str]:
+        source = turn.spell(self.arguments[0])
+        return ["dd", f"if={source}", "of=/dev/null", "bs=4M", "iflag=direct"]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Fuzzes the compiled parsers and kernels under AddressSanitizer and UBSan, in every build that this
-# processor runs. It needs GCC. With an argument, it goes on with new seeds for so many seconds.
+# Fuzzes all the compiled code under AddressSanitizer and UBSan, in every build that this processor
+# runs. It needs GCC. With an argument, it goes on with new seeds for so many seconds.
 set -euo pipefail
 
 python=$PWD/.venv/bin/python
@@ -11,6 +11,7 @@ runtime=$(gcc -print-file-name=libasan.so)
 work=$(mktemp --directory)
 trap 'rm -rf "$work"' EXIT
 cp --recursive src/mpimr tests pyproject.toml "$work"
+cp --recursive jobs "$work/mpimr"
 compile() {
   local flags=()
   [[ $1 != *_avx* ]] || flags+=(-mavx2 -mbmi -mbmi2)
@@ -22,7 +23,7 @@ compile() {
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 export -f compile
 export headers work
-basename --suffix .pyx ext/{parse_*,tables_*,kernels_*,text,tiles}.pyx |
+basename --suffix .pyx ext/*.pyx |
   xargs --max-procs "$(nproc)" -I {} bash -c 'compile {}'
 
 cd "$work"
@@ -30,7 +31,7 @@ SECONDS=0
 for ((seed = ${MPIMR_FUZZ_SEED:-0}; ; seed++)); do
   echo "seed $seed"
   # Python never frees some of its memory. Output is not captured, or a report would be lost.
-  LD_PRELOAD=$runtime ASAN_OPTIONS=detect_leaks=0 MPIMR_FUZZ_SEED=$seed \
-    "$python" -m pytest --quiet --capture=no tests/ext/test_fuzz_*.py tests/ext/test_table_parser.py
+  LD_PRELOAD="$runtime $(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 MPIMR_FUZZ_SEED=$seed \
+    "$python" -m pytest --quiet --capture=no --timeout 600 tests/ext/test_{fuzz_*,table_parser,codec}.py
   ((SECONDS < ${1:-0})) || break
 done

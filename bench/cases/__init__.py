@@ -8,7 +8,6 @@ from bench.cases import (
     hadoop,
     products,
     recovery,
-    release,
     startup,
     table_inputs,
     tables,
@@ -18,7 +17,6 @@ from bench.cases import (
 
 GROUPS = {
     "windows": windows.CASES,
-    "release": release.CASES,
     "arrays": arrays.CASES,
     "tables": tables.CASES,
     "table-inputs": table_inputs.CASES,

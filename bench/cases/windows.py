@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bench.case import Case
-from bench.contestants import Argument, Mpimr, Phrase, Script
+from bench.contestants import Argument, DirectRead, Mpimr, Phrase, Script
 from bench.inputs import FilterBank, Input, Matrix
 from bench.targets import Figures, Target, faster, peak_under, within
 from bench.workspace import CORES
@@ -162,6 +162,15 @@ CASES = [
             Mpimr("mpimr, 10000", maxpool(SORTED), answer="10000"),
         ],
         [Target("time for a cell over that at 10000", cell_time_growth, high=1.3), peak_under(700)],
+    ),
+    Case(
+        "maxpool-cold",
+        "maxpool, 10000x10000 integers, sorted, not in the page cache",
+        [
+            Mpimr("mpimr", maxpool(SORTED), cached=False),
+            DirectRead("dd", (SORTED,), output=None, cached=False),
+        ],
+        [within(2, of="dd")],
     ),
     Case(
         "pipeline",

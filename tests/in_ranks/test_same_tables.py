@@ -99,9 +99,15 @@ def test_ranks_that_saw_no_record_learn_the_types():
 
 @pytest.mark.mpi(min_size=2)
 def test_types_that_differ_only_between_ranks_are_refused(world):
-    job = mr.job(reduce=mr.sum)(lambda line: [(line, 0.5 if world.rank else 1)])
-    with pytest.raises(mr.Error, match=r"value int.*value float.*one type"):
+    job = mr.job(reduce=mr.count)(lambda line: [("a" if world.rank else 1, None)])
+    with pytest.raises(mr.Error, match=r"key int.*key str.*one type"):
         compute(job, "in.txt", split_size=900)
+
+
+def test_integers_of_one_rank_widen_to_the_floats_of_another(world):
+    job = mr.job(reduce=mr.max)(lambda line: [(line, 1.0 if world.rank else 1)])
+    found = compute(job, "in.txt", split_size=900)
+    assert rows(found) == [(line, 1) for line in sorted({*LINES})]
 
 
 def test_a_join(once):

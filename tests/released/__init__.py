@@ -1,5 +1,5 @@
-"""What release 0.1.0 (commit 4105807) offered and wrote, which later versions must still honour.
+"""What the released commits stored, and what their manual showed. Later versions must honour both.
 
-The files in data/ come from `record.py`, run with that release. These tests use only what a user
-can: `import mpimr`, the command line and HTTP.
+Each folder in data/ comes from `record.py`, run with that commit installed. These tests use only
+what a user can: `import mpimr`, the command line and HTTP.
 """

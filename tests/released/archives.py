@@ -8,6 +8,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 DATA = Path(__file__).with_name("data")
+RELEASES = "4105807", "53ff3af"
 HOME = Path("/tmp/mpimr-released")  # checkpoints and the queue hold absolute paths
 
 
@@ -26,20 +27,20 @@ def inside(name):
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def pack(name, folder):
+def pack(release, name, folder):
     def exact(member):
         seconds, rest = divmod(os.lstat(Path(folder, member.name)).st_mtime_ns, 10**9)
         member.pax_headers = {"mtime": f"{seconds}.{rest:09}"}
         return member
 
-    with tarfile.open(DATA / f"{name}.tar.xz", "w:xz") as archive:
+    with tarfile.open(DATA / release / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(Path(folder).iterdir()):
             archive.add(path, path.name, filter=exact)
 
 
-def unpack(name, part=""):
+def unpack(release, name, part=""):
     """Puts an archive, or the contents of one of its folders, in the current folder."""
-    with tarfile.open(DATA / f"{name}.tar.xz") as archive:
+    with tarfile.open(DATA / release / f"{name}.tar.xz") as archive:
         for member in archive:
             if not Path(member.name).is_relative_to(part):
                 continue

@@ -40,6 +40,7 @@ INPUTS = {
     "map.awk": ['{ print "map" >> "calls.log"; for (i = 1; i <= NF; i++) print $i }'],
     "stations.csv": ["station,country", *(f"{s},{c}" for s, c in COUNTRIES)],
     "readings.csv": ["station,celsius", *(f"{s},{c}" for s, c in READINGS)],
+    "holes.csv": ["station,celsius", *(f"{s},{'' if c == -20 else c}" for s, c in READINGS)],
     "ordered.csv": _cells(MATRIX),
     "shuffled.csv": shuffled(_cells(MATRIX)),
     "few.csv": shuffled(_cells(FEW)),
@@ -90,7 +91,6 @@ class Case:
     job: str
     inputs: str
     output: str
-    stops: str  # a name for each phase that saves work, in order
     answer: Any  # makes it
     options: dict = field(default_factory=dict)
     read: Any = _read
@@ -126,19 +126,24 @@ def logged_calls():
     return dict(Counter(log.read_text().splitlines())) if log.exists() else {}
 
 
-def _table(name, output, stops, answer, inputs="words.txt", **more):
+def _table(name, output, answer, inputs="words.txt", **more):
     options = {"memory_per_rank": "1M"}
-    return Case(f"own_jobs.py:{name}", inputs, output, stops, answer, options, **more)
+    return Case(f"own_jobs.py:{name}", inputs, output, answer, options, **more)
 
 
 def _pooled(inputs, output, split_size=2000, **more):
     answer = partial(reference.pool, MATRIX, "max", 5, 3)
     options = {"window": 5, "stride": 3, "split_size": split_size}
-    return Case("maxpool", inputs, output, "map reduce", answer, options, **more)
+    return Case("maxpool", inputs, output, answer, options, **more)
 
 
 def _means():
     return [(word, -mean, mean / 4) for word, mean in _grouped(PAIRS, fmean)]
+
+
+def _means_of_holes():
+    means = _grouped(READINGS, lambda values: [c for c in values if c != -20])
+    return [(station, fmean(values) if values else None) for station, values in means]
 
 
 def _largest():
@@ -162,28 +167,27 @@ _STREAMING = {
 }
 
 CASES = {
-    "compiled": _table("compiled", "o.h5", "map reduce sort", lambda: _grouped(PAIRS, fmean)),
-    "mean-of-tuples": _table("mean_of_tuples", "o.h5", "map reduce sort", _means),
-    "largest-int": _table("largest_int", "o.h5", "map reduce sort", _largest),
-    "python": _table("python", "o.tsv", "map reduce sort", lambda: _grouped(PAIRS, median)),
-    "top": _table("top", "o.h5", "map reduce", lambda: _top(TOTALS)),
-    "map-only": _table("map_only", "o.csv", "map sort", lambda: sorted(PAIRS, key=lambda p: p[0])),
-    "map-only-unsorted": _table("map_only_unsorted", "o.h5", "map", lambda: PAIRS),
-    "join": _join("join", "o.h5", "map reduce sort", lambda: JOINED),
-    "join-unsorted": _join(
-        "join_unsorted", "o.csv", "map reduce", lambda: JOINED, read=_read_sorted
-    ),
-    "join-top": _join("join_top", "o.h5", "map reduce", lambda: _top(JOINED)),
+    "compiled": _table("compiled", "o.h5", lambda: _grouped(PAIRS, fmean)),
+    "mean-of-tuples": _table("mean_of_tuples", "o.h5", _means),
+    "largest-int": _table("largest_int", "o.h5", _largest),
+    "python": _table("python", "o.tsv", lambda: _grouped(PAIRS, median)),
+    "top": _table("top", "o.h5", lambda: _top(TOTALS)),
+    "map-only": _table("map_only", "o.csv", lambda: sorted(PAIRS, key=lambda p: p[0])),
+    "map-only-unsorted": _table("map_only_unsorted", "o.h5", lambda: PAIRS),
+    "join": _join("join", "o.h5", lambda: JOINED),
+    "join-unsorted": _join("join_unsorted", "o.csv", lambda: JOINED, read=_read_sorted),
+    "join-top": _join("join_top", "o.h5", lambda: _top(JOINED)),
     "chain": _table(
         "chain",
         "o.h5",
-        "map-1 reduce-1 sort-1 map-2 reduce-2 sort-2",
         lambda: _grouped(((total % 50, None) for _, total in TOTALS), len),
     ),
-    "wordcount": Case("wordcount", "words.txt", "o.h5", "map reduce sort", lambda: COUNTS),
-    "wordcount-by-2-ranks": Case(
-        "wordcount", "words.txt", "o.parquet", "map reduce sort", lambda: COUNTS, ranks=2
-    ),
+    # These three are now read in another way.
+    "undeclared": _table("undeclared", "o.h5", _means_of_holes, "holes.csv"),
+    "undeclared-chain": _table("undeclared_chain", "o.h5", _means_of_holes, "holes.csv"),
+    "missing-floats": _table("missing_floats", "o.h5", None, "holes.csv"),
+    "wordcount": Case("wordcount", "words.txt", "o.h5", lambda: COUNTS),
+    "wordcount-by-2-ranks": Case("wordcount", "words.txt", "o.parquet", lambda: COUNTS, ranks=2),
     "shuffled-h5": _pooled("shuffled.csv", "o.h5"),
     "shuffled-csv": _pooled("shuffled.csv", "o.csv"),
     "shuffled-by-2-ranks": _pooled("shuffled.csv", "o.npy", ranks=2),
@@ -191,34 +195,25 @@ CASES = {
         "sumpool",
         "few.csv",
         "o.h5",
-        "map reduce",
         lambda: listed(reference.pool(FEW, "sum", 2)),
         {"sparse": True},
     ),
     # Its splits hold whole windows, so the saves hold results as well as cells.
     "ordered": _pooled("ordered.csv", "o.h5", split_size=4000),
-    "market": Case(
-        "sumpool", "few.mtx", "o.npy", "map reduce", lambda: reference.pool(FEW, "sum", 2)
-    ),
+    "market": Case("sumpool", "few.mtx", "o.npy", lambda: reference.pool(FEW, "sum", 2)),
     "nodata": Case(
         "avgpool",
         "gaps.csv",
         "o.h5",
-        "map reduce",
         lambda: reference.pool(GAPS, "mean", 2, valid=GAPS != -999),
         {"nodata": -999},
     ),
-    "array-npy": Case(
-        "maxpool", "wide.npy", "o.npy", "map", lambda: reference.pool(WIDE, "max", 2)
-    ),
-    "array-txt": Case(
-        "sumpool", "wide.npy", "o.txt", "map", lambda: reference.pool(WIDE, "sum", 2)
-    ),
+    "array-npy": Case("maxpool", "wide.npy", "o.npy", lambda: reference.pool(WIDE, "max", 2)),
+    "array-txt": Case("sumpool", "wide.npy", "o.txt", lambda: reference.pool(WIDE, "sum", 2)),
     "passes": Case(
         "pipeline",
         "wide.npy",
         "o.h5",
-        "pass-1 pass-2",
         _two_passes,
         {"layer": ["sumpool --window 21 --stride 1", "sumpool --window 21 --stride 7"]},
     ),
@@ -226,7 +221,6 @@ CASES = {
         "pipeline",
         "shuffled.csv",
         "o.h5",
-        "map reduce",
         _layers,
         {"layer": [mr.Conv2d(KERNEL, bias=2), "relu", mr.Pool("max", 2)]},
     ),
@@ -234,7 +228,6 @@ CASES = {
         "matmul",
         "left.npy right.npy",
         "o.npy",
-        "multiply",
         lambda: LEFT @ RIGHT,
         {"algorithm": "blocked", "memory_per_rank": "16K"},
     ),
@@ -242,11 +235,8 @@ CASES = {
         "matmul",
         "left.csv right.csv",
         "o.h5",
-        "left-map left-reduce right-map right-reduce multiply",
         lambda: LEFT @ RIGHT,
         {"algorithm": "blocked", "memory_per_rank": "16K"},
     ),
-    "streaming": Case(
-        "streaming", "words.txt", "o", "map", lambda: COUNTS, _STREAMING, _read_parts
-    ),
+    "streaming": Case("streaming", "words.txt", "o", lambda: COUNTS, _STREAMING, _read_parts),
 }

@@ -75,3 +75,13 @@ def by_total(word, total):
 @mr.steps
 def chain(text, *, output):
     mr.run(by_total, mr.run(mr.job(reduce=mr.sum)(lengths), text), output=output)
+
+
+undeclared = mr.job(reduce=mr.mean)(readings)
+missing_floats = mr.job(input=mr.csv(station=str, celsius=float), reduce=mr.mean)(readings)
+
+
+@mr.steps
+def undeclared_chain(table, *, output):
+    means = mr.run(undeclared, table, output="means.h5")
+    mr.run(mr.job(reduce=mr.max)(readings), means, output=output)

@@ -1,6 +1,6 @@
-"""Writes data/. Run it only with the release installed, and on Python 3.11:
+"""Writes data/COMMIT. Run it only with that commit installed, and on Python 3.11:
 
-    cd tests && python -m released.record [surface] [results] [queue] [CHECKPOINT ...]
+    cd tests && python -m released.record COMMIT [manual] [results] [queue] [CHECKPOINT ...]
 
 With no names it writes everything. A test that fails is no reason to run it again.
 """
@@ -9,6 +9,7 @@ import gc
 import json
 import os
 import shutil
+import subprocess
 import sys
 from itertools import groupby
 from pathlib import Path
@@ -20,33 +21,31 @@ import web_harness as web
 from released import results
 from released.archives import DATA, inside, pack, unpack
 from released.checkpoints import CASES, INPUTS, logged_calls
-from released.surface import PARTS
 
 MTIME = 1_700_000_000
 STEADY = ("cells", "records", "unlisted_cells", "output_rows", "words")  # however a job is resumed
 
 
-def write_json(name, value):
-    (DATA / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
+def record_manual(release):
+    def git(*words):
+        return subprocess.check_output(["git", "-C", DATA.parents[2], *words], text=True)
+
+    with inside("manual"):
+        for page in git("ls-tree", "--name-only", release, "README.md", "docs/").split():
+            if page.endswith(".md"):
+                Path(Path(page).name).write_text(git("show", f"{release}:{page}"))
+        pack(release, "manual", ".")
 
 
-def record_surface():
-    facts = {}
-    for name, part in PARTS.items():
-        with inside("surface"):
-            facts[name] = sorted({*part()})
-    write_json("surface", facts)
-
-
-def record_results():
+def record_results(release):
     with inside("results"):
         results.write_all()
         for path in Path().glob("in.*"):
             path.unlink()
-        pack("results", ".")
+        pack(release, "results", ".")
 
 
-def record_queue():
+def record_queue(release):
     """Packs the folder of a server while one job runs and others wait."""
     with inside("queue"):
         web.make_root()
@@ -74,7 +73,7 @@ def record_queue():
             jobs = {user: ask("/", user=user)["jobs"] for user in tokens}
             Path("shown.json").write_text(json.dumps({"tokens": tokens, "jobs": jobs}))
             web.until(Path("root/.mpimr-serve/runs/4/report.html").exists)
-            pack("queue", ".")
+            pack(release, "queue", ".")
             Path("open").touch()
             web.until(lambda: not any(job["ended"] is None for job in ask("/")["jobs"]))
             assert ask(held)["state"] == "finished"
@@ -92,16 +91,17 @@ def write_inputs(case):
 
 
 def phase():
-    """Where the last work was saved: the step's folder, the stage, and whether in its reduce."""
+    """Names where the last work was saved: the step, the stage, and what it had finished."""
     if not (saves := [*Path("saved").rglob("*.save")]):
         return None  # between two steps
     save = max(saves, key=lambda path: path.name.rpartition("-")[2])  # it starts with the time
     data = save.read_bytes()
     stage, number, _, _ = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["done"][-1]
-    return save.parent.name, stage, number == -1
+    step = save.parent.name.removeprefix("saved").removeprefix("mpimr-")
+    return f"{step} {stage} {'partitions' if number == -1 else 'splits'}".strip().replace(" ", "-")
 
 
-def record_checkpoints(name):
+def record_checkpoints(release, name):
     """Steps through a job, and keeps its folder as it is two thirds into each phase."""
     case = CASES[name]
     with TemporaryDirectory() as copies, TemporaryDirectory() as kept:
@@ -111,28 +111,28 @@ def record_checkpoints(name):
             while not (result := case.step(ranks=case.ranks)):
                 Path("calls.log").unlink(missing_ok=True)
                 stops.append((phase(), shutil.copytree(".", f"{copies}/{len(stops)}")))
-        phases = [[copy for _, copy in run] for key, run in groupby(stops, lambda s: s[0]) if key]
-        print(name, "runs in each phase:", [*map(len, phases)], flush=True)
-        for stop, folders in zip(case.stops.split(), phases, strict=True):
+        phases = {key: [c for _, c in run] for key, run in groupby(stops, lambda s: s[0]) if key}
+        print(name, {stop: len(folders) for stop, folders in phases.items()}, flush=True)
+        for stop, folders in phases.items():
             shutil.move(folders[(len(folders) - 1) * 2 // 3], Path(kept, stop))
-        pack(name, kept)
+        pack(release, name, kept)
 
     counters = {key: result.counters[key] for key in STEADY if key in result.counters}
-    left = {stop: work_left(name, stop) for stop in case.stops.split()}
-    path = DATA / "checkpoints.json"
+    left = {stop: work_left(release, name, stop) for stop in phases}
+    path = DATA / release / "checkpoints.json"
     known = json.loads(path.read_text()) if path.exists() else {}
     known[name] = {"counters": counters, "stops": left}
-    write_json("checkpoints", {name: known[name] for name in CASES if name in known})
+    path.write_text(json.dumps(known, indent=1) + "\n")
 
 
-def work_left(name, stop):
+def work_left(release, name, stop):
     """What the release itself did on resuming: at once, and in the smallest steps."""
     with inside(name):
-        unpack(name, stop)
+        unpack(release, name, stop)
         left = {"resumed_bytes": CASES[name].run().counters["resumed_bytes"]}
         left |= {"calls": logged_calls(), "runs": 1}
     with inside(name):
-        unpack(name, stop)
+        unpack(release, name, stop)
         while not CASES[name].step():
             left["runs"] += 1
     return left
@@ -140,6 +140,8 @@ def work_left(name, stop):
 
 if __name__ == "__main__":
     gc.freeze()  # every run collects garbage
-    others = {"surface": record_surface, "results": record_results, "queue": record_queue}
-    for name in sys.argv[1:] or [*others, *CASES]:
-        others[name]() if name in others else record_checkpoints(name)
+    release, *names = sys.argv[1:]
+    (DATA / release).mkdir(exist_ok=True)
+    others = {"manual": record_manual, "results": record_results, "queue": record_queue}
+    for name in names or [*others, *CASES]:
+        others[name](release) if name in others else record_checkpoints(release, name)

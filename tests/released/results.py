@@ -1,8 +1,10 @@
 """The HDF5 results that were recorded: how each was made, and what it must hold."""
 
+from datetime import date, datetime
 from functools import partial
 
 import numpy as np
+import xarray as xr
 
 import mpimr as mr
 import reference
@@ -12,6 +14,11 @@ CELLS = noise((12, 10), 199) - 99
 STACK = (noise((3, 8, 6), 64) / 4).astype(np.float32)
 GAPS = np.where(noise((12, 10), 3, 1), -1, noise((12, 10), 50))
 FEW = np.pad(np.where(noise((10, 8), 6, 2), 0, CELLS[:10, :8]), (0, 2))  # its last rows are empty
+COORDINATES = {
+    "time": np.arange(3).astype("M8[D]").astype("M8[ns]"),
+    "lat": np.arange(8.0),
+    "lon": np.arange(6) * 2.5,
+}
 
 # A name: the job, its input and options, and the result.
 MATRICES = {
@@ -31,6 +38,13 @@ TABLES = {
     "empty": [],
 }
 
+# Those that need format 2.
+TYPED = {
+    "missing": [("a", 1, None), ("b", None, "x"), (None, 3, "")],
+    "dates": [(date(1969, 12, 31), datetime(2024, 2, 29, 23, 59, 59, 1), None)] * 2,
+    "lists": [(1, [1, -(2**63)], [0.5]), (2, [], None), (3, None, [1.5, 2.5])],
+}
+
 
 def write_all():
     run = partial(mr.run, quiet=True)
@@ -41,6 +55,17 @@ def write_all():
         file.write("one line\n")
     for name in TABLES:
         run(constant, "in.txt", output=f"{name}.h5", table=name)
+    for name in TYPED:
+        run(typed, "in.txt", output=f"{name}.h5", table=name)
+    cube = xr.DataArray(STACK, COORDINATES, name="t", attrs={"units": "K"})
+    cube.to_netcdf("in.nc")
+    run("convert", "in.nc", output="labelled.h5")
+
+
+@mr.job(sort=False)
+def typed(line, *, table: str):
+    for key, *value in TYPED[table]:
+        yield key, tuple(value)
 
 
 @mr.job()

@@ -1,6 +1,6 @@
-"""Checkpoints that the release wrote resume to the right answer, and their work is not redone.
+"""Checkpoints that a release wrote resume to the right answer, and their work is not redone.
 
-data/checkpoints.json has what the release itself had left to do after each stop. Three figures
+Its checkpoints.json has what the release itself had left to do after each stop. Three figures
 show that a save was used: the input that counts as resumed, the calls of the user's functions, and
 the number of runs that are left when each does the least work it can.
 """
@@ -14,25 +14,39 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import mpimr as mr
 from harness import assert_same, python
-from released.archives import DATA, inside, unpack
+from released.archives import DATA, RELEASES, inside, unpack
 from released.checkpoints import CASES, logged_calls
 
-RECORDED = json.loads((DATA / "checkpoints.json").read_text())
-STOPS = [(name, stop) for name, case in CASES.items() for stop in case.stops.split()]
-REDONE = [case for case in STOPS if case[0] == "largest-int"]
-STOPS = [case for case in STOPS if case not in REDONE]
+RECORDED = {r: json.loads((DATA / r / "checkpoints.json").read_text()) for r in RELEASES}
+ALL = [
+    (r, name, stop) for r in RELEASES for name, it in RECORDED[r].items() for stop in it["stops"]
+]
+OUTDATED = [case for case in ALL if case[1].startswith("undeclared")]
+REFUSED = [case for case in ALL if case[1] == "missing-floats"]
+REDONE = [case for case in ALL if case[:2] == ("4105807", "largest-int")]
+STOPS = [case for case in ALL if case not in OUTDATED + REFUSED + REDONE]
 
 # Only the count of runs can tell that a built-in reduce or a sort was saved. From these stops in
 # the map, too, old and new saves mix.
 EARLY = ("python", "join-top", "shuffled-h5", "ordered", "array-txt", "passes", "streaming")
-BY_STEPS = [(n, stop) for n, stop in STOPS if n in EARLY or "map" not in stop]
-ON_TWO_RANKS = [
-    ("python", "reduce"),
-    ("wordcount", "sort"),
-    ("shuffled-csv", "map"),
-    ("product-of-text", "right-reduce"),
+BY_STEPS = [
+    (release, name, stop)
+    for release, name, stop in STOPS
+    if name in EARLY or (release == "4105807" and "map" not in stop)
 ]
+ON_TWO_RANKS = [
+    ("4105807", "python", "reduce"),
+    ("4105807", "shuffled-csv", "map"),
+    ("53ff3af", "chain", "step-2-map-splits"),
+    ("53ff3af", "product-of-text", "right-tiles-partitions"),
+]
+
+
+def each(cases):
+    return pytest.mark.parametrize(("release", "name", "stop"), cases)
+
 
 RESUME = """
 import pickle, sys
@@ -49,12 +63,13 @@ if MPI.COMM_WORLD.rank == 0:
 
 
 @contextmanager
-def stopped(name, stop):
+def stopped(release, name, stop):
     if CASES[name].is_users and sys.version_info[:2] != (3, 11):
         pytest.skip("a checkpoint depends on the bytecode of a user's job, which was 3.11's")
     with inside(name):
-        unpack(name, stop)
-        yield CASES[name], RECORDED[name]["stops"][stop]
+        unpack(release, name, stop)
+        recorded = RECORDED[release][name]
+        yield CASES[name], recorded["stops"][stop] | {"counters": recorded["counters"]}
 
 
 def check(name, left, found, counters):
@@ -63,29 +78,50 @@ def check(name, left, found, counters):
         assert_same(found, answer)
     else:
         assert found == answer
-    steady = RECORDED[name]["counters"]
+    steady = left["counters"]
     assert {key: counters.get(key) for key in steady} == steady
     assert logged_calls() == left["calls"]
     assert not [*Path().glob("saved"), *Path().glob(".mpimr-*")]
 
 
-@pytest.mark.parametrize(("name", "stop"), STOPS)
-def test_at_once(name, stop):
-    with stopped(name, stop) as (case, left):
+@each(STOPS)
+def test_at_once(release, name, stop):
+    with stopped(release, name, stop) as (case, left):
         result = case.run()
         check(name, left, case.read(result), result.counters)
         assert result.counters["resumed_bytes"] == left["resumed_bytes"]
 
 
-@pytest.mark.parametrize(("name", "stop"), REDONE)
-def test_a_saved_value_is_never_taken_for_a_missing_one(name, stop):
-    with stopped(name, stop) as (case, _):
+@each(REDONE)
+def test_a_saved_value_is_never_taken_for_a_missing_one(release, name, stop):
+    with stopped(release, name, stop) as (case, _):
         assert case.read(case.run()) == case.answer()
 
 
-@pytest.mark.parametrize(("name", "stop"), BY_STEPS)
-def test_by_steps(name, stop):
-    with stopped(name, stop) as (case, left):
+@each(OUTDATED)
+def test_work_on_an_input_that_is_now_read_otherwise_is_done_again(release, name, stop, capfd):
+    with stopped(release, name, stop) as (case, _):
+        assert not case.step()  # so the message has to outlast a stop
+        result = case.run()
+        assert case.read(result) == case.answer()
+        assert not [*Path().glob("saved"), *Path().glob(".mpimr-*")]
+    assert capfd.readouterr().err.count("did again the work that an older mpimr had saved") == 1
+
+
+@each(REFUSED)
+def test_a_nan_that_was_saved_for_a_missing_value_is_not_kept(release, name, stop):
+    with stopped(release, name, stop) as (case, _), pytest.raises(mr.Error, match=r"float . None"):
+        case.run()
+
+
+def test_a_flag_that_the_release_lacked_has_the_work_done_again():
+    with stopped("53ff3af", "join", "map-partitions") as (case, _):
+        assert case.run(skip_footer=1).counters["resumed_bytes"] == 0
+
+
+@each(BY_STEPS)
+def test_by_steps(release, name, stop):
+    with stopped(release, name, stop) as (case, left):
         runs = left["runs"] + 17 * ("top" in name or name == "streaming")  # which now save more
         runs += name.startswith("join") and stop == "map"  # a CSV file is now cut at other bytes
         result = next(filter(None, (case.step() for _ in range(runs))), None)
@@ -93,9 +129,9 @@ def test_by_steps(name, stop):
         check(name, left, case.read(result), result.counters)
 
 
-@pytest.mark.parametrize(("name", "stop"), ON_TWO_RANKS)
-def test_on_two_ranks(name, stop):
-    with stopped(name, stop) as (_, left):
+@each(ON_TWO_RANKS)
+def test_on_two_ranks(release, name, stop):
+    with stopped(release, name, stop) as (_, left):
         python("-c", RESUME, DATA.parents[1], name, ranks=2, timeout=60)
         found, counters = pickle.loads(Path("answer.pickle").read_bytes())
         check(name, left, found, counters)

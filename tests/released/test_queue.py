@@ -1,4 +1,4 @@
-"""A server takes over the queue that the release left, with a job in every state."""
+"""A server takes over the queue that a release left, with a job in every state."""
 
 import io
 import json
@@ -9,16 +9,19 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 
 import reference
 import web_harness as web
 from harness import assert_same
-from released.archives import inside, unpack
+from released.archives import RELEASES, inside, unpack
+
+pytestmark = pytest.mark.parametrize("release", RELEASES)
 
 
-def test_a_server_shows_every_job_and_starts_the_one_that_waits():
+def test_a_server_shows_every_job_and_starts_the_one_that_waits(release):
     with inside("queue"):
-        unpack("queue")
+        unpack(release, "queue")
         shown = json.loads(Path("shown.json").read_text())
         cells = np.loadtxt("root/cells.csv", np.int64, delimiter=",")
         pooled = reference.pool(cells[:, 2].reshape(12, 18), "max", 3)
@@ -59,7 +62,7 @@ def test_a_server_shows_every_job_and_starts_the_one_that_waits():
             web.until(lambda: ask("/jobs/8")["ended"])
 
 
-def test_the_queue_is_migrated_with_all_its_rows():
+def test_the_queue_is_migrated_with_all_its_rows(release):
     def contents():
         with closing(sqlite3.connect("root/.mpimr-serve/queue.sqlite")) as db:
             db.row_factory = sqlite3.Row
@@ -68,19 +71,19 @@ def test_the_queue_is_migrated_with_all_its_rows():
             return db.execute("PRAGMA user_version").fetchone()[0], tables
 
     with inside("queue"):
-        unpack("queue")
+        unpack(release, "queue")
         version, tables = contents()
-        assert version == 1 and len(tables["runs"]) == 6
-        tables["runs"] = [run | {"form_id": None} for run in tables["runs"]]
+        assert version == 1 + RELEASES.index(release) and len(tables["runs"]) == 6
+        tables["runs"] = [{"form_id": None} | run for run in tables["runs"]]
         for _ in range(2):
             server = web.Stepped()
             assert contents() == (2, tables)
         assert "job 6" in server.script("ann").post("/jobs/1/delete").json["error"]
 
 
-def test_a_browser_shows_every_job():
+def test_a_browser_shows_every_job(release):
     with inside("queue"):
-        unpack("queue")
+        unpack(release, "queue")
         shown = json.loads(Path("shown.json").read_text())
         site = web.Stepped()  # its scheduler stands still, so the jobs are as they were left
         for user, jobs in shown["jobs"].items():

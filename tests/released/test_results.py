@@ -1,4 +1,4 @@
-"""HDF5 results that the release wrote can still be printed, described, compared and read."""
+"""HDF5 results that a release wrote can still be printed, described, compared and read."""
 
 import re
 from contextlib import chdir
@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import mpimr as mr
 import reference
 from harness import assert_same, compute
-from released.archives import unpack
+from released.archives import RELEASES, unpack
 from released.commands import outputs
-from released.results import MATRICES, TABLES, printed
+from released.results import COORDINATES, MATRICES, STACK, TABLES, TYPED, printed
 from released.samples import rows
 
 NAMES = [*MATRICES, *TABLES]
@@ -25,6 +26,11 @@ INFO = {
     name: {"rows": str(len(table)), "columns": "key, value", "options": f"table={name}"}
     for name, table in TABLES.items()
 }
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request):
+    return request.param
 
 
 def as_text(lines, separator):
@@ -50,10 +56,10 @@ def write_twins(name):
 
 
 @pytest.fixture(scope="module")
-def said(tmp_path_factory):
+def said(release, tmp_path_factory):
     """The status and output of each command on each result."""
     with chdir(tmp_path_factory.mktemp("results")):
-        unpack("results")
+        unpack(release, "results")
         commands = {}
         for name in NAMES:
             path, (right, wrong) = f"{name}.h5", write_twins(name)
@@ -85,13 +91,13 @@ def test_diff(said, name):
 
 
 @pytest.mark.parametrize("name", MATRICES)
-def test_a_matrix_is_an_input(name):
-    unpack("results")
+def test_a_matrix_is_an_input(release, name):
+    unpack(release, "results")
     assert_same(compute("convert", f"{name}.h5", output="out.npy"), MATRICES[name][-1])
 
 
-def test_no_data_is_still_marked():
-    unpack("results")
+def test_no_data_is_still_marked(release):
+    unpack(release, "results")
     stored = MATRICES["nodata"][-1]
     assert np.isnan(stored).any()
     expected = reference.pool(stored, "max", 2, valid=~np.isnan(stored))
@@ -99,10 +105,24 @@ def test_no_data_is_still_marked():
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table_is_an_input(name):
+def test_a_table_is_an_input(release, name):
     @mr.job(input=mr.table(), sort=False)
     def copy(key, value):
         yield key, value
 
-    unpack("results")
+    unpack(release, "results")
     assert rows(compute(copy, f"{name}.h5")) == TABLES[name]
+
+
+@pytest.mark.parametrize("name", TYPED)
+def test_the_types_of_format_2(name):
+    unpack("53ff3af", "results")
+    copy = mr.job(sort=False)(lambda key, *values: [(key, values)])
+    assert rows(compute(copy, f"{name}.h5")) == TYPED[name]
+
+
+def test_axes_and_coordinates_are_kept():
+    unpack("53ff3af", "results")
+    compute("convert", "labelled.h5", output="out.nc")
+    expected = xr.DataArray(STACK, COORDINATES, name="result", attrs={"units": "K"})
+    xr.testing.assert_identical(xr.load_dataarray("out.nc"), expected)

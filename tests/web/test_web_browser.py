@@ -263,13 +263,13 @@ def test_filling_in_a_form(visit):
     ann.go("/new/wordcount")
     ann.fill(inputs="books/no\xa0break /", ranks="2")
     ann.pick("books", "Use this folder")
-    ann.sees("#warning", "books/no\xa0break  is in the inputs more than once")
     ann.send()
+    ann.sees("#inputs-note .fault", "is among the inputs twice")
     ann.photograph("repeated")
-    assert ann.text("#start") == "Start anyway" and ann.driver.execute_script(IN_VIEW, "#warning")
+    ann.fill(inputs="books")
     ann.driver.execute_script("start.click(); setTimeout(() => start.click(), 100)")
     ann.sees("#status", "finished")
-    assert ann.texts("#values td")[:2] == ["be", "5"]
+    assert ann.texts("#values td")[:2] == ["be", "4"]
     ann.go("/")
     assert ann.texts(".jobs .id") == ["#1"]
 

@@ -35,35 +35,20 @@ def test_a_form_that_is_sent_twice_starts_one_job(unplanned):
     make_root()
     ann = Stepped(user_queue_limit=5).browser()
     first, second = (hidden(ann.get("/new/sort")) for _ in range(2))
-    released = {"csrf": first["csrf"]}  # such a page has no other hidden field
-    sent = [first, first, first | {"ranks": 2}, second, released, released, first]
+    sent = [first, first, first | {"ranks": 2}, second, first]
     jobs = [submit(ann, "sort", "books", **fields).location for fields in sent]
-    assert jobs == [f"/jobs/{number}" for number in (1, 1, 2, 3, 4, 5, 1)]
+    assert jobs == [f"/jobs/{number}" for number in (1, 1, 2, 3, 1)]
 
 
-@pytest.mark.parametrize(
-    ("inputs", "subject"),
-    [
-        ("gate.txt\n./gate.txt", "gate.txt is"),
-        ("books\nbooks/two.txt", "books/two.txt is"),
-        ("books/\nb*/*.txt", "books/one.txt and 1 other file are"),
-        ("gate.txt\nalias.txt", "alias.txt is"),
-        ("@1\n@1", "@1 is"),
-        ("books\ngate.txt\n@1", None),
-    ],
-)
-def test_a_repeated_input_is_warned_of(server, unplanned, inputs, subject):
+@pytest.mark.parametrize("inputs", ["books\nbooks/two.txt", "gate.txt\nalias.txt"])
+def test_a_repeated_input_is_a_fault_of_its_field(server, inputs):
     Path("root/alias.txt").symlink_to("gate.txt")
-    server.finished("sort", "books", ".txt")
     ann = server.browser()
-    warning = ann.get("/new/sort/warning", query_string={"inputs": inputs}).json["warning"]
-    assert warning.partition(" in the inputs")[0] == (subject or "")
     page = submit(ann, "sort", inputs, **hidden(ann.get("/new/sort")))
-    if subject:
-        assert warning in page.text and not server.site.runs.active()
-        page = submit(ann, "sort", inputs, **hidden(page))
-    assert page.location == "/jobs/2"
-    assert submit(server.script("ann"), "sort", inputs).json.get("warning", "") == warning
+    assert page.status_code == 400 and not server.site.runs.active()
+    assert re.search(
+        r'id="inputs-note">\s*<p class="fault"[^>]*>.* among the inputs twice', page.text
+    )
 
 
 def test_a_matrix_may_be_multiplied_by_itself(server):

@@ -26,8 +26,8 @@ _READING = (
     "no_combine",
     "keep_formulas",
 )
-# Those of them that released checkpoints lack. A job may have an option of the same name.
-_LATER = ("limit", *TABLE_FLAGS)
+# So can these. They have entries of their own, since a job may have an option of the same name.
+_SETTINGS = ("limit", *TABLE_FLAGS)
 
 
 def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
@@ -37,13 +37,24 @@ def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
         "job": job.name,
         "job code": job._functions(),
         "input": [_stamp(path) for path in expand(request.inputs)],
-        **{f"--{name.replace('_', '-')} setting": getattr(engine, name) for name in _LATER},
+        **{f"{_flag(name)} setting": getattr(engine, name) for name in _SETTINGS},
         "output": os.path.realpath(request.output),
     }
     for name, value in options.items():
-        flag = "--" + name.removeprefix("engine ").replace("_", "-")
+        flag = _flag(name.removeprefix("engine "))
         parts[flag] = parts.get(flag), value, [*map(_stamp, files_in(value))]
     return {name: _digest(part) for name, part in parts.items()}
+
+
+def given(job: Job, request: Request, engine: Engine) -> set[str]:
+    """The entries of a fingerprint for the options that do not have their default."""
+    options = [o for o in job._options() if _digest(request.options[o.name]) != _digest(o.default)]
+    settings = [name for name in _SETTINGS if getattr(engine, name) is not getattr(Engine, name)]
+    return {option.flag for option in options} | {f"{_flag(name)} setting" for name in settings}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _stamp(name: str) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
@@ -141,9 +141,9 @@ def _run_here(
     if output in parent.launch.published:  # by an earlier attempt, in which a rank then died
         engine = replace(engine, overwrite=True)
 
-    if not (result := chain.recall(output) if chain else None):
-        with _recovery(job, request, engine, world, chain) as checkpoint:
-            if checkpoint and checkpoint.manifest.publishing:
+    if not (result := chain.recall(job, request, results) if chain else None):
+        with _recovery(job, request, engine, world, chain, results) as checkpoint:
+            if checkpoint and (checkpoint.manifest.publishing or (chain and chain.wrote(output))):
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
             monitor = chain.monitor if chain else Monitor(world, request, engine)
             this = Run(shown, engine, world, monitor, checkpoint, shared, is_temporary=is_temporary)
@@ -175,7 +175,12 @@ def _run_here(
 
 @contextmanager
 def _recovery(
-    job: Job, request: Request, engine: Engine, world: World, chain: Chain | None
+    job: Job,
+    request: Request,
+    engine: Engine,
+    world: World,
+    chain: Chain | None,
+    results: Container[str],
 ) -> Iterator["Checkpoint | None"]:
     if not engine.checkpoint:
         if engine.time_limit is not None:
@@ -183,8 +188,13 @@ def _recovery(
         yield None
         return
 
-    from mpimr._api.fingerprint import fingerprint
-    from mpimr._recovery.checkpoint import Checkpoint, Deadline
+    from mpimr._api.fingerprint import fingerprint, given
+    from mpimr._api.outdated import is_outdated
+    from mpimr._recovery.checkpoint import Checkpoint, Claim, Deadline
+
+    def claim() -> Claim:
+        asked, judge = (job, request, engine), partial(is_outdated, job, request, results)
+        return Claim(fingerprint(*asked), given(*asked), judge)
 
     outer = chain.checkpoint if chain else None
     limit = math.inf if engine.time_limit is None else engine.time_limit
@@ -195,10 +205,9 @@ def _recovery(
         deadline,
         world,
     )
-    with catching(deadline.expire, (signal.SIGUSR1,)):
-        prints = world.once(partial(fingerprint, job, request, engine))
-        with checkpoint.opened(prints, strict=not outer):
-            yield checkpoint
+    with catching(deadline.expire, (signal.SIGUSR1,)), checkpoint.opened(claim, strict=not outer):
+        checkpoint.manifest.replaces_older |= bool(outer and outer.manifest.replaces_older)
+        yield checkpoint
 
 
 def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:

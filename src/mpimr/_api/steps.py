@@ -4,7 +4,7 @@ import inspect
 import os
 import weakref
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from mpimr._api.result import Result
 from mpimr._base.errors import Error, Suspended, UsageError
 from mpimr._base.options import Option
 from mpimr._base.permissions import PRIVATE_FOLDER
-from mpimr._base.settings import TABLE_FLAGS, Engine
+from mpimr._base.settings import TABLE_FLAGS, Engine, Request
 from mpimr._base.types import Field
 from mpimr._comm import leftovers
 from mpimr._io.changes import checksum, version_of
@@ -71,6 +71,7 @@ class Chain(Run):
         self._folder, self._start = self.world.once(self._name_folder), os.getcwd()
         self._has_folder = self._is_serving = False
         self._outputs: set[str] = set()  # that steps have named
+        self._stale: dict[int, Any] = {}  # the stamps of finished steps that must be done again
         token, finished = current.set(self), False
         try:
             with self._undoing(), ExitStack() as self._cleanup, self.world.together():
@@ -199,17 +200,24 @@ class Chain(Run):
             return engine
         return replace(engine, checkpoint=Path(self.checkpoint.step_folder(self.step)))
 
-    def recall(self, output: str) -> Result | None:
+    def recall(self, job: Job, request: Request, results: Container[str]) -> Result | None:
         """This step's result, if an earlier run finished it and the file is as it was left."""
         if not self.checkpoint or self.step not in self.checkpoint.manifest.steps:
             return None
         stamp, counters, matrix, columns, *more = self.checkpoint.manifest.steps[self.step]
-        path = Target.of(output).path
-        is_same = stamp == self.world.once(lambda: _stamp(path))
-        if not is_same or (more[3:] and more[3] != checksum(path, self.world)):
+        path = Target.of(output := request.output).path
+        is_sound = stamp == self.world.once(lambda: _stamp(path))
+        if is_sound and more[3:]:
+            is_sound = more[3] == checksum(path, self.world)
+        elif is_sound:  # 0.1.0 ran it, and kept no checksum
+            from mpimr._api.outdated import is_outdated
+
+            is_sound = not self.world.once(lambda: is_outdated(job, request, results, counters))
+            self.checkpoint.manifest.replaces_older |= not is_sound
+        if not is_sound:
             steps = self.checkpoint.manifest.steps
             for later in [step for step in steps if step >= self.step]:  # which may have read it
-                del steps[later]
+                self._stale[later] = steps.pop(later)[0]
             return None
         form = matrix and Form(matrix[0], np.dtype(matrix[1]))
         fields = columns and {name: Field(*field) for name, field in columns.items()}
@@ -220,6 +228,11 @@ class Chain(Run):
         self.monitor.recall(summary, output, written)
         self.shared.honoured |= {*TABLE_FLAGS}  # the run that saved this step has checked them
         return Result._of(output, counters, written, self.world.once(lambda: version_of(path)))
+
+    def wrote(self, output: str) -> bool:
+        """Whether this step is being done again, and its output is as it left it. Collective."""
+        stamp = self._stale.get(self.step)
+        return bool(stamp) and stamp == self.world.once(lambda: _stamp(Target.of(output).path))
 
     def _summary_with(self, output: str, counters: dict[str, int]) -> Summary:
         """For a checkpoint of format 1, which kept only each step's counters, all together."""

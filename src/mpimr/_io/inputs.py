@@ -35,6 +35,8 @@ class Input(Value):
     # If what it reads depends on the mapper: makes the input for one with these parameters.
     fitted: Callable[[Parameters], "Input"] | None = None
     is_table: bool = False  # if so, it can read a chain's earlier result where the ranks hold it
+    columns: "Wanted | None" = None  # those that it names, if it may read a table
+    takes_lines: bool = False  # whether it reads text as lines, and only other formats as tables
 
 
 def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Input:
@@ -125,7 +127,7 @@ def csv(**columns: Any) -> Input:
         _check_files(paths, text=True)
         return open_table(paths, wanted, Parameters(), context, is_csv=True)
 
-    return Input(open_csv)
+    return Input(open_csv, columns=wanted)
 
 
 def table(*names: str, **columns: Any) -> Input:
@@ -153,7 +155,7 @@ def table(*names: str, **columns: Any) -> Input:
         return open_table(paths, wanted, mapper, context)
 
     def fitted(mapper: Parameters) -> Input:
-        return Input(partial(open_tables, mapper), fitted, is_table=True)
+        return Input(partial(open_tables, mapper), fitted, is_table=True, columns=wanted)
 
     return fitted(Parameters())
 
@@ -179,13 +181,13 @@ def files() -> Input:
 def natural(mapper: Parameters) -> Input:
     """For a mapper that names no input: lines of text, or the columns of what has them."""
 
+    takes_lines = mapper.required + mapper.is_variadic <= 1
+
     def open_any(paths: Sequence[str], context: Context) -> list[Source]:
         stored = paths and all(isinstance(path, Items) or binary_format(path) for path in paths)
-        return fit(
-            table() if mapper.required + mapper.is_variadic > 1 or stored else lines(), mapper
-        ).open(paths, context)
+        return fit(lines() if takes_lines and not stored else table(), mapper).open(paths, context)
 
-    return Input(open_any, is_table=True)
+    return Input(open_any, is_table=True, columns={}, takes_lines=takes_lines)
 
 
 def fit(input: Input, mapper: Parameters) -> Input:

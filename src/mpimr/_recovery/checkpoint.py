@@ -4,11 +4,13 @@ import ast
 import errno
 import fcntl
 import hashlib
+import json
 import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -21,7 +23,7 @@ from mpimr._comm.world import World
 from mpimr._io.changes import Changed
 from mpimr._recovery import files, format1
 
-FORMAT = 3
+FORMAT = 4
 _MANIFEST, _LOCK = "mpimr-plan", "mpimr-lock"
 _SAVE = re.compile(r"mpimr-(\w+)-\w+\.save")
 _CHECKPOINT_FILE = re.compile(rf"({_MANIFEST}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
@@ -42,6 +44,17 @@ class Manifest:
     headers: dict[str, Any] = field(default_factory=dict)  # the Extents of the rest of each
     publishing: bool = False
     steps: dict[int, Any] = field(default_factory=dict)  # the results, in a chain of jobs
+    replaces_older: bool = False  # whether an older release's work was thrown away
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a run knows of itself, by which to judge the work that a folder holds."""
+
+    fingerprint: dict[str, str]
+    given: set[str]  # those of its entries that are not a default
+    # Whether an older release, whose saves have these counters, read the input in another way.
+    is_outdated: Callable[[Mapping[str, int]], bool]
 
 
 class Deadline:
@@ -70,14 +83,14 @@ class Checkpoint:
         self.resumed = False
 
     @contextmanager
-    def opened(self, fingerprint: dict[str, str], strict: bool) -> Iterator["Checkpoint"]:
+    def opened(self, claim: Callable[[], Claim], strict: bool) -> Iterator["Checkpoint"]:
         """Opens the folder. Its files are kept if the job fails with saved work. Collective.
 
         Another job's work is refused if `strict`, and otherwise thrown away.
         """
         world = self._world
         with ExitStack() as stack:
-            self.manifest, self.resumed = world.once(lambda: self._load(fingerprint, strict, stack))
+            self.manifest, self.resumed = world.once(lambda: self._load(claim(), strict, stack))
             try:
                 with world.together():
                     if not os.path.exists(self._path(_MANIFEST)):
@@ -116,8 +129,10 @@ class Checkpoint:
     def start_again(self, corrections: dict[str, Any]) -> None:
         """Discards all saved work, and starts a new manifest with these corrections."""
         old = self.manifest
-        self.manifest = Manifest(
-            old.fingerprint, made_folder=old.made_folder, corrections=dict(corrections)
+        self.manifest = Manifest(old.fingerprint, corrections=dict(corrections))
+        self.manifest.made_folder, self.manifest.replaces_older = (
+            old.made_folder,
+            old.replaces_older,
         )
         self.write_manifest()
         for path in old.outputs:
@@ -127,13 +142,12 @@ class Checkpoint:
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)
 
-    def _load(
-        self, fingerprint: dict[str, str], strict: bool, stack: ExitStack
-    ) -> tuple[Manifest, bool]:
+    def _load(self, claim: Claim, strict: bool, stack: ExitStack) -> tuple[Manifest, bool]:
         # If a run has left its lock and no sound manifest, it most likely made the folder too.
         made_folder = not os.path.exists(self.folder) or os.path.exists(self._path(_LOCK))
         os.makedirs(self.folder, PRIVATE_FOLDER, exist_ok=True)
         self._lock(stack)
+        fingerprint = claim.fingerprint
         self.manifest = Manifest(fingerprint, made_folder=made_folder)
         if found := files.read(self._path(_MANIFEST)):
             fields = ast.literal_eval(found[0])
@@ -143,8 +157,10 @@ class Checkpoint:
             saved, self.manifest.fingerprint = self.manifest.fingerprint, fingerprint
             # An option that a later release adds is not in an older manifest.
             changed = [name for name in saved if saved[name] != fingerprint.get(name)]
-            if not changed and fields["format"] == FORMAT:  # format 2 had other records
+            if not changed and self._is_current(claim, saved):
+                self.manifest.format = FORMAT
                 return self.manifest, True
+            self.manifest.replaces_older = not changed and self._has_work()
             if changed and strict and self._has_work():
                 files.remove(self._path(_LOCK))
                 differs = "job" if "job" in changed else ", ".join(changed)
@@ -158,6 +174,17 @@ class Checkpoint:
             self._remove()
             raise
         return self.manifest, False
+
+    def _is_current(self, claim: Claim, saved: dict[str, str]) -> bool:
+        """Whether the saved work is what this release would have done."""
+        if self.manifest.format == FORMAT:
+            return True
+        if self.manifest.format < 3 or claim.given - saved.keys():  # format 2 had other records
+            return False
+        counters = Counter[str]()
+        for header, _ in filter(None, map(files.read, self.saves())):
+            counters.update(json.loads(header)["counters"])
+        return not claim.is_outdated(counters)
 
     def _lock(self, stack: ExitStack) -> None:
         """A retry takes the lock over from its own earlier try, whose rank 0 may be frozen."""

@@ -1,15 +1,14 @@
 """The folder whose files jobs may read, and the checks that keep them inside it."""
 
 import fnmatch
-import glob
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpimr._base.errors import Error, UsageError
-from mpimr._io.paths import expand, is_store, split_dataset
+from mpimr._base.errors import UsageError
+from mpimr._io.paths import is_store, split_dataset
 from mpimr._web.references import referenced_files
 
 MAX_ENTRIES = 100_000  # the most files that the server examines for one job
@@ -41,14 +40,6 @@ class Root:
         if any(part.startswith(".") for part in typed.split("/")):
             raise UsageError(f"{name}: files whose names start with a dot are not served")
         return typed
-
-    def files(self, relative: str) -> list[str]:
-        """The files that the engine will find for an input that has been checked."""
-        exists = os.path.exists(split_dataset(f"{self.path}/{relative}")[0])
-        try:
-            return expand([f"{self.path if exists else glob.escape(str(self.path))}/{relative}"])
-        except Error:  # the run will say so
-            return []
 
     def entries(self, folder: str) -> list[Path]:
         """Lists the entries of a folder that a user may see, subfolders first."""

@@ -16,9 +16,7 @@ from mpimr._web.submission import KERNELS, InvalidForm, Submission
 
 pages = Blueprint("starting", __name__)
 
-# Hidden fields, which only the form's page sends: one that is new each time that the page is drawn,
-# and the warning that the user has seen.
-FORM_ID, WARNED = "form_id", "warned"
+FORM_ID = "form_id"  # a hidden field that only the form's page sends, new each time it is drawn
 
 
 @pages.get("/new")
@@ -36,24 +34,15 @@ def form(job: str) -> str:
     return _show(_entry(job), request.args, {})
 
 
-@pages.get("/new/<job>/warning")
-def warning(job: str) -> dict[str, Any]:
-    """The form asks for it while the inputs are being chosen."""
-    return {"warning": site.validator.warning(g.user, _entry(job), request.args)}
-
-
 @pages.post("/new/<job>")
 def submit(job: str) -> ResponseReturnValue:
     entry, form_id = _entry(job), request.form.get(FORM_ID)
     # A repeated key is the same as several lines.
     sent = {key: "\n".join(values) for key, values in request.form.lists()}
-    sent = {key: value for key, value in sent.items() if key not in (CSRF_FIELD, FORM_ID, WARNED)}
+    sent = {key: value for key, value in sent.items() if key not in (CSRF_FIELD, FORM_ID)}
     try:
         submission = site.validator.validate(g.user, job, sent)
-        warning = site.validator.warning(g.user, entry, sent)
         if form_id:
-            if warning and warning != request.form.get(WARNED):
-                return _show(entry, sent, {}, warning)
             _plan(entry, submission, sent)
         filled = {key: value for key, value in sent.items() if value}
         number = site.runs.add(g.user, job, filled, submission.ranks, submission.output, form_id)
@@ -63,7 +52,7 @@ def submit(job: str) -> ResponseReturnValue:
         return _refuse(entry, sent, error, {}), 429
     page = url_for("jobs.page", number=number)
     if wants_json():
-        return {"id": number} | ({"warning": warning} if warning else {}), 201, {"Location": page}
+        return {"id": number}, 201, {"Location": page}
     return redirect(page, 303)
 
 
@@ -85,9 +74,7 @@ def _refuse(
     return _show(entry, sent, errors or {"queue": str(error)})
 
 
-def _show(
-    entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str], warning: str = ""
-) -> str:
+def _show(entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str]) -> str:
     return render_template(
         "form.html",
         entry=entry,
@@ -100,5 +87,4 @@ def _show(
         form_id=secrets.token_urlsafe(12),
         values=values,
         errors=errors,
-        warning=warning,
     )

@@ -4,7 +4,6 @@ Every argument is rebuilt from a checked value. This is done when a job is submi
 it starts, since files and the operator's settings may have changed while it waited.
 """
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
@@ -15,9 +14,7 @@ from pathlib import Path
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least
 from mpimr._base.units import show_count
-from mpimr._kinds.products.job import ProductJob
 from mpimr._kinds.windows import kernel
-from mpimr._report.markup import show_value
 from mpimr._web.folder import DATA
 from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry, Field
 from mpimr._web.root import PathChecker, Root, can_be_typed
@@ -67,16 +64,6 @@ class Validator:
             raise InvalidForm({"job": f"{job} is not on offer"})
         return _FormReader(self, user).read(self.catalog[job], form)
 
-    def warning(self, user: str, entry: CatalogEntry, form: Mapping[str, str]) -> str:
-        """Says which file the inputs name more than once, if any."""
-        if isinstance(entry.job, ProductJob):  # a matrix may well be multiplied by itself
-            return ""
-        if not (repeated := _FormReader(self, user).repeated_files(form)):
-            return ""
-        others = show_count(len(repeated) - 1, "other file")
-        subject = f"{repeated[0]} and {others} are" if repeated[1:] else f"{repeated[0]} is"
-        return f"{subject} in the inputs more than once, and will be read each time."
-
 
 class _FormReader:
     def __init__(self, validator: Validator, user: str) -> None:
@@ -114,19 +101,6 @@ class _FormReader:
         if self._errors:
             raise InvalidForm(self._errors)
         return submission
-
-    def repeated_files(self, form: Mapping[str, str]) -> list[str]:
-        """Those that several inputs lead to, whether by name, folder, glob or link."""
-        root, seen, repeated = self._validator.root, set(), {}
-        with self._checking("inputs"):
-            for name in _lines(form.get("inputs", "")):
-                is_result = RESULT_NAME.fullmatch(name)
-                for path in [name] if is_result else root.files(self._paths.input(name)):
-                    real = path if is_result else os.path.realpath(path)
-                    if real in seen:
-                        repeated[real] = show_value(path.removeprefix(f"{root.path}/"))
-                    seen.add(real)
-        return [*repeated.values()]
 
     @contextmanager
     def _checking(self, key: str) -> Iterator[None]:

@@ -2,29 +2,13 @@
 
 const form = document.getElementById("job");
 const { inputs, format } = form.elements;
-const warning = document.getElementById("warning");
 const formats = [...format.options];
-let pending;
 
 // Another job starts with the same inputs.
 function carryInputs() {
   for (const link of document.querySelectorAll(".side a")) {
     link.search = inputs.value ? new URLSearchParams({ inputs: inputs.value }) : "";
   }
-}
-
-function showWarning() {
-  clearTimeout(pending);
-  pending = setTimeout(async () => {
-    const asked = inputs.value;
-    const response = await fetch(`${warning.dataset.source}?${new URLSearchParams({ inputs: asked })}`, {
-      headers: { Accept: "application/json" },
-    });
-    if (!response.ok || asked !== inputs.value) return;
-    warning.textContent = (await response.json()).warning;
-    const accepted = warning.textContent && warning.textContent === form.elements.warned.value;
-    document.getElementById("start").textContent = accepted ? "Start anyway" : "Start job";
-  }, 300);
 }
 
 function isOn(key) {
@@ -45,20 +29,15 @@ function offerFormats() {
   if (format.selectedIndex < 0) format.selectedIndex = 0;
 }
 
-function inputsChanged() {
-  carryInputs();
-  showWarning();
-}
-
-inputs.addEventListener("input", inputsChanged);
+inputs.addEventListener("input", carryInputs);
 form.addEventListener("change", ({ target }) => target !== format && offerFormats());
 addEventListener("pageshow", () => {
   // A user who comes back to this page means a new job, and its fields are restored only now.
   form.elements.form_id.value = Math.random();
   offerFormats();
-  if (inputs.value) inputsChanged();
+  if (inputs.value) carryInputs();
 });
 
-const fault = form.querySelector("[aria-invalid], #warning:not(:empty)")?.closest(".field");
+const fault = form.querySelector("[aria-invalid]")?.closest(".field");
 fault?.querySelector("input, select, textarea").focus({ preventScroll: true });
 fault?.scrollIntoView({ block: "center" });
