@@ -263,3 +263,15 @@ def test_every_format_gives_the_same_values(ranks):
         assert repr(read(mr.table(), output)) == repr(expected)
         assert cli("cat", output).stdout == "2024-01-01\t\ttrue\n2024-01-02\t1.5\tfalse\n"
         cli("diff", output, path)
+
+
+def test_a_space_after_each_separator_but_before_a_quote(rows):
+    path = save('n, town\n1, Oslo\n2,"Lima, Peru"\n3, Bonn\n')
+    assert rows(mr.table(), path) == shown((1, "Oslo"), (2, "Lima, Peru"), (3, "Bonn"))
+
+
+def test_json_lines_under_a_remark(rows):
+    Path("t.jsonl").write_text('// exported today\n{"a":1,"b":2}\n{"a":3,"b":4}\n')
+    with stops("t.jsonl:1", "broken JSON", "--max-bad-records"):
+        rows(mr.table(), "t.jsonl")
+    assert rows(mr.table(), "t.jsonl", max_bad_records=1) == shown((1, 2), (3, 4))

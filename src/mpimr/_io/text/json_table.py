@@ -42,13 +42,16 @@ _ABSENT = object()
 
 
 def is_json(file: TextFile) -> bool:
-    """Whether it starts with an object, and not with a table's field that holds one."""
+    """Whether it starts with an object, and not with a table's field that holds one.
+
+    If its name says JSON lines, a first line of other text is broken JSON, and not a table.
+    """
     start = file.peek(4096)[file.start :].decode(errors="replace").lstrip()
     if re.match(r'\[\s*\{\s*"|\{\s*\n\s*"', start) and "\t" not in start.partition("\n")[0]:
         way = "`jq -c '.[]'` makes that of a list, and `jq -c .` of objects that span lines"
         raise Error(f"{file.path} is JSON, but not with one object on each line; {way}")
     if not re.match(r'\{\s*(\}|"([^"\\]|\\.)*"\s*:)', start):
-        return False
+        return file.has_suffix("(jsonl|ndjson)")
     with suppress(ValueError, RecursionError):
         return not re.match(r"[\t,;|] *\S", start[_DECODER.raw_decode(start)[1] :])
     return True

@@ -136,7 +136,12 @@ def _cut(head: Head, matrix: bool) -> Head:
     width = max(widths, key=lambda n: (widths[n] * (n > 1), n in tied), default=0)
     if dialect.short_rows:
         width = max(widths, default=0)
-    later = [field for row in plain if row.width == width for field in row.raw[1:] if field]
+    later = [
+        field
+        for row in plain
+        for field in (row.raw[1:] if row.width == width else ())
+        if field and f'{dialect.separator}"{field[0]}' not in row.text  # a quote may come first
+    ]
     dialect = replace(dialect, width=width, padded=bool(later) and {f[0] for f in later} == {" "})
     rows = _records(lines, dialect) if dialect.padded else rows
     if dialect.short_rows:
