@@ -11,7 +11,7 @@ PAGES = (
     *("clusters", "recovery", "streaming", "report", "web"),
 )
 # Of each page, the text that has to change, and what it becomes.
-CHANGES = {}
+CHANGES = {"formats": {"town=str, mm=float": "town=str, mm=int"}}
 
 
 @pytest.mark.system

@@ -275,3 +275,8 @@ def test_json_lines_under_a_remark(rows):
     with stops("t.jsonl:1", "broken JSON", "--max-bad-records"):
         rows(mr.table(), "t.jsonl")
     assert rows(mr.table(), "t.jsonl", max_bad_records=1) == shown((1, 2), (3, 4))
+
+
+def test_another_separator_in_the_lines_of_a_quoted_field(rows):
+    path = save('id,text\n1,"a\nb;c\nd;e\nf;g\nh"\n')
+    assert rows(mr.table(), path) == shown((1, "a\nb;c\nd;e\nf;g\nh"))

@@ -206,11 +206,11 @@ def _most_numbers(lines: list[Row]) -> str:
 
 
 def _regularity(head: Head) -> tuple[int, int]:
-    """The rows of one width. Under a wrong separator, their fields have the right one in them."""
+    """The lines in rows of one width. Under a wrong separator, fields have the right one in them."""
     width = head.dialect.width
     rows = [row for row in _uncommented(head.above + head.rows) if row.width == width > 1]
     strays = sum(";" in field or "\t" in field for row in rows for field in row.raw)
-    return len(rows), -strays
+    return sum(1 + "".join(row.raw).count("\n") for row in rows), -strays
 
 
 def _has_columns(head: Head, wanted: Wanted) -> bool:
