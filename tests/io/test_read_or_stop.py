@@ -280,3 +280,81 @@ def test_json_lines_under_a_remark(rows):
 def test_another_separator_in_the_lines_of_a_quoted_field(rows):
     path = save('id,text\n1,"a\nb;c\nd;e\nf;g\nh"\n')
     assert rows(mr.table(), path) == shown((1, "a\nb;c\nd;e\nf;g\nh"))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("name,city\nann,x\n\nbob,y\ncy,z\n", [("ann", "x"), ("bob", "y"), ("cy", "z")]),
+        ("name,city\r\r\nann,x\r\r\nbob,y\r\r\n", [("ann", "x"), ("bob", "y")]),
+        ("k,v\na,x\n,\nb,y\nc,z\n", [("a", "x"), ("b", "y"), ("c", "z")]),
+        ("k,v\na,1\n\nk,v\nc,3\n", [("a", 1), ("c", 3)]),
+        ("name\nann\n\nbob\ncy\n", [("ann",), ("bob",), ("cy",)]),
+        ("Rain by town\n\ntown,mm\nOslo,2\n", [("Oslo", 2)]),
+        (",0\na,5\nc,6\n", [("a", 5), ("c", 6)]),
+        (",0,1\n0,5,6\n1,7,8\n", [(0, 5, 6), (1, 7, 8)]),
+    ],
+)
+def test_no_record_is_taken_for_a_title_and_no_header_for_a_record(rows, text, expected):
+    assert rows(mr.table(), save(text)) == shown(*expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "way", "flags", "count"),
+    [
+        ("k,v\na,1\nb,2\n\nSource,me\n", "is not a number", {"skip_footer": 1}, 2),
+        ("k,v\na,1\nb,2\n\nc,n.d.\nd,4\ne,5\n", "--na", {"na": ["n.d."]}, 5),
+        (
+            "genres\nDrama\nAction|War\nDrama|War\nCrime|Drama\n",
+            "--separator",
+            {"separator": ","},
+            4,
+        ),
+        ("tags\na;b\nc;d\n", "--separator", {"separator": ","}, 2),
+        ("k,1,2,3\na,1,1,0\nb,0,0,1\n", "--header", {"header": True}, 2),
+        ("0,1\na,5\nc,6\n", "--header", {"header": True}, 2),
+        ("k,v\na,1\nb,2\nTotal,3\nSource: me,\n", "--skip-footer 2", {"skip_footer": 2}, 2),
+        ("k,v\na,1\nb,2\nTotal,3\n# end\n", "--skip-footer 2", {"skip_footer": 2}, 2),
+        ("k,x,All\na,1,1\nb,2,2\nAll,3,3\n", "--skip-footer 1", {"skip_footer": 1}, 2),
+        ("k;lat;price\na;52.520;1,50\nb;48.137;2,50\n", "--decimal", {"decimal": ","}, 2),
+    ],
+)
+def test_a_doubt_and_its_way_out(rows, text, way, flags, count):
+    with stops(way):
+        rows(mr.table(), save(text))
+    assert len(rows(mr.table(), save(text), **flags)) == count
+
+
+def test_one_declared_column_may_have_marks_in_it(rows):
+    assert rows(mr.table(tags=str), save("tags\na;b\nc;d\n")) == shown(("a;b",), ("c;d",))
+
+
+def test_an_open_quote_is_never_skipped_with_the_lines_that_it_takes_in(rows):
+    with stops("t.csv:3", "1,001 lines"):
+        rows(mr.table(), save('k,x\nz,0\na,"1\n' + "b,2\n" * 1000), max_bad_records=1)
+
+
+def test_numbers_as_other_programs_spell_them(rows):
+    path = save("n,x\n1e+05,-999.0\n2,2.5\n")
+    assert rows(mr.table(n=int, x=float | None), path, na=["-999"]) == shown(
+        (10**5, None), (2, 2.5)
+    )
+
+
+def test_files_that_go_by_position_have_one_header(rows):
+    Path("a.csv").write_text("a,b\n1,2\n"), Path("b.csv").write_text("b,a\n3,4\n")
+    with stops("a.csv and b.csv have different headers"):
+        rows(mr.csv(x=int, y=int), "a.csv", "b.csv")
+
+
+def test_a_parameter_names_a_late_key(ranks):
+    path = save('{"a":1}\n' * 300 + '{"a":1,"b":2}\n')
+    job = mr.job(reduce=mr.sum)(lambda a, b: [(a, b)])
+    assert compute(job, path, ranks=ranks)["value"].tolist() == [2]
+
+
+def test_intervals_are_not_read_as_bytes(rows):
+    duckdb.sql("copy (select 1 as n, interval 5 day as gap) to 't.parquet'")
+    with stops("gap holds periods or intervals"):
+        rows(mr.table(), "t.parquet")
+    assert rows(mr.table("n"), "t.parquet") == shown((1,))

@@ -55,6 +55,7 @@ def refuse_paths(items: str) -> None:
     if not (isinstance(items, Items) and isinstance(items.values, list)):
         return
     found = [*filter(_names_files, first := items.values[:100])]
+    found = found or first * all(isinstance(it, str) and os.path.isdir(it) for it in first)
     if found and 2 * len(found) >= len(first):
         raise UsageError(
             f"a list's items are records, but {os.fspath(found[0])} names a file. To read the "

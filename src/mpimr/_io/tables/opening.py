@@ -163,7 +163,10 @@ def _choose(probes: Sequence[Probe], parameters: Parameters) -> Wanted:
     folders = [{*folder_values(probe.path)} for probe in probes]
     absent = [lacking(probe) - own for probe, own in zip(probes, folders, strict=True)]
     # Some line of JSON may lack a key, and so may all the lines of one file.
-    sparse = all(isinstance(probe, JsonProbe) for probe in probes) and not set.intersection(*absent)
+    sparse = all(isinstance(probe, JsonProbe) for probe in probes)
+    if unseen := set.intersection(*absent):  # they may come late, if the others are too few
+        sparse &= unseen < {*names} and parameters.required > len(probes[0].names)
+        sparse &= any(probe.may_have_more for probe in probes)
     if not parameters.is_variadic and (sparse or not any(absent)):
         return dict.fromkeys(names)
     first = probes[0]

@@ -15,7 +15,6 @@ from mpimr._io.tables.declared import Declared
 from mpimr._io.tables.spelling import Misfit, Spelling
 
 PLAIN = Spelling()
-_INTEGER = re.compile(r"([-+]?[0-9]+)(\.0*)?")
 _TRUTHS = {"true": True, "t": True, "yes": True, "1": True}
 _TRUTHS |= {"false": False, "f": False, "no": False, "0": False}
 
@@ -76,8 +75,7 @@ def _json(value: Any) -> str:
 def _int(value: Any, field: Field, spelling: Spelling) -> int:
     if isinstance(value, str):
         is_plain = value.isascii() and value.isdigit()
-        found = _INTEGER.fullmatch(value if is_plain else spelling.number(value))
-        value = int(found[1]) if found else None
+        value = int(value) if is_plain else Decimal(spelling.number(value))
     bits = 8 * field.dtype.itemsize
     least = 0 if field.dtype.kind == "u" else -(1 << bits - 1)
     if not least <= value < least + (1 << bits) or value != int(value):
@@ -90,11 +88,11 @@ def _float(value: Any, field: Field, spelling: Spelling) -> float:
         text = spelling.number(value)
         value = int(text) if text.lstrip("+-").isdigit() and int(text) else Decimal(text)
     number = float(value)
+    if isinstance(value, int) and number != value:
+        raise Misfit("is an integer that a float would round; declare it `int` or `str`")
     if field.dtype.itemsize < 8:
         with np.errstate(over="ignore"):
             number = float(field.dtype.type(number))
-    if isinstance(value, int) and number != value:
-        raise Misfit("is an integer that a float would round; declare it `int` or `str`")
     if isinstance(value, bytes) or (math.isinf(number) and number != value):
         raise ValueError
     return number

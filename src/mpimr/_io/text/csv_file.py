@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
@@ -85,13 +86,20 @@ def judge_table(file: TextFile, wanted: Wanted, hints: Sequence[str], engine: En
     stated = Dialect(
         comment=engine.comment or "",
         escape=engine.escape or "",
-        na=tuple(engine.na or ()),
+        na=tuple(dict.fromkeys(form for word in engine.na or () for form in _forms(word))),
         short_rows=engine.short_rows,
     )
     given = {name: getattr(engine, name) for name in ("separator", "skip_lines", "header")}
     given["quoted"] = engine.quote and engine.quote != "none"
     file = without_footer(file, engine.skip_footer)
     return sniff(file, wanted=wanted, hints=hints, stated=stated, **given)
+
+
+def _forms(word: str) -> list[str]:
+    """A marker such as -999 is written as -999.0 in a column of floats."""
+    if not (whole := re.fullmatch(r"(-?\d+)(\.0*)?", word)):
+        return [word]
+    return [word, whole[1], *(f"{whole[1]}.{'0' * zeros}" for zeros in range(1, 7))]
 
 
 def aligned_names(head: Head, engine: Engine) -> list[str]:
@@ -109,6 +117,8 @@ def aligned_names(head: Head, engine: Engine) -> list[str]:
             raise Error(
                 f"{head.file.path}:{rows[0].line}: each record has one field more than the header; "
                 "pass --row-labels if that is the first, or --no-row-labels if it is the last"
+                + ", or --separator with another mark if it is one column"
+                * (len(header) == 1)
             )
         is_first = True
     return ["", *header] if is_first else [*header, ""]
@@ -133,7 +143,9 @@ def lay_out(
     declared = [p for p, type in zip(places, types, strict=True) if type and type.field.is_number]
     guessed = [p for p, type in zip(places, types, strict=True) if not type and p in sorts]
     numbers = [field for p in declared + guessed for field in fields[p]]
-    spelling = with_day_order(_spelling(numbers, dialect, engine), head.file, wanted)
+    spelling = with_day_order(
+        _spelling([fields[p] for p in declared + guessed], dialect, engine), head.file, wanted
+    )
     spelled = {
         place
         for place, type in zip(places, types, strict=True)
@@ -155,11 +167,20 @@ def lay_out(
     )
 
 
-def _spelling(numbers: list[str], dialect: Dialect, engine: Engine) -> Spelling:
+def _spelling(columns: list[list[str]], dialect: Dialect, engine: Engine) -> Spelling:
     if (stated := Spelling.stated(engine)).decimal:
         return stated
+    mark = decimal_mark(chain(*columns))
+    if mark == "," and any(map(_may_all_have_points, columns)):
+        mark = EITHER
     # Semicolons separate fields where the decimal mark is often a comma.
-    return stated._replace(decimal=decimal_mark(numbers) or EITHER * (dialect.separator == ";"))
+    return stated._replace(decimal=mark or EITHER * (dialect.separator == ";"))
+
+
+def _may_all_have_points(fields: list[str]) -> bool:
+    """As 52.520 and 48.137 may, whatever the other columns of their file have."""
+    numbers = [field for field in fields if readings(field)]
+    return bool(numbers) and all("." in field and len(readings(field)) > 1 for field in numbers)
 
 
 def _is_spelled(field: str, type: Declared, spelling: Spelling) -> bool:

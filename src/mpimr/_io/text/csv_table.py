@@ -15,7 +15,7 @@ from mpimr._engine.splits import Split
 from mpimr._ext.parse import PADDING
 from mpimr._ext.tables import CsvParser, Parser
 from mpimr._io.tables.declared import Declared, Types, Wanted
-from mpimr._io.tables.names import place_names
+from mpimr._io.tables.names import fold, place_names
 from mpimr._io.tables.probe import Probe
 from mpimr._io.tables.spelling import EITHER, Misfit, readings
 from mpimr._io.tables.values import convert_value
@@ -29,6 +29,8 @@ from mpimr._io.text.streams import TextFile, misencoded
 _UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
 _OTHER_SPACES = [b"\v", b"\f", b"\x1c", b"\x1d", b"\x1e", b"\x1f"]  # at which Python splits too
 _NO_POINT = b"\xff"  # which no text has
+_BAD_QUOTES = "a quoted field is not closed, or has text after its closing quote"
+_QUOTE_WAYS = "if quotes are only text, pass --quote none; if a backslash marks them, --escape '\\'"
 
 
 class CsvProbe(Probe):
@@ -91,6 +93,13 @@ class CsvProbe(Probe):
         columns = wanted or dict.fromkeys(all_names)
         tables = [probe._lay_out(columns, repeats and not wanted, context) for probe in probes]
         _check_headers(tables)
+        named = [probe for probe in probes if probe._is_positional and probe.head.header]
+        for probe in named:
+            if [*map(fold, probe.names)] != [*map(fold, named[0].names)]:
+                raise Error(
+                    f"{named[0].path} and {probe.path} have different headers, so their columns "
+                    "cannot be taken by position; declare them by their names"
+                )
         guessed = {}
         for number, name in enumerate(columns):
             pairs = zip(probes, tables, strict=True)
@@ -196,19 +205,22 @@ class CsvTable(ChunkedTable):
     def _finish(self, parsed: Column, type: Declared, file: int) -> Column | None:
         return converted(parsed, type, self.tables[file].spelling)
 
-    def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | int]]:
-        """A record whose quotes are malformed comes as the number of its lines."""
+    def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, list[str] | None]]:
+        """A line whose quotes are malformed comes as None."""
         dialect, header = self.tables[file].dialect, [*self.tables[file].header]
         lines = chunk.buffer[: chunk.stop].splitlines(keepends=True)
         texts = [line.decode(errors="surrogateescape") for line in lines]
         starts = [0, *accumulate(map(len, lines))]
         for first, stop, fields in dialect.records(texts):
-            if fields is None:
-                yield starts[first], stop - first
-            elif not dialect.is_comment(texts[first], fields) and not _is_header(fields, header):
+            if fields is None and stop - first > 1:  # skipping it could drop sound records
+                fault = f"{_BAD_QUOTES}; its record takes in {stop - first:,} lines ({_QUOTE_WAYS})"
+                raise Error(chunk.describe(starts[first], fault))
+            if not fields or not (
+                dialect.is_comment(texts[first], fields) or _is_header(fields, header)
+            ):
                 yield starts[first], fields
 
-    def _values(self, record: list[str] | int, file: int, types: Types, kinds: Kinds) -> list[Any]:
+    def _values(self, record: list[str] | None, file: int, types: Types, kinds: Kinds) -> list[Any]:
         table, row = self.tables[file], list[Any]()
         _check_width(record, table)
         assert isinstance(record, list)
@@ -272,14 +284,9 @@ def _check_quotes(chunk: Chunk, table: CsvFile) -> None:
             raise Error(chunk.describe(found.start(), fault))
 
 
-def _check_width(fields: list[str] | int, table: CsvFile) -> None:
-    if isinstance(fields, int):
-        fault = "a quoted field is not closed, or has text after its closing quote"
-        fault += f"; its record takes in {fields:,} lines" * (fields > 1)
-        ways = (
-            "if quotes are only text, pass --quote none; if a backslash marks them, --escape '\\'"
-        )
-        raise Misfit(f"{fault} ({ways})")
+def _check_width(fields: list[str] | None, table: CsvFile) -> None:
+    if fields is None:
+        raise Misfit(f"{_BAD_QUOTES} ({_QUOTE_WAYS})")
     width = table.dialect.width
     short = len(fields) < width and not table.dialect.short_rows
     if short or not table.places or any(fields[width:]):  # empty ones may follow

@@ -13,9 +13,10 @@ from mpimr._io.text.streams import TextFile
 
 LONGEST = MIB  # of a footer
 _LOOKED_AT = 4 * KIB  # of a file's end, for a line of totals
+_MOST_NOTES = 3  # lines below a line of totals
 _FILLER = b' \t\r\n,;|"'
 _LABEL = re.compile(
-    rb'[\s,;|"]*((grand |sub-?)?totals?\b[^,;|\t"\d]*|(sum|summe|gesamt):?(?=["\t,;|])'
+    rb'[\s,;|"]*((grand |sub-?)?totals?\b[^,;|\t"\d]*|((?-i:All)|sum|summe|gesamt):?(?=["\t,;|])'
     rb"|(source|note)s?:)",
     re.IGNORECASE,
 )
@@ -76,15 +77,19 @@ def _watch(path: str, blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _check(path: str, tail: bytes) -> None:
-    *above, last = [line for line in tail.splitlines() if line.strip(_FILLER)] or [b""]
-    # A label that recurs is a category like any other.
-    if (
-        above
-        and (label := _LABEL.match(last))
-        and not any(a.startswith(label[0]) for a in above[1:])
-    ):
+    lines = [line for line in tail.splitlines() if line.strip(_FILLER)]
+    footer = 0
+    for count, line in enumerate(lines[:0:-1][: 1 + _MOST_NOTES], 1):
+        label = _LABEL.match(line)
+        # A label that recurs is a category like any other.
+        if label and not any(above.startswith(label[0]) for above in lines[1:-count]):
+            footer = count
+        elif not re.match(rb"\s*[#%] ", line) and re.search(rb"\d", line):
+            break  # a record
+    if footer:
+        which = "the last line" if footer == 1 else f"each of the last {footer} lines"
         raise Error(
-            f"{path}: the last line may be a total or a note, and not a record; pass "
-            f"--skip-footer 1 to leave it out, or --skip-footer 0 to read it: "
-            f"{last.decode(errors='replace')[:100]!r}"
+            f"{path}: {which} may be a total or a note, and not a record; pass --skip-footer "
+            f"{footer} if so, or --skip-footer 0 to read every line: "
+            f"{lines[-footer].decode(errors='replace')[:100]!r}"
         )

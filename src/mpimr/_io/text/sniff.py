@@ -64,7 +64,7 @@ def sniff(
             return head if matrix else with_records(head)
         if matrix:
             return find_matrix(head, bool(header))
-        head = find_table(head, wanted, hints, header)
+        head = find_table(head, wanted, hints, header, has_titles=skip_lines is None)
         texts = (row.text for row in content if head.doubt and row.text.count('"') % 2 == 0)
         if any(fields is None for _, _, fields in head.dialect.records(texts)):
             way = "Some records have stray quotes, which --quote none takes for text"
@@ -83,6 +83,10 @@ def _best_table(
     marks = "\t,;|" if file.has_suffix("tsv") else ",\t;|"
     present = [mark for mark in marks if any(mark in row.text for row in content)]
     best = max(map(read, present or marks[0]), key=_regularity)
+    if len(wanted) == 1 and len(best.dialect.header) < best.dialect.width:
+        plain = read(marks[0])  # a column of its own, whose text has marks in it
+        if plain.dialect.width == 1 and find_names(plain.dialect.header, wanted):
+            best = plain
     if 2 * sum(row.width > 1 for row in best.rows) <= len(best.rows):
         return blank if _has_columns(blank := read(BLANKS), wanted) else best
     texts = any(type and type.field.is_string for type in wanted.values())
@@ -206,7 +210,7 @@ def _most_numbers(lines: list[Row]) -> str:
 
 
 def _regularity(head: Head) -> tuple[int, int]:
-    """The lines in rows of one width. Under a wrong separator, fields have the right one in them."""
+    """The lines in rows of one width. Under a wrong separator, fields hold the right one."""
     width = head.dialect.width
     rows = [row for row in _uncommented(head.above + head.rows) if row.width == width > 1]
     strays = sum(";" in field or "\t" in field for row in rows for field in row.raw)

@@ -21,9 +21,11 @@ _YEARS = range(1800, 2101)
 _TRUTHS = "true", "false", "t", "f", "yes", "no", "0", "1"
 
 
-def find_table(head: Head, wanted: Wanted, hints: Sequence[str], header: bool | None) -> Head:
+def find_table(
+    head: Head, wanted: Wanted, hints: Sequence[str], header: bool | None, has_titles: bool
+) -> Head:
     """`hints` are a mapper's parameters. `header` is what the user says of there being one."""
-    judge = _Judge(head, wanted, hints)
+    judge = _Judge(head, wanted, hints, _MOST_TITLES if has_titles else 0)
     found = judge.find(False)
     if found.doubt and not found.header and header is not None:  # which settles that very line
         found = replace(found.below(int(header), headed=True), doubt="")
@@ -67,7 +69,8 @@ def _is_typed(field: str) -> bool:
 
 
 class _Judge:
-    def __init__(self, head: Head, wanted: Wanted, hints: Sequence[str]) -> None:
+    def __init__(self, head: Head, wanted: Wanted, hints: Sequence[str], most_titles: int) -> None:
+        self._most_titles = most_titles
         self._head, self._rows, self._width = head, head.rows, head.dialect.width
         self._wanted, self._names = wanted, [*wanted] or [*hints]
         self._first = next((n for n, row in enumerate(self._rows) if not row.marked), 0)
@@ -75,9 +78,12 @@ class _Judge:
     def find(self, headed: bool) -> Head:
         if found := self._below_names():
             return found
-        for n in reversed(range(1, min(self._first + _MOST_TITLES, len(self._rows)))):
+        for n in reversed(range(1, min(self._first + self._most_titles + 1, len(self._rows)))):
+            # Lines of words are titles only above a line that is surely the header.
             if self._has_titles_above(n) and (found := self._at(n, headed)).header:
-                return found
+                is_sure = not found.doubt and (not headed or bool(self._sorts_below(n)))
+                if is_sure or n <= self._first:
+                    return found
         return self._at(self._count_preamble(), headed)
 
     def below_comments(self) -> Head:
@@ -85,8 +91,8 @@ class _Judge:
 
     def _below_names(self) -> Head | None:
         """The header is the line that has all the names. numpy.savetxt puts it in a comment."""
-        dialect = self._head.dialect
-        for n, row in enumerate(self._rows[: self._first + _MOST_TITLES] if self._names else ()):
+        dialect, top = self._head.dialect, self._rows[: self._first + self._most_titles + 1]
+        for n, row in enumerate(top if self._names else ()):
             if row.marked and n + 1 < len(self._rows) and dialect.separator == BLANKS:
                 row = row.cut(dialect, row.text.lstrip(" #%"))
             if len(find_names([*map(str.strip, row.raw)], self._names)) < len(self._names):
@@ -129,10 +135,11 @@ class _Judge:
             return row.spaced or row.width != header.width or not row.numbers
         if _is_typed(row.raw[0]) and row.raw[0]:
             return False
-        filled = sum(map(bool, row.fields))
+        filled, is_blank = sum(map(bool, row.fields)), self._head.dialect.separator == BLANKS
         if self._has_gap(n, below):
-            return not self._may_be_record(n, below) or not self._values_in(n) or filled == 1
-        if self._head.dialect.separator == BLANKS:
+            is_sentence = " " in row.text and (self._width == 1 or is_blank) and not row.numbers
+            return row.filled != header.filled or (is_sentence and bool(self._sorts_below(below)))
+        if is_blank:
             return row.width != header.width or not row.numbers
         is_prose = ", " in row.text and ", " not in header.text
         is_sparse = row.filled < header.filled and 2 * filled <= sum(map(bool, header.fields))
@@ -202,9 +209,14 @@ class _Judge:
             return self._in_doubt(n) if names and self._wanted else records
         if row.filled == 1 < self._width and " " in row.raw[0].strip():
             return self._in_doubt(n)  # it may be a title
-        if self._sorts_below(n) or not all(map(_is_name, filter(None, row.raw))):
-            return header if names and self._wanted else records
-        return header if names and self._wanted else self._of_words(n, records, header)
+        if names and self._wanted:
+            return header
+        has_gaps = any(row.raw[place].strip() for place in self._sorts_below(n))  # such as NA
+        if has_gaps or not all(map(_is_name, filter(None, row.raw))):
+            return records
+        found = self._of_words(n, records, header)
+        # Where the others have numbers it has none, as a header with fewer names would.
+        return self._in_doubt(n) if found.doubt and self._sorts_below(n) else found
 
     def _of_words(self, n: int, records: Head, header: Head) -> Head:
         """No column holds numbers, so only a value that recurs shows that the line is a record."""
@@ -227,11 +239,15 @@ class _Judge:
         if all(map(_is_year, numbers.values())):
             return 2 * sum(map(_is_year, under)) <= len(under)
         steps = {int(b[:18]) - int(a[:18]) for a, b in pairwise(numbers.values())}
+        if [*numbers.values()] == [*map(str, range(len(numbers)))]:  # as pandas names columns
+            is_indexed = not row.raw[0] and all(other.raw[0] for other in below)
+            if is_indexed or (0 in numbers and 0 not in self._sorts_below(n) and len(numbers) > 1):
+                return True
         if len(steps) != 1 or min(steps) < 1 or _counts_on([below[0].raw[p] for p in numbers]):
             return False
         is_pandas = [*numbers.values()][:2] == ["0", "1"]
         are_whole = any(each.lstrip("-").isdecimal() for each in under)
-        return len(numbers) > 3 or (is_pandas and (not row.raw[0] or not are_whole))
+        return len(numbers) > 2 or (is_pandas and (not row.raw[0] or not are_whole))
 
     def _in_doubt(self, n: int) -> Head:
         row = self._rows[n]

@@ -82,8 +82,16 @@ class ParquetTable(Table):
 
     def narrow(self, wanted: "Wanted") -> None:
         super().narrow(wanted)
-        footer, _ = footer_of(self)
+        footer, schema = footer_of(self)
         numbers = _stored_columns(footer, self.names)
+        for column in map(footer.schema.column, numbers):
+            field = schema.field(column.path) if column.path in schema.names else None
+            is_period = field and "pandas.period" in f"{field.type}{field.metadata}"
+            if is_period or column.converted_type == "INTERVAL":  # which would come as raw numbers
+                raise Error(
+                    f"{self.path}: the column {column.path} holds periods or intervals, which "
+                    "mpimr does not read; name the other columns, or save it as dates or numbers"
+                )
         groups = map(footer.row_group, range(footer.num_row_groups))
         self._sizes = [sum(_size(group.column(i)) for i in numbers) for group in groups]
         self.size = sum(self._sizes)
