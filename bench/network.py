@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -103,6 +104,9 @@ def network(
             _run(f"ip -n {hub} link add switch up type bridge")
             for port in ports:
                 _run(f"ip -n {hub} link set {port} master switch")
+        for host in hosts:  # Linux takes up to a second to notice, and until then MPI sees no link
+            while "state UP" not in _run(f"ip -n {made.prefix}-{host} link show eth0"):
+                time.sleep(0.05)
         yield made
 
 

@@ -20,7 +20,7 @@ def conv2d(
         Literal["broadcast", "mapper"],
         "give each rank the kernel once, or shuffle a copy under every window's key",
     ] = "broadcast",
-    padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
+    padding_mode: Literal["zeros", "nodata", "reflect", "replicate", "circular"] | None = None,
 ) -> mr.Conv2d:
     """Filter a matrix: the dot product of each window with a kernel."""
     return mr.Conv2d(kernel, stride, padding, ceil, flip, bias, kernel_via, padding_mode)

@@ -10,7 +10,7 @@ def minpool(
     stride: mr.Size | None = None,
     padding: mr.Size = 0,
     ceil: bool = False,
-    padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
+    padding_mode: Literal["zeros", "nodata", "reflect", "replicate", "circular"] | None = None,
 ) -> mr.Pool:
     """The smallest value in each window of a matrix."""
     return mr.Pool("min", window, stride, padding, ceil, padding_mode)

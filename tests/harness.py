@@ -90,6 +90,11 @@ def compute(job, *inputs, output="out.h5", **options):
     return mr.run(job, *inputs, output=output, overwrite=True, quiet=True, **options).read()
 
 
+def stops(*words):
+    """Expects an error that has these words, in this order."""
+    return pytest.raises(mr.Error, match=".*".join(words))
+
+
 def read_matrix(path):
     with h5py.File(path) as file:
         return file["result"][...]

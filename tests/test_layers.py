@@ -87,6 +87,7 @@ def test_few_modules_lie_loose():
         ("tifffile", ["mpimr._io.formats.tiff"]),
         ("netCDF4", ["mpimr._io.formats.netcdf"]),
         ("rasterio", ["mpimr._io.formats.raster"]),
+        ("pyproj", ["mpimr._io.crs"]),
         ("zarr", ["mpimr._io.formats.zarr"]),
     ],
 )

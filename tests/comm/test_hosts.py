@@ -92,6 +92,18 @@ def test_a_hidden_input_kernel_and_output_go_through_rank_0(hosts, hidden, suffi
     assert not [name for name in os.listdir() if name.startswith(".")]
 
 
+def test_a_hidden_rasters_sidecars_travel_with_it(hosts, hidden):
+    import rasterio
+
+    form = {"height": 400, "width": 500, "count": 1, "dtype": "int16", "tiled": True}
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open("m.tif", "w", **form) as file:
+        file.write(MATRIX, 1)
+        file.write_mask(MATRIX > 0)
+    assert run(hosts, "convert", "m.tif", "--memory-per-rank", "1M")["fetched_bytes"] > 100_000
+    assert Path("m.tif.msk").exists()
+    assert_same(read_matrix("convert.h5"), np.where(MATRIX > 0, MATRIX, np.nan).astype("f4"))
+
+
 JOB = """
 import os, pathlib
 import mpimr as mr

@@ -109,11 +109,9 @@ def test_files_are_joined_in_order_of_time(cube):
         compute("convert", "days/*.nc:/sst")
 
 
-def test_the_choice_of_a_variable(cube, capfd):
+def test_the_choice_of_a_variable(cube):
     cube["mask"] = ("lat", "lon"), np.ones((10, 14))
     cube.to_netcdf("in.nc")
-    assert compute("maxpool", "in.nc").shape == (5, 7)
-    assert "warning: read in.nc:/mask; for more axes, name in.nc:/sst" in capfd.readouterr().err
     assert compute("maxpool", "in.nc", window="time=all").shape == (1, 3, 10, 14)
     assert compute("maxpool", "in.nc", window="3x2x2").shape == (12, 1, 5, 7)
     with pytest.raises(mr.Error, match=r"2 datasets with the axes lat.*/mask \(lat=10, lon=14\)"):

@@ -5,14 +5,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import rasterio
 import tifffile
 
 import mpimr as mr
 import reference
 from harness import assert_same, compute, python, sample
-from mpimr._io.formats.tiff.tags import NODATA
-from mpimr._io.placement import KEYS, SCALE, TIE_POINTS, TRANSFORM
 
+SCALE, TIE_POINTS, TRANSFORM, KEYS, NODATA = 33550, 33922, 34264, 34735, 42113  # tags of GeoTIFF
 M = np.random.default_rng(0).integers(-999, 999, (37, 45)).astype(np.int16)
 HOLES = np.random.default_rng(1).random(M.shape) < 0.2
 SMALL = {"memory_per_rank": "64K", "split_size": 500}
@@ -161,13 +161,8 @@ def test_arrays_that_are_no_matrix(values, fault):
 
 def centre(path, row, col):
     """Of a pixel, on the map."""
-    with tifffile.TiffFile(path) as file:
-        tags = {tag.code: tag.value for tag in file.pages[0].tags}
-    pixel = np.array([col, row]) + (0.5 if tags[KEYS][-1] == 1 else 0)
-    if TRANSFORM in tags:
-        return (np.reshape(tags[TRANSFORM], (4, 4)) @ [*pixel, 0, 1])[:2]
-    tie = np.array(tags[TIE_POINTS])
-    return tie[3:5] + (pixel - tie[:2]) * tags[SCALE][:2] * [1, -1]
+    with rasterio.open(path) as file:
+        return file.transform * (col + 0.5, row + 0.5)
 
 
 @pytest.mark.parametrize("pixel_is", [1, 2], ids=["area", "point"])
@@ -195,9 +190,8 @@ def test_the_elevation_sample():
     path = sample("olinda_dem_utm25s.tif")
     assert_same(compute("convert", path), tifffile.imread(path))
     compute("avgpool", path, window=3, output="out.tif")
-    with tifffile.TiffFile(path) as old, tifffile.TiffFile("out.tif") as new:
-        x, y, z = old.geotiff_metadata["ModelPixelScale"]
-        assert new.geotiff_metadata == old.geotiff_metadata | {"ModelPixelScale": [3 * x, 3 * y, z]}
+    with rasterio.open(path) as old, rasterio.open("out.tif") as new:
+        assert (new.crs, new.transform) == (old.crs, old.transform * rasterio.Affine.scale(3))
 
 
 @pytest.mark.parametrize("suffix", ["h5", "parquet", "csv", "tsv", "txt"])

@@ -183,29 +183,35 @@ def test_refusals(text, message):
 @pytest.mark.parametrize(
     ("text", "shape", "note"),
     [
-        ("2019,2020,2021,2022\n1,5,2,2\n", (2, 4), "--header"),
-        ("0,1\n1.5,2.5\n", (2, 2), "--header"),
-        (",7,3,9\n5,1,2,3\n2,1,2,3\n", (3, 4), "--header"),
-        ("".join(f"{n},5,5,5\n" for n in range(4)), (4, 4), "--row-labels"),
         ("one\t5\ntwo\t3\n", (2, 1), "labels"),
-        ("index,a,b\n0,0,5\n0,1,6\n", (2, 2), "--no-row-labels"),
         ("row,col\n0,1\n", (1, 2), "read as 1"),
     ],
 )
-def test_a_guess_is_noted(text, shape, note):
+def test_a_fact_is_noted(text, shape, note):
     context = Context.alone()
     assert gather(open_matrix([save(text)], MatrixOptions(), context), context).shape == shape
     assert note in context.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("text", "option", "shapes"),
+    [
+        ("2019,2020,2021,2022\n1,5,2,2\n", "header", [(2, 4), (1, 4)]),
+        ("0,1\n1.5,2.5\n", "header", [(2, 2), (1, 2)]),
+        (",7,3,9,1\n5,1,2,3,1\n2,1,2,3,1\n", "header", [(3, 5), (2, 4)]),
+        ("".join(f"{n},5,5,5,5\n" for n in range(4)), "row_labels", [(4, 5), (4, 4)]),
+        ("index,a,b\n0,0,5\n0,1,6\n", "row_labels", [(1, 2), (2, 2)]),
+    ],
+)
+def test_a_doubt_is_left_to_the_user(text, option, shapes):
+    with pytest.raises(mr.Error, match="--no-" + option.replace("_", "-")):
+        read(save(text))
+    assert [read(save(text), **{option: said}).shape for said in (False, True)] == shapes
+
+
 def test_three_columns_that_are_said_to_be_cells_have_no_labels():
     path = save(cells("{r},{c},{v}", "index,a,b\n"))
     assert_same(read(path, engine={"input_format": "cells"}), M)
-
-
-def test_indices_from_1_are_a_warning_even_when_quiet(capfd):
-    mr.run("maxpool", save("1,1,5\n1,2,6\n2,1,7\n2,2,8\n"), quiet=True)
-    assert "pass --index-base 1" in capfd.readouterr().err
 
 
 def test_numbers_that_label_both_axes():

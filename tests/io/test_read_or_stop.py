@@ -19,7 +19,7 @@ import scipy.io
 from reading import parquet, read, save
 
 import mpimr as mr
-from harness import cli, compute, on_one_rank_and_two, refusal
+from harness import cli, compute, on_one_rank_and_two, refusal, stops
 
 pytestmark = on_one_rank_and_two
 
@@ -37,10 +37,6 @@ def rows(ranks):
 
 def shown(*rows):
     return [*map(repr, rows)]
-
-
-def stops(*words):
-    return pytest.raises(mr.Error, match=".*".join(words))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -1,6 +1,7 @@
 """Products by every algorithm, against NumPy, Python's integers and SciPy."""
 
 import os
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -128,9 +129,10 @@ def test_shapes(algorithm):
     for form in ("npy", "dense"):
         with pytest.raises(mr.Error, match="2x5 and 6x7 do not fit"):
             multiply(np.ones((2, 5)), np.ones((6, 7)), form, algorithm=algorithm)
-    short, long = save("short", np.ones((2, 2), int), "cells"), save("long", np.eye(4, dtype=int))
-    assert compute("matmul", short, long, algorithm=algorithm).tolist() == [[1, 1, 0, 0]] * 2
-    assert compute("matmul", long, short, algorithm=algorithm).T.tolist() == [[1, 1, 0, 0]] * 2
+    short, long = Path("short.csv"), save("long", np.eye(4, dtype=int))
+    short.write_text("0,0,1\n1,1,1\n")
+    assert compute("matmul", short, long, algorithm=algorithm).tolist() == np.eye(2, 4).tolist()
+    assert compute("matmul", long, short, algorithm=algorithm).tolist() == np.eye(4, 2).tolist()
     with pytest.raises(mr.Error, match="2x3 and 4x4 do not fit"):
         compute("matmul", short, long, algorithm=algorithm, left_shape="2x3")
 

@@ -128,7 +128,7 @@ def test_dtype_sets_the_type_and_refuses_what_does_not_fit():
 
 
 def test_index_base_and_shape():
-    equal(read("1,2,5"), [[0, 0, 0], [0, 0, 5]])
+    equal(read("1,2,5", index_base=0), [[0, 0, 0], [0, 0, 5]])
     equal(read("1,2,5", index_base=1), [[0, 5]])
     equal(read("1,2,5", index_base=1, shape="2x3"), [[0, 5, 0], [0, 0, 0]])
     with pytest.raises(mr.Error, match=r"in.csv:2.*index-base"):

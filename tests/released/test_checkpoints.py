@@ -101,11 +101,11 @@ def test_a_saved_value_is_never_taken_for_a_missing_one(release, name, stop):
 @each(OUTDATED)
 def test_work_on_an_input_that_is_now_read_otherwise_is_done_again(release, name, stop, capfd):
     with stopped(release, name, stop) as (case, _):
-        assert not case.step()  # so the message has to outlast a stop
+        assert not case.step()
         result = case.run()
         assert case.read(result) == case.answer()
         assert not [*Path().glob("saved"), *Path().glob(".mpimr-*")]
-    assert capfd.readouterr().err.count("did again the work that an older mpimr had saved") == 1
+    assert "so its saved work is done again" in capfd.readouterr().err
 
 
 @each(REFUSED)

@@ -289,27 +289,6 @@ def test_one_page_covers_every_step_of_a_chain():
     assert states == ["running"] * 2 and Page().state == "failed" and "missing.npy" in Page().text
 
 
-@pytest.mark.parametrize("algorithm", ["blocked", "two-pass"])
-@pytest.mark.parametrize(("shape", "side"), [((3, 2), "left"), ((2, 3), "right")])
-def test_shapes_that_did_not_fit_are_warned_of(shape, side, algorithm, capsys):
-    @mr.steps
-    def square(source, *, output):  # a later step must not bury the warning
-        mr.run("convert", mr.run("matmul", source, source, algorithm=algorithm), output=output)
-
-    matrix, padded = np.arange(1, 7).reshape(shape), np.zeros((3, 3), int)
-    padded[: shape[0], : shape[1]] = matrix
-    result = watch(square, write_cells("in.csv", matrix))
-    assert result.read().tolist() == (padded @ padded)[: shape[0], : shape[1]].tolist()
-    said = capsys.readouterr().err
-    assert said.startswith("mpimr: warning: the shapes {0}x{1} and {0}x{1} did not".format(*shape))
-    assert said.endswith(f"pass --{side}-shape 3x3\n")
-    assert f"Warning {said.removeprefix('mpimr: warning: ').strip()} Progress" in Page().text
-
-    declared = {f"{side}_shape": "3x3", "algorithm": algorithm, "overwrite": True}
-    watch("matmul", "in.csv", "in.csv", **declared)
-    assert not capsys.readouterr().err and "Warning" not in Page().text
-
-
 @pytest.mark.parametrize("report", ["in.txt", "out.h5", "stats.json", "nowhere/r.html", "folder"])
 def test_a_report_that_would_do_harm_is_refused(report):
     Path("in.txt").write_text("a b")

@@ -334,7 +334,7 @@ def test_a_phone_shows_all(visit):
         assert ann.driver.execute_script(OVERFLOWING) == []
 
     long = "a_name_with_no_place_to_break_it_" * 2 + ".csv"
-    write_cells(f"root/{long}", np.ones((300, 200), int))
+    write_cells(f"root/{long}", np.ones((300, 300), int))
     ann = visit("ann")
     phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
     ann.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
@@ -348,15 +348,13 @@ def test_a_phone_shows_all(visit):
     fits("picker")
     ann.click("#picker form .quiet")
     ann.send()
-    ann.sees("#warning", "the shapes 300x200 and 300x200 did not fit")
-    assert ann.driver.execute_script(IN_VIEW, "#warning")
+    ann.sees("#status", "finished")
     ann.click("#values summary")
     fits("job")
     ann.go("/jobs/1/report")
-    assert "did not fit" in ann.find(".warning").text
     fits("report")
     ann.go("/")
-    assert re.search(r"(?s)Warning: the shapes.*3 ranks.*\d s", ann.find("#job-1").text)
+    assert re.search(r"(?s)3 ranks.*\d s", ann.find("#job-1").text)
     fits("list")
 
 

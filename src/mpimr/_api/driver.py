@@ -17,6 +17,7 @@ from mpimr._engine.plan import run_plan
 from mpimr._io.access import keeping_folder, sharing
 from mpimr._io.changes import Changed, Version, Versions, check_unchanged, version_of, versions_of
 from mpimr._io.form import Content, Written
+from mpimr._io.listing import sidecars_of
 from mpimr._io.output import Output
 from mpimr._io.paths import Items, Kept, expand
 from mpimr._io.registry import check_output, import_readers, open_output
@@ -79,7 +80,7 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
     inputs = world.once(lambda: [expand([name]) for name in names])
     paths = [path for files in inputs for path in files if not isinstance(path, Items)]
     world.once(lambda: check_files(request, writes, paths, engine))
-    watched = [*paths, *_paths_in(request.options)] if world.rank == 0 else []
+    watched = [*paths, *sidecars_of(paths), *_paths_in(request.options)] if world.rank == 0 else []
     versions = versions_of(watched, run.shared.versions)
     import_readers([files[0] for files in inputs[:2] if files], world)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from mpimr._base.settings import TABLE_FLAGS, Engine, Request, files_in
 from mpimr._base.users_code import is_users_own, names_in
+from mpimr._io.listing import sidecars_of
 from mpimr._io.paths import Items, expand, split_dataset
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer
@@ -27,7 +28,7 @@ _READING = (
     "keep_formulas",
 )
 # So can these. They have entries of their own, since a job may have an option of the same name.
-_SETTINGS = ("limit", *TABLE_FLAGS)
+_SETTINGS = ("limit", "scale", *TABLE_FLAGS)
 
 
 def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
@@ -36,7 +37,8 @@ def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
     parts = {
         "job": job.name,
         "job code": job._functions(),
-        "input": [_stamp(path) for path in expand(request.inputs)],
+        "input": [*map(_stamp, paths := expand(request.inputs))],
+        "sidecar file": [*map(_stamp, sidecars_of(paths))],
         **{f"{_flag(name)} setting": getattr(engine, name) for name in _SETTINGS},
         "output": os.path.realpath(request.output),
     }

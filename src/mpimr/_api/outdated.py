@@ -4,15 +4,30 @@ That release read some inputs in ways that have since been corrected. Work on th
 """
 
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 
+from mpimr._base.errors import Error
 from mpimr._base.settings import Request
+from mpimr._engine.context import Context
+from mpimr._io.decoding import View
+from mpimr._io.listing import matrix_files
 from mpimr._io.paths import Items, expand, folder_values
-from mpimr._io.registry import binary_format
-from mpimr._kinds.job import Job
+from mpimr._io.registry import binary_format, open_binary
+from mpimr._io.source import ArraySource
+from mpimr._kinds.job import Job, MatrixJob
 from mpimr._kinds.tables.job import TableJob
 from mpimr._kinds.tables.spec import Mapper
 
 _DOUBTS = "bad_records", "missing_floats"  # counters of records that may now be read another way
+_DEFAULTS = {"index_base": 0, "padding_mode": "zeros"}  # of options that are now left to the input
+
+
+def as_released(job: Job, request: Request) -> Request:
+    """With the values that 0.1.0 gave to the options that the user left out."""
+    left_out = (name for name in _DEFAULTS if request.options.get(name, 0) is None)
+    options = {name: _DEFAULTS[name] for name in left_out if isinstance(job, MatrixJob)}
+    return replace(request, options=request.options | options)
 
 
 def is_outdated(
@@ -22,6 +37,11 @@ def is_outdated(
     inputs = [[p for p in expand([name]) if not isinstance(p, Items)] for name in request.inputs]
     if any(map(counters.get, _DOUBTS)) or any(p.endswith(".xz") for ps in inputs for p in ps):
         return True
+    if isinstance(job, MatrixJob):
+        return any(
+            _is_another_matrix(paths) or _is_reordered(paths)
+            for paths in [*inputs, [*chain(*inputs)]]
+        )
     if not isinstance(job, TableJob):
         return False
     mappers = job._spec.mappers
@@ -32,6 +52,8 @@ def is_outdated(
 
 
 def _reads_otherwise(mapper: Mapper, paths: Sequence[str], is_result: bool) -> bool:
+    if _is_another_matrix(paths) or (mapper.input.is_matrix and _is_reordered(paths)):
+        return True
     if (columns := mapper.input.columns) is None:  # it reads no table
         return False
     formats = {format and format.name for format in map(binary_format, paths)}
@@ -41,3 +63,23 @@ def _reads_otherwise(mapper: Mapper, paths: Sequence[str], is_result: bool) -> b
         if is_result or not (columns and all(columns.values())):
             return True
     return "parquet" in formats or any(map(folder_values, paths))
+
+
+def _is_reordered(paths: Sequence[str]) -> bool:
+    return matrix_files(paths) != [*paths]
+
+
+def _is_another_matrix(paths: Sequence[str]) -> bool:
+    """Whether the files are anything but bare arrays, of more than one channel if they have any."""
+    try:
+        arrays = [open_binary(path, Context.alone()) for path in paths if binary_format(path)]
+    except Error:
+        return True
+    return any(
+        isinstance(array, View)
+        or array.labels
+        or array.nodata is not None
+        or array.shape[:-2] == (1,)
+        for array in arrays
+        if isinstance(array, ArraySource)
+    )

@@ -189,12 +189,13 @@ def _recovery(
         return
 
     from mpimr._api.fingerprint import fingerprint, given
-    from mpimr._api.outdated import is_outdated
+    from mpimr._api.outdated import as_released, is_outdated
     from mpimr._recovery.checkpoint import Checkpoint, Claim, Deadline
 
     def claim() -> Claim:
         asked, judge = (job, request, engine), partial(is_outdated, job, request, results)
-        return Claim(fingerprint(*asked), given(*asked), judge)
+        older = partial(fingerprint, job, as_released(job, request), engine)
+        return Claim(fingerprint(*asked), given(*asked), older, judge)
 
     outer = chain.checkpoint if chain else None
     limit = math.inf if engine.time_limit is None else engine.time_limit
@@ -206,7 +207,6 @@ def _recovery(
         world,
     )
     with catching(deadline.expire, (signal.SIGUSR1,)), checkpoint.opened(claim, strict=not outer):
-        checkpoint.manifest.replaces_older |= bool(outer and outer.manifest.replaces_older)
         yield checkpoint
 
 

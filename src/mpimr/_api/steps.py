@@ -15,7 +15,7 @@ import numpy as np
 
 from mpimr._api.driver import Run
 from mpimr._api.result import Result
-from mpimr._base.errors import Error, Suspended, UsageError
+from mpimr._base.errors import Error, Suspended, UsageError, warn
 from mpimr._base.options import Option
 from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.settings import TABLE_FLAGS, Engine, Request
@@ -211,9 +211,11 @@ class Chain(Run):
             is_sound = more[3] == checksum(path, self.world)
         elif is_sound:  # 0.1.0 ran it, and kept no checksum
             from mpimr._api.outdated import is_outdated
+            from mpimr._recovery.checkpoint import OUTDATED
 
             is_sound = not self.world.once(lambda: is_outdated(job, request, results, counters))
-            self.checkpoint.manifest.replaces_older |= not is_sound
+            if not is_sound and self.world.rank == 0:
+                warn(OUTDATED)
         if not is_sound:
             steps = self.checkpoint.manifest.steps
             for later in [step for step in steps if step >= self.step]:  # which may have read it

@@ -11,8 +11,6 @@ _INTERNAL = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "ext/", "<froz
 _LIBRARIES = {*sys.stdlib_module_names, "h5py", "numpy", "pyarrow", "threadpoolctl", "tifffile"}
 _LIBRARIES |= {"netCDF4", "numcodecs", "rasterio", "zarr"}
 
-WARNING = "warning: "  # starts a note that is shown apart from the others, even under --quiet
-
 
 class Error(Exception):
     """A job failed, or its input is bad. The message names the cause and the way out.

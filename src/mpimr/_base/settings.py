@@ -18,6 +18,9 @@ from mpimr._base.options import Option, at_least, convert_fields, options_of
 from mpimr._base.units import KIB, parse_size
 
 Count = Annotated[int | None, at_least(1)]
+Scale = Annotated[
+    Literal["apply", "raw"] | None, "of a raster with a scale: use its values, or its raw counts"
+]
 # The engine's options that say how a table in text is read.
 TABLE_FLAGS = (
     *("separator", "decimal", "skip_lines", "header"),
@@ -136,6 +139,7 @@ class Engine:
     encoding_errors: Annotated[
         Literal["strict", "replace"], "what becomes of bytes that are not in that encoding"
     ] = "strict"
+    scale: Scale = None
     max_bad_records: Annotated[int, at_least(0), "skip and count this many bad records"] = 0
 
     # How to read a table in text. Each part that is not given is judged from the file's head.

@@ -6,7 +6,6 @@ import os
 from abc import abstractmethod
 from functools import cached_property
 from io import FileIO
-from typing import Any
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from mpimr._base.units import MIB, show_shape, show_size
 from mpimr._ext.records import read_extents
 from mpimr._io.access import open_input
 from mpimr._io.source import RUN, ArraySource
-
-PACKING = ("scale_factor", "add_offset")
 
 
 class RawArray(ArraySource):
@@ -119,64 +116,3 @@ class DecodedArray(ChunkedArray):
                 if len(self._kept) * self._chunk_size > self.cache:
                     del self._kept[next(iter(self._kept))]
         return out
-
-
-class Unpacked(ArraySource):
-    """`stored * scale_factor + add_offset` in floats, with NaN for each stored marker of no data.
-
-    A subclass may hide more cells.
-    """
-
-    def __init__(self, stored: ArraySource, attributes: Any, markers: list[float]) -> None:
-        self._stored, self._markers = stored, markers
-        factors = {name: np.ravel(attributes[name])[0] for name in PACKING if name in attributes}
-        self._scale, self._offset = factors.get("scale_factor", 1), factors.get("add_offset", 0)
-        self._unsigned = is_unsigned(attributes) and stored.dtype.kind == "i"
-        dtype = np.result_type(np.float32, stored.dtype, *factors.values())
-        super().__init__(stored.path, stored.shape, dtype)
-        self.grain, self.nodata = stored.grain, math.nan if markers else None
-        self.marker = next(iter(markers), None)
-
-    @property
-    def stored(self) -> ArraySource:
-        return self._stored
-
-    def mark(self, nodata: float) -> None:
-        self._markers, self.nodata, self.marker = [nodata], math.nan, nodata
-
-    def read_box(self, box: Box) -> Array:
-        stored = self._stored.read_box(box)
-        decoded = stored.view(f"u{stored.itemsize}") if self._unsigned else stored
-        values = decoded.astype(self.dtype)
-        if (self._scale, self._offset) != (1, 0):
-            values *= self._scale
-            values += self._offset
-        for marker in self._markers:
-            values[(stored if marker < 0 else decoded) == marker] = np.nan
-        return values
-
-
-class Masked(Unpacked):
-    """NaN where a mask has 0. The mask has the array's shape, or one plane for all its bands."""
-
-    def __init__(self, stored: ArraySource, mask: ArraySource, markers: list[float]) -> None:
-        super().__init__(stored, {}, markers)
-        self._mask, self.nodata = mask, math.nan
-
-    def read_box(self, box: Box) -> Array:
-        values = super().read_box(box)
-        np.copyto(values, np.nan, where=self._mask.read_box(box[-len(self._mask.shape) :]) == 0)
-        return values
-
-
-def with_markers(stored: ArraySource, markers: list[float], attributes: Any = ()) -> ArraySource:
-    """The array that the stored one stands for."""
-    attributes = dict(attributes)
-    if len(markers) > 1 or attributes.keys() & PACKING or is_unsigned(attributes):
-        return Unpacked(stored, attributes, markers)
-    stored.nodata = next(iter(markers), None)
-    return stored
-
-
-def is_unsigned(attributes: Any) -> bool:
-    return str(attributes.get("_Unsigned")).lower() == "true"

@@ -26,11 +26,14 @@ class Form(Value):
     labels: Labels | None = None
     marker: float | None = None  # the input's for no data, which a result in integers keeps
     chunks: Shape | None = None  # of a result that is written chunk by chunk
+    is_marked: bool = False  # whether a result has `marker` for no data even in floats
 
     @property
     def fill(self) -> float | None:
         """The value that stands for no data in a result."""
-        return None if not self.nodata else math.nan if self.dtype.kind == "f" else self.marker
+        if not self.nodata:
+            return None
+        return math.nan if self.dtype.kind == "f" and not self.is_marked else self.marker
 
     @property
     def size(self) -> int:
@@ -64,5 +67,9 @@ def fit(values: Array, dtype: DType) -> Array:
         else:
             lost = (cast.astype(values.dtype) != values) | (cast != values)
     if lost.any():
-        raise Error(f"the result's value {values[lost][0]} does not fit {dtype}; see --dtype")
+        value, way = values[lost][0], "see --dtype"
+        if values.dtype.kind == "f" and dtype.kind != "f" and not np.isinf(value):
+            ways = "--output-nodata names a value for it", "--round rounds it"
+            way = ways[0] if np.isnan(value) else ways[1] if value % 1 else way
+        raise Error(f"the result's value {value} does not fit {dtype}; {way}")
     return cast

@@ -1,6 +1,7 @@
 """How a job wants its input read: the public `mr.lines`, `mr.cells` and the like."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from mpimr._base.options import Parameters
 from mpimr._base.settings import table_flags
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
+from mpimr._io.decoding import scaled
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 _LAYOUT = (
     *("index_base", "shape", "symmetric", "separator", "decimal", "skip_lines", "header"),
-    *("skip_footer", "row_labels", "columns", "tag"),
+    *("skip_footer", "row_labels", "columns", "tag", "scale"),
 )
 
 
@@ -36,6 +38,7 @@ class Input(Value):
     fitted: Callable[[Parameters], "Input"] | None = None
     is_table: bool = False  # if so, it can read a chain's earlier result where the ranks hold it
     columns: "Wanted | None" = None  # those that it names, if it may read a table
+    is_matrix: bool = False
     takes_lines: bool = False  # whether it reads text as lines, and only other formats as tables
 
 
@@ -86,7 +89,7 @@ def cells(**layout: Any) -> Input:
     """Reads the listed cells of a matrix in any format: row, col and value, with indices from 0.
 
     layout: any of index_base, shape, symmetric, separator, decimal, skip_lines, skip_footer,
-        header, row_labels, columns and tag, as in `mpimr run convert --help`.
+        header, row_labels, columns, tag and scale, as in `mpimr run convert --help`.
 
     >>> @mr.job(input=mr.cells(index_base=1), reduce=mr.sum)
     ... def row_sums(row, col, value):
@@ -101,9 +104,11 @@ def cells(**layout: Any) -> Input:
         flags = table_flags(context.engine) if not any(map(binary_format, paths)) else {}
         stated = {name: flags[name] for name in flags.keys() & {*_LAYOUT} - layout.keys()}
         context.honoured.update(stated)
-        return [open_matrix(paths, MatrixOptions(**layout, **stated), context)]
+        options = MatrixOptions(**layout, **stated)
+        source = open_matrix(paths, replace(options, scale="raw"), context)
+        return [scaled(source, options.scale or context.engine.scale)]
 
-    return Input(open_cells)
+    return Input(open_cells, is_matrix=True)
 
 
 def csv(**columns: Any) -> Input:

@@ -22,7 +22,8 @@ class TableCells(CellSource):
     def __init__(self, table: Table, options: MatrixOptions, context: Context) -> None:
         self._table, self.path, self.shape = table, table.path, options.shape or table.shape
         self.format, self.size, self.duplicates = table.format, table.size, table.duplicates
-        self.index_base = 0 if table.shape else options.index_base
+        self.index_base = 0 if table.shape else options.index_base or 0
+        self.has_stated_base = bool(table.shape) or options.index_base is not None
         given = options.columns and "".join(ROLES[name] for name in options.columns.split(","))
         roles = given or roles_of(table.names) or "rcv"
         if len(roles) != len(table.names) or sorted(roles.replace("-", "")) != [*"crv"]:
@@ -82,6 +83,7 @@ class Mirrored(CellSource):
         self.half, self._factor, self.format = half, factor, f"{half.format}, one triangle"
         self.path, self.dtype, self.shape = half.path, half.dtype, half.shape
         self.index_base, self.duplicates = half.index_base, half.duplicates
+        self.has_stated_base = half.has_stated_base
         self.size, self.estimate = half.size, (max(half.estimate), max(half.estimate))
 
     def splits(self, context: Context) -> Iterator[Split]:

@@ -9,24 +9,19 @@ from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._io.arrays import HeldArray
 from mpimr._io.changes import check_distinct
+from mpimr._io.decoding import scaled
 from mpimr._io.listed import Mirrored, TableCells
+from mpimr._io.listing import matrix_files
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
+from mpimr._io.placement import place_of
 from mpimr._io.registry import INPUT_FORMATS, READABLE, TEXT_LAYOUTS, binary_format, open_binary
 from mpimr._io.source import ArraySource, CellSource, Matrix, Table
 from mpimr._io.text.cells import CellText
 from mpimr._io.text.layout import Layout, judge, roles_of
 from mpimr._io.text.streams import TextFile
 
-_OF_TEXT = (
-    "separator",
-    "decimal",
-    "skip_lines",
-    "skip_footer",
-    "header",
-    "row_labels",
-    "tag",
-)  # options
+_OF_TEXT = "separator", "decimal", "skip_lines", "skip_footer", "header", "row_labels", "tag"
 
 
 def open_matrix(
@@ -36,8 +31,9 @@ def open_matrix(
 
     `name` distinguishes it from the job's other matrices.
     """
-    if (layouts := _judge_text(paths, options, context)) is None:
-        return _override(_open_binary(paths, options, context), options)
+    if (layouts := _judge_text(paths := matrix_files(paths), options, context)) is None:
+        source = _override(_open_binary(paths, options, context), options)
+        return scaled(source, options.scale or context.engine.scale or "apply")
     tags = sorted({tag for layout in layouts for tag in layout.tags})
     if len(tags) > 1 and not options.tag:
         raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
@@ -62,7 +58,7 @@ def open_operands(
     tags = {tag for layout in layouts for tag in layout.tags}
     if len(tags) == 1 and _all_tagged(layouts):
         tagged = [layout for layout in layouts if layout.tags]
-        first = CellText(tagged, "left", context, None, 0, (min(tags), ""))
+        first = CellText(tagged, "left", context, None, None, (min(tags), ""))
         tags |= {first.find_other_tag() or min(tags)}
     if len(tags) != 2 or not _all_tagged(layouts):
         raise UsageError("give two matrices, or cells that all have one of two tags, as in A,0,1,5")
@@ -90,9 +86,17 @@ def _judge_text(
     check_distinct(paths)
     if stated not in (None, *TEXT_LAYOUTS) or any(map(_is_binary, paths)):
         return None
-    layouts = [judge(_text_file(path, context), options, stated) for path in paths]
+    layouts = [
+        judge(_text_file(path, context), _known(path, options, context), stated) for path in paths
+    ]
     context.notes += [f"{each.file.path}: {each.note}" for each in layouts if each.note][:1]
     return layouts
+
+
+def _known(path: str, options: MatrixOptions, context: Context) -> MatrixOptions:
+    """A matrix that mpimr wrote has no names or labels to look for."""
+    is_result = path in context.results and context.results[path].matrix
+    return replace(options, header=False, row_labels=False, index_base=0) if is_result else options
 
 
 def _is_binary(path: str) -> bool:
@@ -170,13 +174,16 @@ def _open_binary(paths: Sequence[str], options: MatrixOptions, context: Context)
     unused = [name for name in _OF_TEXT if getattr(options, name) is not None]
     for flag in (f"--{name.replace('_', '-')}" for name in unused):
         context.notes.append(f"ignored {flag}, which is for text, unlike {paths[0]}")
+    source = sources[0]
     if len(sources) > 1:
-        from mpimr._io.joined import Joined
+        from mpimr._io.joined import join
 
         if tables := [source.path for source in sources if isinstance(source, Table)]:
             raise UsageError(f"{tables[0]} lists cells, so it must be the matrix's only file")
-        return Joined([each for each in sources if isinstance(each, ArraySource)], context.notes)
-    if isinstance(source := sources[0], ArraySource):
+        source = join([each for each in sources if isinstance(each, ArraySource)], context)
+    if isinstance(source, ArraySource):
+        if source.labels and not source.place:
+            source.place = place_of(source.labels)
         return source
     cells = TableCells(source, options, context)
     return Mirrored(cells, 1) if source.is_triangle else cells

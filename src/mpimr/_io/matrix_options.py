@@ -8,7 +8,7 @@ import numpy as np
 
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.options import at_least, convert_fields
-from mpimr._base.settings import matching
+from mpimr._base.settings import Scale, matching
 from mpimr._base.types import Pair
 from mpimr._base.units import parse_pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
@@ -57,13 +57,20 @@ class MatrixOptions(Value):
 
     _: KW_ONLY
     shape: Annotated[Pair | None, parse_shape, "the input's ROWSxCOLS (default: inferred)"] = None
-    index_base: Annotated[Literal[0, 1], "the index of the first row and column"] = 0
+    index_base: Annotated[
+        Literal[0, 1] | None, "the first row's and column's index (default: 0, unless in doubt)"
+    ] = None
     missing: Annotated[Literal["zero", "skip", "error"], "what an unlisted cell means"] = "zero"
     duplicates: Annotated[
         Literal["error", "sum"] | None, "what a cell listed twice means (default: error)"
     ] = None
     nodata: Annotated[float | None, _number, "the value that marks a cell with no data"] = None
+    scale: Scale = None
     dtype: Annotated[str | None, parse_dtype, "the result's type; a value must fit it"] = None
+    round: Annotated[bool, "round each result to the nearest whole number, as for --dtype"] = False
+    output_nodata: Annotated[
+        float | None, _number, "the value that marks no data in the result"
+    ] = None
     compress: Annotated[bool, "write netCDF, Zarr or TIFF in compressed chunks"] = False
     symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
 

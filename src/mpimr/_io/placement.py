@@ -1,89 +1,95 @@
-"""The georeferencing of a GeoTIFF, and of the result of a window job on it."""
+"""Where an array's last two axes lie on a map: an affine transform and a coordinate system."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array, Pair
+from mpimr._io.labels import Attributes, Coordinate, Labels
 
-SCALE, TIE_POINTS, TRANSFORM, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
-TAG_TYPES = {
-    SCALE: "d",
-    TIE_POINTS: "d",
-    TRANSFORM: "d",
-    KEYS: "H",
-    KEY_NUMBERS: "d",
-    KEY_TEXT: "s",
-}
-_MODEL, _RASTER_TYPE, _GEOGRAPHIC, _PROJECTED = 1024, 1025, 2048, 3072  # keys
-_PIXEL_IS_POINT, _OWN_SYSTEM = 2, 32767
+EVEN = 0.01  # of a cell's size: how far a coordinate may stray, and still be evenly spaced
+_Y_NAMES = "y", "rlat", "northing", "projection_y_coordinate", "grid_latitude"
 
 
 @quick_dataclass
 class Placement:
-    tags: tuple[tuple[int, Any], ...]  # each TIFF tag's code and value
-
-    @classmethod
-    def of_grid(cls, affine: Array, system: int | None, is_geographic: bool) -> "Placement":
-        """From what `affine` and `system` would give."""
-        transform = np.diag([0.0, 0, 0, 1])
-        transform[:2, [0, 1, 3]] = affine
-        keys = [_MODEL, 0, 1, 1 + is_geographic, _RASTER_TYPE, 0, 1, 1]
-        keys += [_GEOGRAPHIC if is_geographic else _PROJECTED, 0, 1, system or 0]
-        tags = [(TRANSFORM, tuple(transform.ravel().tolist())), (KEYS, (1, 1, 0, 3, *keys))]
-        return cls(tuple(tags[: 1 + bool(system)]))
-
-    def _key(self, code: int) -> int | None:
-        keys = np.reshape(dict(self.tags).get(KEYS, ()), (-1, 4))[1:].tolist()
-        return next((value for *key, value in keys if key == [code, 0, 1]), None)
-
-    @property
-    def system(self) -> int | None:
-        """The EPSG code of its coordinate system, if that has one."""
-        code = self._key(_GEOGRAPHIC if self.is_geographic else _PROJECTED)
-        return None if code == _OWN_SYSTEM else code
-
-    @property
-    def is_geographic(self) -> bool:
-        return self._key(_MODEL) == 2
-
-    @property
-    def affine(self) -> Array | None:
-        """(x, y) = affine @ (col, row, 1), where (0, 0) is the first pixel's outer corner."""
-        tags = dict(self.tags)
-        if TRANSFORM in tags:
-            affine = np.reshape(tags[TRANSFORM], (4, 4))[:2, [0, 1, 3]]
-        elif SCALE in tags and TIE_POINTS in tags:
-            (width, height, *_), (col, row, _, x, y, *_) = tags[SCALE], tags[TIE_POINTS]
-            affine = np.array([[width, 0, x - col * width], [0, -height, y + row * height]])
-        else:
-            return None
-        if self._key(_RASTER_TYPE) == _PIXEL_IS_POINT:
-            affine[:, 2] -= affine[:, :2].sum(axis=1) / 2
-        return affine
+    # (x, y) = affine @ (col, row, 1), where (0, 0) is the outer corner of the first cell.
+    affine: Array | None
+    system: str | Attributes | None = None  # as WKT, or as a grid mapping of CF
+    points: Array | None = None  # in place of `affine`: rows of col, row, x, y and z
+    units: str = ""  # of x and y, where those may not be the system's own
 
     def windowed(self, window: Pair, stride: Pair, padding: Pair) -> "Placement":
-        """Returns the result's placement: each pixel is a stride wide and centred on its window."""
-        tags = dict(self.tags)
-        # Raster coordinates count from a pixel's corner, or else from its centre.
-        centre = 0 if self._key(_RASTER_TYPE) == _PIXEL_IS_POINT else 0.5
+        """That of a result, each of whose cells is a stride wide and centred on its window."""
         size, step, before = (np.array(pair[::-1], float) for pair in (window, stride, padding))
-        origin = (size - 1) / 2 - before + centre * (1 - step)  # old = origin + step * new
+        origin = (size - step) / 2 - before  # old = origin + step * new
+        if self.affine is not None:
+            to_old = np.array([[step[0], 0, origin[0]], [0, step[1], origin[1]], [0, 0, 1]])
+            return replace(self, affine=self.affine @ to_old)
+        assert self.points is not None
+        moved = (self.points[:, :2] - origin) / step
+        return replace(self, points=np.hstack([moved, self.points[:, 2:]]))
 
-        if TRANSFORM in tags:
-            to_old = np.diag([*step, 1, 1])
-            to_old[:2, 3] = origin
-            tags[TRANSFORM] = np.reshape(tags[TRANSFORM], (4, 4)) @ to_old
-        if TIE_POINTS in tags:
-            ties = tags[TIE_POINTS] = np.array(tags[TIE_POINTS], float).reshape(-1, 6)
-            if SCALE in tags:  # the tie stays at its pixel, where readers expect it
-                scale = tags[SCALE] = np.array(tags[SCALE], float)
-                ties[:, 3:5] += (origin + (step - 1) * ties[:, :2]) * scale[:2] * [1, -1]
-                scale[:2] *= step
-            else:
-                ties[:, :2] = (ties[:, :2] - origin) / step
-        for code in tags.keys() & {TRANSFORM, TIE_POINTS, SCALE}:
-            tags[code] = tuple(np.ravel(tags[code]).tolist())
-        return replace(self, tags=tuple(tags.items()))
+    @property
+    def is_upright(self) -> bool:
+        """Whether x follows the columns alone, and y the rows."""
+        return self.affine is not None and not self.affine[0, 1] and not self.affine[1, 0]
+
+    @property
+    def geotransform(self) -> str:
+        """As GDAL spells it in an attribute."""
+        assert self.affine is not None
+        return " ".join(map(repr, np.roll(self.affine, 1, axis=1).ravel().tolist()))
+
+    def __str__(self) -> str:
+        if self.affine is None:
+            return "control points"
+        (width, _, x), (_, height, y) = self.affine.tolist()
+        return f"pixels of {width:.10g} by {-height:.10g} from ({x:.10g}, {y:.10g})"
+
+
+def place_of(labels: Labels) -> Placement | None:
+    """That of an array whose last two axes have evenly spaced coordinates."""
+    names = [name for name in labels.mappings[:1] if name in labels.coordinates]
+    mapping = labels.coordinates[names[0]].attributes if names else {}
+    stated = _stated(mapping)
+    system = {name: value for name, value in mapping.items() if name != "GeoTransform"} or None
+    across, down = labels.along(-1), labels.along(-2)
+    if not (across and down):
+        return Placement(stated, system) if stated is not None and not (across or down) else None
+    pair = (down, across) if _is_y(across) and not _is_y(down) else (across, down)
+    affine = np.zeros((2, 3))
+    for row, coordinate in enumerate(pair):
+        column = int(coordinate is down)
+        if not (line := _line(coordinate, None if stated is None else stated[row, column])):
+            return None
+        affine[row, [column, 2]] = line
+    if [coordinate.role for coordinate in pair] == ["longitude", "latitude"]:
+        return Placement(affine, system or "EPSG:4326", units="degrees_east")
+    return Placement(affine, system, units=pair[0].units)
+
+
+def _stated(mapping: Attributes) -> Array | None:
+    try:
+        return np.roll(np.array(str(mapping["GeoTransform"]).split(), float).reshape(2, 3), -1, 1)
+    except (KeyError, ValueError):
+        return None
+
+
+def _is_y(coordinate: Coordinate) -> bool:
+    said = coordinate.name, *map(coordinate.attributes.get, ("axis", "standard_name"))
+    return coordinate.role == "latitude" or any(str(word).lower() in _Y_NAMES for word in said)
+
+
+def _line(coordinate: Coordinate, stated_step: float | None) -> tuple[float, float] | None:
+    """The step between evenly spaced cells, and where the first one starts."""
+    if coordinate.role == "time" or (given := coordinate.load()).dtype.kind not in "iuf":
+        return None
+    values = given.astype(float)
+    values = np.unwrap(values, period=360) if coordinate.role == "longitude" else values
+    step = (values[-1] - values[0]) / (len(values) - 1) if len(values) > 1 else stated_step or 0
+    strays = np.abs(values - values[0] - step * np.arange(len(values)))
+    rounding = 2 * np.spacing(np.abs(given).max()) if given.dtype.kind == "f" else 0
+    is_even = step and strays.max() <= EVEN * abs(step) + rounding
+    return (step, values[0] - step / 2) if is_even else None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpimr._base.boxes import grow
-from mpimr._base.errors import WARNING, Error
+from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Column, DType, Pair, Shape, widened
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
@@ -63,6 +63,7 @@ class MatrixSource(Source):
     dtype: DType  # in this machine's byte order
     nodata: float | None = None  # the value that marks a cell with no data
     index_base = 0
+    may_be_rows = False  # whether only its three columns suggest that it lists cells
     duplicates = "error"  # what a cell that is listed twice means
     form: Form
     count: int  # of the cells that are listed
@@ -84,7 +85,8 @@ class MatrixSource(Source):
 
     def listed_twice(self, row: int, col: int) -> Error:
         cell = self.show_cell(row, col)
-        return Error(f"the cell {cell} is listed twice; --duplicates sum adds its values")
+        rows = ", and --input-format dense reads each line as a row" * self.may_be_rows
+        return Error(f"the cell {cell} is listed twice; --duplicates sum adds its values{rows}")
 
 
 class CellSource(MatrixSource):
@@ -94,6 +96,7 @@ class CellSource(MatrixSource):
     shape: Pair | None  # if it is declared
     estimate: Pair  # of the shape
     full: bool = False  # whether its format lists every cell
+    has_stated_base = True  # whether the file or the user has said where its indices start
 
     def cells_beside(self, band: Band, split: Split, context: Context) -> Iterator[Array]:
         """As `cells`, but those that continue the band may go straight into it instead."""
@@ -107,16 +110,16 @@ class CellSource(MatrixSource):
     def path_of(self, split: Split) -> str:
         return self.path
 
-    def set_extent(self, first: Pair, last: Pair, missing: str, notes: list[str]) -> None:
+    def set_extent(self, first: Pair, last: Pair, missing: str) -> None:
         """Sets `form`, given the least and the greatest row and column that are listed."""
         if first[0] > last[0]:
             if not self.shape:
                 raise Error("the input lists no cells, so it has no shape; give one with --shape")
-        elif min(first) > 0 and not self.index_base and not self.shape:
-            notes.append(
-                f"{WARNING * (first == (1, 1))}"
-                f"no cell of {self.path} is in row 0 or column 0; if indices start at 1, pass "
-                "--index-base 1, and if each line is a row, --input-format dense"
+        elif min(first) == 1 and not self.has_stated_base:
+            rows = "; if each line is a row, pass --input-format dense" * self.may_be_rows
+            raise Error(
+                f"no cell of {self.path} is in row 0 or column 0, so its indices may start at 1. "
+                f"Pass --index-base 1 if they do, or else --index-base 0{rows}"
             )
         self.estimate = self.shape or (last[0] + 1, last[1] + 1)
         nodata = self.nodata is not None or missing == "skip"
@@ -142,6 +145,8 @@ class ArraySource(MatrixSource):
     place: Placement | None = None  # on a map
     labels: Labels | None = None
     marker: float | None = None  # the file's own for no data, if `nodata` is NaN in its place
+    format = ""
+    lists_gaps = False  # whether a cell with no data is a record too, with NaN
 
     def __init__(self, path: str, shape: Shape, dtype: DType) -> None:
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
@@ -195,9 +200,14 @@ class ArraySource(MatrixSource):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for indices, values in self._list(split, context):
-            values = self.with_nan(values.view(np.uint8) if values.dtype.kind == "b" else values)
+            values = values.view(np.uint8) if values.dtype.kind == "b" else values
+            if self.lists_gaps:
+                values = self.with_nan(values)
+            elif (valid := has_data(values, self.nodata)) is not None and not valid.all():
+                indices, values = indices[:, valid], values[valid]
             columns = [*indices[-len(self.shape) :], widened(values)]
-            yield Batch(columns, self.path, partial(self._name, indices))
+            if len(values):
+                yield Batch(columns, self.path, partial(self._name, indices))
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         for (_, rows, cols), values in self._list(split, context):
@@ -219,6 +229,13 @@ class ArraySource(MatrixSource):
 
 
 Matrix = CellSource | ArraySource
+
+
+def has_data(values: Array, nodata: float | None) -> Array | None:
+    if nodata is None:
+        return None
+    with np.errstate(over="ignore"):
+        return ~np.isnan(values) if nodata != nodata else values != nodata
 
 
 def blocks(rows: range, cols: range, most: int) -> Iterator[tuple[range, range]]:

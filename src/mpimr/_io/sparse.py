@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class SparseTable(Table):
         self.path, self.shape, self.rows, self.size = path, shape, rows, rows * _CELL_SIZE
         self.names = ["row", "col", "value"]
         self._arrays = dict(zip(self.names, arrays, strict=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the open file, which each rank opens for itself."""
+        return {name: value for name, value in vars(self).items() if name != "_opened"}
 
     @abstractmethod
     def read(self, array: str, part: slice) -> Array: ...

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mpimr._base.errors import Error, Suspended, UsageError
+from mpimr._base.errors import Error, Suspended, UsageError, warn
 from mpimr._base.permissions import PRIVATE_FOLDER, create_private
 from mpimr._comm import parent
 from mpimr._comm.world import World
@@ -24,6 +24,7 @@ from mpimr._io.changes import Changed
 from mpimr._recovery import files, format1
 
 FORMAT = 4
+OUTDATED = "an older mpimr may have read the input in another way, so its saved work is done again"
 _MANIFEST, _LOCK = "mpimr-plan", "mpimr-lock"
 _SAVE = re.compile(r"mpimr-(\w+)-\w+\.save")
 _CHECKPOINT_FILE = re.compile(rf"({_MANIFEST}|{_SAVE.pattern})({re.escape(files.UNFINISHED)})?")
@@ -44,7 +45,6 @@ class Manifest:
     headers: dict[str, Any] = field(default_factory=dict)  # the Extents of the rest of each
     publishing: bool = False
     steps: dict[int, Any] = field(default_factory=dict)  # the results, in a chain of jobs
-    replaces_older: bool = False  # whether an older release's work was thrown away
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Claim:
 
     fingerprint: dict[str, str]
     given: set[str]  # those of its entries that are not a default
+    older_fingerprint: Callable[[], dict[str, str]]  # as an older release would have made it
     # Whether an older release, whose saves have these counters, read the input in another way.
     is_outdated: Callable[[Mapping[str, int]], bool]
 
@@ -129,10 +130,8 @@ class Checkpoint:
     def start_again(self, corrections: dict[str, Any]) -> None:
         """Discards all saved work, and starts a new manifest with these corrections."""
         old = self.manifest
-        self.manifest = Manifest(old.fingerprint, corrections=dict(corrections))
-        self.manifest.made_folder, self.manifest.replaces_older = (
-            old.made_folder,
-            old.replaces_older,
+        self.manifest = Manifest(
+            old.fingerprint, made_folder=old.made_folder, corrections=dict(corrections)
         )
         self.write_manifest()
         for path in old.outputs:
@@ -156,11 +155,13 @@ class Checkpoint:
             self.manifest = Manifest(**format1.upgrade_manifest(fields))
             saved, self.manifest.fingerprint = self.manifest.fingerprint, fingerprint
             # An option that a later release adds is not in an older manifest.
-            changed = [name for name in saved if saved[name] != fingerprint.get(name)]
+            wanted = fingerprint if self.manifest.format == FORMAT else claim.older_fingerprint()
+            changed = [name for name in saved if saved[name] != wanted.get(name)]
             if not changed and self._is_current(claim, saved):
                 self.manifest.format = FORMAT
                 return self.manifest, True
-            self.manifest.replaces_older = not changed and self._has_work()
+            if not changed and self._has_work():
+                warn(OUTDATED)
             if changed and strict and self._has_work():
                 files.remove(self._path(_LOCK))
                 differs = "job" if "job" in changed else ", ".join(changed)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpimr._base.errors import WARNING, UsageError
+from mpimr._base.errors import UsageError
 from mpimr._base.units import KIB, show_count
 from mpimr._comm.world import sync
 from mpimr._engine.blob import Blob, Delivery
@@ -58,11 +58,6 @@ class SavingJournal(Journal):
         context.counters["resumed_bytes"] = context.counters["input_bytes"]
         if count := context.total(len(saves)):
             context.notes.append(f"resumed from {show_count(count, 'save')} in {checkpoint.folder}")
-        if checkpoint.manifest.replaces_older:
-            context.notes.append(
-                f"{WARNING}did again the work that an older mpimr had saved, since this one "
-                "may read the input in another way"
-            )
         if discarded:
             context.notes.append(f"did again the work of {show_count(discarded, 'unsound save')}")
         self._due = time.monotonic() + checkpoint.every

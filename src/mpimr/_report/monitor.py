@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from mpimr._base.errors import explain, warn
+from mpimr._base.errors import explain
 from mpimr._base.settings import Engine, Request
 from mpimr._comm.world import World
 from mpimr._engine.trace import RankStats, StepId, Trace
 from mpimr._io.form import Written
 from mpimr._report.progress import Progress
-from mpimr._report.summary import Summary, warnings_in
+from mpimr._report.summary import Summary
 
 if TYPE_CHECKING:
     from mpimr._report.writer import ReportWriter
@@ -108,8 +108,6 @@ class Monitor:
             self._writer.finish(self.trace.steps, summary, self._written)
         if summary and not self._engine.quiet:
             print(summary, file=sys.stderr, flush=True)
-        for warning in warnings_in(summary.notes if summary else []):
-            warn(warning)
         if self._engine.profile:
             from mpimr._report.profile import show_profile
 

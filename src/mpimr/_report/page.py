@@ -5,13 +5,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mpimr._base.errors import WARNING
 from mpimr._base.units import show_count, show_shape, show_size
 from mpimr._report.charts import DASH, show_percent, timeline_chart, traffic_chart, work_table
 from mpimr._report.figures import Figures
 from mpimr._report.markup import Content, Html, heading, image, show_value, tag
 from mpimr._report.progress import show_clock, show_seconds
-from mpimr._report.summary import warnings_in
 from mpimr._report.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -47,8 +45,6 @@ def _head(run: Figures) -> Iterator[Html]:
     yield tag("meta", charset="utf-8")
     yield tag("meta", name="mpimr-progress", content=f"{progress or 0:.3f}")
     yield tag("meta", name="mpimr-doing", content=step * running + left)
-    for warning in warnings_in(run["notes"])[:1]:
-        yield tag("meta", name="mpimr-warning", content=show_value(warning, 400))
     if running:
         yield tag("meta", http_equiv="refresh", content=2)
     yield tag("meta", http_equiv="Content-Security-Policy", content=_POLICY)
@@ -81,18 +77,15 @@ def _alerts(run: Figures) -> Iterator[Html]:
         when = f"in the {run['steps'][-1]['name']} step, after {show_seconds(run['seconds'])}"
         message = tag("pre", show_value(run["error"], 20000), id="error")
         yield tag("section.alert", heading(f"{run['state'].capitalize()} {when}"), message)
-    for warning in warnings_in(run["notes"]):
-        yield tag("section.alert.warning", heading("Warning"), tag("p", show_value(warning, 400)))
 
 
 def _overview(run: Figures) -> Html:
-    notes = [note for note in run["notes"] if not note.startswith(WARNING)][:MAX_NOTES]
-    lines = (tag("li", show_value(note, 400)) for note in notes)
+    lines = (tag("li", show_value(note, 400)) for note in run["notes"][:MAX_NOTES])
     return tag(
         "section.top",
         tag("div.meter", tag("i", style=f"width:{run['progress'] or 0:.2%}")),
         tag("dl.tiles", _tiles(run)),
-        tag("ul.notes.soft", lines) if notes else None,
+        tag("ul.notes.soft", lines) if run["notes"] else None,
     )
 
 

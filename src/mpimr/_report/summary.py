@@ -5,15 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from mpimr._base.classes import quick_dataclass
-from mpimr._base.errors import WARNING
 from mpimr._base.settings import Request
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.trace import add_counters
-
-
-def warnings_in(notes: list[str]) -> list[str]:
-    return [note.removeprefix(WARNING) for note in notes if note.startswith(WARNING)]
 
 
 @quick_dataclass
@@ -42,7 +37,7 @@ class Summary:
         speed = f" ({show_size(rate)}/s)" if rate else ""
         lines = [
             f"{self.job}: wrote {self.output} ({show_size(count['output_bytes'])})",
-            *(note for note in self.all_notes() if not note.startswith(WARNING)),
+            *self.all_notes(),
             f"{', '.join([*amounts, show_size(moved)])} in {self.seconds:.2f} s "
             f"on {show_count(self.ranks, 'rank')}{speed}",
             f"shuffled {show_size(count['shuffled_bytes'])}, "
@@ -60,7 +55,7 @@ class Summary:
         for name in [name for name in counters if name.startswith("output_")]:
             counters[name] = shown.counters[name]
         own = add_counters([earlier.user_counters, self.user_counters])
-        cautions = [n for n in earlier.notes + self.notes if n.startswith(("ignored --", WARNING))]
+        cautions = [n for n in earlier.notes + self.notes if n.startswith("ignored --")]
         notes = [*dict.fromkeys(shown.notes + cautions)]
         skipped = [*dict.fromkeys(earlier.skipped + self.skipped)][:3]
         return replace(shown, counters=counters, user_counters=own, notes=notes, skipped=skipped)

@@ -37,7 +37,7 @@ _REPORT_POLICY = (
     "base-uri 'none'; frame-ancestors 'self'"
 )
 # A framed report hides the parts that the job's page shows itself.
-_FRAMED = b"body > header, .warning, #result.table { display: none } body { padding-block: 0 }"
+_FRAMED = b"body > header, #result.table { display: none } body { padding-block: 0 }"
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,6 @@ class Status:
         if self.label == "pending":
             return f"waits in Slurm as job {self.run.handle or '...'}"
         return "stopping" if self.run.cancelling else self._meta("doing") or "starting"
-
-    @property
-    def warning(self) -> str:
-        return self._meta("warning")
 
     @property
     def report_version(self) -> int | None:

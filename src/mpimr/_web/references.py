@@ -8,8 +8,9 @@ from typing import Any
 import h5py
 
 from mpimr._base.errors import Error
-from mpimr._io.formats import raster
 from mpimr._io.formats.hdf5.files import open_file
+from mpimr._io.formats.raster import gdal
+from mpimr._io.listing import sidecar_names
 
 
 def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
@@ -45,10 +46,10 @@ def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
 def _of_raster(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:
     """The files that a .vrt names, and those that GDAL looks for beside any raster."""
     try:
-        names = [*raster.named_in(str(path))] if raster.is_vrt(str(path)) else []
+        names = [*gdal.named_in(str(path))] if gdal.is_vrt(str(path)) else []
     except Error:
         raise ValueError("refers to something that is not a file in the data folder") from None
-    names += filter(os.path.exists, (f"{path}{suffix}" for suffix in raster.SIDECARS))
+    names += filter(os.path.exists, sidecar_names(str(path), is_raster=True))
     targets = [Path(name).absolute() for name in names]
     if not all(map(allowed, targets)):
         raise ValueError("refers to something that is not a file in the data folder")

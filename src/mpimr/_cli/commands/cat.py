@@ -15,9 +15,10 @@ from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._io import inputs
+from mpimr._io.decoding import scaled
 from mpimr._io.paths import expand
 from mpimr._io.registry import binary_format, check_output, read_back
-from mpimr._io.source import Table
+from mpimr._io.source import ArraySource, Table
 from mpimr._io.tables.convert import printable
 
 MAX_SIZE = 4096
@@ -60,8 +61,10 @@ def _draw(
 def _print(paths: list[str]) -> None:
     context = Context.alone()
     for path in paths:
-        stored = [read_back(path, context)] if binary_format(path) else []
+        stored = [scaled(read_back(path, context))] if binary_format(path) else []
         for source in stored or inputs.lines(bytes).open([path], context):
+            if isinstance(source, ArraySource):
+                source.lists_gaps = True
             separator = b"\t" if isinstance(source, Table) and not source.shape else b","
             for batch in source.read_all(context):
                 sys.stdout.buffer.write(render([*map(printable, batch.columns)], separator)[0].data)

@@ -36,6 +36,7 @@ from mpimr._io.text.layout import ROLES, Layout, judge
 from mpimr._io.text.streams import TextFile
 
 Facts = dict[str, Any]
+_OF_RESULTS = "dtype", "round", "output_nodata", "compress"  # options
 _MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "blanks", MIXED: "comma and tab"}
 
 
@@ -43,7 +44,7 @@ def main(arguments: list[str]) -> None:
     parser = Parser("info", __doc__)
     parser.add_argument("files", metavar="FILE", nargs="+")
     parser.add_options(
-        "matrix", (o for o in options_of(MatrixOptions) if o.name not in ("dtype", "compress"))
+        "matrix", (o for o in options_of(MatrixOptions) if o.name not in _OF_RESULTS)
     )
     shared = {option.name for option in options_of(MatrixOptions)} - {"separator"}
     own = (name for name in TABLE_FLAGS if name not in shared)
@@ -138,7 +139,7 @@ def _layout(layout: Layout) -> Facts:
 
 
 def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
-    source = open_matrix([path], options, context)
+    source = open_matrix([path], replace(options, scale="raw"), context)
     if isinstance(source, ArraySource):
         facts = {"shape": show_shape(source.shape), "type": source.dtype, "no data": source.nodata}
         if labels := source.labels:
@@ -146,7 +147,7 @@ def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
             facts |= {"axes": [*labels.axes], "bands": [*labels.bands], "scale": scaling}
             facts |= {"variable": labels.name} if labels.name != "result" else {}
             facts |= {"units": labels.attributes.get("units"), "coordinates": [*labels.coordinates]}
-        return facts | {"map": "GeoTIFF" if source.place else None}
+        return facts | {"map": source.place}
     with suppress(Replan):  # a first batch shows whether the layout holds
         for split in islice(source.splits(context), 1):
             next(source.cells(split, context), None)

@@ -1,4 +1,4 @@
-"""netCDF, through netCDF4. A netCDF-4 file is read as HDF5, if h5py can decode it."""
+"""netCDF, through netCDF4. A netCDF-4 file is read as HDF5."""
 
 import math
 import os
@@ -13,7 +13,7 @@ import numpy as np
 
 from mpimr._base.boxes import corner_of, grid, slices
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Box, DType, Shape
+from mpimr._base.types import Array, Box, Shape
 from mpimr._engine.context import Context
 from mpimr._io import cf
 from mpimr._io.access import local_path
@@ -27,6 +27,7 @@ from mpimr._io.paths import split_dataset
 from mpimr._io.source import ArraySource
 
 LEVEL = 1  # of deflate. Higher ones take far longer, and save little after the shuffle
+_LACKING = {"bool": np.uint8, "float16": np.float32}  # netCDF has these in place of those
 
 
 def _open(path: str, mode: Literal["r", "w"] = "r") -> Any:
@@ -43,19 +44,14 @@ def _opened(path: str) -> Iterator[Any]:
         yield file
 
 
-class NetcdfArray(ChunkedArray):
-    def __init__(
-        self, path: str, variable: cf.Variable, dtype: DType, chunks: Shape, memory: int
-    ) -> None:
-        super().__init__(f"{path}:{variable.name}", variable.shape, dtype, chunks, memory)
+class _Array(ChunkedArray):
+    def __init__(self, path: str, variable: cf.Variable, chunks: Shape, memory: int) -> None:
+        super().__init__(f"{path}:{variable.name}", variable.shape, variable.dtype, chunks, memory)
         self.path, self._key = path, variable.name
 
     @cached_property
     def _variable(self) -> Any:
-        file = _open(local_path(self.path))
-        if file.disk_format == "HDF5":
-            file[self._key].set_var_chunk_cache(self.cache)
-        return file[self._key]
+        return _open(local_path(self.path))[self._key]
 
     def read_box(self, box: Box) -> Array:
         with reading(self.path, "netCDF"):
@@ -64,8 +60,6 @@ class NetcdfArray(ChunkedArray):
 
 def _read(name: str, context: Context) -> ArraySource:
     """A file of netCDF-3, which has no groups and no chunks."""
-    import netCDF4
-
     path, wanted = split_dataset(name)
     with _opened(path) as file:
         if os.path.getsize(path) < _least_size(file):  # the library would read zeros
@@ -74,18 +68,19 @@ def _read(name: str, context: Context) -> ArraySource:
             f"/{key}": cf.Variable(
                 f"/{key}",
                 it.shape,
+                np.dtype(it.dtype),
                 it.dimensions,
                 cf.plain(vars(it).items()),
                 partial(_load, path, key),
+                is_netcdf=True,
             )
             for key, it in file.variables.items()
         }
         variable = cf.choose(path, variables, wanted, context)
-        dtype, rows = np.dtype(file[variable.name].dtype), variable.shape[-1:]
+        rows = variable.shape[-1:]
         chunks = (1,) * (len(variable.shape) - 1) + tuple(min(n, 4096) for n in rows)
-        stored = NetcdfArray(path, variable, dtype, chunks, context.budget.total)
-        fill = float(dtype.type(netCDF4.default_fillvals["f8"])) if dtype.kind == "f" else 0
-        return cf.decode(stored, variable, variables, cf.plain(vars(file).items()), fill)
+        stored = _Array(path, variable, chunks, context.budget.total)
+        return cf.decode(stored, variable, variables, cf.plain(vars(file).items()), context)
 
 
 def _least_size(file: Any) -> int:
@@ -123,6 +118,7 @@ def _lay_out(form: Form, path: str) -> str:
             file.createDimension(name, size)
         for name, coordinate in labels.coordinates.items():
             values = np.asarray(coordinate.load())
+            values = values.astype(_LACKING.get(values.dtype.name, values.dtype), copy=False)
             dtype = str if values.dtype.kind in "OUT" else values.dtype.newbyteorder("=")
             (stored := file.createVariable(name, dtype, coordinate.axes))[...] = values
             stored.setncatts(coordinate.attributes)
@@ -173,8 +169,7 @@ class _DeflatedSink(ChunkSink):
 
 
 def _open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
-    lacking = {"bool": np.uint8, "float16": np.float32}
-    form = replace(form, dtype=np.dtype(lacking.get(form.dtype.name, form.dtype)))
+    form = replace(form, dtype=np.dtype(_LACKING.get(form.dtype.name, form.dtype)))
     if form.chunks:
         return _DeflatedSink(output, form, context, _deflate)
     return RawSink(output, form, partial(_allocate, form))

@@ -48,13 +48,13 @@ def _opened(path: str) -> Iterator[Any]:
 
 class _Sparse(SparseTable):
     @cached_property
-    def _members(self) -> dict[str, _Member]:
+    def _opened(self) -> dict[str, _Member]:
         with _opened(self.path) as archive:
             return {name: _Member(archive, name) for name in self._arrays.values()}
 
     def read(self, array: str, part: slice) -> Array:
         with reading(self.path, "an .npz"):
-            return self._members[array].read(part)
+            return self._opened[array].read(part)
 
 
 class _Dense(DecodedArray):
@@ -86,7 +86,8 @@ def _read(name: str, context: Context) -> ArraySource | Table:
         members = {each: _Member(archive, each) for each in names}
         if wanted or not {"format", "shape", "data"} <= {*names}:
             arrays = {
-                f"/{n}": Variable(f"/{n}", m.shape, (), {}, m.read) for n, m in members.items()
+                f"/{n}": Variable(f"/{n}", m.shape, m.dtype, (), {}, m.read)
+                for n, m in members.items()
             }
             chosen = choose(path, arrays, wanted, context).name[1:]
             return _Dense(path, chosen, members[chosen], context.budget.total)

@@ -15,7 +15,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array, Shape
 from mpimr._comm.world import sync
 from mpimr._engine.context import Context
-from mpimr._io import cf
+from mpimr._io import cf, crs
 from mpimr._io.access import local_path
 from mpimr._io.arrays import DecodedArray
 from mpimr._io.chunk_sinks import ChunkSink
@@ -75,7 +75,7 @@ def _read(name: str, context: Context) -> ArraySource:
         variable = cf.choose(path, variables, wanted, context)
         stored = _ZarrArray(path, variable.name, _open(path, variable.name), context.budget.total)
         return cf.decode(
-            stored, variable, variables, cf.plain(root.attrs.items() if is_group else ())
+            stored, variable, variables, cf.plain(root.attrs.items() if is_group else ()), context
         )
 
 
@@ -97,9 +97,16 @@ def _describe(path: str, name: str, array: Any) -> cf.Variable:
         attributes["_FillValue"] = (
             float(fill) if is_word else np.frombuffer(base64.b64decode(fill), "<f8")
         )
+    if isinstance(system := attributes.get("_CRS"), dict):  # GDAL's
+        attributes["_CRS"] = system.get("wkt")
     named = tuple(axes) if all(axes) and len(axes) == array.ndim else ()
     return cf.Variable(
-        name, array.shape, named, cf.plain(attributes.items()), partial(_load, path, name)
+        name,
+        array.shape,
+        array.dtype,
+        named,
+        cf.plain(attributes.items()),
+        partial(_load, path, name),
     )
 
 
@@ -125,15 +132,19 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
         values = np.asarray(coordinate.load())
         attributes = _as_json(coordinate.attributes, coordinate.axes)
         values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
-        group.create_array(name, data=values, fill_value=None, attributes=attributes)
+        group.create_array(
+            name, data=values.astype(values.dtype.str), fill_value=None, attributes=attributes
+        )
+    wkt = labels.mappings and crs.wkt_in(labels.coordinates[labels.mappings[0]].attributes)
+    for_gdal = {"_CRS": {"wkt": wkt}} if wkt else {}
     group.create_array(
         labels.name,
         shape=form.shape,
-        dtype=form.dtype,
+        dtype=form.dtype.str,  # zarr knows int64, but not its twin `longlong`
         chunks=form.chunks,
         compressors=ZSTD if compress else None,
         fill_value=form.fill,
-        attributes=_as_json(labels.attributes, labels.axes),
+        attributes=_as_json(labels.attributes | for_gdal, labels.axes),
     )
     zarr.consolidate_metadata(Path(path))
     for each in Path(path).rglob("*"):

@@ -15,6 +15,7 @@ from mpimr._base.settings import table_flags
 from mpimr._base.types import Field
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
+from mpimr._io.decoding import scaled
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items, folder_values
@@ -109,7 +110,7 @@ def _probe(
         elif binary_format(path):
             if isinstance(table := open_binary(path, context), Table) and not engine.checkpoint:
                 table.share_among(len(context.mappers) // len(paths))  # a save needs fixed splits
-            probes.append(_SourceProbe(table))
+            probes.append(_SourceProbe(scaled(table, engine.scale)))
         elif not is_csv and _holds_json(file := TextFile.of_text(path, engine), probes, context):
             probes.append(JsonProbe(file, wanted, engine))
         else:

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from mpimr._base.errors import Error
 from mpimr._base.types import Array, Pair
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
@@ -27,11 +28,13 @@ class CellText(TextMatrix):
         name: str,
         context: Context,
         shape: Pair | None,
-        index_base: int,
+        index_base: int | None,
         tags: tuple[str, str] = ("", ""),
     ) -> None:
         super().__init__(layouts, name, context)
-        self.shape, self.index_base, self._tags = shape, index_base, tags
+        self.shape, self.index_base, self._tags = shape, index_base or 0, tags
+        self.has_stated_base = index_base is not None
+        self.may_be_rows = any(layout.is_bare for layout in layouts)
         if self._market:
             self.index_base, self.duplicates = 1, "sum"
         self._guess()
@@ -106,6 +109,7 @@ class CellText(TextMatrix):
         beyond = f"over the limit of {MAX_SIDE - 1 + self.index_base}"
         if self.shape:
             beyond = f"outside the shape {show_shape(self.shape)}"
+            beyond += "; if indices start at 1, pass --index-base 1" * (not self.has_stated_base)
         names = {role: name for name, role in ROLES.items()}
         fields = ",".join(names[role] for role in layout.roles)
         dense = " (if each line is a row, not a cell, pass --input-format dense)"
@@ -121,13 +125,24 @@ class CellText(TextMatrix):
 
     def _guess(self) -> None:
         rows = cols = seen = size = 1
-        real = False
+        real, is_sound, found = False, True, [np.empty(0, CELL)]
         for layout, chunk in self._samples():
             size += chunk.stop - chunk.start
-            for cells, _, _ in _scan(parser := self._parser(layout, True), chunk):
+            for cells, _, fault in _scan(parser := self._parser(layout, True), chunk):
                 rows = max(rows, int(cells["row"].max(initial=0)) + 1)
                 cols = max(cols, int(cells["col"].max(initial=0)) + 1)
                 seen, real = seen + len(cells), real or parser.saw_float
+                found.append(cells.copy())
+                is_sound &= not fault  # such a line gets an error of its own
+        if (
+            self.may_be_rows
+            and is_sound
+            and _look_like_rows(np.concatenate(found), self.size / size)
+        ):
+            raise Error(
+                f"{self.path} has three columns of like numbers, which may be rows of a matrix, or "
+                "its cells as row,col,value; pass --input-format dense or --input-format cells"
+            )
         if self.size > size and not self.layouts[0].file.seekable:  # only the head was seen
             expected = seen * self.size * 4 // size
             cols = max(cols, math.isqrt(expected)) if rows == 1 else cols
@@ -138,6 +153,25 @@ class CellText(TextMatrix):
             )
         self.estimate = self.shape or (min(rows, MAX_SIDE), min(cols, MAX_SIDE))
         self._choose_type(real)
+
+
+def _look_like_rows(cells: Array, whole: float) -> bool:
+    """Whether nothing shows that these lines list cells. The input is `whole` times as long."""
+    cells = np.unique(cells)  # samples overlap
+    rows, cols, values = cells["row"], cells["col"], cells["value"].view(np.float64)
+    if not len(cells) or (values % 1 != 0).any():
+        return False
+    count, sides = len(cells) * max(whole, 1), (int(rows.max()) + 1, int(cols.max()) + 1)
+    # In rows, so many pairs would repeat, which is an error of its own.
+    if count == math.prod(sides) or count**2 >= 8 * math.prod(sides):
+        return False
+    is_from_0 = not (rows.all() and cols.all())
+    spread, largest = 3 if is_from_0 or count >= 30 else 100, np.abs(values).max()
+    if not max(sides) / spread <= largest <= max(sides) * spread:
+        return False
+    if not values.all():  # a list that leaves cells out leaves out its zeros
+        return count < math.prod(sides)
+    return not (rows[0] == cols[0] == 0 or 3 * count > math.prod(sides))
 
 
 def _scan(parser: CellParser, chunk: Chunk) -> Iterator[tuple[Array, int, str | None]]:

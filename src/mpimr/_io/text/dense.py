@@ -120,9 +120,14 @@ class DenseText(TextMatrix):
     def verify(self, context: Context) -> None:
         super().verify(context)
         bare = context.total(self._bare)
-        note = f"{show_count(bare, 'line')} of only separators skipped; write nan for no value"
-        if bare and note not in context.notes:
-            context.notes.append(note)
+        lines = f"{show_count(bare, 'line')} of only separators"
+        if bare and self.dtype.kind == "f":  # as pandas writes a row of NaN
+            raise Error(
+                f"{self.path} has {lines}, which may be a gap or a row with no values. Write nan "
+                "in each field of such a row, or remove the line"
+            )
+        if bare and f"passed over {lines}" not in context.notes:
+            context.notes.append(f"passed over {lines}")
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         layout = self.layouts[split.input]

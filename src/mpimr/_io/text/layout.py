@@ -44,7 +44,8 @@ class Layout:
     width: int = 0  # values in a dense row
     shape: Pair | None = None  # if the file declares it
     market: Market | None = None
-    note: str = ""  # a guess that the user should hear of
+    note: str = ""  # a fact about how it is read
+    is_bare: bool = False  # whether it is taken for cells only because it has three columns
 
 
 def declares_matrix(line: str) -> bool:
@@ -169,11 +170,14 @@ class _Judge:
             return True
         elif self.width == 3 and self.stated != "dense":
             if rest[0].fields[:2] == ["0", "0"]:
-                self.note = "its first line, 0,1,2, was read as a cell; if it is not, pass --header"
+                raise self._doubt(first)
             return False
         elif {*_steps(rest[0].fields)} == {1}:  # as in a test matrix that counts on
             return False
-        raise Ambiguous(
+        raise self._doubt(first)
+
+    def _doubt(self, first: Row) -> Ambiguous:
+        return Ambiguous(
             f"{self.path}:{first.line}: this line may name the columns or be the first "
             f"row; pass --header or --no-header: {first.text[:60]!r}"
         )
@@ -266,7 +270,11 @@ class _Judge:
         tags = {row.fields[roles.index("t")] for row in self.regular if "t" in roles} - {""}
         if "v" not in roles and not self.options.columns:
             self.note = "its header names no value, so each listed cell was read as 1"
-        return Layout(file, "cells", roles=roles, separators=separators, tags=tuple(sorted(tags)))
+        layout = Layout(file, "cells", roles=roles, separators=separators, tags=tuple(sorted(tags)))
+        given = self.options
+        hints = self.stated, self.named, given.shape, given.symmetric, given.duplicates
+        is_said = any(hints) or given.index_base is not None or self.separator == MIXED
+        return replace(layout, is_bare=not is_said and "t" not in roles)
 
     def _as_dense(self, file: TextFile) -> Layout:
         labels = int(self._has_labels())
@@ -282,7 +290,10 @@ class _Judge:
         if labels:
             self.note = "" if self.header else "its first column was passed over as labels"
             if self._may_list_cells() and len({*side}) < len(side):
-                self.note = "its first column was read as labels; for cells, pass --no-row-labels"
+                raise Ambiguous(
+                    f"{self.path}: the first column may label the rows, or be the row of each "
+                    "cell; pass --row-labels or --no-row-labels"
+                )
             return
         short = self.header and self.header.width == self.width - 1 == self.filled - 1 > 1
         if self.header and short and len({*side}) == len(side) and all(map(str.isdecimal, side)):
@@ -290,14 +301,24 @@ class _Judge:
                 f"{self.path}:{self.header.line}: this line names all columns but one; "
                 "pass --row-labels if the first is not data, or else --no-row-labels"
             )
-        if len(side) > 3 and (_counts(side, 0) or _counts(side, 1)):
-            self.note = "its first column counts the rows; if it is not data, pass --row-labels"
+        if self.filled > 1 and len(side) > 3 and (_counts(side, 0) or _counts(side, 1)):
+            second = [row.fields[1] for row in self.regular]
+            if len(steps := {*_steps(second)}) > 1 or steps == {0}:  # a test matrix counts on
+                raise Ambiguous(
+                    f"{self.path}: the first column may count the rows, or be data; pass "
+                    "--row-labels or --no-row-labels"
+                )
 
     def _check_first_line(self) -> None:
         top, *rest = (row.fields for row in self.head.rows)
-        counting = _counts(top, None if len(top) > 3 else 0) and not all(map(_counts, rest))
-        if counting or (not top[0] and all(top[1:]) and rest and all(row[0] for row in rest)):
-            self.note = "its first line was read as a row; if it names the columns, pass --header"
+        counting = len(top) > 1 and _counts(top, None if len(top) > 3 else 0)
+        rest = [
+            row for row in rest if not any(map(is_word, row))
+        ]  # which get an error of their own
+        is_unlike = not all(_counts(row) or {*row} <= {*top, "0"} for row in rest)
+        has_corner = not top[0] and top[1:] and all(top[1:]) and rest and all(r[0] for r in rest)
+        if (counting and is_unlike) or has_corner:
+            raise self._doubt(self.head.rows[0])
 
     def _decimal_mark(self, layout: Layout) -> str:
         skipped = [n for n, role in enumerate(layout.roles) if role in "-t"] or range(layout.labels)

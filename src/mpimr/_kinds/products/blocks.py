@@ -18,10 +18,9 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._io.form import Form, fit
-from mpimr._io.source import ArraySource
+from mpimr._io.source import ArraySource, has_data
 from mpimr._kinds.products.exact import ExactSum, FloatSum
 from mpimr._kinds.products.product import SIDES, Product
-from mpimr._kinds.windows.block import has_data
 
 LARGEST_SIDE = 4096  # of a block; larger blocks are no faster, and delay interrupts
 

@@ -52,7 +52,7 @@ def plan_product(
         for shape in (options.left_shape, options.right_shape)
     )
     sources = context.world.once(lambda: open_operands(inputs, (left, right), context))
-    target = Destination(output, context, options.dtype, options.sparse, options.compress)
+    target = Destination(output, context, options, options.sparse)
     product = Product(sources, options.missing, target, context)
     if algorithm in ("one-pass", "two-pass"):
         return _by_cell(product, algorithm, "", context)

@@ -19,9 +19,8 @@ from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext.pairs import dots_wide
 from mpimr._io.form import fit
-from mpimr._io.source import MatrixSource, make_cells, values_of
+from mpimr._io.source import MatrixSource, has_data, make_cells, values_of
 from mpimr._kinds.products.product import Product
-from mpimr._kinds.windows.block import has_data
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,
     Buckets,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpimr._base.errors import WARNING, Error
+from mpimr._base.errors import Error
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._io.form import Form
@@ -56,22 +56,18 @@ class Product:
             return lines
         side, inner = int(a.shape[-1] > b.shape[-2]), max(a.shape[-1], b.shape[-2])
         grown = show_shape((inner, b.shape[-1]) if side else (a.shape[-2], inner))
-        warning = (
-            f"{_misfit(a.shape, b.shape, 'did')}, so the {SIDES[side]} one was grown with zeros. "
-            f"If that is meant, pass --{SIDES[side]}-shape {grown}"
-        )
-        return [*lines, WARNING + warning]
+        return [*lines, f"the {SIDES[side]} matrix is {grown}, with its last cells unlisted"]
 
     def _check_fit(self, left: tuple[int, ...], right: tuple[int, ...]) -> None:
         """Checks the inner sides. An inferred one may be short, as its last cells may be 0."""
-        shorter = self.sources[left[-1] > right[-2]]
-        grows = isinstance(shorter, CellSource) and not shorter.shape and not shorter.full
-        if left[-1] != right[-2] and not (grows and self.missing == "zero"):
-            raise Error(_misfit(left, right, "do"))
-
-
-def _misfit(left: tuple[int, ...], right: tuple[int, ...], verb: str) -> str:
-    return (
-        f"the shapes {show_shape(left)} and {show_shape(right)} {verb} not fit: the left "
-        f"matrix has {show_count(left[-1], 'column')}, and the right {show_count(right[-2], 'row')}"
-    )
+        if left[-1] == right[-2]:
+            return
+        shorter = self.sources[side := left[-1] > right[-2]]
+        is_inferred = isinstance(shorter, CellSource) and not shorter.shape and not shorter.full
+        if not (is_inferred and shorter.unlisted and self.missing == "zero"):
+            way = f". If its last cells are 0, and not listed, pass --{SIDES[side]}-shape"
+            raise Error(
+                f"the shapes {show_shape(left)} and {show_shape(right)} do not fit: the left "
+                f"matrix has {show_count(left[-1], 'column')}, and the right "
+                f"{show_count(right[-2], 'row')}{way * is_inferred}"
+            )

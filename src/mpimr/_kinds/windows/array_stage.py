@@ -24,10 +24,10 @@ from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 from mpimr._io.form import fit
 from mpimr._io.grids import check_alike
-from mpimr._io.source import ArraySource
+from mpimr._io.source import ArraySource, has_data
 from mpimr._kinds.windows.array_tiling import Side, choose_part, choose_tile, count_cells
 from mpimr._kinds.windows.axis import Axis
-from mpimr._kinds.windows.block import Block, has_data
+from mpimr._kinds.windows.block import Block
 from mpimr._kinds.windows.destination import Destination
 from mpimr._kinds.windows.edges import read_padded
 from mpimr._kinds.windows.layer import Layer
@@ -215,9 +215,9 @@ class ArrayStage(Stage):
             yield segment.gather(self._block(self._read(cells), cells), tile[self._kept :])
 
     def _cells_of(self, tile: Box, layer: Layer) -> Box:
-        """The input that these windows need. It has the padding, unless that is zeros."""
+        """The input that these windows need. It has any padding that repeats cells."""
         shape, axes = self._sources[0].shape, self._layer.axes
-        pads = self._layer.padding_mode != "zeros"
+        pads = self._layer.repeats_cells
         sides = zip(layer.cover(tile[self._kept :]), axes, shape[-len(axes) :], strict=True)
         held = (overlap(span, range(-a.before * pads, n + a.after * pads)) for span, a, n in sides)
         return (*tile[: self._kept], *map(range, shape[self._kept : -len(axes)]), *held)
@@ -240,6 +240,8 @@ class ArrayStage(Stage):
         for source, array in zip(self._sources, arrays, strict=True):
             values = array.reshape(math.prod(array.shape[:own]), *array.shape[own:])
             valid = has_data(values, source.nodata)
+            if valid is None and self._layer.pads_with_gaps:
+                valid = np.ones(values.shape, bool)
             blocks.append(Block(values, corner_of(box[own:]), source.shape[own:], valid))
         return replace(blocks[0], others=tuple(blocks[1:]))
 

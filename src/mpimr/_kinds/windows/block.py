@@ -75,10 +75,3 @@ class Listed:
         if self.valid is not None:
             listed = np.add.reduceat(self.valid, self.bounds[:-1], dtype=np.int64)
         return inside, zeros, listed + zeros
-
-
-def has_data(values: Array, nodata: float | None) -> Array | None:
-    if nodata is None:
-        return None
-    with np.errstate(over="ignore"):
-        return ~np.isnan(values) if nodata != nodata else values != nodata

@@ -18,9 +18,9 @@ from mpimr._ext.parse import MAX_SIDE
 from mpimr._ext.text import Text
 from mpimr._ext.tiles import Assembler, Scatter
 from mpimr._io.form import Form, fit
-from mpimr._io.source import CellSource
+from mpimr._io.source import CellSource, has_data
 from mpimr._kinds.windows.band import BandCombiner
-from mpimr._kinds.windows.block import Block, has_data
+from mpimr._kinds.windows.block import Block
 from mpimr._kinds.windows.destination import Destination
 from mpimr._kinds.windows.finished import FINISHED_TAG, TILE_KEY, Finished, Rectangle, remaining
 from mpimr._kinds.windows.layer import Layer
@@ -146,7 +146,7 @@ class CellStage(Stage):
         bottom, right, top, left, overflow = context.world.allreduce(self._extent, "max").tolist()
         if overflow:
             raise Overflow
-        source.set_extent((-top, -left), (bottom, right), self._missing, context.notes)
+        source.set_extent((-top, -left), (bottom, right), self._missing)
         self._check(source.form)
         self._shape, self._result = source.estimate, self._layer.result(source.form)
         self._target.open(self._result)

@@ -16,10 +16,13 @@ from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type
 from mpimr._kinds.windows.pool import Pool
+from mpimr._kinds.windows.relabel import Meaning
 from mpimr._kinds.windows.tiling import BYTES_PER_CELL
 
 
 class Relu(Layer):
+    meaning = Meaning.UNITS
+
     def dtype(self, form: Form) -> DType:
         return float_type(form.dtype) if form.nodata else form.dtype
 
@@ -62,6 +65,9 @@ class Chain(Layer):
     @property
     def mixes(self) -> bool:  # type: ignore[override]
         return any(part.mixes for part in self._layers)
+
+    def padded_for(self, form: Form) -> Layer:
+        return Chain([part.padded_for(form) for part in self._layers])
 
     def result(self, form: Form) -> Form:
         for number, layer in enumerate(self._layers, 1):

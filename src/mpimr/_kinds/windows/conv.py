@@ -17,6 +17,7 @@ from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.kernel import load_bias, load_kernel, separate
 from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
+from mpimr._kinds.windows.relabel import Meaning
 from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums, narrowed
 
 
@@ -42,7 +43,7 @@ class Conv2d(Layer):
         flip: bool = False,
         bias: Any = None,
         via: Literal["broadcast", "mapper"] = "broadcast",
-        padding_mode: PaddingMode = "zeros",
+        padding_mode: PaddingMode | None = None,
     ) -> None:
         if via not in ("broadcast", "mapper"):
             raise UsageError(f"a kernel comes by broadcast or mapper, not {via!r}")
@@ -73,9 +74,11 @@ class Conv2d(Layer):
         """Whether it is a bank, which takes all the channels at once."""
         return self._stacked
 
-    def keeps_scaling(self, has_offset: bool) -> bool:
-        is_mean = np.allclose(self.bank.sum(axis=(1, 2, 3)), 1)
-        return self.bias is None and (is_mean or not has_offset)
+    @property
+    def meaning(self) -> Meaning:  # type: ignore[override]
+        """A blur is a weighted mean. What any other kernel gives is not known."""
+        is_mean = (self.bank >= 0).all() and np.isclose(self.bank.sum(), 1) and self.bias is None
+        return Meaning.QUANTITY if is_mean and not self._stacked else Meaning.NONE
 
     def dtype(self, form: Form) -> DType:
         dtype = self._promoted(form.dtype)
@@ -83,7 +86,7 @@ class Conv2d(Layer):
 
     def _channels(self, given: Shape, form: Form) -> Shape:
         if not self._stacked:
-            return () if given == (1,) else given
+            return given
         if (channels := math.prod(given[-1:])) != self.bank.shape[1]:
             raise Error(
                 f"the input has {show_count(channels, 'channel')}, but the kernel has "
@@ -110,7 +113,9 @@ class Conv2d(Layer):
                 out = self._each(self._correlate_wide, tile, windows)
         if block.valid is None:
             return self._finish(out, None, dtype)
-        whole = self._each(self._is_whole, block.mask(spans, True).view(np.uint8), windows)
+        whole = self._each(
+            self._is_whole, block.mask(spans, not self.pads_with_gaps).view(np.uint8), windows
+        )
         return self._finish(out, whole, dtype)
 
     def _each(self, compute: Callable[[Array, Shape], Array], tile: Array, windows: Box) -> Array:

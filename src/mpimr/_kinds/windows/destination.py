@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Array, Box, Field, Shape
+from mpimr._base.types import Array, Box, DType, Field, Shape
 from mpimr._base.units import GIB, show_count, show_shape, show_size
 from mpimr._engine.context import Context
 from mpimr._io.form import Form, Written, fit
 from mpimr._io.format import MatrixSink
 from mpimr._io.formats.npy import open_npy
+from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.output import Output
 from mpimr._io.registry import (
     check_compress,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Gives the values in a rectangle of the result for the windows that hold no listed cell.
 Background = Callable[[range, range], Array | float]
+_AS_IT_IS = MatrixOptions()
 
 
 class Destination:
@@ -39,18 +41,25 @@ class Destination:
         self,
         output: Output,
         context: Context,
-        dtype: str | None = None,
+        options: MatrixOptions = _AS_IT_IS,
         sparse: bool = False,
-        compress: bool = False,
     ) -> None:
-        self.sparse, self._output, self._context, self._dtype = sparse, output, context, dtype
-        if compress:
+        self.sparse, self._output, self._context, self._options = sparse, output, context, options
+        if options.compress:
             check_compress(output.path)
-        output.compress = compress
+        if sparse and options.output_nodata is not None:
+            raise UsageError("a sparse result has no marker of no data; leave out --output-nodata")
+        output.compress = options.compress
         self.chunk_unit = chunk_unit(output)
 
     def __str__(self) -> str:
         return str(self._output)
+
+    @property
+    def holds_scale(self) -> bool:
+        """Whether the output keeps a raster's counts with their scale, as the input has them."""
+        format = output_format(self._output.path)
+        return bool(format and format.name == "tiff")
 
     def check_stack(self, leading: Shape) -> None:
         """Refuses a result with these axes before its last two, if the output cannot hold it."""
@@ -64,7 +73,7 @@ class Destination:
 
     def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:
         """Refuses a result that would fill the disk. `given` is the input's shape. Collective."""
-        size = math.prod(result.shape) * np.dtype(self._dtype or result.dtype).itemsize
+        size = math.prod(result.shape) * np.dtype(self._options.dtype or result.dtype).itemsize
         if self.sparse:
             return
         if size > (free := self._context.world.once(self._output.room)):
@@ -82,12 +91,12 @@ class Destination:
     def open(self, result: Form, tile: Shape | None = None) -> None:
         """Creates the sink for a result of this form. See `open_matrix_sink`. Collective."""
         self.check_stack(result.shape[:-2])
-        dtype, marker = np.dtype(self._dtype or result.dtype), result.marker
-        limits = np.iinfo(dtype) if dtype.kind in "iu" else None
-        fits = (
-            limits and marker is not None and limits.min <= marker <= limits.max and marker % 1 == 0
-        )
-        self.form = replace(result, dtype=dtype, marker=marker if fits or not limits else None)
+        dtype = np.dtype(self._options.dtype or result.dtype)
+        self.form = replace(result, dtype=dtype, marker=_held(result.marker, dtype))
+        if (marker := self._options.output_nodata) is not None:
+            if _held(marker, dtype) is None:
+                raise UsageError(f"--output-nodata {marker} does not fit {dtype}; see --dtype")
+            self.form = replace(self.form, nodata=True, marker=marker, is_marked=True)
         if self.sparse:
             self.sink: MatrixSink = _SparseSink(self._output, self.form, self._context)
         else:
@@ -100,12 +109,20 @@ class Destination:
         self.sink.write(row, col, self._fit(block))
 
     def _fit(self, values: Array) -> Array:
-        """In a result of integers, the input's marker takes the place of NaN."""
-        if self.form.dtype.kind != "f" and (marker := self.form.fill) is not None:
-            if (values == marker).any():
-                raise Error(f"the result's value {marker} is the marker of no data; see --dtype")
-            values = np.where(np.isnan(values), np.float64(marker), values)
-        return fit(values, self.form.dtype)
+        """The values as they are stored: perhaps rounded, and with a marker in place of NaN."""
+        dtype, marker = self.form.dtype, self.form.fill
+        if self._options.round and values.dtype.kind == "f":
+            values = np.rint(values)
+        if marker is None or marker != marker:
+            return fit(values, dtype)
+        holes = np.isnan(values)
+        stored = fit(np.where(holes, 0, values) if holes.any() else values, dtype)
+        if ((stored == marker) & ~holes).any():
+            raise Error(
+                f"the result's value {marker} is the marker of no data; "
+                "--output-nodata names another"
+            )
+        return np.where(holes, dtype.type(marker), stored)
 
     def complete(self) -> None:
         """Completes the sink, and records what was written. Collective."""
@@ -117,7 +134,7 @@ class Destination:
         """Writes these rows of the result: the cells in `parts`, and `background` between them."""
         if isinstance(self.sink, _SparseSink):
             for part in parts:
-                self.sink.add((rows.start, 0), part.rows, part.cols, part.values[0])
+                self.sink.add((rows.start, 0), part.rows, part.cols, self._fit(part.values[0]))
             return
         width, channels = self.form.shape[-1], math.prod(self.form.shape[:-2])
         places, values = np.empty(0, np.int64), np.empty((channels, 0))
@@ -172,6 +189,16 @@ class _UnwrittenArray(ArraySource):
 
     def read_box(self, box: Box) -> Array:
         return self._array.read_box(box)
+
+
+def _held(marker: float | None, dtype: DType) -> float | None:
+    """The marker, if this type can hold it."""
+    if marker is None or dtype.kind == "f":
+        return marker
+    limits = np.iinfo(dtype) if dtype.kind != "b" else None
+    return (
+        int(marker) if limits and limits.min <= marker <= limits.max and marker % 1 == 0 else None
+    )
 
 
 def require_zeros(missing: str) -> None:

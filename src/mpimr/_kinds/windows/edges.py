@@ -6,20 +6,21 @@ from mpimr._base.types import Array, Box
 from mpimr._io.source import ArraySource
 
 # For indices on either side of an axis of n cells, the cells that they stand for.
-_FOLDS = {
+FOLDS = {
     "replicate": lambda i, n: np.clip(i, 0, n - 1),
     "circular": lambda i, n: i % n,
     "reflect": lambda i, n: n - 1 - abs(i % max(2 * n - 2, 1) - (n - 1)),
 }
 
 
-def read_padded(source: ArraySource, box: Box, mode: str) -> Array:
+def read_padded(source: ArraySource, box: Box, mode: str | None) -> Array:
     """A box that may reach past the array's edges. Each cell that it needs is read once."""
     sides = zip(box, source.shape, strict=True)
     if all(side.start >= 0 and side.stop <= length for side, length in sides):
         return source.read_box(box)
+    assert mode
     wanted = [
-        _FOLDS[mode](np.arange(r.start, r.stop), n) for r, n in zip(box, source.shape, strict=True)
+        FOLDS[mode](np.arange(r.start, r.stop), n) for r, n in zip(box, source.shape, strict=True)
     ]
     needed = [*map(np.unique, wanted)]
 

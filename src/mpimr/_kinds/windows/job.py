@@ -23,7 +23,7 @@ _HELP = {
     "stride": "the step between windows (for pooling, the window by default)",
     "padding": "cells added on each side; for a filter, `same` keeps the shape",
     "ceil": "keep the partial windows at the end of each axis",
-    "padding_mode": "pad with zeros, or with the array's own cells, as PyTorch does",
+    "padding_mode": "what is past the edge (default: nodata if there are coordinates, or zeros)",
 }
 
 
@@ -59,7 +59,7 @@ def stencil(
     window: Any,
     stride: Any = 1,
     padding: Any = 0,
-    padding_mode: PaddingMode = "zeros",
+    padding_mode: PaddingMode | None = None,
     stack: bool = False,
 ) -> Callable[[Function], Job]:
     """Makes a job of a function from a tile of whole windows to a value for each window.
@@ -67,7 +67,7 @@ def stencil(
     The function has a parameter for each input. A cell with no data is NaN.
 
     window, stride, padding: each an `mr.Size`, such as 5 or "3x5x5". The padding may be "same".
-    padding_mode: "zeros", "reflect", "replicate" or "circular".
+    padding_mode: as in `mr.Pool`. With "nodata", the padding is NaN.
     stack: a tile has all the bands, as (bands, rows, cols). The result may have bands too.
 
     >>> @mr.stencil(window=(1, 2))

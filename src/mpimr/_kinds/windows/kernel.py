@@ -139,7 +139,7 @@ def _read_file(path: str) -> Array:
     try:
         table = _read_matrix(path, dense)
     except Ambiguous:  # such as 0,1,2 / -1,0,1 / -2,-1,0, whose first row looks like a header
-        table = _read_matrix(path, dense, header=False)
+        table = _read_matrix(path, dense, header=False, row_labels=False)
         headed = len(table) == table.shape[1] + 1 or _as_grid(table[1:]) is not None
         if headed and _as_grid(table) is None:
             table = table[1:]

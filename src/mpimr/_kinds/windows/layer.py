@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, Self, get_args
 
@@ -14,10 +15,11 @@ from mpimr._base.units import show_shape
 from mpimr._io.form import Form
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
+from mpimr._kinds.windows.edges import FOLDS
 from mpimr._kinds.windows.extent import Extent
-from mpimr._kinds.windows.relabel import relabel
+from mpimr._kinds.windows.relabel import Meaning, redescribe, relabel
 
-PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
+PaddingMode = Literal["zeros", "reflect", "replicate", "circular", "nodata"]
 
 
 class Layer(ABC):
@@ -30,19 +32,21 @@ class Layer(ABC):
     axes: tuple[Axis, ...] = (Axis(1, 1), Axis(1, 1))
     extent: Extent | None = None  # set while `axes` cannot be known without the array: see `bind`
     whole: tuple[bool, ...] = (False, False)  # which of them a window of `all` covers
-    padding_mode: PaddingMode = "zeros"
+    padding_mode: PaddingMode | None = None  # by default it suits the input: see `padded_for`
+    meaning = Meaning.NONE  # how much of what the input's values mean holds for the result's
+    cell_method = ""  # CF's word for what it does, if there is one
     arity = 1  # the number of its inputs
     mixes = False  # whether it takes the axis before its own whole, and replaces it
     depth = 1  # the largest number of channels that it then produces
     can_skip = True  # whether `fold` can treat unlisted cells as no-data
     kernel_records: Array | None = None  # weights that are to be sent under each window's key
 
-    def _set_extent(self, extent: Extent, padding_mode: PaddingMode) -> None:
-        if padding_mode not in get_args(PaddingMode):
+    def _set_extent(self, extent: Extent, padding_mode: PaddingMode | None) -> None:
+        if padding_mode not in (None, *get_args(PaddingMode)):
             modes = ", ".join(get_args(PaddingMode))
             raise UsageError(f"--padding-mode is one of {modes}, not {padding_mode!r}")
         # A checkpoint's fingerprint has an instance's own attributes, so defaults are left unset.
-        if padding_mode != "zeros":
+        if padding_mode:
             self.padding_mode = padding_mode
         if extent.is_planar:
             self._set_axes(extent.fit((0, 0), ())[0])
@@ -64,7 +68,30 @@ class Layer(ABC):
     @property
     def is_plain(self) -> bool:
         """Whether it can work on listed cells, and be fused. Any other layer needs an array."""
-        return not self.extent and self.padding_mode == "zeros" and self.arity == 1
+        return not (self.extent or self.repeats_cells or self.pads_with_gaps) and self.arity == 1
+
+    @property
+    def repeats_cells(self) -> bool:
+        """Whether it pads with the array's own cells."""
+        return self.padding_mode in FOLDS
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a window may pass the array's edge."""
+        return any(axis.before or axis.after or axis.ceil for axis in self.axes)
+
+    @property
+    def pads_with_gaps(self) -> bool:
+        """Whether a window that passes the array's edge meets cells with no data."""
+        return self.padding_mode == "nodata" and self.is_padded
+
+    def padded_for(self, form: Form) -> "Layer":
+        """Past the edge of a map or a series there is no data. A bare matrix has zeros there."""
+        if self.padding_mode or not (form.place or (form.labels and form.labels.coordinates)):
+            return self
+        layer = copy.copy(self)
+        layer.padding_mode = "nodata"
+        return layer
 
     @abstractmethod
     def dtype(self, form: Form) -> DType:
@@ -94,8 +121,8 @@ class Layer(ABC):
         background = self.background(dtype)
         return background is not None and not background.any()
 
-    def keeps_scaling(self, has_offset: bool) -> bool:
-        """Whether a raster's scale, and its offset if it has one, also hold for the result."""
+    def keeps_scaling(self, scaling: Sequence[tuple[float, float]]) -> bool:
+        """Whether the result of a raster's counts has the same scales and offsets."""
         return False
 
     @property
@@ -118,9 +145,15 @@ class Layer(ABC):
         pairs = [
             (getattr(down, name), getattr(across, name)) for name in ("window", "stride", "before")
         ]
-        labels = form.labels and relabel(form.labels, self.axes, form.shape, shape, self.mixes)
-        if labels and not self.keeps_scaling(any(offset for _, offset in labels.scaling)):
-            labels = replace(labels, scaling=())
+        if labels := form.labels:
+            whole = self.whole if len(self.whole) == len(self.axes) else (False,) * len(self.axes)
+            labels = relabel(labels, self.axes, whole, form.shape, shape, self.mixes)
+            labels = redescribe(labels, self.axes, self.meaning, self.cell_method)
+            if not self.keeps_scaling(labels.scaling):
+                labels = replace(labels, scaling=())
+            if form.labels.scaling and not labels.scaling:  # the units were those of the values
+                labels = redescribe(labels, self.axes, Meaning.NONE, "")
+        form = replace(form, nodata=True) if self.pads_with_gaps else form
         place = form.place and form.place.windowed(*pairs)
         return replace(form, shape=shape, dtype=self.dtype(form), place=place, labels=labels)
 

@@ -101,12 +101,13 @@ class _Survey(Stage):
     def finish(self) -> None:
         context, source = self.context, self._source
         bottom, right, top, left, source.count = self.remember("findings", self._findings)
-        source.set_extent((-top, -left), (bottom, right), self._missing, context.notes)
+        source.set_extent((-top, -left), (bottom, right), self._missing)
         source.check_listed(self._missing)
         self._counters["cells"] += source.count * (context.world.rank == 0)
         if kept := self._kept:
             kept.form, kept.dtype, kept.nodata = source.form, source.dtype, source.nodata
             kept.duplicates, kept.index_base = source.duplicates, source.index_base
+            kept.may_be_rows = source.may_be_rows
 
 
 def _uncounted(context: Context) -> Context:

@@ -23,8 +23,8 @@ from mpimr._ext import pairs
 from mpimr._ext.pairs import STRAY
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._io.form import Form, fit
-from mpimr._io.source import MatrixSource, make_cells, values_of
-from mpimr._kinds.windows.block import Listed, has_data
+from mpimr._io.source import MatrixSource, has_data, make_cells, values_of
+from mpimr._kinds.windows.block import Listed
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,
     Buckets,

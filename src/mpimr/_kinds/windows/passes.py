@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -13,6 +13,7 @@ from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
+from mpimr._io.decoding import scaled
 from mpimr._io.form import Form
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
@@ -24,6 +25,7 @@ from mpimr._kinds.windows.chain import Chain, fuse
 from mpimr._kinds.windows.destination import Destination, TemporaryArray, require_zeros
 from mpimr._kinds.windows.layer import Layer, windows_per_cell
 from mpimr._kinds.windows.pool import Pool
+from mpimr._kinds.windows.stencil import Stencil
 
 SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to tile
 
@@ -61,13 +63,28 @@ def plan_windows(
     roles = ["matrix", *(f"matrix {number}" for number in range(2, arity + 1))]
     sources = context.world.once(
         lambda: [
-            open_matrix(paths, options, context, role)
+            open_matrix(paths, replace(options, scale="raw"), context, role)
             for paths, role in zip(inputs, roles, strict=True)
         ]
     )
+    target = Destination(output, context, options, options.sparse)
+    for source in sources:
+        layer = layer.padded_for(source.form) if isinstance(source, ArraySource) else layer
+    how = options.scale or context.engine.scale or _default_scale(layer, sources[0], target)
+    sources = [scaled(source, how) for source in sources]
     if options.sparse:
         _check_sparse(layer, sources[0], options.missing)
-    return _Passes(layer, sources, options, output, context).plan()
+    return _Passes(layer, sources, options, output, target, context).plan()
+
+
+def _default_scale(layer: Layer, source: Matrix, target: Destination) -> str | None:
+    """A raster's counts are used as they are only if their scale can go with the result."""
+    if isinstance(layer.parts[0], Stencil):
+        return None
+    if isinstance(source, ArraySource) and source.labels and source.labels.scaling:
+        labels = layer.result(source.form).labels if target.holds_scale else None
+        return "raw" if labels and labels.scaling else "apply"
+    return "apply"
 
 
 def _check_sparse(layer: Layer, source: Matrix, missing: str) -> None:
@@ -87,6 +104,7 @@ class _Passes:
         sources: list[Matrix],
         options: WindowOptions,
         output: Output,
+        target: Destination,
         context: Context,
     ) -> None:
         self._layer, self._options, self._context = layer, options, context
@@ -103,8 +121,7 @@ class _Passes:
         groups = [[*islice(parts, length)] for length in filter(None, [listed, *lengths])]
         self._layers = [group[0] if len(group) == 1 else Chain(group) for group in groups]
         self._arrays = [TemporaryArray(output, n, context) for n in range(1, len(groups))]
-        last = Destination(output, context, options.dtype, options.sparse, options.compress)
-        self._targets = [*self._arrays, last]
+        self._targets = [*self._arrays, target]
 
     def _as_array(self, source: Matrix, number: int, output: Output) -> ArraySource:
         """Listed cells are first gathered into a temporary array."""
@@ -254,10 +271,6 @@ class _Passes:
             past = math.prod(given.shape[own:]) - math.prod(reached)
             second += f", {past:,} past the last whole window"
             second += " (--ceil adds partial windows)" if past and not layer.axes[0].ceil else ""
-        if given.labels and given.labels.scaling and not (result.labels and result.labels.scaling):
-            context.notes.append(
-                "the input's scale and offset do not hold for the result, which has none"
-            )
         if not self._by_cell:
             return [first, second]
         pairs = context.total(context.counters["mapped_records"])

@@ -1,6 +1,7 @@
 """Pooling, as PyTorch defines it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
@@ -16,6 +17,7 @@ from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
+from mpimr._kinds.windows.relabel import Meaning
 from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums, narrowed
 
 _UFUNCS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "sum": np.add}
@@ -36,7 +38,8 @@ class Pool(Layer):
     stride: the step between windows; by default, the window.
     padding: the cells added on each side; at most half of the window.
     ceil: keep the partial windows at the end of each axis.
-    padding_mode: "zeros", or "reflect", "replicate" or "circular" for the array's own cells.
+    padding_mode: "zeros"; "nodata", the default for an input with coordinates or a place; or
+        "reflect", "replicate" or "circular" for the array's own cells.
 
     >>> layer = mr.Pool("mean", window=3, stride=2, padding=1)
     """
@@ -48,7 +51,7 @@ class Pool(Layer):
         stride: Any = None,
         padding: Any = 0,
         ceil: bool = False,
-        padding_mode: PaddingMode = "zeros",
+        padding_mode: PaddingMode | None = None,
     ) -> None:
         if how not in ("max", "min", "mean", "sum"):
             raise UsageError(f"pooling takes the max, min, mean or sum, not {how!r}")
@@ -65,8 +68,25 @@ class Pool(Layer):
             return float_type(form.dtype)
         return np.dtype(np.int64) if self.how == "sum" and form.dtype.kind != "f" else form.dtype
 
-    def keeps_scaling(self, has_offset: bool) -> bool:
-        return self.how != "sum" or not has_offset
+    @property
+    def pads_with_gaps(self) -> bool:
+        return False  # it leaves them out, and every window has a cell of the array
+
+    @property
+    def meaning(self) -> Meaning:  # type: ignore[override]
+        if math.prod(self.window) == 1:
+            return Meaning.VALUES
+        return {"mean": Meaning.QUANTITY, "sum": Meaning.UNITS}.get(self.how, Meaning.VALUES)
+
+    @property
+    def cell_method(self) -> str:  # type: ignore[override]
+        return {"max": "maximum", "min": "minimum"}.get(self.how, self.how)
+
+    def keeps_scaling(self, scaling: Sequence[tuple[float, float]]) -> bool:
+        if self.how == "mean":
+            return not (self.padding_mode in (None, "zeros") and self.is_padded)
+        is_rising = self.how != "sum" and all(scale > 0 for scale, _ in scaling)
+        return is_rising or math.prod(self.window) == 1
 
     def apply(self, block: Block, rows: range, cols: range) -> Array:
         return self.apply_box(block, (rows, cols))
@@ -112,7 +132,7 @@ class Pool(Layer):
         areas = _product(self._sides(numbers, given.shape))
         if absent is not None:
             held = [*map(Axis.held, self.axes, numbers, given.shape)]
-            present = absent < (_product(held) if self.padding_mode == "zeros" else areas)
+            present = absent < (areas if self.repeats_cells else _product(held))
         if self.how == "mean":
             with np.errstate(invalid="ignore"):
                 out = out / (areas if absent is None else areas - absent)
@@ -170,7 +190,9 @@ class Pool(Layer):
         return from_wide(high << 32 | low & _HALF, high >> 32, True, exact=self.how == "sum")
 
     def _sides(self, windows: list[Array], shape: Shape) -> list[Array]:
-        """Returns the window sides for a mean: with padding, but not --ceil's overhang."""
+        """The window sides for a mean: with any padding that is data, but not --ceil's overhang."""
+        if self.padding_mode == "nodata":
+            return [*map(Axis.held, self.axes, windows, shape)]
         return [
             np.minimum(cells + axis.after + axis.before - numbers * axis.stride, axis.window)
             for axis, numbers, cells in zip(self.axes, windows, shape, strict=True)

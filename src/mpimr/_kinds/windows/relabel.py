@@ -1,68 +1,134 @@
-"""The names and coordinates of a window job's result."""
+"""What a window job's result says of itself: its axes and coordinates, and what still holds."""
 
-from collections.abc import Callable
+import re
 from dataclasses import replace
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
 
-from mpimr._base.types import Array, Shape
-from mpimr._io.labels import Labels
+from mpimr._base.errors import Error
+from mpimr._base.types import Shape
+from mpimr._io.labels import Attributes, Gap, Labels, Picture
 from mpimr._kinds.windows.axis import Axis
+from mpimr._kinds.windows.centres import centres
+
+# The attributes that hold for a coordinate whose values have moved.
+_OF_ANY_COORDINATE = "units", "calendar", "standard_name", "long_name", "axis", "positive"
+# Those that describe the input's grid or steps, as CMIP, ACDD and WRF name them.
+_OF_THE_GRID = re.compile(
+    r"frequency|table_(id|info)|tracking_id|grid(_label)?|(geospatial|time_coverage)_.*"
+    r"|.*resolution|d[xy]|interval_write",
+    re.IGNORECASE,
+)
+
+
+class Meaning(IntEnum):
+    """How much a layer keeps of what its input's values mean."""
+
+    NONE = 0
+    UNITS = 1  # as a sum does
+    QUANTITY = 2  # a mean of temperatures is a temperature, but a mean of flags is no flag
+    VALUES = 3  # each result is one of the input's values
+
+
+def _moved(labels: Labels, axes: tuple[Axis, ...]) -> dict[str, Axis]:
+    pairs = zip(labels.axes[-len(axes) :], axes, strict=False)
+    return {name: a for name, a in pairs if (a.window, a.stride, a.before, a.after) != (1, 1, 0, 0)}
 
 
 def relabel(
-    labels: Labels, axes: tuple[Axis, ...], given: Shape, shape: Shape, mixes: bool
+    labels: Labels,
+    axes: tuple[Axis, ...],
+    whole: tuple[bool, ...],
+    given: Shape,
+    shape: Shape,
+    mixes: bool,
 ) -> Labels:
     """For windows along the last `axes` of an array, which turn the shape `given` into `shape`."""
-    names, lost = labels.axes, set[str]()
-    if mixes or len(shape) != len(given):
+    names, lost, moved = labels.axes, set[str](), _moved(labels, axes)
+    if is_mixed := mixes or len(shape) != len(given):
         lost, kept = {*names[-3:-2]}, names[:-3]
         names = (*kept, *["channel"] * (len(shape) - len(kept) - 2), *names[-2:])
-    moved = {
-        name: axis
-        for name, axis in zip(names[::-1], axes[::-1], strict=False)
-        if not _is_identity(axis)
+    coordinates = {name: c for name, c in labels.coordinates.items() if not lost & {*c.axes}}
+    for name, c in coordinates.items():
+        if own := {n: moved[axis] for n, axis in enumerate(c.axes) if axis in moved}:
+            load = partial(centres, c.load, own, c.role == "longitude")
+            coordinates[name] = replace(
+                c, load=load, attributes=_only(c.attributes, _OF_ANY_COORDINATE)
+            )
+    taken_whole = {
+        name for name, is_whole in zip(labels.axes[::-1], whole[::-1], strict=False) if is_whole
     }
-    coordinates = {}
-    for name, coordinate in labels.coordinates.items():
-        if not lost & {*coordinate.axes}:
-            load = coordinate.load
-            for number, along in enumerate(coordinate.axes):
-                load = partial(_centres, load, number, moved[along]) if along in moved else load
-            coordinates[name] = replace(coordinate, load=load)
-    labels = replace(labels, axes=names, coordinates=coordinates)
-    if mixes or len(shape) != len(given) or {*names[:-2]} & moved.keys():  # the bands are new
-        return replace(labels, bands=(), scaling=labels.scaling * (len(labels.scaling) == 1))
-    return labels
+    sizes = dict(zip(labels.axes, given, strict=True))
+    gaps = (gap for gap in labels.gaps if gap.axis not in lost | taken_whole)
+    after = tuple(_after(g, moved[g.axis], sizes[g.axis]) if g.axis in moved else g for g in gaps)
+    has_new_bands = is_mixed or "band" in moved
+    return replace(
+        labels,
+        axes=names,
+        coordinates=coordinates,
+        gaps=after,
+        bands=labels.bands * (not has_new_bands),
+        scaling=labels.scaling * (not has_new_bands or len(labels.scaling) == 1),
+        picture=None if is_mixed else labels.picture and _resized(labels.picture, moved),
+    )
 
 
-def _is_identity(axis: Axis) -> bool:
-    return (axis.window, axis.stride, axis.before, axis.after) == (1, 1, 0, 0)
+def _after(gap: Gap, axis: Axis, cells: int) -> Gap:
+    """Where a gap is among the results. No window may have cells on both sides of it."""
+    starts = axis.start(np.arange(axis.count(cells)))
+    if ((starts < gap.index) & (gap.index < starts + axis.window)).any():
+        raise Error(
+            f"steps of {gap.axis} are missing between {gap.files}, and a window would span the "
+            "gap. Add the files that are missing; or, to pool across it, first convert these to one"
+        )
+    return gap._replace(index=int((starts < gap.index).sum()))
 
 
-def _centres(load: Callable[[], Array], number: int, axis: Axis) -> Array:
-    """A coordinate at the centre of each window, along the axis of this number."""
-    values = np.moveaxis(load(), number, -1)
-    length = values.shape[-1]
-    starts = axis.start(np.arange(axis.count(length)))
-    if values.dtype.kind not in "iuf":  # such as the names of stations
-        centres = values[..., np.clip(starts + (axis.window - 1) // 2, 0, length - 1)]
-        return np.moveaxis(centres, -1, number)
-    # Floats hold the distances from the first value, where they might round the values themselves.
-    exact = values.astype(float if values.dtype.kind == "f" else np.int64)
-    origin, offsets = exact[..., :1], (exact - exact[..., :1]).astype(float)
-    if axis.stride == axis.window and not axis.before:
-        # The mean of each window, as xarray's `coarsen` has.
-        held = offsets[..., : starts[-1] + axis.window]
-        offsets = np.add.reduceat(held, starts, -1) / axis.held(np.arange(len(starts)), length)
-    else:
-        places = starts + (axis.window - 1) / 2
-        below = np.clip(places, 0, max(length - 2, 0)).astype(np.int64)
-        low, high = offsets[..., below], offsets[..., np.minimum(below + 1, length - 1)]
-        offsets = low + (places - below) * (high - low)  # which runs on into the padding
-    if values.dtype.kind == "f":
-        centres = (origin + offsets).astype(values.dtype)
-    else:
-        centres = origin + (offsets if (offsets % 1).any() else offsets.astype(np.int64))
-    return np.moveaxis(centres, -1, number)
+def _resized(picture: Picture, moved: dict[str, Axis]) -> Picture:
+    voxel = {
+        name: (size * (moved[name].stride if name in moved else 1), unit)
+        for name, (size, unit) in picture.voxel.items()
+    }
+    if "band" in moved and picture.colours:  # which no longer say how many bands a page has
+        return Picture(voxel=voxel)
+    return replace(picture, voxel=voxel)
+
+
+def redescribe(labels: Labels, axes: tuple[Axis, ...], meaning: Meaning, method: str) -> Labels:
+    """Keeps the attributes and the colours that are true of the result too."""
+    moved, attributes, picture = _moved(labels, axes), labels.attributes, labels.picture
+    if meaning == Meaning.VALUES and not moved:
+        return labels
+    if meaning < Meaning.QUANTITY:
+        attributes = _only(attributes, ("grid_mapping", *["units"] * (meaning == Meaning.UNITS)))
+    elif meaning == Meaning.QUANTITY:
+        attributes = {k: v for k, v in attributes.items() if not k.startswith("flag_")}
+    attributes = {k: v for k, v in attributes.items() if k != "cell_methods"}
+    if "cell_methods" in labels.attributes and method:
+        pooled = "".join(f"{name}: " for name, axis in moved.items() if axis.window > 1)
+        attributes["cell_methods"] = (
+            f"{labels.attributes['cell_methods']} {pooled and pooled + method}".strip()
+        )
+    if picture and meaning < Meaning.VALUES:
+        colours = (
+            picture.colours
+            if meaning == Meaning.QUANTITY
+            else ("undefined",) * len(picture.colours)
+        )
+        picture = replace(picture, colours=colours, palette=None)
+    return replace(
+        labels,
+        attributes=_without_grid(attributes),
+        file_attributes=_without_grid(labels.file_attributes),
+        picture=picture,
+    )
+
+
+def _only(attributes: Attributes, names: tuple[str, ...]) -> Attributes:
+    return {name: value for name, value in attributes.items() if name in names}
+
+
+def _without_grid(attributes: Attributes) -> Attributes:
+    return {name: value for name, value in attributes.items() if not _OF_THE_GRID.fullmatch(name)}

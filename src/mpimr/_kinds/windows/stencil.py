@@ -19,6 +19,7 @@ from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
 
 # User functions often copy every window, so one call's windows total about this many cells.
 CELLS_PER_CALL = 1 << 20
+_FIRST_CHECKS, _CHECK_EVERY = 2, 128  # calls, each of which is then made three times
 
 
 class Stencil(Layer):
@@ -29,12 +30,13 @@ class Stencil(Layer):
 
     can_skip = False
     _others: tuple[Form, ...] = ()  # of the inputs after the first
+    _calls = _checks = 0  # on this rank, so far
 
     def __init__(
         self,
         function: Callable[..., Any],
         extent: Extent,
-        padding_mode: PaddingMode = "zeros",
+        padding_mode: PaddingMode | None = None,
         stack: bool = False,
         arity: int = 1,
     ) -> None:
@@ -59,11 +61,14 @@ class Stencil(Layer):
 
     def dtype(self, form: Form) -> DType:
         dtype = self._try(form).dtype
-        return float_type(dtype) if any(each.nodata for each in (form, *self._others)) else dtype
+        return float_type(dtype) if self._has_gaps(form) else dtype
 
     def result(self, form: Form) -> Form:
-        nodata = any(each.nodata for each in (form, *self._others))
-        return replace(super().result(form), nodata=nodata)
+        result = super().result(form)
+        return replace(result, nodata=result.nodata or self._has_gaps(form))
+
+    def _has_gaps(self, form: Form) -> bool:
+        return self.pads_with_gaps or any(each.nodata for each in (form, *self._others))
 
     def _channels(self, given: Shape, form: Form) -> Shape:
         return (*given[:-1], *self._try(form).shape[:-2]) if self.mixes else given
@@ -76,7 +81,10 @@ class Stencil(Layer):
         ]
         shape = (1, *form.shape)[-3:-2] * self.mixes + shape_of(self.cover((*map(range, counts),)))
         forms = [form, *(self._others or [form] * (self.arity - 1))]
-        tiles = [np.ones(shape, float_type(f.dtype) if f.nodata else f.dtype) for f in forms]
+        gaps = self.pads_with_gaps
+        tiles = [
+            np.ones(shape, float_type(f.dtype) if f.nodata or gaps else f.dtype) for f in forms
+        ]
         with np.errstate(all="ignore"):
             return self._call(tiles, tuple(counts), "a trial tile of ones")
 
@@ -85,8 +93,9 @@ class Stencil(Layer):
 
     def apply_box(self, block: Block, windows: Box) -> Array:
         spans, blocks = self.cover(windows), (block, *block.others)
+        padding = np.nan if self.pads_with_gaps else 0
         tiles = [
-            each.tile(spans, dtype if each.valid is None else float_type(dtype), 0, np.nan)
+            each.tile(spans, dtype if each.valid is None else float_type(dtype), padding, np.nan)
             for each in blocks
             for dtype in [each.values.dtype]
         ]
@@ -98,8 +107,8 @@ class Stencil(Layer):
         def compute(channel: int | slice, part: Box) -> Array:
             held = self.cover(part)
             where = f"the tile at row {held[-2].start}, column {held[-1].start}"
-            own = [tile[channel, *slices(held, spans)].copy() for tile in tiles]
-            return self._call(own, shape_of(part), where)
+            own = [tile[channel, *slices(held, spans)] for tile in tiles]
+            return self._compute(own, shape_of(part), where)
 
         channels: Any = [slice(None)] if self.mixes else range(len(block.values))
         places = [(channel, part) for channel in channels for part in grid(windows, steps)]
@@ -129,13 +138,47 @@ class Stencil(Layer):
             part = slice(listed.bounds[first], listed.bounds[first + count])
             tile = np.zeros((height, (count - 1) * pitch + width), dtype)
             tile[rows[part], cols[part] - first * pitch] = values[part]
-            out = self._call([tile], (1, (count - 1) * every + 1), "a row of sparse windows")
+            out = self._compute([tile], (1, (count - 1) * every + 1), "a row of sparse windows")
             results.append(out[:, ::every])
         return np.concatenate(results, axis=1)
 
     def background(self, dtype: DType) -> Array:
         with np.errstate(all="ignore"):
             return self._call([np.zeros(self.window, dtype)], (1, 1), "a trial tile of zeros")[0]
+
+    def _compute(self, tiles: list[Array], counts: Shape, where: str) -> Array:
+        """Calls the function on real data, and now and then makes sure that it keeps to windows."""
+        out = self._call([tile.copy() for tile in tiles], counts, where)
+        self._calls += 1
+        if self._checks < _FIRST_CHECKS or self._calls % _CHECK_EVERY == 0:
+            self._check_cuts(tiles, out, counts, where)
+        return out
+
+    def _check_cuts(self, tiles: list[Array], out: Array, counts: Shape, where: str) -> None:
+        """Two overlapping cuts of a tile must give what the whole did.
+
+        They leave out an odd number of windows, which upsets anything that pools its tile.
+        """
+        dropped = [(count // 4 | 1) * (count > 1) for count in counts]
+        if not any(dropped) or not _varies(out):
+            return
+        self._checks += 1
+        late = tuple(map(range, dropped, counts))
+        early = tuple(range(count - n) for count, n in zip(counts, dropped, strict=True))
+        for windows in (late, early):
+            cells: Any = [
+                slice(side.start * axis.stride, (side.stop - 1) * axis.stride + axis.window)
+                for side, axis in zip(windows, self.axes, strict=True)
+            ]
+            inside: Any = ..., *slices(windows)
+            again = self._call([t[..., *cells].copy() for t in tiles], shape_of(windows), where)
+            if not _agree(out[inside], again):
+                raise Error(
+                    f"the stencil gave other values for the same windows when {where} was cut in "
+                    "another way, so its result would change with the ranks and the memory. A "
+                    "value must depend only on the cells of its window: widen `window` to all "
+                    "that it looks at, and do not label, normalise or pool over the tile"
+                )
 
     def _call(self, tiles: list[Array], counts: Shape, where: str) -> Array:
         try:
@@ -150,3 +193,17 @@ class Stencil(Layer):
                 f"{show_shape(counts)} windows"
             )
         return out
+
+
+def _varies(values: Array) -> bool:
+    known = values[np.isfinite(values)]
+    return bool(known.size) and known.min() != known.max()
+
+
+def _agree(whole: Array, cut: Array) -> bool:
+    """To rounding, which in a running sum or a Fourier transform depends on the tile."""
+    if whole.shape != cut.shape or "f" not in (whole.dtype.kind, cut.dtype.kind):
+        return np.array_equal(whole, cut)
+    largest = float(np.abs(whole[np.isfinite(whole)]).max(initial=0))
+    slack = 1e-6 if min(whole.itemsize, cut.itemsize) == 8 else 1e-3
+    return np.allclose(whole, cut, 0, slack * largest, equal_nan=True)

@@ -46,6 +46,8 @@ class _Matrix:
             shape = side.sources[0].shape if isinstance(side.sources[0], Table) else None
             return cls(name, side.sources, np.asarray(side.head[2]).dtype, shape)
         source = open_matrix(side.paths, MatrixOptions(), context)
+        if isinstance(source, ArraySource):
+            source.lists_gaps = True
         if isinstance(source, CellSource):
             return cls(name, [source], source.dtype, source.shape, None, source.duplicates == "sum")
         dtype = source.dtype if source.nodata is None else np.dtype(np.float64)

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.boxes import slices
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box
 from mpimr._engine.context import Context
 from mpimr._io import cf
 from mpimr._io.arrays import ChunkedArray, RawArray
+from mpimr._io.decoding import Transposed
 from mpimr._io.formats.hdf5.files import (
     open_stored,
     read_provenance,
@@ -39,7 +41,7 @@ class _Hdf5Array(ChunkedArray):
     def _dataset(self) -> Any:
         # It stays open for as long as this lives.
         self._opened = open_stored(self.path, rdcc_nbytes=self.cache, rdcc_w0=1)
-        return self._opened.__enter__()[self._dataset_name]
+        return _dataset(self._opened.__enter__(), self._dataset_name)
 
     def read_box(self, box: Box) -> Array:
         with reading(self.path):
@@ -50,6 +52,8 @@ def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> Array
     """The named dataset, or else a result, or else the one that suits the job."""
     import h5py
 
+    if "minc-2.0" in file:  # whose values have a scale for each slice
+        raise Error(f"{path} is MINC, which mpimr does not read; save it as .npy, HDF5 or netCDF")
     is_result = read_provenance(file) is not None
     datasets = {}
     if isinstance(found := file.get(name or "/result"), h5py.Dataset):
@@ -57,35 +61,49 @@ def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> Array
     if not datasets or _axes(found):
         file.visititems(lambda key, item: datasets.setdefault(f"/{key}", item) and None)
     variables = {
-        key: cf.Variable(key, it.shape or (), _axes(it), _attributes(it), partial(_load, path, key))
+        key: _describe(path, key, it)
         for key, it in datasets.items()
         if isinstance(it, h5py.Dataset) and _NO_VALUES not in _scale_name(it)
+        if not key.startswith("/#")  # where MATLAB keeps the contents of cells
     }
     variable = cf.choose(path, variables, name, context)
-    stored = _open_stored(dataset := datasets[variable.name], variable, file, path, context)
-    fill = float(dataset.fillvalue) if stored.dtype.kind == "f" else 0
-    return cf.decode(stored, variable, variables, {} if is_result else _attributes(file), fill)
-
-
-def _open_stored(
-    dataset: Any, variable: cf.Variable, file: Any, path: str, context: Context
-) -> ArraySource:
-    import h5py
-
-    others = _filters(dataset) - _OWN_FILTERS
-    if others and (variable.axes or not all(map(h5py.h5z.filter_avail, others))):
-        from mpimr._io.formats import netcdf
-
-        # Its library brings zstd, Blosc and bzip2.
-        if netcdf.FORMAT.is_installed or not all(map(h5py.h5z.filter_avail, others)):
-            netcdf.FORMAT.check_installed()
-            return netcdf.NetcdfArray(
-                path, variable, dataset.dtype, dataset.chunks, context.budget.total
-            )
-    array = _Hdf5Array(path, variable.name, dataset, context.budget.total)
+    dataset = _dataset(file, variable.name)
+    stored: ArraySource = _Hdf5Array(path, variable.name, dataset, context.budget.total)
     if _is_plain(dataset) and dataset.file == file:
-        return RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
-    return array
+        stored = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
+    if kind := variable.attributes.get("MATLAB_class"):
+        if kind == "char":
+            raise Error(f"{path}:{variable.name} holds text; a matrix holds integers or floats")
+        return Transposed(stored)
+    return cf.decode(stored, variable, variables, {} if is_result else _attributes(file), context)
+
+
+def _describe(path: str, name: str, dataset: Any) -> cf.Variable:
+    attributes, dtype = _attributes(dataset), dataset.dtype
+    if attributes.get("MATLAB_class") in ("char", "string", "function_handle"):
+        dtype = np.dtype(str)
+    # The library of netCDF gives HDF5 its own marker, for the cells that are never written.
+    marker = None if "_FillValue" in attributes else cf.default_fill(dtype)
+    is_netcdf = marker is not None and dataset.fillvalue == marker
+    load = partial(_load, path, name)
+    return cf.Variable(
+        name, dataset.shape or (), dtype, _axes(dataset), attributes, load, is_netcdf
+    )
+
+
+def _dataset(file: Any, name: str) -> Any:
+    """With the filters that it needs, such as zstd and Blosc."""
+    if _filters(dataset := file[name]) <= _OWN_FILTERS:
+        return dataset
+    try:
+        import hdf5plugin  # noqa: F401
+    except ImportError:
+        import h5py
+
+        if not all(map(h5py.h5z.filter_avail, _filters(dataset))):
+            fault = f"the compression of {name} needs an extra: pip install 'mpimr[netcdf]'"
+            raise UsageError(fault) from None
+    return dataset
 
 
 def _is_plain(dataset: Any) -> bool:
@@ -127,6 +145,6 @@ def _attributes(item: Any) -> Attributes:
 
 def _load(path: str, name: str) -> Array:
     with open_stored(path) as file:
-        if (dataset := file[name]).dtype.kind in "OS":
+        if (dataset := _dataset(file, name)).dtype.kind in "OS":
             return np.array(dataset.asstr(errors="replace")[...], str)
         return dataset[...]

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from mpimr._engine.context import Context
+from mpimr._io import cf
 from mpimr._io.form import Form
 from mpimr._io.format import MatrixSink, RawSink
-from mpimr._io.formats.hdf5.files import allocate, open_file, write_provenance
-from mpimr._io.labels import Labels
+from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_provenance
+from mpimr._io.labels import Attributes, Labels
 from mpimr._io.output import Output
 
 
@@ -19,7 +20,7 @@ def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
             if form.fill is not None:
                 file["result"].attrs["_FillValue"] = form.dtype.type(form.fill)
             if form.labels:
-                _write_labels(file, form.labels)
+                _write_labels(file, cf.complete_labels(form))
             return offset
 
     output.write_provenance = write_provenance
@@ -28,10 +29,25 @@ def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
 
 def _write_labels(file: Any, labels: Labels) -> None:
     """The names of the axes and their coordinates, so that the next job can use them."""
-    file["result"].attrs.update({k: v for k, v in labels.attributes.items() if np.size(v) < 1000})
-    for number, (name, axis) in enumerate(zip(labels.axes, file["result"].dims, strict=True)):
-        axis.label, coordinate = name, labels.along(number)
-        if coordinate and name not in file and (values := coordinate.load()).dtype.kind in "iuf":
-            file.create_dataset(name, data=values).attrs.update(coordinate.attributes)
-            file[name].make_scale(name)
-            axis.attach_scale(file[name])
+    result = file["result"]
+    result.attrs.update(_small(labels.attributes))
+    for name, axis in zip(labels.axes, result.dims, strict=True):
+        axis.label = name
+    for name, coordinate in labels.coordinates.items():
+        if name == "result":
+            continue
+        values = np.asarray(coordinate.load())
+        text = {"dtype": text_type(None)} if values.dtype.kind in "OUT" else {}
+        stored = file.create_dataset(name, data=values.astype(object) if text else values, **text)
+        stored.attrs.update(_small(coordinate.attributes))
+        if coordinate.axes == (name,):
+            stored.make_scale(name)
+            result.dims[labels.axes.index(name)].attach_scale(stored)
+        else:
+            for axis, label in zip(stored.dims, coordinate.axes, strict=True):
+                axis.label = label
+
+
+def _small(attributes: Attributes) -> Attributes:
+    """HDF5 holds at most 64 KiB in an attribute of numbers."""
+    return {name: value for name, value in attributes.items() if np.size(value) < 1000}

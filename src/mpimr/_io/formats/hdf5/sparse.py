@@ -17,13 +17,14 @@ class _Group(SparseTable):
         self._group_name = group.name
 
     @cached_property
-    def _group(self) -> Any:
-        self._opened = open_stored(self.path)  # for as long as it lives
-        return self._opened.__enter__()[self._group_name]
+    def _opened(self) -> tuple[Any, Any]:
+        """The group, after what keeps its file open."""
+        opening = open_stored(self.path)
+        return opening, opening.__enter__()[self._group_name]
 
     def read(self, array: str, part: slice) -> Array:
         with reading(self.path):
-            return self._group[array][part]
+            return self._opened[1][array][part]
 
 
 def open_sparse(file: Any, path: str, name: str | None) -> SparseTable | None:
@@ -33,6 +34,8 @@ def open_sparse(file: Any, path: str, name: str | None) -> SparseTable | None:
         return _open(group, path) if _is_sparse(group) else None
     items = [file]
     file.visititems(lambda _, item: items.append(item))
+    for item in (it for it in items if hasattr(it, "keys") and "MATLAB_sparse" in it.attrs):
+        raise Error(f"{path}:{item.name} is a sparse matrix of MATLAB; save it as Matrix Market")
     if not (groups := [*filter(_is_sparse, items)]):
         return None
     names = [item.name for item in (*groups, *(i for i in items if getattr(i, "ndim", 0) > 1))]

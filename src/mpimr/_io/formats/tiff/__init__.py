@@ -1,4 +1,4 @@
-"""TIFF and GeoTIFF, through tifffile."""
+"""TIFF. GDAL reads a raster, and tifffile reads a stack of pages and writes both."""
 
 from mpimr._io.format import Format
 from mpimr._io.formats.tiff.reader import open_tiff

@@ -1,4 +1,4 @@
-"""Reads TIFF. A rank decodes only the strips or tiles that it needs."""
+"""Reads TIFF. One image is a raster, which GDAL reads. Several pages are a stack."""
 
 import math
 import os
@@ -12,19 +12,23 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.boxes import ceil_div
-from mpimr._base.errors import Error, Replan
+from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Shape
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._io.access import open_input
-from mpimr._io.arrays import DecodedArray, Masked, RawArray, Unpacked, with_markers
+from mpimr._io.arrays import DecodedArray, RawArray
 from mpimr._io.format import reading
-from mpimr._io.formats.tiff.tags import read_labels, read_markers, read_place
+from mpimr._io.formats import raster
+from mpimr._io.formats.raster.reader import open_raster
+from mpimr._io.formats.tiff import microscopy
+from mpimr._io.labels import Labels
+from mpimr._io.listing import sidecar_names
 from mpimr._io.source import ArraySource
 
-LERC = 34887  # a codec that keeps a mask in place of NaN
-ALPHAS = (1,), (2,)  # values of the tag ExtraSamples
-_AXES = {"T": "time", "C": "channel", "Z": "z", "S": "band", "Y": "y", "X": "x"}  # tifffile's
+# The tags by which a TIFF says more than its values: its place, GDAL's metadata, and no-data.
+GEO_TAGS = 33550, 33922, 34264, 34735, 34736, 34737, 42112
+NODATA = 42113
 
 
 @contextmanager
@@ -45,145 +49,73 @@ def _reading(path: str) -> Iterator[None]:
         logger.removeFilter(stop)
 
 
-def _series(stream: RawIOBase, is_ome: bool = False) -> list[Any]:
+def _images(stream: RawIOBase, is_ome: bool = False) -> list[Any]:
+    """All but overviews and masks."""
     import tifffile
 
+    stream.seek(0)
     alone = {"is_ome": is_ome, "is_mmstack": False, "is_ndtiff": False, "_multifile": False}
-    return tifffile.TiffFile(BufferedReader(stream), name="image.tif", **alone).series
+    first, *rest = tifffile.TiffFile(_Kept(stream), name="image.tif", **alone).series
+    return [first, *(s for s in rest if not (s.keyframe.is_reduced or s.keyframe.is_mask))]
 
 
-def _images(series: list[Any]) -> list[Any]:
-    """All but overviews and masks."""
-    return series[:1] + [s for s in series[1:] if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
+class _Kept(BufferedReader):
+    """Leaves its stream open, to be read again."""
 
-
-def _pages(series: list[Any], of_masks: bool) -> list[Any]:
-    if of_masks:
-        return [page for page in series[0].parent.pages if _is_mask(page, series[0].keyframe)]
-    return [page for image in _images(series) for page in image.pages]
-
-
-def _is_mask(page: Any, image: Any) -> bool:
-    return (
-        page.index > 0 and getattr(page, "is_mask", False) and page.shaped[2:4] == image.shaped[2:4]
-    )
+    def close(self) -> None:
+        pass
 
 
 def open_tiff(path: str, context: Context) -> ArraySource:
-    """Bands and pages are one axis, unless the job's windows ask for a hyperstack's own."""
-    if os.path.exists(f"{path}.msk"):
-        from mpimr._io.formats import raster
-
-        raster.FORMAT.check_installed()
-        return raster.open_raster(path, context)
     with open_input(path) as stream, _reading(path):
-        series, memory = _series(stream), max(context.budget.total, 64 * MIB)
-        images, page = _images(series), series[0].keyframe
+        images = _images(stream)
+        page = images[0].keyframe
         if len({(i.keyframe.shaped, i.keyframe.chunks, i.dtype) for i in images}) > 1:
             raise Error(f"{path} has images that differ in size or type; save each on its own")
-        channels = sum(image.size for image in images) // (page.imagelength * page.imagewidth)
-        shape = (channels, page.imagelength, page.imagewidth)[channels == 1 :]
-        labels = read_labels(page, shape)
-        wants_axes = len(context.window_axes) > 2 or any(context.window_axes)
-        if wants_axes and (sizes := _hyperstack(path, channels, page.is_ome)):
-            shape, labels = tuple(sizes.values()), replace(labels, axes=tuple(sizes))
+        planes = sum(image.size for image in images) // (page.imagelength * page.imagewidth)
+        is_stack = planes > page.samplesperpixel
+        stated = _images(stream, is_ome=True) if page.is_ome else images
+        sizes = microscopy.axes_of(stated[0], planes, page.samplesperpixel)
+        shape, start = tuple(sizes.values()), images[0].dataoffset if len(images) == 1 else None
 
-        start = images[0].dataoffset if len(images) == 1 else None
-        source: ArraySource
-        if start is not None and page.shaped[-1] == 1:
-            source = RawArray(path, start, shape, page.dtype.newbyteorder(page.parent.byteorder))
-        elif page.imagedepth > 1 or len(_pages(series, False)) * page.samplesperpixel != channels:
-            raise Error(f"{path} is a volume; save it with a page for each plane")
-        else:
-            source = _Segments(path, shape, page, memory)
-        source = _with_no_data(source, series, memory, context)
-        source.place, source.labels = read_place(page), labels
-        return source
+        stored: ArraySource | None = None
+        if start is not None and page.shaped[-1] == 1:  # which needs no library
+            stored = RawArray(path, start, shape, page.dtype.newbyteorder(page.parent.byteorder))
+        elif is_stack:
+            if page.imagedepth > 1 or sum(map(len, images)) * page.samplesperpixel != planes:
+                raise Error(f"{path} is a volume; save it with a page for each plane")
+            stored = _Segments(path, shape, page, max(context.budget.total, 64 * MIB))
+        picture = microscopy.picture_of(page, is_stack)
+        is_marked = any(code in page.tags for code in (*GEO_TAGS, NODATA)) or page.extrasamples
+        has_more = len(page.parent.pages) > 1 and not is_stack  # perhaps a mask
 
-
-def _hyperstack(path: str, channels: int, is_ome: bool) -> dict[str, int] | None:
-    """The axes that ImageJ's or OME's description gives, if its planes are all in this file."""
-    with open_input(path) as stream:
-        image = _series(stream, is_ome)[0]
-        sizes = dict(zip(image.axes, image.shape, strict=True))
-    if (
-        not sizes.keys() <= _AXES.keys()
-        or math.prod(sizes.values()) != channels * sizes["Y"] * sizes["X"]
+    if stored and not (
+        is_marked or has_more or any(map(os.path.exists, sidecar_names(path, True)))
     ):
-        return None
-    order = [*(axis for axis in sizes if axis not in "SYX"), *"SYX"]
-    return {_AXES[axis]: sizes[axis] for axis in order if axis in sizes}
-
-
-def _with_no_data(
-    source: ArraySource, series: list[Any], memory: int, context: Context
-) -> ArraySource:
-    """By GDAL's rules: a mask comes first, then a marker, and then alpha."""
-    page = series[0].keyframe
-    markers = read_markers(page)
-    if (
-        page.compression == LERC
-        and page.dtype.kind == "f"
-        and all(each == each for each in markers)
-    ):
-        markers.append(math.nan)
-    if len(series[0].pages) == 1 and (masks := _pages(series, of_masks=True)):
-        mask = _Segments(source.path, source.shape[-2:], masks[0], memory, is_mask=True)
-        return Masked(source, mask, markers)
-    bands = page.samplesperpixel
-    if (
-        markers
-        or page.extrasamples not in ALPHAS
-        or source.shape[:-2] != (bands,)
-        or bands not in (2, 4)
-    ):
-        return with_markers(source, markers)
-    if context.may_restart and f"alpha of {source.path}" not in context.corrections:
-        return _Opaque(source)
-    return _Transparent(source)
-
-
-class _Opaque(ArraySource):
-    """Guesses that alpha hides no pixel, as in most photographs, which then keep their type."""
-
-    def __init__(self, stored: ArraySource) -> None:
-        super().__init__(stored.path, stored.shape, stored.dtype)
-        self._stored, self.grain = stored, (stored.shape[0], *stored.grain[1:])
-
-    def read_box(self, box: Box) -> Array:
-        values = self._stored.read_box((range(self.shape[0]), *box[1:]))
-        if not values[-1].all():
-            raise Replan({f"alpha of {self.path}": "hides pixels"})
-        return values[box[0].start : box[0].stop]
-
-
-class _Transparent(Unpacked):
-    """No data where the last band is 0, but for that band itself."""
-
-    def __init__(self, stored: ArraySource) -> None:
-        super().__init__(stored, {}, [])
-        self.nodata, self.grain = math.nan, (stored.shape[0], *stored.grain[1:])
-
-    def read_box(self, box: Box) -> Array:
-        values = super().read_box((range(self.shape[0]), *box[1:]))
-        values[:-1, values[-1] == 0] = np.nan
-        return values[box[0].start : box[0].stop]
+        stored.labels = Labels(tuple(sizes), picture=picture)
+        return stored
+    raster.FORMAT.check_installed()
+    source = open_raster(path, context, "GTiff", stored)
+    assert source.labels
+    if picture.pages:
+        source.labels = replace(source.labels, axes=tuple(sizes), picture=picture, bands=())
+    return source
 
 
 class _Segments(DecodedArray):
-    def __init__(
-        self, path: str, shape: Shape, page: Any, memory: int, is_mask: bool = False
-    ) -> None:
+    """The strips or tiles of several pages."""
+
+    def __init__(self, path: str, shape: Shape, page: Any, memory: int) -> None:
         strip = min(page.rowsperstrip or page.imagelength, page.imagelength), page.imagewidth
         segment = (page.tilelength, page.tilewidth) if page.is_tiled else strip
         chunks = (*[1] * len(shape), page.shaped[-1], *segment)[-len(shape) :]
         super().__init__(path, shape, page.dtype, chunks, memory, "strips or tiles")
-        self._is_mask, self._counts = is_mask, tuple(map(ceil_div, shape, chunks))
+        self._counts = tuple(map(ceil_div, shape, chunks))
         self._on_a_page = page.shaped[0] * math.prod(self._counts[-2:])
 
     @cached_property
     def _pages(self) -> list[Any]:
-        return _pages(_series(open_input(self.path)), self._is_mask)
+        return [page for image in _images(open_input(self.path)) for page in image.pages]
 
     def read_box(self, box: Box) -> Array:
         with _reading(self.path):
@@ -193,21 +125,9 @@ class _Segments(DecodedArray):
         number, segment = divmod(int(np.ravel_multi_index(index, self._counts)), self._on_a_page)
         page, key = self._pages[number], self._pages[number].keyframe
         if not (size := page.databytecounts[segment]):  # left out of a sparse file
-            return np.full(self.grain, [0, *read_markers(key)][-1], self.dtype)
+            return np.full(self.grain, key.nodata, self.dtype)
         page.parent.filehandle.seek(page.dataoffsets[segment])
         if len(data := page.parent.filehandle.read(size)) < size:
             raise Error(f"{self.path} is cut short")
-        values = key.decode(data, segment, jpegtables=page.jpegtables)[0][0]
-        if key.compression == LERC and self.dtype.kind == "f":
-            values = _with_lerc_mask(values, data)
-        planes = np.moveaxis(values, -1, 0)
+        planes = np.moveaxis(key.decode(data, segment, jpegtables=page.jpegtables)[0][0], -1, 0)
         return planes.reshape(*self.grain[:-2], *planes.shape[1:])
-
-
-def _with_lerc_mask(values: Array, data: bytes) -> Array:
-    import imagecodecs
-
-    _, masks = imagecodecs.lerc_decode(data, masks=True)
-    if masks is None:
-        return values
-    return np.where(np.moveaxis(masks.reshape(-1, *values.shape[:2]), 0, -1), values, np.nan)

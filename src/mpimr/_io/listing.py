@@ -1,0 +1,58 @@
+"""Which of the files that a user named are those of a matrix, and in what order."""
+
+import os
+import re
+from collections.abc import Sequence
+
+# What GDAL looks for beside a raster: after its whole name, and in place of its suffix.
+_ADDED = ".aux.xml", ".msk", ".ovr", ".aux", ".idx", ".hdr", ".msk.aux.xml", ".ovr.aux.xml"
+_INSTEAD = ".prj", ".wld", ".hdr", ".aux", ".rrd", ".tab", ".clr", ".stx"
+_RASTER = re.compile(r"(?i)\.(tiff?|png|jpe?g|jp2|asc|img|vrt|gri?b2?|bil|bsq|bip|flt|gif|bmp)$")
+
+
+def sidecar_names(path: str, is_raster: bool = False) -> list[str]:
+    """The names that a file's sidecars may have, if it is known as a raster, or named as one."""
+    if not (is_raster or _RASTER.search(path)):
+        return []
+    stem, suffix = os.path.splitext(path)
+    instead = *_INSTEAD, suffix + "w", suffix[:2] + suffix[-1:] + "w"  # world files, as .tfw
+    names = [path + added for added in _ADDED]
+    return names + [stem + case for each in instead for case in (each.lower(), each.upper())]
+
+
+def sidecars_of(paths: Sequence[str]) -> list[str]:
+    """Those that exist. A folder is listed once, which is quicker than a look for each name."""
+    names = [name for path in paths for name in sidecar_names(path)]
+    if len(paths) < 10:
+        return [*filter(os.path.isfile, names)]
+    listed = {folder: {*os.listdir(folder or ".")} for folder in {*map(os.path.dirname, names)}}
+    return [name for name in names if os.path.basename(name) in listed[os.path.dirname(name)]]
+
+
+def matrix_files(paths: Sequence[str]) -> list[str]:
+    """Without sidecars. Names in the order of the alphabet, as a glob's are, go by their numbers.
+
+    Any other order is one that the user chose.
+    """
+    sidecars = {name for path in paths for name in sidecar_names(path)}
+    files = [path for path in paths if path not in sidecars]
+    is_listed = any(files == sorted(files, key=key) for key in (str, _as_walked, _as_a_shell))
+    return sorted(files, key=_by_numbers) if is_listed and _differ_in_numbers(files) else files
+
+
+def _as_walked(path: str) -> list[str]:
+    return path.split(os.sep)
+
+
+def _as_a_shell(path: str) -> str:
+    return re.sub(r"[\W_]", "", path).casefold()
+
+
+def _by_numbers(path: str) -> list[tuple[str, float]]:
+    """A number with a point is a decimal, as in t0.25.npy, unless more points follow."""
+    parts = re.findall(r"(\D*)((?<![\d.])\d+\.\d+(?!\.?\d)|\d*)", path)
+    return [(text, float(number) if "." in number else int(number or -1)) for text, number in parts]
+
+
+def _differ_in_numbers(paths: Sequence[str]) -> bool:
+    return len({re.sub(r"\d+", "0", path) for path in paths}) < len(paths)
