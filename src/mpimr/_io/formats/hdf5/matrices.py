@@ -1,6 +1,7 @@
 """Arrays in HDF5 and netCDF-4 files."""
 
 import posixpath
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -24,6 +25,7 @@ from mpimr._io.source import ArraySource
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
 _NO_VALUES = b"This is a netCDF dimension but not"  # the NAME of such a scale
+_SHORT = 4096  # values
 _OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # which h5py has without plugins
 
 
@@ -85,7 +87,11 @@ def _describe(path: str, name: str, dataset: Any) -> cf.Variable:
     # The library of netCDF gives HDF5 its own marker, for the cells that are never written.
     marker = None if "_FillValue" in attributes else cf.default_fill(dtype)
     is_netcdf = marker is not None and dataset.fillvalue == marker
-    load = partial(_load, path, name)
+    load: Callable[[], Array] = partial(_load, path, name)
+    # A short coordinate is read now, which saves opening each of thousands of files again.
+    is_short = len(dataset.shape or ()) < 2 and 0 < (dataset.size or 0) <= _SHORT
+    if is_short and dtype.kind in "iuf" and _filters(dataset) <= _OWN_FILTERS:
+        load = partial(np.asarray, dataset[...])
     return cf.Variable(
         name, dataset.shape or (), dtype, _axes(dataset), attributes, load, is_netcdf
     )

@@ -41,7 +41,8 @@ class _Bands(ChunkedArray):
         bands, rows, cols = (range(1), *box)[-3:]
         window = (rows.start, rows.stop), (cols.start, cols.stop)
         out = np.empty((len(bands), len(rows), len(cols)), self.dtype)
-        with using_gdal(self.path, GDAL_CACHEMAX=self.cache):
+        # Looking up the place, which is known by now, would be most of the cost of opening.
+        with using_gdal(self.path, GDAL_CACHEMAX=self.cache, GDAL_GEOREF_SOURCES="PAM"):
             read = self._file.read_masks if self._is_mask else self._file.read
             if len({*self._file.dtypes}) == 1:
                 read([band + 1 for band in bands], out=out, window=window)
