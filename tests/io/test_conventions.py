@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 
 import mpimr as mr
-from harness import assert_same, compute, stops
+from harness import assert_same, cli, compute, stops
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 GRID = {"lat": ("lat", [10.0, 20.0], {"units": "degrees_north"}), "lon": [0.0, 5.0]}
@@ -240,3 +240,25 @@ def test_longitude_before_latitude():
     compute("convert", "in.nc", output="o.tif")
     with rasterio.open("o.tif") as file:
         assert file.xy(2, 0) == (30, -5) and file.crs == "EPSG:4326"
+
+
+def test_what_xarray_encodes():
+    xr.DataArray([[True, False], [False, False]], dims=("y", "x")).to_netcdf("mask.nc")
+    assert pooled("mask.nc").item() == 0.25
+    days = np.array([[1, 2], [3, "NaT"]], "m8[D]").astype("m8[ns]")
+    xr.DataArray(days, dims=("y", "x")).to_netcdf("days.nc")
+    assert compute("avgpool", "days.nc").item() == 2
+    for n in range(3):  # each gets units of xarray's choosing
+        step = np.timedelta64(18 * n, "h").astype("m8[ns]")
+        xr.DataArray(np.full((2, 2), n), GRID | {"step": step}, ("lat", "lon")).to_netcdf(
+            f"s{9 - n}.nc"
+        )
+    assert compute("convert", "s?.nc")[:, 0, 0].tolist() == [0, 1, 2]
+
+
+def test_diff_compares_grids_and_units():
+    ones = xr.DataArray(np.ones((2, 2)), GRID, attrs={"units": "K"})
+    ones.to_netcdf("a.nc")
+    ones.assign_coords(lon=[1.0, 6.0]).assign_attrs(units="degC").to_netcdf("b.nc")
+    said = cli("diff", "a.nc", "b.nc", status=1).stdout
+    assert "their values of lon differ" in said and "K and degC" in said

@@ -296,3 +296,38 @@ def test_a_volume_keeps_its_pages_and_its_voxel(kind, job, compress):
 def test_a_tiff_of_64_bit_integers_goes_to_zarr():
     tifffile.imwrite("in.tif", values := np.array([[2**62 + 1, -1]]))
     assert_same(compute("convert", "in.tif", output="o.zarr"), values)
+
+
+def test_stacks_of_several_volumes():
+    volumes = np.arange(2, dtype=np.uint16).reshape(2, 1, 1, 1) * np.ones((5, 2, 2), np.uint16)
+    tifffile.imwrite("in.tif", volumes, photometric="minisblack")
+    assert compute("maxpool", "in.tif", window="2x2x2").ravel().tolist() == [0, 0, 1, 1]
+    with tifffile.TiffWriter("two.ome.tif") as file:
+        for volume in volumes:
+            file.write(volume, photometric="minisblack", metadata={"axes": "ZYX"})
+    with stops("two.ome.tif has 2 images"):
+        compute("convert", "two.ome.tif")
+
+
+def test_imagej_calibrates_values_and_pixels():
+    line = {"cf": 0, "c0": -32768.0, "c1": 1.0, "unit": "um"}
+    for n in (2, 4):
+        counts = np.uint16([[0, 2], [4, 6]]) + 32768
+        tifffile.imwrite(f"{n}.tif", counts, imagej=True, resolution=(n, n), metadata=line)
+    assert compute("avgpool", "2.tif", output="o.tif").item() == 3
+    with stops("2.tif and 4.tif differ in the size of a pixel"):
+        compute("convert", "2.tif", "4.tif")
+
+
+def test_a_chain_keeps_how_a_picture_is_shown():
+    @mr.steps
+    def twice(source, *, output):
+        mr.run("maxpool", mr.run("maxpool", source), output=output)
+
+    said = {"axes": "TZYX", "unit": "um", "spacing": 3}
+    tifffile.imwrite("in.tif", np.ones((2, 5, 8, 8), "u1"), imagej=True, metadata=said)
+    tifffile.imwrite("scan.tif", np.ones((8, 8), "u1"), photometric="miniswhite")
+    compute(twice, "in.tif", output="o.tif"), compute(twice, "scan.tif", output="p.tif")
+    with tifffile.TiffFile("o.tif") as stack, tifffile.TiffFile("p.tif") as scan:
+        assert (stack.series[0].axes, stack.pages[0].resolution) == ("TZYX", (0.25, 0.25))
+        assert scan.pages[0].photometric.name == "MINISWHITE"

@@ -68,6 +68,13 @@ def test_ordinary_cells_need_no_flag(side, share, order):
             {"row_labels": True},
             (4, 4),
         ),
+        (
+            "year,a,b,c,d\n2001,1,2,3,4\n2002,5,6,7,8\n",
+            "--row-labels",
+            {"row_labels": True},
+            (2, 4),
+        ),
+        ("lat,lon,t\n0,0,1.5\n0,9,2.5\n", "--input-format", {"input_format": "cells"}, (1, 10)),
         ("1.5,2,0,4\n,,,\n3,4,1,1\n", "Write nan", None, None),
     ],
 )
@@ -97,6 +104,9 @@ def test_numbered_files_go_by_their_numbers_unless_the_user_gives_an_order():
         Path(f"m{n}.txt").write_text(f"{n} 0 0 0\n")
     for names in (["m*.npy"], ["m1.npy", "m10.npy", "m2.npy"], ["m*.txt"]):
         assert compute("convert", *names)[:, 0].tolist() == [1, 2, 10]
+    for n in range(-2, 2):
+        np.save(f"y_{n}.npy", [[n]])
+    assert compute("convert", "y_*.npy")[:, 0].tolist() == [-2, -1, 0, 1]
     assert compute("convert", "m10.npy", "m2.npy", "m1.npy")[:, 0].tolist() == [10, 2, 1]
 
 

@@ -62,10 +62,12 @@ class Variable:
 
     @property
     def unwritten(self) -> float | None:
-        """The value of a cell that was never written, if no attribute gives it."""
-        if not self.is_netcdf or "_FillValue" in self.attributes:
+        """The value of a cell that was left empty, if no attribute gives it."""
+        if "_FillValue" in self.attributes:
             return None
-        return default_fill(self.dtype)
+        if self.dtype.str[1:] == "i8" and times.is_of_time(str(self.attributes.get("units"))):
+            return -(2**63)  # as xarray writes NaT
+        return default_fill(self.dtype) if self.is_netcdf else None
 
 
 def default_fill(dtype: DType) -> float | None:

@@ -12,18 +12,18 @@ from mpimr._io.form import Form
 from mpimr._io.labels import Attributes, Coordinate, Labels
 from mpimr._io.placement import Placement
 from mpimr._io.source import ArraySource
-from mpimr._io.times import calendar_of, in_units_of
+from mpimr._io.times import are_convertible, calendar_of, in_units_of
 
 CLOSE = 1e-3  # of a cell's size, since coordinates are often rounded to float32
 
 
 def check_alike(one: ArraySource, other: ArraySource, first_axis: int = 0) -> None:
     """Refuses arrays that differ in shape or grid, along the axes from `first_axis` on."""
-    if fault := _difference(one.form, other.form, first_axis):
+    if fault := difference(one.form, other.form, first_axis):
         raise Error(f"{one.path} and {other.path} {fault}")
 
 
-def _difference(a: Form, b: Form, first_axis: int) -> str | None:
+def difference(a: Form, b: Form, first_axis: int = 0) -> str | None:
     if len(a.shape) != len(b.shape) or a.shape[first_axis:] != b.shape[first_axis:]:
         return f"differ in shape: {show_shape(a.shape)} and {show_shape(b.shape)}"
     if a.labels and b.labels and (fault := _of_labels(a.labels, b.labels, first_axis)):
@@ -43,7 +43,12 @@ def _of_labels(a: Labels, b: Labels, first_axis: int) -> str | None:
             return fault
         is_joined = any(axis in ours.axes for axis in a.axes[:first_axis])
         if theirs and not is_joined and not has_same_values(ours, theirs):
-            return f"lie on different grids: their values of {name} differ"
+            way = f". Files are joined along their first axis, {a.axes[0]}" * (ours.role == "time")
+            return f"lie on different grids: their values of {name} differ{way}"
+    voxels = [labels.picture.voxel if labels.picture else {} for labels in (a, b)]
+    for axis in voxels[0].keys() & voxels[1].keys() & {*"xy"}:
+        if not np.isclose((sizes := [voxel[axis][0] for voxel in voxels])[0], sizes[1], CLOSE, 0):
+            return f"differ in the size of a pixel: {sizes[0]:g} and {sizes[1]:g}"
     ours_, theirs_ = _mapping(a), _mapping(b)
     if ours_ and theirs_ and not _is_same_mapping(ours_, theirs_):
         return _of_systems(*(crs.resolved(Placement(np.eye(2, 3), m)) for m in (ours_, theirs_)))
@@ -54,7 +59,7 @@ def difference_in_units(one: Coordinate, other: Coordinate) -> str | None:
     """Times may count from other dates, and degrees have several spellings."""
     if one.role == other.role == "time" and calendar_of(one) != calendar_of(other):
         return f"differ in their calendars: {calendar_of(one)} and {calendar_of(other)}"
-    are_times = " since " in one.units and " since " in other.units
+    are_times = are_convertible(one, other)
     are_degrees = one.role == other.role and one.role in ("latitude", "longitude")
     if one.units == other.units or not (one.units and other.units) or are_times:
         return None

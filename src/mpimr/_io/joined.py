@@ -21,6 +21,7 @@ from mpimr._io.times import in_units_of
 
 # An array whose first axis is one of these is a whole frame, which another file does not continue.
 _OF_A_FRAME = "y", "lat", "latitude", "band", "channel", "z", "page"
+_OF_MEANING = "units", "standard_name", "cell_methods"  # the attributes that must agree
 _LONGEST_STEP = 1.5  # times the usual one, between files with no gap. Months differ by less
 
 
@@ -150,7 +151,7 @@ class _Files:
         a, b = _labels(one), _labels(other)
         for what, ours, theirs in [
             ("their variables", a.name, b.name),
-            ("their units", a.attributes.get("units"), b.attributes.get("units")),
+            *((f"their {it}", a.attributes.get(it), b.attributes.get(it)) for it in _OF_MEANING),
             ("their scales and offsets", a.scaling or "none", b.scaling or "none"),
             ("the order of their bands", *_band_orders(a, b)),
         ]:

@@ -1,9 +1,12 @@
 """What a file says of an array's meaning: names, attributes, coordinates, scales and colours."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import field
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Array
@@ -58,8 +61,19 @@ class Picture:
 
     colours: tuple[str, ...] = ()  # of the bands, as GDAL names them: red, alpha, undefined...
     palette: Array | None = None  # rows of red, green and blue, in 16 bits
+    is_inverted: bool = False  # whether 0 is white
     pages: Literal["", "plain", "imagej", "ome"] = ""  # if each plane is a page, not a band
     voxel: Voxel = field(default_factory=dict)
+
+    def as_json(self) -> str:
+        return json.dumps(vars(self), default=np.ndarray.tolist)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Picture":
+        said = json.loads(text)
+        palette = said["palette"] and np.array(said["palette"], np.uint16)
+        voxel = {axis: tuple(size) for axis, size in said["voxel"].items()}
+        return cls(**said | {"colours": tuple(said["colours"]), "palette": palette, "voxel": voxel})
 
 
 @quick_dataclass

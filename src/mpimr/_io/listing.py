@@ -7,6 +7,8 @@ from collections.abc import Sequence
 # What GDAL looks for beside a raster: after its whole name, and in place of its suffix.
 _ADDED = ".aux.xml", ".msk", ".ovr", ".aux", ".idx", ".hdr", ".msk.aux.xml", ".ovr.aux.xml"
 _INSTEAD = ".prj", ".wld", ".hdr", ".aux", ".rrd", ".tab", ".clr", ".stx"
+# A sign counts after _ or =, as in y_-2, and a point unless more follow, as they do in a date.
+_NUMBER = re.compile(r"((?:(?<=[_=])-)?(?:(?<![\d.])\d+\.\d+(?!\.?\d)|\d+))")
 _RASTER = re.compile(r"(?i)\.(tiff?|png|jpe?g|jp2|asc|img|vrt|gri?b2?|bil|bsq|bip|flt|gif|bmp)$")
 
 
@@ -48,11 +50,12 @@ def _as_a_shell(path: str) -> str:
     return re.sub(r"[\W_]", "", path).casefold()
 
 
-def _by_numbers(path: str) -> list[tuple[str, float]]:
-    """A number with a point is a decimal, as in t0.25.npy, unless more points follow."""
-    parts = re.findall(r"(\D*)((?<![\d.])\d+\.\d+(?!\.?\d)|\d*)", path)
-    return [(text, float(number) if "." in number else int(number or -1)) for text, number in parts]
+def _by_numbers(path: str) -> list[str | float]:
+    parts = _NUMBER.split(path)  # text and numbers, in turn
+    return [
+        (float if "." in part else int)(part) if n % 2 else part for n, part in enumerate(parts)
+    ]
 
 
 def _differ_in_numbers(paths: Sequence[str]) -> bool:
-    return len({re.sub(r"\d+", "0", path) for path in paths}) < len(paths)
+    return len({_NUMBER.sub("0", path) for path in paths}) < len(paths)

@@ -24,11 +24,24 @@ def calendar_of(time: Coordinate) -> str:
     return _SYNONYMS.get(name, name)
 
 
+def is_of_time(units: str) -> bool:
+    """Whether they are those of a date or a duration."""
+    return " since " in units or units in _UNITS.values()
+
+
+def are_convertible(one: Coordinate, other: Coordinate) -> bool:
+    are_alike = (" since " in one.units) == (" since " in other.units)
+    return are_alike and is_of_time(one.units) and is_of_time(other.units)
+
+
 def in_units_of(wanted: Coordinate, values: Array, given: Coordinate) -> Array:
     """Each file may count its times in another unit, or from another date."""
-    if given.units == wanted.units or not all(" since " in it.units for it in (given, wanted)):
+    if given.units == wanted.units or not are_convertible(given, wanted):
         return values
-    ratio, shift = _conversion(given.units, wanted.units, calendar_of(given))
+    old, new = (
+        it.units + " since 2000-01-01" * (" since " not in it.units) for it in (given, wanted)
+    )
+    ratio, shift = _conversion(old, new, calendar_of(given))
     if values.dtype.kind in "iu":  # exactly, since a float cannot hold nanoseconds
         exact = [value * ratio + shift for value in values.ravel().tolist()]
         if all(each.denominator == 1 and abs(each) < 2**63 for each in exact):

@@ -26,6 +26,7 @@ _NAMES = {
     "t": r"tag|matrix",
 }
 _INDEX_NAMES = ("", "unnamed: 0", "index")
+_COORDINATE = r"lat(itude)?|lon(g|gitude)?|(east|north)ing|year|month|day|date|time|depth|level"
 
 
 class Ambiguous(Error):
@@ -272,6 +273,14 @@ class _Judge:
             self.note = "its header names no value, so each listed cell was read as 1"
         layout = Layout(file, "cells", roles=roles, separators=separators, tags=tuple(sorted(tags)))
         given = self.options
+        names = (
+            self.header.fields[:2] if self.header and not self.stated and not given.columns else ()
+        )
+        for name in (name for name in names if re.fullmatch(_COORDINATE, name, re.I)):
+            raise Error(
+                f"{self.path}: {name} may be a coordinate, and no index of a cell. Read the file "
+                "as a table, or pass --input-format cells or --input-format dense"
+            )
         hints = self.stated, self.named, given.shape, given.symmetric, given.duplicates
         is_said = any(hints) or given.index_base is not None or self.separator == MIXED
         return replace(layout, is_bare=not is_said and "t" not in roles)
@@ -300,6 +309,15 @@ class _Judge:
             raise Ambiguous(
                 f"{self.path}:{self.header.line}: this line names all columns but one; "
                 "pass --row-labels if the first is not data, or else --no-row-labels"
+            )
+        corner, *names = self.header.fields if self.header else [""]
+        is_axis = re.fullmatch(f"{_COORDINATE}|id", corner, re.I) or (
+            names and not any(map(is_word, names)) and is_word(corner)
+        )
+        if self.filled > 1 and is_axis:
+            raise Ambiguous(
+                f"{self.path}: the column {corner} may label the rows, or be data; pass "
+                "--row-labels or --no-row-labels"
             )
         if self.filled > 1 and len(side) > 3 and (_counts(side, 0) or _counts(side, 1)):
             second = [row.fields[1] for row in self.regular]

@@ -83,7 +83,10 @@ def _default_scale(layer: Layer, source: Matrix, target: Destination) -> str | N
         return None
     if isinstance(source, ArraySource) and source.labels and source.labels.scaling:
         labels = layer.result(source.form).labels if target.holds_scale else None
-        return "raw" if labels and labels.scaling else "apply"
+        is_raster = labels and not (
+            labels.picture and labels.picture.pages
+        )  # ImageJ reads no scale
+        return "raw" if labels and labels.scaling and is_raster else "apply"
     return "apply"
 
 

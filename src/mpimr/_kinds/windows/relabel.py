@@ -15,10 +15,11 @@ from mpimr._kinds.windows.centres import centres
 
 # The attributes that hold for a coordinate whose values have moved.
 _OF_ANY_COORDINATE = "units", "calendar", "standard_name", "long_name", "axis", "positive"
-# Those that describe the input's grid or steps, as CMIP, ACDD and WRF name them.
+# Those that describe the input's grid or steps, as CMIP, ACDD, WRF and cfgrib name them.
 _OF_THE_GRID = re.compile(
     r"frequency|table_(id|info)|tracking_id|grid(_label)?|(geospatial|time_coverage)_.*"
-    r"|.*resolution|d[xy]|interval_write",
+    r"|.*resolution|d[xy]|interval_write|.*_(grid_dimension|patch_.*)"
+    r"|grib_(n[xy]|numberofpoints|.*(increment|gridpoint).*)",
     re.IGNORECASE,
 )
 
@@ -105,6 +106,8 @@ def redescribe(labels: Labels, axes: tuple[Axis, ...], meaning: Meaning, method:
         attributes = _only(attributes, ("grid_mapping", *["units"] * (meaning == Meaning.UNITS)))
     elif meaning == Meaning.QUANTITY:
         attributes = {k: v for k, v in attributes.items() if not k.startswith("flag_")}
+        if attributes.get("dtype") == "bool":  # by which xarray would read the means as truths
+            del attributes["dtype"]
     attributes = {k: v for k, v in attributes.items() if k != "cell_methods"}
     if "cell_methods" in labels.attributes and method:
         pooled = "".join(f"{name}: " for name, axis in moved.items() if axis.window > 1)

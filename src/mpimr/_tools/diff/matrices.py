@@ -18,6 +18,7 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
+from mpimr._io.grids import difference
 from mpimr._io.matrix import open_matrix
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.source import ArraySource, CellSource, Table
@@ -179,7 +180,17 @@ def compare_matrices(sides: Sequence[Operand], tolerance: Tolerance, context: Co
     run_plan(Plan([stage]), context)
     found = context.world.merge(stage.mismatches, _Mismatches(stage.mismatches.shape).absorb)
     a, b = (f"a {show_shape(shape)} matrix" for shape in stage.shapes)
-    return Verdict((a, b), list(_describe(found, stage.shapes)))
+    labels = context.world.once(lambda: [*_compare_labels(*arrays)] if len(arrays) == 2 else [])
+    return Verdict((a, b), [*_describe(found, stage.shapes), *labels])
+
+
+def _compare_labels(a: ArraySource, b: ArraySource) -> Iterator[str]:
+    """Equal numbers are no equal results in another place, or in other units."""
+    if a.shape == b.shape and (fault := difference(a.form, b.form)):
+        yield f"They {fault}."
+    units = [array.labels.attributes.get("units") if array.labels else None for array in (a, b)]
+    if None not in units and units[0] != units[1]:
+        yield f"They differ in their units: {units[0]} and {units[1]}."
 
 
 def _describe(found: _Mismatches, shapes: list[Shape]) -> Iterator[str]:

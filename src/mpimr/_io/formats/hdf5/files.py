@@ -11,6 +11,7 @@ from mpimr._io.access import located, open_input
 
 VERSION = 3  # of the layout of results. A file has the lowest version that its columns need
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
+PICTURE = "_picture"  # the attribute that says how a result is shown, for a later job
 _AS_JSON = ("options", "inputs", "counters")
 
 

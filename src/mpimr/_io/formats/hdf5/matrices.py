@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,11 +17,12 @@ from mpimr._io import cf
 from mpimr._io.arrays import ChunkedArray, RawArray
 from mpimr._io.decoding import Transposed
 from mpimr._io.formats.hdf5.files import (
+    PICTURE,
     open_stored,
     read_provenance,
     reading,
 )
-from mpimr._io.labels import Attributes
+from mpimr._io.labels import Attributes, Picture
 from mpimr._io.source import ArraySource
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
@@ -77,7 +79,12 @@ def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> Array
         if kind == "char":
             raise Error(f"{path}:{variable.name} holds text; a matrix holds integers or floats")
         return Transposed(stored)
-    return cf.decode(stored, variable, variables, {} if is_result else _attributes(file), context)
+    source = cf.decode(stored, variable, variables, {} if is_result else _attributes(file), context)
+    if source.labels and is_result and PICTURE in variable.attributes:
+        source.labels = replace(
+            source.labels, picture=Picture.from_json(variable.attributes[PICTURE])
+        )
+    return source
 
 
 def _describe(path: str, name: str, dataset: Any) -> cf.Variable:

@@ -8,7 +8,7 @@ from mpimr._engine.context import Context
 from mpimr._io import cf
 from mpimr._io.form import Form
 from mpimr._io.format import MatrixSink, RawSink
-from mpimr._io.formats.hdf5.files import allocate, open_file, text_type, write_provenance
+from mpimr._io.formats.hdf5.files import PICTURE, allocate, open_file, text_type, write_provenance
 from mpimr._io.labels import Attributes, Labels
 from mpimr._io.output import Output
 
@@ -31,6 +31,8 @@ def _write_labels(file: Any, labels: Labels) -> None:
     """The names of the axes and their coordinates, so that the next job can use them."""
     result = file["result"]
     result.attrs.update(_small(labels.attributes))
+    if labels.picture:
+        result.attrs[PICTURE] = labels.picture.as_json()
     for name, axis in zip(labels.axes, result.dims, strict=True):
         axis.label = name
     for name, coordinate in labels.coordinates.items():

@@ -15,7 +15,10 @@ def model_of(form: Form, path: str, bands: int) -> bytes | None:
     if labels:
         scaling = labels.scaling * (bands // max(len(labels.scaling), 1))
         traits |= dict(zip(("scales", "offsets"), zip(*scaling, strict=True), strict=False))
-        traits |= {"descriptions": labels.bands} if len(labels.bands) == bands else {}
+        named = labels.along(-3) if len(labels.axes) == 3 else None
+        names = named.load().tolist() if named else labels.bands
+        are_names = len(names) == bands and all(isinstance(name, str) for name in names)
+        traits |= {"descriptions": names} if are_names else {}
         traits |= (
             {"units": [str(labels.attributes["units"])] * bands}
             if "units" in labels.attributes

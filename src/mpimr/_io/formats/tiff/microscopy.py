@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from mpimr._base.errors import Error
 from mpimr._io.form import Form
 from mpimr._io.labels import Picture, Voxel
 
@@ -15,18 +16,25 @@ _OF_OME = {
     "z": "PhysicalSizeZ",
     "time": "TimeIncrement",
 }
-_RGB, _PALETTE, _ALPHAS = 2, 3, (1, 2)  # values of the tags Photometric and ExtraSamples
+_WHITE_AT_0, _RGB, _PALETTE = 0, 2, 3  # values of the tag Photometric
+_ALPHAS = 1, 2  # of ExtraSamples
+_STRAIGHT_LINE = 0  # of the functions by which ImageJ calibrates values
 
 
 def axes_of(image: Any, planes: int, samples: int) -> dict[str, int]:
     """Those that the file describes, if it has all their planes. A pixel's samples are bands."""
-    sizes = dict(zip(image.axes, image.shape, strict=True))
     sides = {"y": image.keyframe.imagelength, "x": image.keyframe.imagewidth}
-    leading = {axis: size for axis, size in sizes.items() if axis not in "SYX"}
-    if leading.keys() <= _AXES.keys() and math.prod(leading.values()) * samples == planes:
-        named = {_AXES[axis]: size for axis, size in leading.items()}
-    else:
-        named = {"page" if samples > 1 else "band": planes // samples}
+    leading = [pair for pair in zip(image.axes, image.shape, strict=True) if pair[0] not in "SYX"]
+    if math.prod(size for _, size in leading) * samples != planes:
+        leading = [("Q", planes // samples)]
+    names = (
+        [f"axis_{n}" for n in range(len(leading))]
+        if leading[1:]
+        else ["page" if samples > 1 else "band"]
+    )
+    named = {
+        _AXES.get(axis, name): size for (axis, size), name in zip(leading, names, strict=False)
+    }
     named |= {"band": samples} if samples > 1 else {}
     return {axis: size for axis, size in named.items() if size > 1} | sides
 
@@ -38,6 +46,7 @@ def picture_of(page: Any, is_stack: bool) -> Picture:
     picture = Picture(
         colours if len(colours) > 1 else (), page.colormap if page.photometric == _PALETTE else None
     )
+    picture = replace(picture, is_inverted=page.photometric == _WHITE_AT_0)
     if page.is_ome:
         return replace(picture, pages="ome", voxel=_voxel_of_ome(page.description))
     if page.is_imagej:
@@ -73,7 +82,16 @@ def _voxel_of_imagej(page: Any) -> Voxel:
     return voxel
 
 
-def description_of(form: Form) -> dict[str, Any]:
+def scaling_of(path: str, page: Any) -> tuple[tuple[float, float], ...]:
+    """ImageJ's calibration, by which it also stores signed integers of 16 bits."""
+    if "cf" not in (said := page.parent.imagej_metadata or {}):
+        return ()
+    if said["cf"] != _STRAIGHT_LINE:
+        raise Error(f"{path} is calibrated by a curve; convert it to 32 bits in ImageJ")
+    return ((float(said.get("c1", 1)), float(said.get("c0", 0))),)
+
+
+def description_of(form: Form, is_ome: bool) -> dict[str, Any]:
     """The arguments of `tifffile.imwrite` that describe a result's pages."""
     import tifffile
 
@@ -87,7 +105,7 @@ def description_of(form: Form) -> dict[str, Any]:
         if voxel.keys() >= {*"xy"}
         else {}
     )
-    if picture.pages == "imagej" and is_known and "S" not in axes:
+    if picture.pages == "imagej" and not is_ome and is_known and "S" not in axes:
         names = {"x": (None, "unit"), "y": (None, "yunit"), "z": ("spacing", "zunit")}
         names["time"] = "finterval", "tunit"
         said = {
@@ -98,11 +116,11 @@ def description_of(form: Form) -> dict[str, Any]:
         }
         text = tifffile.imagej_description(form.shape, axes, rgb=False, **said)
         return sides | {"description": text.encode("ascii", "backslashreplace"), "metadata": None}
-    if picture.pages != "plain" and is_known:
+    if (is_ome or picture.pages != "plain") and is_known:
         said = {
             _OF_OME[axis] + end: it
             for axis in voxel
             for end, it in zip(("", "Unit"), voxel[axis], strict=True)
         }
         return {"ome": True, "metadata": {"axes": axes, **said}}
-    return sides | {"metadata": {"axes": axes}}
+    return sides | {"ome": False, "metadata": {"axes": axes} | ({"voxel": voxel} if voxel else {})}

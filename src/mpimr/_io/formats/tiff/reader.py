@@ -75,6 +75,8 @@ def open_tiff(path: str, context: Context) -> ArraySource:
         planes = sum(image.size for image in images) // (page.imagelength * page.imagewidth)
         is_stack = planes > page.samplesperpixel
         stated = _images(stream, is_ome=True) if page.is_ome else images
+        if len(stated) > 1 and page.is_ome:
+            raise Error(f"{path} has {len(stated)} images, as of positions; save each on its own")
         sizes = microscopy.axes_of(stated[0], planes, page.samplesperpixel)
         shape, start = tuple(sizes.values()), images[0].dataoffset if len(images) == 1 else None
 
@@ -85,20 +87,21 @@ def open_tiff(path: str, context: Context) -> ArraySource:
             if page.imagedepth > 1 or sum(map(len, images)) * page.samplesperpixel != planes:
                 raise Error(f"{path} is a volume; save it with a page for each plane")
             stored = _Segments(path, shape, page, max(context.budget.total, 64 * MIB))
-        picture = microscopy.picture_of(page, is_stack)
+        picture, scaling = microscopy.picture_of(page, is_stack), microscopy.scaling_of(path, page)
         is_marked = any(code in page.tags for code in (*GEO_TAGS, NODATA)) or page.extrasamples
         has_more = len(page.parent.pages) > 1 and not is_stack  # perhaps a mask
 
     if stored and not (
         is_marked or has_more or any(map(os.path.exists, sidecar_names(path, True)))
     ):
-        stored.labels = Labels(tuple(sizes), picture=picture)
+        stored.labels = Labels(tuple(sizes), scaling=scaling, picture=picture)
         return stored
     raster.FORMAT.check_installed()
     source = open_raster(path, context, "GTiff", stored)
     assert source.labels
-    if picture.pages:
-        source.labels = replace(source.labels, axes=tuple(sizes), picture=picture, bands=())
+    if picture.pages or picture.is_inverted:
+        scaling = scaling or source.labels.scaling
+        source.labels = replace(source.labels, axes=tuple(sizes), picture=picture, scaling=scaling)
     return source
 
 

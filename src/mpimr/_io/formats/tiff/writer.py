@@ -54,10 +54,11 @@ def _layout(form: Form, path: str) -> dict[str, Any]:
     for stale in filter(os.path.exists, (path + end for end in (".aux.xml", ".msk", ".ovr"))):
         raise UsageError(f"GDAL would take {stale} to describe the new {path}; remove it")
     picture, bands = _picture(form), _bands(form)
+    gray = "miniswhite" if picture.is_inverted else "minisblack"
     layout = {
         "shape": form.shape if picture.pages else (bands, *form.shape[-2:])[len(form.shape) == 2 :],
         "dtype": form.dtype,
-        "photometric": "minisblack",
+        "photometric": gray,
         "planarconfig": "separate" if bands > 1 else None,
         "extratags": _tags(form, path, bands),
     }
@@ -66,12 +67,16 @@ def _layout(form: Form, path: str) -> dict[str, Any]:
         extras = [
             "unassalpha" if it == "alpha" else "unspecified" for it in colours[1 + 2 * is_rgb :]
         ]
-        layout |= {"photometric": "rgb" if is_rgb else "minisblack", "extrasamples": extras}
+        layout |= {"photometric": "rgb" if is_rgb else gray, "extrasamples": extras}
     if picture.palette is not None and form.dtype.name in ("uint8", "uint16") and bands == 1:
         palette = np.zeros((3, 256**form.dtype.itemsize), np.uint16)
         palette[:, : picture.palette.shape[1]] = picture.palette[:, : palette.shape[1]]
         layout |= {"photometric": "palette", "colormap": palette}
-    return layout | (description_of(form) if picture.pages else {"metadata": None, "ome": False})
+    return layout | (
+        description_of(form, ".ome." in os.path.basename(path))
+        if picture.pages
+        else {"metadata": None, "ome": False}
+    )
 
 
 def _tags(form: Form, path: str, bands: int) -> list[tuple[int, Any, int, Any, bool]]:
