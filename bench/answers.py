@@ -29,6 +29,8 @@ def disagreement(ours: Path, theirs: Path, tolerance: float, any_order: bool = F
         return _columns(_read_table(ours), _read_table(theirs), tolerance, any_order)
     if suffixes & {"", ".csv", ".parquet"}:  # part files, or rows in any order
         return _by_mpimr_diff(ours, theirs, tolerance)
+    if suffixes == {".zst"}:  # whose frames depend on the ranks
+        return _by_mpimr_diff(ours, theirs, tolerance)
     if suffixes == {".txt"}:
         return None if filecmp.cmp(ours, theirs, shallow=False) else "the bytes differ"
     with ExitStack() as files:

@@ -9,7 +9,7 @@ from mpimr._io.paths import Items, split_dataset
 from mpimr._io.target import Target
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Sandbox:
     """While it is `current`, an output goes into `folder`, and later jobs find it there."""
 

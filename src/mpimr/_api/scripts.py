@@ -5,10 +5,10 @@ A `multiprocessing` pool that spawns its workers finds a function by the name of
 
 import os
 import sys
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
+from typing import Any
 
 from mpimr._io.access import open_input
 
@@ -25,14 +25,20 @@ def load(path: str) -> ModuleType:
 
 def _spec(path: str) -> ModuleSpec:
     name = f"{__name__}.{os.fsencode(os.path.abspath(path)).hex()}"
-    spec = spec_from_file_location(name, os.path.abspath(path), loader=_Script(path))
+    loader: Any = _Script(path)
+    spec = spec_from_file_location(name, os.path.abspath(path), loader=loader)
     assert spec
     return spec
 
 
-class _Script(Loader):
+class _Script:
+    """A loader and its finder. It has no base class, since `importlib.abc` is slow to import."""
+
     def __init__(self, path: str) -> None:
         self._path = path
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         with open_input(self._path) as file:

@@ -94,8 +94,8 @@ _grouping = matching(r"[^-+\d\r\n]", "one mark, such as a comma, or space")
 _escape = matching(r"[!#-/:-@[-`{-~]", "one mark, such as a backslash")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Engine:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Engine(Value):
     """How a job is run. Each field is also a flag of `mpimr run`; sizes may be given as "512M".
 
     >>> result = mr.run("wordcount", "book.txt", engine=mr.Engine(memory_per_rank="512M"))

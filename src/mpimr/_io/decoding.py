@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from mpimr._base.types import Array, Box, DType
 from mpimr._engine.context import Context
 from mpimr._io.labels import Attributes
 from mpimr._io.source import ArraySource
-
-S = TypeVar("S")
 
 PACKING = "scale_factor", "add_offset"
 MARKERS = "_FillValue", "missing_value"
@@ -181,18 +178,6 @@ class Scaled(View):
             scale, offset = self._scaling[:, box[-3].start : box[-3].stop, None, None]
         values = self.source.with_nan(self.source.read_box(box)) * scale + offset
         return values.astype(self.dtype, copy=False)
-
-
-def scaled(source: S, how: str | None = "apply") -> S | Scaled:
-    """`how` is what --scale says. With none it stops, as a user's function may expect either."""
-    if not (isinstance(source, ArraySource) and source.labels and source.labels.scaling):
-        return source
-    if not how:
-        raise Error(
-            f"{source.path} has a scale or an offset. Pass --scale apply for the values that its "
-            "counts stand for, or --scale raw for the counts"
-        )
-    return Scaled(source) if how == "apply" else source
 
 
 class Transposed(View):

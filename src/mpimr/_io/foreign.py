@@ -21,15 +21,15 @@ _FILES = {  # by their magic
     rb".{128}DICM": ("DICOM", _TO_ARRAY),
     rb"MATLAB 5\.0 MAT-file": ("a MATLAB 5 file", "save it with -v7.3"),
 }
-_ANY_FILE = re.compile(b"|".join(b"(?:%b)" % magic for magic in _FILES), re.S)
 # What such a table keeps beside its data files, to say which of their rows are deleted.
 _LOGS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json*"}
 
 
 def refuse_foreign(path: str, head: bytes) -> None:
     """Takes the first bytes of a file that is about to be read as text."""
-    if _ANY_FILE.match(head):
-        name, advice = next(it for magic, it in _FILES.items() if re.match(magic, head, re.S))
+    if head.isascii() and b"\0" not in head and not head.startswith((b"SIMPLE ", b"MATLAB ")):
+        return  # without compiling the patterns, which every job would pay for
+    for name, advice in (it for magic, it in _FILES.items() if re.match(magic, head, re.S)):
         raise Error(f"{path} is {name}, which mpimr does not read; {advice}")
 
 

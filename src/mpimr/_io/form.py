@@ -1,7 +1,7 @@
 """What a matrix or a result is, apart from its values."""
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Field, Shape
 from mpimr._base.units import show_shape
-from mpimr._io.labels import Labels
-from mpimr._io.placement import Placement
+
+if TYPE_CHECKING:
+    from mpimr._io.labels import Labels
+    from mpimr._io.placement import Placement
 
 Content = Literal["matrix", "table", "folder"]  # what a job writes
 
@@ -22,8 +24,8 @@ class Form(Value):
     shape: tuple[int, ...]
     dtype: DType
     nodata: bool = False  # whether some cells may have none; in a result, those are NaN
-    place: Placement | None = None  # on a map
-    labels: Labels | None = None
+    place: "Placement | None" = None  # on a map
+    labels: "Labels | None" = None
     marker: float | None = None  # the input's for no data, which a result in integers keeps
     chunks: Shape | None = None  # of a result that is written chunk by chunk
     is_marked: bool = False  # whether a result has `marker` for no data even in floats

@@ -1,7 +1,6 @@
 """How a job wants its input read: the public `mr.lines`, `mr.cells` and the like."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,6 @@ from mpimr._base.options import Parameters
 from mpimr._base.settings import table_flags
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
-from mpimr._io.decoding import scaled
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
 from mpimr._io.registry import binary_format
 from mpimr._io.temporary import hand_out
@@ -95,6 +91,9 @@ def cells(**layout: Any) -> Input:
     ... def row_sums(row, col, value):
     ...     yield row, value
     """
+    from mpimr._io.matrix import open_for_mapper
+    from mpimr._io.matrix_options import MatrixOptions
+
     if unknown := layout.keys() - {*_LAYOUT}:
         raise UsageError(f"mr.cells takes {', '.join(_LAYOUT)}, not {min(unknown)}")
     MatrixOptions(**layout)  # so that a wrong one is refused at once
@@ -104,9 +103,7 @@ def cells(**layout: Any) -> Input:
         flags = table_flags(context.engine) if not any(map(binary_format, paths)) else {}
         stated = {name: flags[name] for name in flags.keys() & {*_LAYOUT} - layout.keys()}
         context.honoured.update(stated)
-        options = MatrixOptions(**layout, **stated)
-        source = open_matrix(paths, replace(options, scale="raw"), context)
-        return [scaled(source, options.scale or context.engine.scale)]
+        return [open_for_mapper(paths, context, **layout, **stated)]
 
     return Input(open_cells, is_matrix=True)
 

@@ -8,13 +8,26 @@ from collections.abc import Sequence
 _ADDED = ".aux.xml", ".msk", ".ovr", ".aux", ".idx", ".hdr", ".msk.aux.xml", ".ovr.aux.xml"
 _INSTEAD = ".prj", ".wld", ".hdr", ".aux", ".rrd", ".tab", ".clr", ".stx"
 # A sign counts after _ or =, as in y_-2, and a point unless more follow, as they do in a date.
-_NUMBER = re.compile(r"((?:(?<=[_=])-)?(?:(?<![\d.])\d+\.\d+(?!\.?\d)|\d+))")
-_RASTER = re.compile(r"(?i)\.(tiff?|png|jpe?g|jp2|asc|img|vrt|gri?b2?|bil|bsq|bip|flt|gif|bmp)$")
+_NUMBER = r"((?:(?<=[_=])-)?(?:(?<![\d.])\d+\.\d+(?!\.?\d)|\d+))"
+_RASTERS: tuple[str, ...] = ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".gif", ".bmp"
+_RASTERS += (
+    ".asc",
+    ".img",
+    ".vrt",
+    ".grb",
+    ".grb2",
+    ".grib",
+    ".grib2",
+    ".bil",
+    ".bsq",
+    ".bip",
+    ".flt",
+)
 
 
 def sidecar_names(path: str, is_raster: bool = False) -> list[str]:
     """The names that a file's sidecars may have, if it is known as a raster, or named as one."""
-    if not (is_raster or _RASTER.search(path)):
+    if not (is_raster or path.lower().endswith(_RASTERS)):
         return []
     stem, suffix = os.path.splitext(path)
     instead = *_INSTEAD, suffix + "w", suffix[:2] + suffix[-1:] + "w"  # world files, as .tfw
@@ -36,6 +49,8 @@ def matrix_files(paths: Sequence[str]) -> list[str]:
 
     Any other order is one that the user chose.
     """
+    if len(paths) < 2:
+        return [*paths]
     sidecars = {name for path in paths for name in sidecar_names(path)}
     files = [path for path in paths if path not in sidecars]
     is_listed = any(files == sorted(files, key=key) for key in (str, _as_walked, _as_a_shell))
@@ -51,11 +66,11 @@ def _as_a_shell(path: str) -> str:
 
 
 def _by_numbers(path: str) -> list[str | float]:
-    parts = _NUMBER.split(path)  # text and numbers, in turn
+    parts = re.split(_NUMBER, path)  # text and numbers, in turn
     return [
         (float if "." in part else int)(part) if n % 2 else part for n, part in enumerate(parts)
     ]
 
 
 def _differ_in_numbers(paths: Sequence[str]) -> bool:
-    return len({_NUMBER.sub("0", path) for path in paths}) < len(paths)
+    return len({re.sub(_NUMBER, "0", path) for path in paths}) < len(paths)

@@ -3,23 +3,24 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._io.arrays import HeldArray
 from mpimr._io.changes import check_distinct
-from mpimr._io.decoding import scaled
 from mpimr._io.listed import Mirrored, TableCells
 from mpimr._io.listing import matrix_files
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items
-from mpimr._io.placement import place_of
 from mpimr._io.registry import INPUT_FORMATS, READABLE, TEXT_LAYOUTS, binary_format, open_binary
 from mpimr._io.source import ArraySource, CellSource, Matrix, Table
 from mpimr._io.text.cells import CellText
 from mpimr._io.text.layout import Layout, judge, roles_of
 from mpimr._io.text.streams import TextFile
+
+S = TypeVar("S")
 
 _OF_TEXT = "separator", "decimal", "skip_lines", "skip_footer", "header", "row_labels", "tag"
 
@@ -41,6 +42,26 @@ def open_matrix(
         raise Error(f"--tag is {options.tag}, but some lines have no tag, as in A,0,1,5")
     wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
     return _override(_open_text(layouts, options, context, name, wanted), options)
+
+
+def open_for_mapper(paths: Sequence[str], context: Context, **layout: Any) -> Matrix:
+    """As a table of cells, for a user's function."""
+    source = open_matrix(paths, replace(MatrixOptions(**layout), scale="raw"), context)
+    return scaled(source, layout.get("scale") or context.engine.scale)
+
+
+def scaled(source: S, how: str | None = "apply") -> S | ArraySource:
+    """`how` is what --scale says. With none it stops, as a user's function may expect either."""
+    if not (isinstance(source, ArraySource) and source.labels and source.labels.scaling):
+        return source
+    if not how:
+        raise Error(
+            f"{source.path} has a scale or an offset. Pass --scale apply for the values that its "
+            "counts stand for, or --scale raw for the counts"
+        )
+    from mpimr._io.decoding import Scaled
+
+    return Scaled(source) if how == "apply" else source
 
 
 def open_operands(
@@ -183,6 +204,8 @@ def _open_binary(paths: Sequence[str], options: MatrixOptions, context: Context)
         source = join([each for each in sources if isinstance(each, ArraySource)], context)
     if isinstance(source, ArraySource):
         if source.labels and not source.place:
+            from mpimr._io.placement import place_of
+
             source.place = place_of(source.labels)
         return source
     cells = TableCells(source, options, context)

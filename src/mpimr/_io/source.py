@@ -16,10 +16,10 @@ from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL, Band
 from mpimr._io.form import Form
-from mpimr._io.labels import Labels
-from mpimr._io.placement import Placement
 
 if TYPE_CHECKING:
+    from mpimr._io.labels import Labels
+    from mpimr._io.placement import Placement
     from mpimr._io.tables.declared import Wanted
 
 RUN = 4096  # values, which take about as long to copy as a system call does
@@ -142,8 +142,8 @@ class ArraySource(MatrixSource):
 
     shape: Shape
     grain: Shape  # the box that is best read whole: a chunk, or some values that lie together
-    place: Placement | None = None  # on a map
-    labels: Labels | None = None
+    place: "Placement | None" = None  # on a map
+    labels: "Labels | None" = None
     marker: float | None = None  # the file's own for no data, if `nodata` is NaN in its place
     format = ""
     lists_gaps = False  # whether a cell with no data is a record too, with NaN

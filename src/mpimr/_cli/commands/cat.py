@@ -15,7 +15,7 @@ from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._io import inputs
-from mpimr._io.decoding import scaled
+from mpimr._io.matrix import scaled
 from mpimr._io.paths import expand
 from mpimr._io.registry import binary_format, check_output, read_back
 from mpimr._io.source import ArraySource, Table

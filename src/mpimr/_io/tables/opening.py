@@ -15,9 +15,6 @@ from mpimr._base.settings import table_flags
 from mpimr._base.types import Field
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
-from mpimr._io.decoding import scaled
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.paths import Items, folder_values
 from mpimr._io.registry import binary_format, open_binary, output_format, read_back
 from mpimr._io.source import Table
@@ -27,9 +24,8 @@ from mpimr._io.tables.probe import Probe
 from mpimr._io.tables.spelling import Spelling
 from mpimr._io.tables.views import Converted, Filled, Refused, picked
 from mpimr._io.text.csv_table import CsvProbe
-from mpimr._io.text.dialect import BLANKS
+from mpimr._io.text.dialect import BLANKS, declares_matrix
 from mpimr._io.text.json_table import JsonProbe, JsonTable, is_json
-from mpimr._io.text.layout import declares_matrix
 from mpimr._io.text.streams import TextFile
 
 
@@ -110,7 +106,9 @@ def _probe(
         elif binary_format(path):
             if isinstance(table := open_binary(path, context), Table) and not engine.checkpoint:
                 table.share_among(len(context.mappers) // len(paths))  # a save needs fixed splits
-            probes.append(_SourceProbe(scaled(table, engine.scale)))
+            probes.append(
+                _SourceProbe(table) if isinstance(table, Table) else _cells([path], context)
+            )
         elif not is_csv and _holds_json(file := TextFile.of_text(path, engine), probes, context):
             probes.append(JsonProbe(file, wanted, engine))
         else:
@@ -118,8 +116,14 @@ def _probe(
             hints = () if parameters.is_variadic else parameters.names
             probes.append(probe := CsvProbe(file, wanted, hints, engine, is_csv))
             if not wanted and _is_matrix(file, probe, parameters, context):
-                return [_SourceProbe(open_matrix(paths, MatrixOptions(), context))]
+                return [_cells(paths, context)]
     return probes
+
+
+def _cells(paths: Sequence[str], context: Context) -> Probe:
+    from mpimr._io.matrix import open_for_mapper
+
+    return _SourceProbe(open_for_mapper(paths, context))
 
 
 def _is_text_result(path: str) -> bool:

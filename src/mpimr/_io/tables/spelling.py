@@ -11,20 +11,17 @@ from mpimr._base.settings import Engine
 EITHER = "?"  # as a decimal mark: the file may well use either
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.I | re.A)
-# Also as in 12,34,567.
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(\D)(\d\d\1)*\d{3}(\1\d{3})*(?P<point>[.,]\d*)?", re.A)
+# A pattern is compiled when it is first used, so that a job pays only for those that it needs.
+_NUMBER = r"(?ai)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)"
+_GROUPED = r"(?a)[-+]?[1-9]\d{0,2}(\D)(\d\d\1)*\d{3}(\1\d{3})*(?P<point>[.,]\d*)?"  # 12,34,567 too
 _GROUPING = ",.' \N{RIGHT SINGLE QUOTATION MARK}"
-_ISO = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d([.,]\d{1,6}0*)?)?)? ?(Z|[-+]\d\d(:?\d\d)?)?)?", re.A
-)
-_CLOCK = re.compile(r",?[ T](\d\d?)((?::\d\d){1,2}(?:[.,]\d+)?) ?([AP]M)?( ?(?:Z|[-+][\d:]+))?$")
-_SLASHED = re.compile(r"(\d\d?)[-/](\d\d?)[-/]\d{4}", re.A)
+_ISO = r"(?a)\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d([.,]\d{1,6}0*)?)?)? ?(Z|[-+]\d\d(:?\d\d)?)?)?"
+_CLOCK = r",?[ T](\d\d?)((?::\d\d){1,2}(?:[.,]\d+)?) ?([AP]M)?( ?(?:Z|[-+][\d:]+))?$"
+_SLASHED = r"(?a)(\d\d?)[-/](\d\d?)[-/]\d{4}"
 _DAYS = "%Y %m %d", "%d %m %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
-_LOOKS_DATED = re.compile(
-    r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}"
-    r"|\d\d?\.?[- ][a-z]{3,9}\.?[- ]\d{4}|[a-z]{3,9}\.? \d\d?,? \d{4})(,?[ T]\d.*)?\s*",
-    re.I | re.A,
+_LOOKS_DATED = (
+    r"(?ai)\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}"
+    r"|\d\d?\.?[- ][a-z]{3,9}\.?[- ]\d{4}|[a-z]{3,9}\.? \d\d?,? \d{4})(,?[ T]\d.*)?\s*"
 )
 
 
@@ -71,10 +68,10 @@ class Spelling(NamedTuple):
             with suppress(ValueError):
                 return datetime.strptime(text.strip(), self.dates)
         text = text.strip().upper().replace(" UTC", "Z")
-        if not _ISO.fullmatch(text):
-            clock = _CLOCK.search(text)
+        if not re.fullmatch(_ISO, text):
+            clock = re.search(_CLOCK, text)
             day = self._day(text[: clock.start()] if clock else text).date().isoformat()
-            if not _ISO.fullmatch(text := day + (_time_of(clock) if clock else "")):
+            if not re.fullmatch(_ISO, text := day + (_time_of(clock) if clock else "")):
                 raise ValueError
         return datetime.fromisoformat(re.sub(r" (?=[-+Z])", "", text))
 
@@ -82,7 +79,7 @@ class Spelling(NamedTuple):
         if self.dates:
             with suppress(ValueError):
                 return datetime.strptime(text, self.dates)
-        if slashed := _SLASHED.fullmatch(text):
+        if slashed := re.fullmatch(_SLASHED, text):
             if self.dates and self.dates not in (DAY_FIRST, MONTH_FIRST):
                 raise Misfit(f"does not fit --date-format {self.dates}")
             order = self.dates or day_order([slashed.groups()])
@@ -94,7 +91,7 @@ class Spelling(NamedTuple):
         for form in _DAYS if "." in text or not re.fullmatch(r"\d\d? \d+ \d+", words) else ():
             with suppress(ValueError):
                 return datetime.strptime(words, form)
-        if _LOOKS_DATED.fullmatch(text) and not re.search(r"\d{4}", text):
+        if re.fullmatch(_LOOKS_DATED, text) and not re.search(r"\d{4}", text):
             raise Misfit("has a year of two digits; pass --date-format, as in %d/%m/%y")
         raise ValueError
 
@@ -102,10 +99,10 @@ class Spelling(NamedTuple):
 def readings(text: str, thousands: str = "") -> dict[str, str]:
     """The number that the text is under each decimal mark, as Python spells it."""
     text, found = text.strip().replace("\N{MINUS SIGN}", "-"), {}
-    grouped = len(text) < 400 and _GROUPED.fullmatch(text)
+    grouped = 4 < len(text) < 400 and re.fullmatch(_GROUPED, text)
     is_group = grouped and re.sub(r"\s", " ", grouped[1]) in (thousands or _GROUPING)
     for mark, other in (".,", ",."):
-        if other not in text and _NUMBER.fullmatch(plain := text.replace(mark, ".")):
+        if other not in text and re.fullmatch(_NUMBER, plain := text.replace(mark, ".")):
             found[mark] = plain
         elif grouped and is_group and (grouped["point"] or mark)[0] == mark != grouped[1]:
             found[mark] = text.replace(grouped[1], "").replace(mark, ".")
@@ -128,7 +125,7 @@ def day_order(dates: Iterable[tuple[str | bytes, ...]]) -> str:
 
 
 def looks_dated(text: str) -> bool:
-    return len(text) < 60 and bool(_LOOKS_DATED.fullmatch(text))
+    return 5 < len(text) < 60 and bool(re.fullmatch(_LOOKS_DATED, text))
 
 
 def _time_of(clock: re.Match[str]) -> str:

@@ -137,7 +137,7 @@ class CellText(TextMatrix):
         if (
             self.may_be_rows
             and is_sound
-            and _look_like_rows(np.concatenate(found), self.size / size)
+            and _look_like_rows(np.concatenate(found), self.size / (size - 1 or 1))
         ):
             raise Error(
                 f"{self.path} has three columns of like numbers, which may be rows of a matrix, or "
@@ -156,12 +156,11 @@ class CellText(TextMatrix):
 
 
 def _look_like_rows(cells: Array, whole: float) -> bool:
-    """Whether nothing shows that these lines list cells. The input is `whole` times as long."""
-    cells = np.unique(cells)  # samples overlap
+    """Whether nothing shows that these lines list cells. The input is `whole` times their size."""
     rows, cols, values = cells["row"], cells["col"], cells["value"].view(np.float64)
-    if not len(cells) or (values % 1 != 0).any():
+    if not len(cells) or (values != np.rint(values)).any():
         return False
-    count, sides = len(cells) * max(whole, 1), (int(rows.max()) + 1, int(cols.max()) + 1)
+    count, sides = round(len(cells) * whole), (int(rows.max()) + 1, int(cols.max()) + 1)
     # In rows, so many pairs would repeat, which is an error of its own.
     if count == math.prod(sides) or count**2 >= 8 * math.prod(sides):
         return False
@@ -171,7 +170,7 @@ def _look_like_rows(cells: Array, whole: float) -> bool:
         return False
     if not values.all():  # a list that leaves cells out leaves out its zeros
         return count < math.prod(sides)
-    return not (rows[0] == cols[0] == 0 or 3 * count > math.prod(sides))
+    return not (((rows == 0) & (cols == 0)).any() or 3 * count > math.prod(sides))
 
 
 def _scan(parser: CellParser, chunk: Chunk) -> Iterator[tuple[Array, int, str | None]]:

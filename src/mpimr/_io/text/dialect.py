@@ -15,6 +15,7 @@ MIXED = ",\t"  # as Hadoop writes a key of several fields, and then a value
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null")  # in any column but one of text
 # What stands for a long separator and for "" while `csv` reads a line. No decoded text has them.
 _SEPARATOR, _QUOTES = "\ud800", "\ud801"
+BANNER = r"(?i)\s*(%%matrixmarket|%+\s*matrixmarket\s+matrix\s+(coordinate|array))"
 # The start of a comment, but not of a spreadsheet's #N/A or #DIV/0!.
 COMMENT = re.compile(r"\s*(%|#(?!N/A|[A-Z/0]{3,}[!?]))")
 SPACED_COMMENT = re.compile(r"\s*[#%]+( |$)")
@@ -184,3 +185,8 @@ def is_value(field: str) -> bool:
 
 def is_word(field: str) -> bool:
     return bool(field) and not is_value(field)
+
+
+def declares_matrix(line: str) -> bool:
+    """Whether a file's first line is a Matrix Market banner, or mpimr's comment above a matrix."""
+    return bool(re.match(BANNER, line) or re.match(r"# (dense|shape \d+x\d+)(\s|$)", line))

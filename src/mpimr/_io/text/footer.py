@@ -15,10 +15,9 @@ LONGEST = MIB  # of a footer
 _LOOKED_AT = 4 * KIB  # of a file's end, for a line of totals
 _MOST_NOTES = 3  # lines below a line of totals
 _FILLER = b' \t\r\n,;|"'
-_LABEL = re.compile(
-    rb'[\s,;|"]*((grand |sub-?)?totals?\b[^,;|\t"\d]*|((?-i:All)|sum|summe|gesamt):?(?=["\t,;|])'
-    rb"|(source|note)s?:)",
-    re.IGNORECASE,
+_LABEL = (
+    rb'(?i)[\s,;|"]*((grand |sub-?)?totals?\b[^,;|\t"\d]*|(source|note)s?:'
+    rb'|((?-i:All)|sum|summe|gesamt):?(?=["\t,;|]))'
 )
 
 
@@ -80,7 +79,7 @@ def _check(path: str, tail: bytes) -> None:
     lines = [line for line in tail.splitlines() if line.strip(_FILLER)]
     footer = 0
     for count, line in enumerate(lines[:0:-1][: 1 + _MOST_NOTES], 1):
-        label = _LABEL.match(line)
+        label = re.match(_LABEL, line)
         # A label that recurs is a category like any other.
         if label and not any(above.startswith(label[0]) for above in lines[1:-count]):
             footer = count

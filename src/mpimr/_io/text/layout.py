@@ -11,10 +11,10 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
 from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.text.dialect import BLANKS, MIXED, Dialect, is_value, is_word
+from mpimr._io.text.dialect import BANNER, BLANKS, MIXED, Dialect, is_value, is_word
 from mpimr._io.text.footer import with_no_totals, without_footer
 from mpimr._io.text.head import Head, Row
-from mpimr._io.text.market import BANNER, Market, read_market
+from mpimr._io.text.market import Market, read_market
 from mpimr._io.text.sniff import sniff
 from mpimr._io.text.streams import TextFile
 
@@ -49,17 +49,12 @@ class Layout:
     is_bare: bool = False  # whether it is taken for cells only because it has three columns
 
 
-def declares_matrix(line: str) -> bool:
-    """Whether a file's first line is a Matrix Market banner, or mpimr's comment above a matrix."""
-    return bool(BANNER.match(line) or re.match(r"# (dense|shape \d+x\d+)(\s|$)", line))
-
-
 def judge(file: TextFile, options: MatrixOptions, stated: str | None = None) -> Layout:
     """`stated` is the format that the user named, if any."""
     given = {name: getattr(options, name) for name in ("separator", "skip_lines", "header")}
     head = sniff(without_footer(file, options.skip_footer), matrix=True, **given)
     lines = sorted(head.comments + head.above + head.rows, key=lambda row: row.start)
-    if lines and (BANNER.match(lines[0].text) or stated == "mtx"):
+    if lines and (re.match(BANNER, lines[0].text) or stated == "mtx"):
         market, last = read_market(file.path, lines)
         dialect = Dialect(BLANKS, decimal=".", first_line=last.line + 1)
         layout = Layout(replace(file, start=last.stop), "dense", dialect, width=1)

@@ -9,7 +9,6 @@ from mpimr._base.units import show_shape
 from mpimr._ext.parse import MAX_SIDE
 from mpimr._io.text.head import Row
 
-BANNER = re.compile(r"\s*(%%matrixmarket|%+\s*matrixmarket\s+matrix\s+(coordinate|array))", re.I)
 _WORDS = re.compile(
     r"matrixmarket matrix (coordinate|array) (real|double|(?:unsigned-)?integer|pattern|complex)"
     r" (general|symmetric|skew-symmetric|hermitian)"

@@ -15,8 +15,8 @@ from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type
+from mpimr._kinds.windows.meaning import Meaning
 from mpimr._kinds.windows.pool import Pool
-from mpimr._kinds.windows.relabel import Meaning
 from mpimr._kinds.windows.tiling import BYTES_PER_CELL
 
 

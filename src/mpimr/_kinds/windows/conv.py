@@ -17,7 +17,7 @@ from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.kernel import load_bias, load_kernel, separate
 from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
-from mpimr._kinds.windows.relabel import Meaning
+from mpimr._kinds.windows.meaning import Meaning
 from mpimr._kinds.windows.sums import add_exactly, as_signed, from_wide, group_sums, narrowed
 
 

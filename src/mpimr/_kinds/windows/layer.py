@@ -17,7 +17,7 @@ from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.edges import FOLDS
 from mpimr._kinds.windows.extent import Extent
-from mpimr._kinds.windows.relabel import Meaning, redescribe, relabel
+from mpimr._kinds.windows.meaning import Meaning
 
 PaddingMode = Literal["zeros", "reflect", "replicate", "circular", "nodata"]
 
@@ -146,6 +146,8 @@ class Layer(ABC):
             (getattr(down, name), getattr(across, name)) for name in ("window", "stride", "before")
         ]
         if labels := form.labels:
+            from mpimr._kinds.windows.relabel import redescribe, relabel
+
             whole = self.whole if len(self.whole) == len(self.axes) else (False,) * len(self.axes)
             labels = relabel(labels, self.axes, whole, form.shape, shape, self.mixes)
             labels = redescribe(labels, self.axes, self.meaning, self.cell_method)

@@ -13,9 +13,8 @@ from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
-from mpimr._io.decoding import scaled
 from mpimr._io.form import Form
-from mpimr._io.matrix import open_matrix
+from mpimr._io.matrix import open_matrix, scaled
 from mpimr._io.matrix_options import MatrixOptions
 from mpimr._io.output import Output
 from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource, guess_cells

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from enum import IntEnum
 from functools import partial
 
 import numpy as np
@@ -12,25 +11,16 @@ from mpimr._base.types import Shape
 from mpimr._io.labels import Attributes, Gap, Labels, Picture
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.centres import centres
+from mpimr._kinds.windows.meaning import Meaning
 
 # The attributes that hold for a coordinate whose values have moved.
 _OF_ANY_COORDINATE = "units", "calendar", "standard_name", "long_name", "axis", "positive"
 # Those that describe the input's grid or steps, as CMIP, ACDD, WRF and cfgrib name them.
-_OF_THE_GRID = re.compile(
-    r"frequency|table_(id|info)|tracking_id|grid(_label)?|(geospatial|time_coverage)_.*"
+_OF_THE_GRID = (
+    r"(?i)frequency|table_(id|info)|tracking_id|grid(_label)?|(geospatial|time_coverage)_.*"
     r"|.*resolution|d[xy]|interval_write|.*_(grid_dimension|patch_.*)"
-    r"|grib_(n[xy]|numberofpoints|.*(increment|gridpoint).*)",
-    re.IGNORECASE,
+    r"|grib_(n[xy]|numberofpoints|.*(increment|gridpoint).*)"
 )
-
-
-class Meaning(IntEnum):
-    """How much a layer keeps of what its input's values mean."""
-
-    NONE = 0
-    UNITS = 1  # as a sum does
-    QUANTITY = 2  # a mean of temperatures is a temperature, but a mean of flags is no flag
-    VALUES = 3  # each result is one of the input's values
 
 
 def _moved(labels: Labels, axes: tuple[Axis, ...]) -> dict[str, Axis]:
@@ -134,4 +124,6 @@ def _only(attributes: Attributes, names: tuple[str, ...]) -> Attributes:
 
 
 def _without_grid(attributes: Attributes) -> Attributes:
-    return {name: value for name, value in attributes.items() if not _OF_THE_GRID.fullmatch(name)}
+    return {
+        name: value for name, value in attributes.items() if not re.fullmatch(_OF_THE_GRID, name)
+    }

@@ -14,7 +14,7 @@ from mpimr._engine.stage import Stage
 from mpimr._io import inputs
 from mpimr._io.registry import binary_format, read_back
 from mpimr._io.source import ArraySource, Table
-from mpimr._io.text.layout import declares_matrix
+from mpimr._io.text.dialect import declares_matrix
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
 _NUMBERS = re.compile(rb"(?:(?:[-+.\de]+|nan|-?inf) )+(?:[-+.\de]+|nan|-?inf)\s*")

@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from mpimr._engine.context import Context
-from mpimr._io import cf
 from mpimr._io.form import Form
 from mpimr._io.format import MatrixSink, RawSink
 from mpimr._io.formats.hdf5.files import PICTURE, allocate, open_file, text_type, write_provenance
-from mpimr._io.labels import Attributes, Labels
 from mpimr._io.output import Output
 
 
@@ -20,16 +18,18 @@ def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
             if form.fill is not None:
                 file["result"].attrs["_FillValue"] = form.dtype.type(form.fill)
             if form.labels:
-                _write_labels(file, cf.complete_labels(form))
+                _write_labels(file, form)
             return offset
 
     output.write_provenance = write_provenance
     return RawSink(output, form, lay_out)
 
 
-def _write_labels(file: Any, labels: Labels) -> None:
+def _write_labels(file: Any, form: Form) -> None:
     """The names of the axes and their coordinates, so that the next job can use them."""
-    result = file["result"]
+    from mpimr._io.cf import complete_labels
+
+    result, labels = file["result"], complete_labels(form)
     result.attrs.update(_small(labels.attributes))
     if labels.picture:
         result.attrs[PICTURE] = labels.picture.as_json()
@@ -50,6 +50,6 @@ def _write_labels(file: Any, labels: Labels) -> None:
                 axis.label = label
 
 
-def _small(attributes: Attributes) -> Attributes:
+def _small(attributes: dict[str, Any]) -> dict[str, Any]:
     """HDF5 holds at most 64 KiB in an attribute of numbers."""
     return {name: value for name, value in attributes.items() if np.size(value) < 1000}
