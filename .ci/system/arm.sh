@@ -46,7 +46,7 @@ cd "$work/tree"
 CC=aarch64-linux-gnu-gcc CPPFLAGS="-I$root/usr/include/python$version -idirafter $root/usr/include" \
   "$work/python" setup.py --quiet build_ext --inplace
 
-"$work/python" -m pytest --quiet tests/ext/test_fuzz_*.py tests/ext/test_table_parser.py &
+"$work/python" -m pytest --quiet tests/ext/test_{fuzz_parsers,fuzz_windows,table_parser}.py &
 cd "$clone"
 MPIMR_OTHER_PYTHON=$work/python .venv/bin/python -m pytest -m system tests/ext/test_vector.py
 wait $!

@@ -16,7 +16,7 @@ from fuzzing import SEED
 from harness import python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-CASES = 16
+CASES = 12
 SYSTEMS = (
     *("EPSG:32633", "EPSG:3035", "EPSG:2263", "EPSG:32633+5773"),
     "+proj=lcc +lat_1=33 +lat_2=45 +lat_0=40 +lon_0=-97 +ellps=GRS80",

@@ -18,19 +18,32 @@ import pytest
 import scipy.io
 from reading import parquet, read, save
 
+import harness
 import mpimr as mr
-from harness import cli, compute, on_one_rank_and_two, refusal, stops
+from harness import cli, on_one_rank_and_two, refusal, stops
+from standing_ranks import standing_ranks
 
 pytestmark = on_one_rank_and_two
 
 
+@pytest.fixture(scope="module")
+def on_two_ranks(tmp_path_factory):
+    with standing_ranks(2, tmp_path_factory.mktemp("ranks")) as compute:
+        yield compute
+
+
 @pytest.fixture
-def rows(ranks):
+def compute(ranks, request):
+    return request.getfixturevalue("on_two_ranks") if ranks else harness.compute
+
+
+@pytest.fixture
+def rows(compute):
     """What a job's mapper gets, in order. Text keeps each value's type on its way back."""
 
     def run(input, *paths, **flags):
         job = mr.job(input=input)(lambda *row: [(None, repr(row))])
-        return compute(job, *paths, ranks=ranks, **flags).get("value", np.array([])).tolist()
+        return compute(job, *paths, **flags).get("value", np.array([])).tolist()
 
     return run
 
@@ -40,27 +53,27 @@ def shown(*rows):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_row_of_totals(ranks, pack):
+def test_a_row_of_totals(compute, pack):
     job = mr.job(input=mr.table(), reduce=mr.sum)(lambda amount: [(None, amount)])
     path = save(pack(b"shop,amount\na,1\nb,2\nTotal,3\n"))
     with stops("--skip-footer 1", "--skip-footer 0", "Total,3"):
-        compute(job, path, ranks=ranks)
+        compute(job, path)
     assert not Path("out.h5").exists()
-    assert [compute(job, path, skip_footer=n, ranks=ranks)["value"][0] for n in (1, 0)] == [3, 6]
+    assert [compute(job, path, skip_footer=n)["value"][0] for n in (1, 0)] == [3, 6]
 
 
-def test_a_matrix_with_a_row_of_totals(ranks):
+def test_a_matrix_with_a_row_of_totals(compute):
     path = save(",a,b\nx,1,2\ny,3,4\nTotal,4,6\n")
     with stops("--skip-footer 1", "--skip-footer 0"):
-        compute("convert", path, ranks=ranks)
-    assert compute("convert", path, skip_footer=1, ranks=ranks).tolist() == [[1, 2], [3, 4]]
-    assert compute("convert", path, skip_footer=0, ranks=ranks).shape == (3, 2)
+        compute("convert", path)
+    assert compute("convert", path, skip_footer=1).tolist() == [[1, 2], [3, 4]]
+    assert compute("convert", path, skip_footer=0).shape == (3, 2)
 
 
-def test_a_missing_float(ranks):
+def test_a_missing_float(compute):
     def mean(input):
         job = mr.job(input=input, reduce=mr.mean)(lambda k, x: [(k, x)])
-        return compute(job, save("k,x\na,1\na,\na,3\n"), ranks=ranks)["value"].tolist()
+        return compute(job, save("k,x\na,1\na,\na,3\n"))["value"].tolist()
 
     with stops("t.csv:3", r"float \| None"):
         mean(mr.csv(k=str, x=float))
@@ -137,11 +150,11 @@ def test_half_of_a_character(rows):
     assert rows(input, path, encoding_errors="replace") == shown(("cut \ufffd",))
 
 
-def test_a_parameter_that_would_get_another_column(ranks):
+def test_a_parameter_that_would_get_another_column(compute):
     path = parquet(price=[2.5], qty=[10])
     with stops(r"takes \(qty, cost\)", r"\(price, qty\)"):
-        compute(mr.job()(lambda qty, cost: [(qty, cost)]), path, ranks=ranks)
-    found = compute(mr.job()(lambda qty, price: [(qty, price)]), path, ranks=ranks)
+        compute(mr.job()(lambda qty, cost: [(qty, cost)]), path)
+    found = compute(mr.job()(lambda qty, price: [(qty, price)]), path)
     assert (found["key"][0], found["value"][0]) == (10, 2.5)
 
 
@@ -205,7 +218,7 @@ class KeyStore(encryption.KmsClient):
 
 
 @pytest.mark.parametrize("plain_footer", [True, False])
-def test_encrypted_columns(ranks, plain_footer):
+def test_encrypted_columns(compute, plain_footer):
     table = pa.table({"a": [1], "secret": [2]})
     keys = {"footer_key": "f", "column_keys": {"c": ["secret"]}, "double_wrapping": False}
     properties = encryption.CryptoFactory(lambda _: KeyStore()).file_encryption_properties(
@@ -215,13 +228,13 @@ def test_encrypted_columns(ranks, plain_footer):
     with pq.ParquetWriter("t.parquet", table.schema, encryption_properties=properties) as writer:
         writer.write_table(table)
     save("import mpimr as mr\n@mr.job()\ndef copy(a, secret):\n    yield a, secret\n", "job.py")
-    assert "encrypted" in refusal("run", "job.py", "t.parquet", ranks=ranks)
+    assert "encrypted" in refusal("run", "job.py", "t.parquet")
     assert "encrypted" in refusal("info", "t.parquet")
 
 
-def test_nan_in_the_statistics_of_a_result(ranks):
+def test_nan_in_the_statistics_of_a_result(compute):
     job = mr.job(input=mr.table(x=float), columns=["x"])(lambda x: [(None, x)])
-    compute(job, save("x\n1\nnan\n1\n"), output="o.parquet", ranks=ranks)
+    compute(job, save("x\n1\nnan\n1\n"), output="o.parquet")
     assert duckdb.sql("select count(*) from 'o.parquet' where x = 1").fetchall() == [(2,)]
     assert duckdb.sql("select count(*) from 'o.parquet' where x > 1").fetchall() == [(1,)]
 
@@ -234,7 +247,7 @@ def test_the_members_of_an_xz_file(rows):
             rows(mr.lines(), save(first + damaged, "t.xz"))
 
 
-def test_formats_that_are_not_read(ranks):
+def test_formats_that_are_not_read(compute):
     pyarrow.orc.write_table(table := pa.table({"a": [1]}), "ORC")
     with pa.ipc.new_stream("Arrow", table.schema) as stream:
         stream.write_table(table)
@@ -246,16 +259,16 @@ def test_formats_that_are_not_read(ranks):
         Path(name).rename("data")
         for each in job, "maxpool":
             with stops(name):
-                compute(each, "data", ranks=ranks if each is job else None)
+                compute(each, "data")
 
 
-def test_every_format_gives_the_same_values(ranks):
+def test_every_format_gives_the_same_values(compute):
     job = mr.job(input=mr.table(day=date, x=float | None, ok=bool), columns=["day", "x", "ok"])
     job = job(lambda day, x, ok: [(day, (x, ok))])
     path = save("day,x,ok\n2024-01-01,,true\n2024-01-02,1.5,false\n")
     expected = [(date(2024, 1, 1), None, True), (date(2024, 1, 2), 1.5, False)]
     for output in "o.h5", "o.parquet":
-        compute(job, path, output=output, ranks=ranks)
+        compute(job, path, output=output)
         assert repr(read(mr.table(), output)) == repr(expected)
         assert cli("cat", output).stdout == "2024-01-01\t\ttrue\n2024-01-02\t1.5\tfalse\n"
         cli("diff", output, path)
@@ -343,10 +356,10 @@ def test_files_that_go_by_position_have_one_header(rows):
         rows(mr.csv(x=int, y=int), "a.csv", "b.csv")
 
 
-def test_a_parameter_names_a_late_key(ranks):
+def test_a_parameter_names_a_late_key(compute):
     path = save('{"a":1}\n' * 300 + '{"a":1,"b":2}\n')
     job = mr.job(reduce=mr.sum)(lambda a, b: [(a, b)])
-    assert compute(job, path, ranks=ranks)["value"].tolist() == [2]
+    assert compute(job, path)["value"].tolist() == [2]
 
 
 def test_intervals_are_not_read_as_bytes(rows):

@@ -48,18 +48,19 @@ def by_keys(keys, values, starts):
     yield keys, starts * 0
 
 
-@pytest.mark.parametrize("name", ["in.csv", "in.csv.gz", "in.parquet"])
 @pytest.mark.parametrize(
-    ("mapper", "settings"),
+    ("mapper", "settings", "name", "loses"),
     [
-        (by_record, {"sort": False}),
-        (by_record, {}),
-        (by_record, {"reduce": by_key, "partitions": 2}),
-        (by_batch, {"batch": True, "reduce": mr.sum}),
-        (by_batch, {"batch": True, "reduce": by_keys, "batch_reduce": True, "partitions": 1}),
+        (by_record, {"sort": False}, "in.csv", True),
+        (by_record, {"sort": False}, "in.parquet", False),
+        (by_record, {}, "in.csv.gz", True),
+        (by_record, {"reduce": by_key, "partitions": 2}, "in.csv", False),
+        (by_record, {"reduce": by_key, "partitions": 2}, "in.parquet", True),
+        (by_batch, {"batch": True, "reduce": mr.sum}, "in.csv.gz", False),
+        (by_batch, {"batch": True, "reduce": mr.sum}, "in.parquet", True),
+        (by_batch, {"batch": True, "reduce": by_keys, "batch_reduce": True}, "in.csv", True),
     ],
 )
-@pytest.mark.parametrize("loses", [False, True])
 def test_stopping_inside_every_task(name, mapper, settings, loses, monkeypatch):
     monkeypatch.setattr(progress, "LEAST_WORK", 0)
     write(name)

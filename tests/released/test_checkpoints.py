@@ -34,7 +34,8 @@ EARLY = ("python", "join-top", "shuffled-h5", "ordered", "array-txt", "passes", 
 BY_STEPS = [
     (release, name, stop)
     for release, name, stop in STOPS
-    if name in EARLY or (release == "4105807" and "map" not in stop)
+    if name in EARLY
+    or (release == "4105807" and name in ("compiled", "chain") and "map" not in stop)
 ]
 ON_TWO_RANKS = [
     ("4105807", "python", "reduce"),

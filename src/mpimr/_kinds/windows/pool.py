@@ -74,12 +74,14 @@ class Pool(Layer):
 
     @property
     def meaning(self) -> Meaning:  # type: ignore[override]
+        """How much of what the input's values mean holds for the result's."""
         if math.prod(self.window) == 1:
             return Meaning.VALUES
         return {"mean": Meaning.QUANTITY, "sum": Meaning.UNITS}.get(self.how, Meaning.VALUES)
 
     @property
     def cell_method(self) -> str:  # type: ignore[override]
+        """CF's word for what it does."""
         return {"max": "maximum", "min": "minimum"}.get(self.how, self.how)
 
     def keeps_scaling(self, scaling: Sequence[tuple[float, float]]) -> bool:
