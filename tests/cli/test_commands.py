@@ -245,3 +245,13 @@ def test_generate_gives_the_same_file_in_many_stages(mpimr, words, monkeypatch):
     monkeypatch.setattr("mpimr._tools.generate.PIECES_HELD", 2)
     mpimr(f"generate {words} --overwrite")
     assert Path("out.txt").read_bytes() == expected
+
+
+def test_help_fits_a_screen_and_the_rest_is_shown_where_it_applies(mpimr, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    short, whole = (mpimr(f"run maxpool {flag}").out for flag in ("--help", "--help-all"))
+    assert short.count("\n") < 40 and "--window" in short and "--separator" not in short
+    assert all(word in whole for word in ("recovery:", "--separator", "--window", "--retries"))
+    assert "--na " not in whole and "--na " in mpimr("run --help-all").out
+    for name in re.findall(r"^\s*(\w+)  ", mpimr("list").out, re.M):
+        assert "--retries" in mpimr(f"run {name} --help-all").out

@@ -367,3 +367,16 @@ def test_intervals_are_not_read_as_bytes(rows):
     with stops("gap holds periods or intervals"):
         rows(mr.table(), "t.parquet")
     assert rows(mr.table("n"), "t.parquet") == shown((1,))
+
+
+def test_files_with_one_header_are_still_read_each_by_its_own_marks(rows):
+    Path("many").mkdir()
+    lines = [f"25/02/2024,{n}" for n in range(20)] + ['02/25/2024,"1,5"', "02/26/2024,2.5"]
+    for n, line in enumerate(lines):
+        Path(f"many/{n:02}.csv").write_text(f"day,x\n{line}\n")
+    days = [date(2024, 2, 25)] * 21 + [date(2024, 2, 26)]
+    expected = zip(days, [*map(float, range(20)), 1.5, 2.5], strict=True)
+    assert rows(mr.table(day=date, x=float), "many") == shown(*expected)
+    Path("many/99.csv").write_text("day,x\n25/02/2024,1\nTotal,1\n")
+    with stops("99.csv", "--skip-footer 1"):
+        rows(mr.table(x=float), "many")

@@ -11,6 +11,7 @@ from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, options_of
 from mpimr._base.settings import Engine
 from mpimr._cli.parser import Parser, given
+from mpimr._cli.topics import heading
 from mpimr._io.access import open_input
 from mpimr._io.registry import INPUT_FORMATS, other_outputs, output_suffixes
 from mpimr._kinds.job import Job
@@ -35,7 +36,8 @@ def parse_invocation(
 ) -> Invocation:
     """`extras` are the command's own options. After JOB, a job's option wins a clash of names."""
     groups = {"engine": [*with_formats(options_of(Engine)), CONFIG], command: list(extras)}
-    before = _JobParser(command, description, "JOB [INPUT ...]", None)
+    shows_all = "--help-all" in arguments
+    before = _JobParser(command, description, None, shows_all)
     before.add_argument("job", metavar="JOB", help="a built-in, file.py[:name] or module:name")
     before.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS).required = False
     for title in (command, "engine"):
@@ -43,7 +45,7 @@ def parse_invocation(
     first = before.parse_args(arguments)
     job = find_job(first.job)
 
-    after = _JobParser(f"{command} {first.job}", job.__doc__, "[INPUT ...]", job)
+    after = _JobParser(f"{command} {first.job}", job.__doc__, job, shows_all)
     after.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders or globs")
     after.add_options("job", job._options())
     own = {option.name for option in job._options()}
@@ -72,9 +74,15 @@ def parse_invocation(
 
 
 class _JobParser(Parser):
-    def __init__(self, command: str, description: str | None, operands: str, job: Job | None):
+    def __init__(self, command: str, description: str | None, job: Job | None, shows_all: bool):
+        operands = "[INPUT ...]" if job else "JOB [INPUT ...]"
         super().__init__(command, description, usage=f"%(prog)s {operands} [-o OUTPUT] [options]")
-        self._job, self._output = job, self.add_argument("-o", "--output")
+        self.add_argument("--help-all", action="help", help="show every option, by topic")
+        self._job, self._shows_all = job, shows_all
+        self._output = self.add_argument("-o", "--output")
+
+    def heading(self, option: Option, title: str) -> str | None:
+        return heading(option, title, self._job, self._shows_all)
 
     def format_help(self) -> str:
         self._output.help = _output_help(self._job)  # only now, since it imports every format

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from mpimr._base.options import REQUIRED, Option
 _SHORT = {"ranks": ["-n", "-np"], "quiet": ["-q"]}
 _METAVARS = {
     "SIZE": ("memory_per_rank", "split_size", "size"),
-    "SECONDS": ("checkpoint_every", "time_limit"),
+    "SECONDS": ("checkpoint_every", "time_limit", "silence_limit", "task_timeout"),
     "DIR": ("scratch", "checkpoint", "root", "state"),
     "MARK": ("thousands", "comment", "escape"),
     "WORD": ("na",),
@@ -30,6 +31,7 @@ class Parser(argparse.ArgumentParser):
             **settings,
         )
         self._takes_value: set[str] = set()
+        self._group = cache(self.add_argument_group)  # by its heading
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
@@ -37,12 +39,17 @@ class Parser(argparse.ArgumentParser):
     def print_help(self, file: Any = None) -> NoReturn:
         raise Help(self.format_help().rstrip())
 
+    def heading(self, option: Option, title: str) -> str | None:
+        """That under which the help shows an option. With None, it is not shown."""
+        return f"{title} options"
+
     def add_options(self, title: str, options: Iterable[Option]) -> None:
         """Adds a group of flags, read back by `given(parsed, title)`. A later flag wins a clash."""
-        group = self.add_argument_group(f"{title} options")
         for option in options:
+            heading = self.heading(option, title)
             flags = [*(_SHORT.get(option.name, []) if title == "engine" else []), option.flag]
-            settings: dict[str, Any] = {"help": _help(option), "default": argparse.SUPPRESS}
+            settings: dict[str, Any] = {"default": argparse.SUPPRESS}
+            settings["help"] = _help(option) if heading else argparse.SUPPRESS
             if option.type is bool:
                 settings["action"] = (
                     "store_true" if option.default is False else argparse.BooleanOptionalAction
@@ -52,7 +59,7 @@ class Parser(argparse.ArgumentParser):
                 settings["metavar"] = _metavar(option)
                 settings["action"] = "append" if option.repeats else "store"
                 self._takes_value.add(option.flag)
-            group.add_argument(*flags, dest=f"{title}.{option.name}", **settings)
+            self._group(heading).add_argument(*flags, dest=f"{title}.{option.name}", **settings)
 
     def parse(self, arguments: list[str]) -> argparse.Namespace:
         """Flags may stand between inputs, and a value may start with a dash, as -1e30 does."""

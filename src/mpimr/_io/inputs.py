@@ -85,7 +85,7 @@ def cells(**layout: Any) -> Input:
     """Reads the listed cells of a matrix in any format: row, col and value, with indices from 0.
 
     layout: any of index_base, shape, symmetric, separator, decimal, skip_lines, skip_footer,
-        header, row_labels, columns, tag and scale, as in `mpimr run convert --help`.
+        header, row_labels, columns, tag and scale, as in `mpimr run convert --help-all`.
 
     >>> @mr.job(input=mr.cells(index_base=1), reduce=mr.sum)
     ... def row_sums(row, col, value):

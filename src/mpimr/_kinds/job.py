@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.options import Option, options_of
+from mpimr._base.settings import TABLE_FLAGS
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._io.form import Content
@@ -47,6 +48,14 @@ class Job:
     def _options(self) -> tuple[Option, ...]:
         return options_of(self._function)
 
+    def _own_options(self) -> set[str]:
+        """The names of those that it does not share with the other jobs of its kind."""
+        return {option.name for option in self._options()}
+
+    def _ignores(self) -> set[str]:
+        """The engine's options that can have no effect on it."""
+        return set()
+
     def _functions(self) -> list[Function]:
         """The user's code, which a checkpoint depends on."""
         return [self._function]
@@ -81,6 +90,12 @@ class MatrixJob(Job):
         own = options_of(self._function)
         names = {option.name for option in own}
         return own + tuple(o for o in options_of(self._common) if o.name not in names)
+
+    def _own_options(self) -> set[str]:
+        return {option.name for option in options_of(self._function)}
+
+    def _ignores(self) -> set[str]:
+        return {*TABLE_FLAGS, "limit", "keep_formulas"}
 
     def _writes(self, options: dict[str, Any]) -> Content:
         return "table" if options.get("sparse") else "matrix"

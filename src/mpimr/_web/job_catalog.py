@@ -90,8 +90,7 @@ class CatalogEntry:
     @property
     def own_fields(self) -> list[Field]:
         """The fields that the job declares itself, without those common to its kind."""
-        names = {o.name for function in self.job._functions() for o in options_of(function)}
-        return [field for field in self.fields if field.option.name in names]
+        return [field for field in self.fields if field.option.name in self.job._own_options()]
 
     def suffixes(self, sparse: bool) -> list[str]:
         """Those that the result may have, with the job's default first."""

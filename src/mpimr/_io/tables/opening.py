@@ -11,7 +11,7 @@ from typing import Self
 
 from mpimr._base.errors import Error
 from mpimr._base.options import Parameters
-from mpimr._base.settings import table_flags
+from mpimr._base.settings import Engine, table_flags
 from mpimr._base.types import Field
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -27,6 +27,8 @@ from mpimr._io.text.csv_table import CsvProbe
 from mpimr._io.text.dialect import BLANKS, declares_matrix
 from mpimr._io.text.json_table import JsonProbe, JsonTable, is_json
 from mpimr._io.text.streams import TextFile
+
+_JUDGED = 16  # files, whose heads show the types. Later ones with the same header are like them
 
 
 def open_table(
@@ -109,15 +111,21 @@ def _probe(
             probes.append(
                 _SourceProbe(table) if isinstance(table, Table) else _cells([path], context)
             )
-        elif not is_csv and _holds_json(file := TextFile.of_text(path, engine), probes, context):
+        elif twin := _twin(file := TextFile.of_text(path, engine), probes, engine):
+            probes.append(twin)
+        elif not is_csv and _holds_json(file, probes, context):
             probes.append(JsonProbe(file, wanted, engine))
         else:
-            file = TextFile.of_text(path, engine) if is_csv else file
             hints = () if parameters.is_variadic else parameters.names
             probes.append(probe := CsvProbe(file, wanted, hints, engine, is_csv))
             if not wanted and _is_matrix(file, probe, parameters, context):
                 return [_cells(paths, context)]
     return probes
+
+
+def _twin(file: TextFile, before: list[Probe], engine: Engine) -> Probe | None:
+    last = before[-1] if len(before) >= _JUDGED else None
+    return last.twin(file, engine) if isinstance(last, CsvProbe) else None
 
 
 def _cells(paths: Sequence[str], context: Context) -> Probe:

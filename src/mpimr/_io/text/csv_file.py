@@ -137,7 +137,6 @@ def lay_out(
         nullable=any(not type or (type.optional and type.field.is_string) for type in types),
         sparse=all(type and type.optional for type in types),
     )
-    file = head.file if engine.skip_footer is not None else with_no_totals(head.file)
     fields = {p: [row.raw[p] for row in head.regular if p < len(row.raw)] for p in places}
     sorts = column_sorts(head) if head.header or not all(types) else {}
     declared = [p for p, type in zip(places, types, strict=True) if type and type.field.is_number]
@@ -154,7 +153,7 @@ def lay_out(
     keys = fields.get(0, [])
     shows_thousands = any(re.search(r",\d{3}\.|\.\d{3},", field) for field in numbers)
     return CsvFile(
-        file,
+        head.file,
         dialect,
         tuple(places),
         spelling,
@@ -165,6 +164,16 @@ def lay_out(
         takes_commas=bool(engine.decimal or engine.thousands or shows_thousands)
         or dialect.separator in (";", BLANKS),
     )
+
+
+def for_file(table: CsvFile, file: TextFile, wanted: Wanted, engine: Engine) -> CsvFile:
+    """A layout with what the whole of one file shows: its last line, and the order of its dates."""
+    if not table.places:
+        return table
+    if file.path != table.file.path:
+        undated = table.spelling._replace(dates=engine.date_format or "")
+        table = replace(table, spelling=with_day_order(undated, file, wanted))
+    return replace(table, file=file if engine.skip_footer is not None else with_no_totals(file))
 
 
 def _spelling(columns: list[list[str]], dialect: Dialect, engine: Engine) -> Spelling:

@@ -1,14 +1,17 @@
 """Tables in text with a separator between fields."""
 
+import copy
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import cached_property, reduce
 from itertools import accumulate
 from typing import Any, Self
 
 from mpimr._base.errors import Error
 from mpimr._base.settings import TABLE_FLAGS, Engine
 from mpimr._base.types import Column
+from mpimr._base.units import KIB
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Split
@@ -21,14 +24,16 @@ from mpimr._io.tables.spelling import EITHER, Misfit, readings
 from mpimr._io.tables.values import convert_value
 from mpimr._io.text.chunked import ROLES, ChunkedTable, Kinds, converted
 from mpimr._io.text.chunks import Chunk
-from mpimr._io.text.csv_file import WIDENING, CsvFile, aligned_names, judge_table, lay_out
+from mpimr._io.text.csv_file import WIDENING, CsvFile, aligned_names, for_file, judge_table, lay_out
 from mpimr._io.text.dialect import BLANKS
+from mpimr._io.text.footer import without_footer
 from mpimr._io.text.quoted import QuotedFiles
 from mpimr._io.text.streams import TextFile, misencoded
 
 _UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
 _OTHER_SPACES = [b"\v", b"\f", b"\x1c", b"\x1d", b"\x1e", b"\x1f"]  # at which Python splits too
 _NO_POINT = b"\xff"  # which no text has
+_QUOTED_NUMBER = rb'"[^"a-zA-Z]*\d,\d'  # with a comma in it
 _BAD_QUOTES = "a quoted field is not closed, or has text after its closing quote"
 _QUOTE_WAYS = "if quotes are only text, pass --quote none; if a backslash marks them, --escape '\\'"
 
@@ -45,7 +50,8 @@ class CsvProbe(Probe):
         by_position: bool,
     ) -> None:
         self.head = head = judge_table(file, wanted, hints, engine)
-        self.path, self._declared = file.path, wanted
+        self.path, self.file, self._declared = file.path, head.file, wanted
+        self._model = self  # the probe whose head was judged
         self._fields = aligned_names(head, engine) if head.rows or head.header else []
         is_shifted = bool(head.header) and len(self._fields) > len(head.dialect.header)
         self._places = [n for n, name in enumerate(self._fields) if name or not is_shifted]
@@ -55,6 +61,34 @@ class CsvProbe(Probe):
             raise Error(head.doubt)
         if head.header:
             self.advice = f"{self.advice}; if that line is a record, pass --no-header"
+
+    def twin(self, file: TextFile, engine: Engine) -> "CsvProbe | None":
+        """The probe of a file that has this one's very header, and so needs no judging.
+
+        Its numbers must have no commas, which each file may mean in its own way.
+        """
+        if not (top := self._model._top) or not self._is_plain(file, top):
+            return None
+        twin = copy.copy(self)
+        twin.path = file.path
+        twin.file = replace(without_footer(file, engine.skip_footer), start=len(top))
+        return twin
+
+    @cached_property
+    def _top(self) -> bytes | None:
+        """All that comes before the data, if other files may be taken to be like this one."""
+        is_usual = (
+            self.head.header and self.head.rows and self.head.dialect.separator in (",", "\t")
+        )
+        return (
+            self.file.peek(self.file.start) if is_usual and self._is_plain(self.file, b"") else None
+        )
+
+    def _is_plain(self, file: TextFile, top: bytes) -> bool:
+        start, is_tabbed = file.peek(32 * KIB), self.head.dialect.separator == "\t"
+        return start.startswith(top) and not re.search(
+            rb"\d,\d" if is_tabbed else _QUOTED_NUMBER, start
+        )
 
     def _goes_by_position(self, by_position: bool, engine: Engine) -> bool:
         wanted, count = self._declared, len(self.names)
@@ -91,9 +125,11 @@ class CsvProbe(Probe):
         repeats = len({*first.names}) < len(first.names)
         all_names = [str(n + 1) for n in range(len(first.names))] if repeats else first.names
         columns = wanted or dict.fromkeys(all_names)
-        tables = [probe._lay_out(columns, repeats and not wanted, context) for probe in probes]
+        models = dict.fromkeys(probe._model for probe in probes)
+        layouts = {m: m._lay_out(columns, repeats and not wanted, context) for m in models}
+        tables = [for_file(layouts[p._model], p.file, columns, context.engine) for p in probes]
         _check_headers(tables)
-        named = [probe for probe in probes if probe._is_positional and probe.head.header]
+        named = [probe for probe in models if probe._is_positional and probe.head.header]
         for probe in named:
             if [*map(fold, probe.names)] != [*map(fold, named[0].names)]:
                 raise Error(
@@ -102,9 +138,10 @@ class CsvProbe(Probe):
                 )
         guessed = {}
         for number, name in enumerate(columns):
-            pairs = zip(probes, tables, strict=True)
             if not columns[name]:
-                kinds = (t.guess(p.column(t.places[number])) for p, t in pairs if t.places)
+                kinds = (
+                    t.guess(p.column(t.places[number])) for p, t in layouts.items() if t.places
+                )
                 guessed[name] = reduce(_joined, kinds, "none")
         return CsvTable(tables, columns, guessed, context)
 

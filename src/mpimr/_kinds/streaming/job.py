@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from mpimr._base.settings import TABLE_FLAGS
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
@@ -35,6 +36,9 @@ class StreamingJob(Job):
         """
         super().__init__(StreamingOptions)
         self.name, self.__doc__ = "streaming", inspect.getdoc(StreamingJob)
+
+    def _ignores(self) -> set[str]:
+        return {*TABLE_FLAGS, "limit", "scale", "input_format", "keep_formulas"}
 
     def _writes(self, options: dict[str, Any]) -> Content:
         return "folder"

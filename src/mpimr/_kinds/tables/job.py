@@ -63,6 +63,11 @@ class TableJob(Job):
     def _options(self) -> tuple[Option, ...]:
         return self._spec.options()
 
+    def _ignores(self) -> set[str]:
+        inputs = [mapper.input for mapper in self._spec.mappers]
+        has_columns = any(it.is_matrix or it.columns is not None for it in inputs)
+        return set() if has_columns else {*TABLE_FLAGS, "scale", "input_format"}
+
     def _functions(self) -> list[Function]:
         return [*self._spec.functions()]
 
