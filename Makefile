@@ -36,6 +36,7 @@ lint: build $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # As in: make bench CASES="windows --repeats 5"
 bench: build

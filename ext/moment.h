@@ -1,4 +1,4 @@
-/* Dates and times in ISO 8601, counted from 1970. `_io/tables/values.py` takes more spellings. */
+/* Dates and times in ISO 8601, counted from 1970. `_tables/values.py` takes more spellings. */
 #pragma once
 #include "column.h"
 

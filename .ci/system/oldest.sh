@@ -19,5 +19,5 @@ package=$("$work/bin/python" -c 'import sysconfig; print(sysconfig.get_path("pur
 cp --recursive src/mpimr "$package"
 cp --recursive jobs "$package"
 PATH=$work/bin:$PATH python -m pytest --quiet --numprocesses 3 --dist worksteal \
-  tests/io/test_{conventions,cubes,rasters,outputs,table_outputs,parquet_*,matrix_arrays}.py \
+  tests/arrays/test_{conventions,cubes,rasters,matrix_arrays}.py tests/{formats,output} \
   tests/api/test_job_api.py tests/released/test_results.py tests/web/test_web_results.py

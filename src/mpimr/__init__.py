@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from mpimr._base.errors import UsageError as UsageError
     from mpimr._base.settings import Engine as Engine
     from mpimr._ext.text import Text as Text
-    from mpimr._io.inputs import cells as cells
-    from mpimr._io.inputs import csv as csv
-    from mpimr._io.inputs import files as files
-    from mpimr._io.inputs import lines as lines
-    from mpimr._io.inputs import table as table
-    from mpimr._io.inputs import words as words
+    from mpimr._inputs.readers import cells as cells
+    from mpimr._inputs.readers import csv as csv
+    from mpimr._inputs.readers import files as files
+    from mpimr._inputs.readers import lines as lines
+    from mpimr._inputs.readers import table as table
+    from mpimr._inputs.readers import words as words
     from mpimr._kinds.job import Job as Job
     from mpimr._kinds.products.job import product as product
     from mpimr._kinds.streaming.job import StreamingJob as StreamingJob
@@ -58,7 +58,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "_base.errors": "Error UsageError",
     "_ext.text": "Text",
-    "_io.inputs": "cells csv files lines table words",
+    "_inputs.readers": "cells csv files lines table words",
     "_kinds.windows.conv": "Conv2d",
     "_kinds.windows.job": "Size stencil windows",
     "_api.pipeline": "Pipeline",

@@ -11,7 +11,7 @@ import pytest
 
 import mpimr as mr
 from mpimr._base.options import options_of
-from mpimr._io.inputs import _LAYOUT
+from mpimr._inputs.readers import _LAYOUT
 from mpimr._kinds.tables.job import TableJob
 
 # `Size` is a union of types, which cannot have a docstring.

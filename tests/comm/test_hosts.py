@@ -219,7 +219,7 @@ def test_doctor_shows_each_hosts_view(hosts, hidden):
 def test_parts_are_written_with_no_shared_disk(hosts, hidden, ending):
     Path("in.txt").write_text("".join(f"{n}\n" for n in range(20_000)))
     Path("job.py").write_text(
-        "import mpimr as mr\nfrom mpimr._io import parts\nparts.LARGEST_PART = 30_000\n"
+        "import mpimr as mr\nfrom mpimr._output import parts\nparts.LARGEST_PART = 30_000\n"
         "@mr.job()\ndef job(line):\n    yield int(line), 1"
     )
     Path("right.tsv").write_text("".join(f"{n}\t1\n" for n in range(20_000)))

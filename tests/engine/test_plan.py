@@ -7,11 +7,11 @@ import pytest
 
 import mpimr as mr
 from harness import compute
+from mpimr._arrays.form import Form
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
-from mpimr._io.form import Form
-from mpimr._io.inputs import lines
+from mpimr._inputs.readers import lines
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.destination import Destination
 

@@ -9,13 +9,14 @@ import pytest
 from fuzzing import SEED, builds, level_of
 from mpimr._base.types import as_list
 from mpimr._ext.parse import PADDING
-from mpimr._io.tables.declared import declare
-from mpimr._io.tables.spelling import Spelling
-from mpimr._io.text import csv_table, json_table
-from mpimr._io.text.chunks import Chunk
-from mpimr._io.text.csv_file import CsvFile
-from mpimr._io.text.dialect import MISSING, Dialect
-from mpimr._io.text.streams import TextFile
+from mpimr._formats.csv import table as csv_table
+from mpimr._formats.csv.layout import CsvFile
+from mpimr._formats.jsonl import table as json_table
+from mpimr._storage.streams import TextFile
+from mpimr._tables.declared import declare
+from mpimr._tables.spelling import Spelling
+from mpimr._text.chunks import Chunk
+from mpimr._text.dialect import MISSING, Dialect
 
 DAYS = ["2024-02-29", "1969-12-31", "0001-01-01", "9999-12-31", "2000-02-29", "1900-03-01 00:00"]
 TIMES = ["T23:59:59.000001", " 07", "T07:08Z", "T07:08:09.5+01:30", " 07:08:09.1234560-0830", ""]

@@ -15,7 +15,7 @@ import pytest
 import mpimr as mr
 from harness import compute
 from mpimr._ext.codec import pack
-from mpimr._io import kept
+from mpimr._formats import kept
 from mpimr._kinds.tables.mappers import Mappers
 from records import rows
 

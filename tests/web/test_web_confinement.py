@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpimr as mr
-from mpimr._io.paths import expand
+from mpimr._storage.paths import expand
 from mpimr._web import root as root_module
 from mpimr._web.root import PathChecker, Root
 from web_harness import MATRIX, Stepped, make_root, submit

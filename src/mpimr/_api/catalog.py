@@ -12,8 +12,8 @@ from types import ModuleType
 from mpimr._api import scripts
 from mpimr._api.steps import Steps
 from mpimr._base.errors import UsageError, blame
-from mpimr._io.access import is_file, is_here, local_path, original
 from mpimr._kinds.job import Job
+from mpimr._storage.access import is_file, is_here, local_path, original
 
 _BUILT_IN = "mpimr.jobs"
 

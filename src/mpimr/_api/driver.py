@@ -14,19 +14,26 @@ from mpimr._base.settings import Engine, Request, files_in, table_flags
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.plan import run_plan
-from mpimr._io.access import keeping_folder, sharing
-from mpimr._io.changes import Changed, Version, Versions, check_unchanged, version_of, versions_of
-from mpimr._io.form import Content, Written
-from mpimr._io.listing import sidecars_of
-from mpimr._io.output import Output
-from mpimr._io.paths import Items, Kept, expand
-from mpimr._io.registry import check_output, import_readers, open_output
-from mpimr._io.target import Target
-from mpimr._io.temporary import Temporary
+from mpimr._formats.registry import check_output, import_readers, open_output
+from mpimr._inputs.temporary import Temporary
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
+from mpimr._output.file import Output
+from mpimr._output.target import Target
+from mpimr._output.written import Content, Written
 from mpimr._report.monitor import Monitor
 from mpimr._report.summary import Summary, summarise
+from mpimr._storage.access import keeping_folder, sharing
+from mpimr._storage.changes import (
+    Changed,
+    Version,
+    Versions,
+    check_unchanged,
+    version_of,
+    versions_of,
+)
+from mpimr._storage.listing import sidecars_of
+from mpimr._storage.paths import Items, Kept, expand
 from mpimr._version import __version__
 
 if TYPE_CHECKING:
@@ -148,7 +155,7 @@ def _blaming_changes(versions: Versions, world: World) -> Iterator[None]:
 def _open_output(writes: Content | None, run: Run, context: Context) -> Output:
     temporary = run.shared.temporaries.get(path := run.request.output)
     if temporary and not temporary.is_written:
-        from mpimr._io.kept import KeptOutput
+        from mpimr._formats.kept import KeptOutput
 
         return KeptOutput(path, temporary.keep)
     output = open_output(path, writes, context)

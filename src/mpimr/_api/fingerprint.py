@@ -13,10 +13,10 @@ import numpy as np
 
 from mpimr._base.settings import TABLE_FLAGS, Engine, Request, files_in
 from mpimr._base.users_code import is_users_own, names_in
-from mpimr._io.listing import sidecars_of
-from mpimr._io.paths import Items, expand, split_dataset
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer
+from mpimr._storage.listing import sidecars_of
+from mpimr._storage.paths import Items, expand, split_dataset
 
 # The engine's options that can change a result.
 _READING = (

@@ -7,17 +7,17 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
+from mpimr._arrays.decoding import View
+from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error
 from mpimr._base.settings import Request
 from mpimr._engine.context import Context
-from mpimr._io.decoding import View
-from mpimr._io.listing import matrix_files
-from mpimr._io.paths import Items, expand, folder_values
-from mpimr._io.registry import binary_format, open_binary
-from mpimr._io.source import ArraySource
+from mpimr._formats.registry import binary_format, open_binary
 from mpimr._kinds.job import Job, MatrixJob
 from mpimr._kinds.tables.job import TableJob
 from mpimr._kinds.tables.spec import Mapper
+from mpimr._storage.listing import matrix_files
+from mpimr._storage.paths import Items, expand, folder_values
 
 _DOUBTS = "bad_records", "missing_floats"  # counters of records that may now be read another way
 _DEFAULTS = {"index_base": 0, "padding_mode": "zeros"}  # of options that are now left to the input

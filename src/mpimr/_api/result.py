@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._arrays.form import Form
+from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Column, Field, as_objects, concatenate, mask_of, with_mask
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
-from mpimr._io.changes import Version, version_of
-from mpimr._io.form import Form, Written
-from mpimr._io.paths import expand
-from mpimr._io.registry import read_back
-from mpimr._io.source import ArraySource
-from mpimr._io.tables.arrow import arrow_schema, record_batch
-from mpimr._io.target import Target
-from mpimr._io.temporary import Temporary
+from mpimr._formats.registry import read_back
+from mpimr._inputs.temporary import Temporary
+from mpimr._output.target import Target
+from mpimr._output.written import Written
+from mpimr._storage.changes import Version, version_of
+from mpimr._storage.paths import expand
+from mpimr._tables.arrow import arrow_schema, record_batch
 
 BAND = 8 * MIB  # of a matrix, in one batch
 

@@ -24,13 +24,13 @@ from mpimr._base.types import Array
 from mpimr._comm import parent
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
-from mpimr._io.access import with_local_paths
-from mpimr._io.changes import versions_of
-from mpimr._io.form import Written
-from mpimr._io.paths import Items, expand, refuse_paths
 from mpimr._kinds.job import Job
 from mpimr._launch.join import join, must_launch, without_stdin
+from mpimr._output.written import Written
 from mpimr._report.monitor import Monitor
+from mpimr._storage.access import with_local_paths
+from mpimr._storage.changes import versions_of
+from mpimr._storage.paths import Items, expand, refuse_paths
 
 if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint

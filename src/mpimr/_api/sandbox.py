@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from mpimr._base.settings import Engine
-from mpimr._io.paths import Items, split_dataset
-from mpimr._io.target import Target
+from mpimr._output.target import Target
+from mpimr._storage.paths import Items, split_dataset
 
 
 @dataclass(eq=False, repr=False)

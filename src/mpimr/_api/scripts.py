@@ -10,7 +10,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
 from typing import Any
 
-from mpimr._io.access import open_input
+from mpimr._storage.access import open_input
 
 __path__: list[str] = []  # so that Python imports this module, with its finder, before a script
 

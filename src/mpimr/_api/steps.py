@@ -15,20 +15,21 @@ import numpy as np
 
 from mpimr._api.driver import Run
 from mpimr._api.result import Result
+from mpimr._arrays.form import Form
 from mpimr._base.errors import Error, Suspended, UsageError, warn
 from mpimr._base.options import Option
 from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.settings import TABLE_FLAGS, Engine, Request
 from mpimr._base.types import Field
 from mpimr._comm import leftovers
-from mpimr._io.changes import checksum, version_of
-from mpimr._io.form import Content, Form, Written
-from mpimr._io.paths import Items, Kept
-from mpimr._io.target import Target
-from mpimr._io.temporary import Temporary, hand_out
+from mpimr._inputs.temporary import Temporary, hand_out
 from mpimr._kinds.job import Function, Job
 from mpimr._kinds.tables.running import ENGINE_COUNTERS
+from mpimr._output.target import Target
+from mpimr._output.written import Content, Written
 from mpimr._report.summary import Summary
+from mpimr._storage.changes import checksum, version_of
+from mpimr._storage.paths import Items, Kept
 
 current: "ContextVar[Chain | None]" = ContextVar("chain", default=None)
 

@@ -12,9 +12,9 @@ from mpimr._base.options import Option, options_of
 from mpimr._base.settings import Engine
 from mpimr._cli.parser import Parser, given
 from mpimr._cli.topics import heading
-from mpimr._io.access import open_input
-from mpimr._io.registry import INPUT_FORMATS, other_outputs, output_suffixes
+from mpimr._formats.registry import INPUT_FORMATS, other_outputs, output_suffixes
 from mpimr._kinds.job import Job
+from mpimr._storage.access import open_input
 
 CONFIG = Option("config", str, None, "a TOML file of options; those on the command line win")
 

@@ -17,10 +17,10 @@ from mpimr._launch.join import is_large_launch, join, launched_rank
 from mpimr._version import __version__
 
 _USUAL_IMPORTS = (  # of a job
-    *("mpimr._cli.commands.run", "mpimr._comm.ranks", "mpimr._io.text.text_matrix", "h5py"),
+    *("mpimr._cli.commands.run", "mpimr._comm.ranks", "mpimr._formats.matrix_text.source", "h5py"),
     *("mpimr._kinds.tables.job", "mpimr._kinds.windows.job", "mpimr._kinds.windows.array_stage"),
-    *("mpimr._io.formats.hdf5.table_sink", "mpimr._io.formats.hdf5.matrices"),
-    *("mpimr._io.formats.text", "mpimr._io.formats.parquet"),
+    *("mpimr._formats.hdf5.table_sink", "mpimr._formats.hdf5.matrices"),
+    *("mpimr._formats.csv", "mpimr._formats.parquet"),
 )
 
 

@@ -10,8 +10,8 @@ from mpimr._base.options import Option, options_of
 from mpimr._base.settings import TABLE_FLAGS
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
-from mpimr._io.form import Content
-from mpimr._io.output import Output
+from mpimr._output.file import Output
+from mpimr._output.written import Content
 
 Function = Callable[..., Any]
 Inputs = Sequence[Sequence[str]]  # the files of each input that the user named

@@ -1,5 +1,6 @@
 """A plan as text, for --explain."""
 
+from mpimr._arrays.source import ArraySource
 from mpimr._base.settings import Request
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
@@ -8,11 +9,10 @@ from mpimr._engine.plan import Plan
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Stream
 from mpimr._engine.stage import Stage
-from mpimr._io.kept import KeptOutput
-from mpimr._io.registry import output_format
-from mpimr._io.source import ArraySource
-from mpimr._io.text.chunks import ScannedSplit
-from mpimr._io.text.dense import RowsSplit
+from mpimr._formats.kept import KeptOutput
+from mpimr._formats.matrix_text.dense import RowsSplit
+from mpimr._formats.registry import output_format
+from mpimr._text.chunks import ScannedSplit
 
 MOST_INPUTS = 8  # that are listed for a stage
 

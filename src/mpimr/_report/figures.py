@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._arrays.form import Form
 from mpimr._base.boxes import ceil_div
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Field
 from mpimr._engine.trace import PEERS, PHASES, RankStats, Step, add_counters, group_size
-from mpimr._io.form import Form, Written
+from mpimr._output.written import Written
 from mpimr._report.summary import Summary
 from mpimr._version import __version__
 

@@ -12,7 +12,7 @@ from mpimr._base.errors import explain
 from mpimr._base.settings import Engine, Request
 from mpimr._comm.world import World
 from mpimr._engine.trace import RankStats, StepId, Trace
-from mpimr._io.form import Written
+from mpimr._output.written import Written
 from mpimr._report.progress import Progress
 from mpimr._report.summary import Summary
 

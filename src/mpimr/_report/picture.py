@@ -7,14 +7,14 @@ from itertools import islice
 
 import numpy as np
 
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.source import ArraySource, CellSource
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array, Pair
 from mpimr._engine.context import Context, replanning
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.source import ArraySource, CellSource
+from mpimr._inputs.matrix import open_matrix
 from mpimr._report import png
 
 BLOCK = 1 << 18  # cells, read at a time

@@ -11,14 +11,14 @@ from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
-from mpimr._io.form import Written
-from mpimr._io.paths import expand
-from mpimr._io.registry import read_back
-from mpimr._io.source import Table
-from mpimr._io.target import Target
-from mpimr._io.text.dialect import Dialect
-from mpimr._io.text.streams import TextFile
+from mpimr._formats.registry import read_back
+from mpimr._output.target import Target
+from mpimr._output.written import Written
 from mpimr._report.picture import Picture, draw
+from mpimr._storage.paths import expand
+from mpimr._storage.streams import TextFile
+from mpimr._tables.table import Table
+from mpimr._text.dialect import Dialect
 
 WHOLE, ROWS = 50, 12  # the most rows of a table that is shown whole; those shown of a longer one
 COLUMNS = 12

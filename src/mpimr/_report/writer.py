@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from mpimr._base.errors import Interrupted, Suspended, UsageError
 from mpimr._base.settings import Engine, Request
 from mpimr._engine.trace import RankStats, Step
-from mpimr._io.form import Written
+from mpimr._output.written import Written
 from mpimr._report import figures
 from mpimr._report.bottlenecks import find_bottlenecks
 from mpimr._report.saving import save

@@ -10,6 +10,8 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from mpimr._api.driver import Run, drive
+from mpimr._arrays.form import Form
+from mpimr._arrays.options import parse_dtype, parse_shape
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least
@@ -24,13 +26,11 @@ from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
-from mpimr._io.form import Form
-from mpimr._io.format import MatrixSink
-from mpimr._io.matrix_options import parse_dtype, parse_shape
-from mpimr._io.output import Output
-from mpimr._io.pieces import Pieces
-from mpimr._io.registry import open_matrix_sink
+from mpimr._formats.format import MatrixSink
+from mpimr._formats.registry import open_matrix_sink
 from mpimr._kinds.job import Inputs
+from mpimr._output.file import Output
+from mpimr._output.pieces import Pieces
 from mpimr._report.monitor import Monitor
 
 Seed = Annotated[int, at_least(0), "the random seed"]

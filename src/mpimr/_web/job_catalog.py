@@ -13,14 +13,14 @@ from typing import Literal
 
 import mpimr as mr
 from mpimr._api.catalog import built_in_names, find_job
+from mpimr._arrays.options import MatrixOptions
 from mpimr._base.errors import UsageError
 from mpimr._base.options import REQUIRED, Option, options_of
 from mpimr._base.settings import engine_options
 from mpimr._base.types import Pair
-from mpimr._io.form import Content
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.registry import output_format, output_suffixes
+from mpimr._formats.registry import output_format, output_suffixes
 from mpimr._kinds.job import Job, MatrixJob
+from mpimr._output.written import Content
 from mpimr._web.config import Config
 
 Kind = Literal[

@@ -8,9 +8,9 @@ from typing import Any
 import h5py
 
 from mpimr._base.errors import Error
-from mpimr._io.formats.hdf5.files import open_file
-from mpimr._io.formats.raster import gdal
-from mpimr._io.listing import sidecar_names
+from mpimr._formats.hdf5.files import open_file
+from mpimr._formats.raster import gdal
+from mpimr._storage.listing import sidecar_names
 
 
 def referenced_files(path: Path, allowed: Callable[[Path], bool]) -> list[Path]:

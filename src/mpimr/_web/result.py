@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error
 from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
-from mpimr._io.form import Written
-from mpimr._io.registry import output_format, read_back
-from mpimr._io.source import ArraySource
+from mpimr._formats.registry import output_format, read_back
+from mpimr._output.written import Written
 from mpimr._report.figures import written_from
 from mpimr._report.preview import read_rows
 from mpimr._web.folder import STATS

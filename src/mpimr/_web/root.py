@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpimr._base.errors import UsageError
-from mpimr._io.paths import is_store, split_dataset
+from mpimr._storage.paths import is_store, split_dataset
 from mpimr._web.references import referenced_files
 
 MAX_ENTRIES = 100_000  # the most files that the server examines for one job

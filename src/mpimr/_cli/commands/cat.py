@@ -8,18 +8,19 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least, options_of, resolve
 from mpimr._base.units import show_shape
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
-from mpimr._io import inputs
-from mpimr._io.matrix import scaled
-from mpimr._io.paths import expand
-from mpimr._io.registry import binary_format, check_output, read_back
-from mpimr._io.source import ArraySource, Table
-from mpimr._io.tables.convert import printable
+from mpimr._formats.registry import binary_format, check_output, read_back
+from mpimr._inputs import readers as inputs
+from mpimr._inputs.matrix import scaled
+from mpimr._storage.paths import expand
+from mpimr._tables.convert import printable
+from mpimr._tables.table import Table
 
 MAX_SIZE = 4096
 

@@ -19,9 +19,9 @@ from mpimr._cli.parser import Parser, given
 from mpimr._comm.world import World
 from mpimr._engine.resources import default_budget, default_scratch
 from mpimr._ext.cpu import VECTOR
-from mpimr._io.access import is_here, original, stamp
 from mpimr._launch import mpirun
 from mpimr._launch.join import join, launched_size, must_launch
+from mpimr._storage.access import is_here, original, stamp
 from mpimr._version import __version__
 
 COLLECTIVE = True

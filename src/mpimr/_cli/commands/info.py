@@ -9,6 +9,9 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.roles import ROLES
+from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.options import options_of
 from mpimr._base.settings import TABLE_FLAGS, Engine, engine_options, table_flags
@@ -17,23 +20,22 @@ from mpimr._base.units import show_shape, show_size
 from mpimr._cli.invocation import with_formats
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context, replanning
-from mpimr._io import inputs
-from mpimr._io.format import Format
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import expand, folder_values, size_of, split_dataset
-from mpimr._io.registry import binary_format, open_binary
-from mpimr._io.source import ArraySource, Table
-from mpimr._io.tables.convert import type_of
-from mpimr._io.tables.declared import Declared, Types, show_declaration
-from mpimr._io.tables.spelling import Misfit
-from mpimr._io.tables.values import convert_value
-from mpimr._io.text.csv_file import CsvFile, judge_table
-from mpimr._io.text.csv_table import CsvProbe, CsvTable
-from mpimr._io.text.dialect import MIXED, Dialect
-from mpimr._io.text.json_table import JsonTable, inner_names, is_json
-from mpimr._io.text.layout import ROLES, Layout, judge
-from mpimr._io.text.streams import TextFile
+from mpimr._formats.csv.layout import CsvFile, judge_table
+from mpimr._formats.csv.table import CsvProbe, CsvTable
+from mpimr._formats.format import Format
+from mpimr._formats.jsonl.table import JsonTable, inner_names, is_json
+from mpimr._formats.matrix_text.layout import Layout, judge
+from mpimr._formats.registry import binary_format, open_binary
+from mpimr._inputs import readers as inputs
+from mpimr._inputs.matrix import open_matrix
+from mpimr._storage.paths import expand, folder_values, size_of, split_dataset
+from mpimr._storage.streams import TextFile
+from mpimr._tables.convert import type_of
+from mpimr._tables.declared import Declared, Types, show_declaration
+from mpimr._tables.spelling import Misfit
+from mpimr._tables.table import Table
+from mpimr._tables.values import convert_value
+from mpimr._text.dialect import MIXED, Dialect
 
 Facts = dict[str, Any]
 _OF_RESULTS = "dtype", "round", "output_nodata", "compress"  # options

@@ -9,9 +9,9 @@ import sys
 
 from mpimr._base.options import options_of, resolve
 from mpimr._cli.invocation import Invocation, parse_invocation
-from mpimr._io.paths import expand
-from mpimr._io.registry import check_output
+from mpimr._formats.registry import check_output
 from mpimr._launch.slurm import Batch, submit
+from mpimr._storage.paths import expand
 
 
 def main(arguments: list[str]) -> None:

@@ -9,6 +9,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from mpimr._arrays.form import Form, fit
+from mpimr._arrays.source import ArraySource, has_data
 from mpimr._base.boxes import ceil_div, overlap
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Array
@@ -17,8 +19,6 @@ from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._io.form import Form, fit
-from mpimr._io.source import ArraySource, has_data
 from mpimr._kinds.products.exact import ExactSum, FloatSum
 from mpimr._kinds.products.product import SIDES, Product
 

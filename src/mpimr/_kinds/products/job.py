@@ -6,6 +6,9 @@ from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Annotated, Any
 
+from mpimr._arrays.form import Form
+from mpimr._arrays.options import MatrixOptions, parse_shape
+from mpimr._arrays.source import CellSource, guess_cells
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Pair
@@ -13,11 +16,7 @@ from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
-from mpimr._io.form import Form
-from mpimr._io.matrix import open_operands
-from mpimr._io.matrix_options import MatrixOptions, parse_shape
-from mpimr._io.output import Output
-from mpimr._io.source import CellSource, guess_cells
+from mpimr._inputs.matrix import open_operands
 from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
 from mpimr._kinds.products.blocks import BlockStage
 from mpimr._kinds.products.joins import Join, OnePass, Operands, Sums
@@ -28,6 +27,7 @@ from mpimr._kinds.windows.destination import Destination, TemporaryArray
 from mpimr._kinds.windows.listing import list_cells
 from mpimr._kinds.windows.passes import Sparse
 from mpimr._kinds.windows.pool import Pool
+from mpimr._output.file import Output
 
 ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
 SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # a BLAS multiply; a cell's write and read

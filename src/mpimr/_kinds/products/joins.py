@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._arrays.form import fit
+from mpimr._arrays.source import MatrixSource, has_data, make_cells, values_of
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Pair
 from mpimr._base.units import clamp
@@ -18,8 +20,6 @@ from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext.pairs import dots_wide
-from mpimr._io.form import fit
-from mpimr._io.source import MatrixSource, has_data, make_cells, values_of
 from mpimr._kinds.products.product import Product
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mpimr._arrays.form import Form
+from mpimr._arrays.source import ArraySource, CellSource, Matrix, MatrixSource
 from mpimr._base.errors import Error
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
-from mpimr._io.form import Form
-from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource
 from mpimr._kinds.windows.destination import Destination, require_zeros
 from mpimr._kinds.windows.layer import float_type
 

@@ -10,14 +10,14 @@ from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.splits import Split
-from mpimr._io.form import Content
-from mpimr._io.output import Output
-from mpimr._io.parts import PartFolder
-from mpimr._io.text.streams import TextFile
 from mpimr._kinds.job import Inputs, Job, Planner
 from mpimr._kinds.streaming.options import StreamingOptions, translate
 from mpimr._kinds.streaming.settings import Settings, resolve_settings
 from mpimr._kinds.streaming.stage import StreamingStage
+from mpimr._output.file import Output
+from mpimr._output.parts import PartFolder
+from mpimr._output.written import Content
+from mpimr._storage.streams import TextFile
 
 
 class StreamingJob(Job):

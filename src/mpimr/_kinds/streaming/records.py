@@ -9,7 +9,7 @@ from mpimr._base.errors import Error
 from mpimr._base.units import KIB
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
-from mpimr._io.text.streams import TextFile, count_lines
+from mpimr._storage.streams import TextFile, count_lines
 
 _WINDOW = 16 * KIB  # searched at a time for the end of a record
 

@@ -19,10 +19,6 @@ from mpimr._engine.spool import Spool
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
-from mpimr._io.parts import PartFolder
-from mpimr._io.text.chunks import MAX_LINE
-from mpimr._io.text.lines import PlainText
-from mpimr._io.text.streams import TextFile
 from mpimr._kinds.streaming import aggregate
 from mpimr._kinds.streaming.compression import compressing
 from mpimr._kinds.streaming.keys import LineFormat
@@ -31,6 +27,10 @@ from mpimr._kinds.streaming.script import Command, Script, working_folder
 from mpimr._kinds.streaming.settings import Settings
 from mpimr._kinds.tables.combiners import Combiner, GroupingCombiner
 from mpimr._launch.join import child_environment
+from mpimr._output.parts import PartFolder
+from mpimr._storage.streams import TextFile
+from mpimr._text.chunks import MAX_LINE
+from mpimr._text.lines import PlainText
 
 Take = Callable[[bytes], None]
 

@@ -14,11 +14,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
 from mpimr._engine.stage import Stage
-from mpimr._io.changes import check_distinct
-from mpimr._io.form import Content
-from mpimr._io.inputs import Input, fit, natural
-from mpimr._io.output import Output
-from mpimr._io.tables.views import bound
+from mpimr._inputs.readers import Input, fit, natural
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join
@@ -26,6 +22,10 @@ from mpimr._kinds.tables.mappers import Mappers
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, parameters_of
 from mpimr._kinds.tables.stage import CombineStage, TableStage
+from mpimr._output.file import Output
+from mpimr._output.written import Content
+from mpimr._storage.changes import check_distinct
+from mpimr._tables.views import bound
 
 MAX_TOP = 1_000_000
 MAX_PARTITIONS = 1 << 16

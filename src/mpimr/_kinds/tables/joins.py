@@ -12,12 +12,12 @@ from mpimr._engine.groups import Backlog, Groups, enumerate_each
 from mpimr._engine.numbering import Dictionary, Numbering
 from mpimr._ext.codec import unpack
 from mpimr._ext.text import Text
-from mpimr._io.output import Order
 from mpimr._kinds.tables.aggregates import gather_groups
 from mpimr._kinds.tables.mappers import side_of
 from mpimr._kinds.tables.reducers import Reducer
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema
+from mpimr._output.file import Order
 
 LEFT, RIGHT = 0, 1
 NOTHING = Text.of([])

@@ -20,11 +20,11 @@ from mpimr._engine.stage import Stage
 from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
-from mpimr._io.output import Order, Output
-from mpimr._io.registry import open_table_sink
+from mpimr._formats.registry import open_table_sink
 from mpimr._kinds.tables.folds import Join
 from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker, retyped
 from mpimr._kinds.tables.spec import TableSpec, name_of
+from mpimr._output.file import Order, Output
 
 _PLACEHOLDERS = {"none": Field("text"), "list": Field("ints")}  # for a type that no row has shown
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mpimr._base.errors import UsageError
-from mpimr._io.temporary import hand_out
+from mpimr._inputs.temporary import hand_out
 
 ENGINE_COUNTERS = {
     *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),

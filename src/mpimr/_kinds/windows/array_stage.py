@@ -12,6 +12,9 @@ from itertools import chain, groupby, pairwise
 
 import numpy as np
 
+from mpimr._arrays.form import fit
+from mpimr._arrays.grids import check_alike
+from mpimr._arrays.source import ArraySource, has_data
 from mpimr._base.boxes import ceil_div, corner_of, grid, overlap, shape_of, slices
 from mpimr._base.types import Array, Box, Shape
 from mpimr._base.units import MIB
@@ -22,9 +25,6 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
-from mpimr._io.form import fit
-from mpimr._io.grids import check_alike
-from mpimr._io.source import ArraySource, has_data
 from mpimr._kinds.windows.array_tiling import Side, choose_part, choose_tile, count_cells
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block

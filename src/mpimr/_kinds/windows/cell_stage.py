@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mpimr._arrays.form import Form, fit
+from mpimr._arrays.source import CellSource, has_data
 from mpimr._base.boxes import overlap, within
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Pair
@@ -17,8 +19,6 @@ from mpimr._engine.store import Store
 from mpimr._ext.parse import MAX_SIDE
 from mpimr._ext.text import Text
 from mpimr._ext.tiles import Assembler, Scatter
-from mpimr._io.form import Form, fit
-from mpimr._io.source import CellSource, has_data
 from mpimr._kinds.windows.band import BandCombiner
 from mpimr._kinds.windows.block import Block
 from mpimr._kinds.windows.destination import Destination

@@ -7,11 +7,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from mpimr._arrays.form import Form, fit
 from mpimr._base.boxes import overlap
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, DType
 from mpimr._engine.context import Budget
-from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.layer import Layer, float_type

@@ -8,23 +8,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mpimr._arrays.form import Form, fit
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.source import ArraySource, blocks
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, DType, Field, Shape
 from mpimr._base.units import GIB, show_count, show_shape, show_size
 from mpimr._engine.context import Context
-from mpimr._io.form import Form, Written, fit
-from mpimr._io.format import MatrixSink
-from mpimr._io.formats.npy import open_npy
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.output import Output
-from mpimr._io.registry import (
+from mpimr._formats.format import MatrixSink
+from mpimr._formats.npy import open_npy
+from mpimr._formats.registry import (
     check_compress,
     chunk_unit,
     open_matrix_sink,
     open_table_sink,
     output_format,
 )
-from mpimr._io.source import ArraySource, blocks
+from mpimr._output.file import Output
+from mpimr._output.written import Written
 
 if TYPE_CHECKING:
     from mpimr._kinds.windows.buckets import Values

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mpimr._arrays.source import ArraySource
 from mpimr._base.types import Array, Box
-from mpimr._io.source import ArraySource
 
 # For indices on either side of an axis of n cells, the cells that they stand for.
 FOLDS = {

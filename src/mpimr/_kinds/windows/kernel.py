@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.source import ArraySource, Matrix
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, show_count
 from mpimr._engine.context import Context, replanning
 from mpimr._ext.parse import CELL
-from mpimr._io.access import is_file, open_input, original
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import split_dataset
-from mpimr._io.registry import binary_format
-from mpimr._io.source import ArraySource, Matrix
-from mpimr._io.text.layout import Ambiguous, judge
-from mpimr._io.text.streams import TextFile
+from mpimr._formats.matrix_text.layout import Ambiguous, judge
+from mpimr._formats.registry import binary_format
+from mpimr._inputs.matrix import open_matrix
+from mpimr._storage.access import is_file, open_input, original
+from mpimr._storage.paths import split_dataset
+from mpimr._storage.streams import TextFile
 
 MAX_WEIGHTS = 1 << 22
 MAX_FILE = 64 * MIB

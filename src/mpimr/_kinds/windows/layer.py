@@ -9,10 +9,10 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
+from mpimr._arrays.form import Form
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import show_shape
-from mpimr._io.form import Form
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.edges import FOLDS

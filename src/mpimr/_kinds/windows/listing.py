@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mpimr._arrays.source import ArraySource, CellSource, Matrix, MatrixSource
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array
 from mpimr._engine.context import Context
@@ -16,7 +17,6 @@ from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._ext.text import Text
-from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource
 
 
 class CellDataset(Dataset, MatrixSource):

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mpimr._arrays.form import Form, fit
+from mpimr._arrays.source import MatrixSource, has_data, make_cells, values_of
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array
@@ -22,8 +24,6 @@ from mpimr._engine.store import RECORD_COST, Store
 from mpimr._ext import pairs
 from mpimr._ext.pairs import STRAY
 from mpimr._ext.parse import CELL, MAX_SIDE
-from mpimr._io.form import Form, fit
-from mpimr._io.source import MatrixSource, has_data, make_cells, values_of
 from mpimr._kinds.windows.block import Listed
 from mpimr._kinds.windows.buckets import (
     SECONDS_PER_RECORD,

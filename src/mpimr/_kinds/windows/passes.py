@@ -7,17 +7,16 @@ from dataclasses import KW_ONLY, replace
 from itertools import islice
 from typing import Annotated, Literal
 
+from mpimr._arrays.form import Form
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.source import ArraySource, CellSource, Matrix, MatrixSource, guess_cells
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
-from mpimr._io.form import Form
-from mpimr._io.matrix import open_matrix, scaled
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.output import Output
-from mpimr._io.source import ArraySource, CellSource, Matrix, MatrixSource, guess_cells
+from mpimr._inputs.matrix import open_matrix, scaled
 from mpimr._kinds.job import Inputs
 from mpimr._kinds.windows.cell_stage import CellStage
 from mpimr._kinds.windows.chain import Chain, fuse
@@ -25,6 +24,7 @@ from mpimr._kinds.windows.destination import Destination, TemporaryArray, requir
 from mpimr._kinds.windows.layer import Layer, windows_per_cell
 from mpimr._kinds.windows.pool import Pool
 from mpimr._kinds.windows.stencil import Stencil
+from mpimr._output.file import Output
 
 SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to tile
 

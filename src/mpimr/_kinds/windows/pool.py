@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from mpimr._arrays.form import Form, fit
 from mpimr._base.boxes import shape_of
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._ext import kernels
-from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent

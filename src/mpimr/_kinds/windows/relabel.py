@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from mpimr._arrays.labels import Attributes, Gap, Labels, Picture
 from mpimr._base.errors import Error
 from mpimr._base.types import Shape
-from mpimr._io.labels import Attributes, Gap, Labels, Picture
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.centres import centres
 from mpimr._kinds.windows.meaning import Meaning

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from mpimr._arrays.form import Form, fit
 from mpimr._base.boxes import ceil_div, grid, shape_of, slices
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import show_shape
-from mpimr._io.form import Form, fit
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent

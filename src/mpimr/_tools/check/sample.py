@@ -12,6 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import ceil_div
 from mpimr._base.settings import Engine
 from mpimr._base.types import Column, concatenate
@@ -20,12 +22,10 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.render import render
-from mpimr._io import inputs
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.paths import expand
-from mpimr._io.registry import binary_format, open_binary
-from mpimr._io.source import ArraySource
+from mpimr._formats.registry import binary_format, open_binary
+from mpimr._inputs import readers as inputs
+from mpimr._inputs.matrix import open_matrix
+from mpimr._storage.paths import expand
 
 T = TypeVar("T")
 PLACES = 16  # how many places in a large input records are taken from

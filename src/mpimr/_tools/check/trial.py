@@ -15,7 +15,7 @@ from mpimr._api.run import run
 from mpimr._api.sandbox import Sandbox
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
-from mpimr._io.inputs import Input
+from mpimr._inputs.readers import Input
 from mpimr._kinds.tables.job import TableJob
 from mpimr._kinds.tables.spec import Mapper, TableSpec
 from mpimr._launch.remote import call_on_ranks

@@ -5,8 +5,8 @@ from mpimr._base.settings import Engine
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.trace import Trace
-from mpimr._io.access import sharing
-from mpimr._io.paths import expand
+from mpimr._storage.access import sharing
+from mpimr._storage.paths import expand
 from mpimr._tools.diff.matrices import compare_matrices
 from mpimr._tools.diff.operand import Operand
 from mpimr._tools.diff.tables import compare_tables

@@ -11,14 +11,14 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
-from mpimr._io.source import Table
-from mpimr._io.tables.convert import printable
-from mpimr._io.tables.declared import Declared, Wanted
-from mpimr._io.text.csv_file import CsvFile, judge_table
-from mpimr._io.text.csv_table import CsvTable
-from mpimr._io.text.head import Head
-from mpimr._io.text.json_table import JsonProbe
-from mpimr._io.text.streams import TextFile
+from mpimr._formats.csv.layout import CsvFile, judge_table
+from mpimr._formats.csv.table import CsvTable
+from mpimr._formats.jsonl.table import JsonProbe
+from mpimr._storage.streams import TextFile
+from mpimr._tables.convert import printable
+from mpimr._tables.declared import Declared, Wanted
+from mpimr._tables.table import Table
+from mpimr._text.head import Head
 from mpimr._tools.diff.operand import Operand
 
 MISSING = b"\0\xff\0"  # in place of a missing value, where both sides can tell one

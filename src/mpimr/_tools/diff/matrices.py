@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mpimr._arrays.grids import difference
+from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.source import ArraySource, CellSource
 from mpimr._base.boxes import box_at, ceil_div, grow, overlap
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Field, Shape
@@ -18,10 +21,8 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
-from mpimr._io.grids import difference
-from mpimr._io.matrix import open_matrix
-from mpimr._io.matrix_options import MatrixOptions
-from mpimr._io.source import ArraySource, CellSource, Table
+from mpimr._inputs.matrix import open_matrix
+from mpimr._tables.table import Table
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mpimr._arrays.source import ArraySource
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._engine.stage import Stage
-from mpimr._io import inputs
-from mpimr._io.registry import binary_format, read_back
-from mpimr._io.source import ArraySource, Table
-from mpimr._io.text.dialect import declares_matrix
+from mpimr._formats.registry import binary_format, read_back
+from mpimr._inputs import readers as inputs
+from mpimr._tables.table import Table
+from mpimr._text.dialect import declares_matrix
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
 _NUMBERS = re.compile(rb"(?:(?:[-+.\de]+|nan|-?inf) )+(?:[-+.\de]+|nan|-?inf)\s*")

@@ -26,7 +26,7 @@ from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.text import Text
-from mpimr._io.text.lines import PlainText
+from mpimr._text.lines import PlainText
 from mpimr._tools.diff.lines import MISSING, as_lines, is_csv, line_sources, missing_mark, unguarded
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict

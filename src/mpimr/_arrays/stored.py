@@ -1,0 +1,118 @@
+"""Arrays as several formats store them. Each rank reads only its own boxes."""
+
+import itertools
+import math
+import os
+from abc import abstractmethod
+from functools import cached_property
+from io import FileIO
+
+import numpy as np
+
+from mpimr._arrays.source import RUN, ArraySource
+from mpimr._base.boxes import box_at, ceil_div, find_runs, grow, overlap, shape_of, slices
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, Box, DType, Shape
+from mpimr._base.units import MIB, show_shape, show_size
+from mpimr._ext.records import read_extents
+from mpimr._storage.access import open_input
+
+
+class RawArray(ArraySource):
+    """An array that is stored contiguously, starting at an offset in a file."""
+
+    def __init__(
+        self, path: str, offset: int, shape: Shape, dtype: DType, by_column: bool = False
+    ) -> None:
+        super().__init__(path, shape, dtype)
+        with open_input(path) as file:
+            size = file.seek(0, os.SEEK_END)
+        if size < offset + math.prod(shape) * dtype.itemsize:
+            raise Error(f"{path} is cut short: it cannot hold {show_shape(shape)} {dtype.name}")
+        self._offset, self._stored, self._by_column = offset, dtype, by_column
+        if by_column:
+            self.grain = grow([1] * len(shape), shape[::-1], RUN)[::-1]
+
+    def read_box(self, box: Box) -> Array:
+        shape = self.shape
+        values = self._box(shape[::-1], box[::-1]).T if self._by_column else self._box(shape, box)
+        return np.ascontiguousarray(values, self.dtype)
+
+    def _box(self, shape: Shape, box: Box) -> Array:
+        values = np.empty(shape_of(box), self._stored)
+        starts = self._offset + find_runs(box, shape) * self._stored.itemsize
+        sizes = np.full(len(starts), values.nbytes // len(starts))
+        out = values.reshape(-1).view(np.uint8)
+        with open_input(self.path) as file:
+            if isinstance(file, FileIO):
+                read_extents(file.fileno(), starts, sizes, out, sizes.cumsum() - sizes)
+                return values
+            for start, extent in zip(starts.tolist(), out.reshape(len(starts), -1), strict=True):
+                file.seek(start)
+                if file.readinto(extent.data) != len(extent):
+                    raise Error(f"{self.path} shrank while it was being read")
+        return values
+
+
+class HeldArray(ArraySource):
+    """One that was given to `mr.run`. A masked cell has no data."""
+
+    format = "NumPy"
+
+    def __init__(self, name: str, values: Array) -> None:
+        if np.ma.isMaskedArray(values):
+            values = np.ma.filled(values.astype(np.result_type(np.float32, values)), np.nan)
+            self.nodata = math.nan
+        super().__init__(name, values.shape, values.dtype)
+        self._values = np.asarray(values)
+
+    def read_box(self, box: Box) -> Array:
+        return np.array(self._values[slices(box)], self.dtype, order="C")
+
+
+class ChunkedArray(ArraySource):
+    """An array whose chunks are each decoded whole. Its library keeps `cache` bytes of them."""
+
+    def __init__(
+        self,
+        path: str,
+        shape: Shape,
+        dtype: DType,
+        chunks: Shape,
+        memory: int,
+        noun: str = "chunks",
+    ) -> None:
+        super().__init__(path, shape, dtype)
+        self.grain, self._chunk_size = chunks, math.prod(chunks) * dtype.itemsize
+        if self._chunk_size > max(memory, 16 * MIB):
+            raise Error(
+                f"{path} has {noun} of {show_shape(chunks)}, {show_size(self._chunk_size)}, "
+                "each decoded whole; save it with smaller ones, or raise --memory-per-rank"
+            )
+        self.cache = max(min(memory // 4, 256 * MIB), self._chunk_size)
+
+
+class DecodedArray(ChunkedArray):
+    """The same for a library that keeps none. It keeps those that a box only partly covers."""
+
+    @abstractmethod
+    def decode(self, index: Shape) -> Array:
+        """The chunk that has this place in the grid of chunks. It may pass the array's edge."""
+
+    @cached_property
+    def _kept(self) -> dict[Shape, Array]:
+        return {}  # the least recently used first
+
+    def read_box(self, box: Box) -> Array:
+        out, steps = np.empty(shape_of(box), self.dtype), self.grain
+        met = (range(r.start // n, ceil_div(r.stop, n)) for r, n in zip(box, steps, strict=True))
+        for index in itertools.product(*met):
+            chunk = box_at([i * n for i, n in zip(index, steps, strict=True)], steps)
+            part = tuple(map(overlap, box, chunk))
+            values = self._kept.pop(index) if index in self._kept else self.decode(index)
+            out[slices(part, box)] = values[slices(part, chunk)]
+            if part != tuple(map(overlap, map(range, self.shape), chunk)):
+                self._kept[index] = values
+                if len(self._kept) * self._chunk_size > self.cache:
+                    del self._kept[next(iter(self._kept))]
+        return out

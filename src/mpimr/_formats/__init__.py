@@ -1,0 +1,1 @@
+"""The registry, and a module or a folder for each format."""

@@ -1,0 +1,158 @@
+"""Arrays in HDF5 and netCDF-4 files."""
+
+import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mpimr._arrays import cf
+from mpimr._arrays.decoding import Transposed
+from mpimr._arrays.labels import Attributes, Picture
+from mpimr._arrays.source import ArraySource
+from mpimr._arrays.stored import ChunkedArray, RawArray
+from mpimr._base.boxes import slices
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.types import Array, Box
+from mpimr._engine.context import Context
+from mpimr._formats.hdf5.files import PICTURE, open_stored, read_provenance, reading
+
+_OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
+_NO_VALUES = b"This is a netCDF dimension but not"  # the NAME of such a scale
+_SHORT = 4096  # values
+_OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # which h5py has without plugins
+
+
+class _Hdf5Array(ChunkedArray):
+    """A dataset that needs the library: chunked, compressed, or not yet allocated."""
+
+    def __init__(self, path: str, name: str, dataset: Any, memory: int) -> None:
+        shape, is_encoded = dataset.shape or (), bool(_filters(dataset))
+        chunks = dataset.chunks if is_encoded else (1,) * len(shape)
+        super().__init__(f"{path}:{name}", shape, dataset.dtype, chunks, memory)
+        self.path, self._dataset_name = path, name
+        self.grain = dataset.chunks or (1,) * (len(shape) - 1) + shape[-1:]
+
+    @cached_property
+    def _dataset(self) -> Any:
+        # It stays open for as long as this lives.
+        self._opened = open_stored(self.path, rdcc_nbytes=self.cache, rdcc_w0=1)
+        return _dataset(self._opened.__enter__(), self._dataset_name)
+
+    def read_box(self, box: Box) -> Array:
+        with reading(self.path):
+            return np.ascontiguousarray(self._dataset[slices(box)], self.dtype)
+
+
+def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> ArraySource:
+    """The named dataset, or else a result, or else the one that suits the job."""
+    import h5py
+
+    if "minc-2.0" in file:  # whose values have a scale for each slice
+        raise Error(f"{path} is MINC, which mpimr does not read; save it as .npy, HDF5 or netCDF")
+    is_result = read_provenance(file) is not None
+    datasets = {}
+    if isinstance(found := file.get(name or "/result"), h5py.Dataset):
+        datasets[name := name or "/result"] = found
+    if not datasets or _axes(found):
+        file.visititems(lambda key, item: datasets.setdefault(f"/{key}", item) and None)
+    variables = {
+        key: _describe(path, key, it)
+        for key, it in datasets.items()
+        if isinstance(it, h5py.Dataset) and _NO_VALUES not in _scale_name(it)
+        if not key.startswith("/#")  # where MATLAB keeps the contents of cells
+    }
+    variable = cf.choose(path, variables, name, context)
+    dataset = _dataset(file, variable.name)
+    stored: ArraySource = _Hdf5Array(path, variable.name, dataset, context.budget.total)
+    if _is_plain(dataset) and dataset.file == file:
+        stored = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
+    if kind := variable.attributes.get("MATLAB_class"):
+        if kind == "char":
+            raise Error(f"{path}:{variable.name} holds text; a matrix holds integers or floats")
+        return Transposed(stored)
+    source = cf.decode(stored, variable, variables, {} if is_result else _attributes(file), context)
+    if source.labels and is_result and PICTURE in variable.attributes:
+        source.labels = replace(
+            source.labels, picture=Picture.from_json(variable.attributes[PICTURE])
+        )
+    return source
+
+
+def _describe(path: str, name: str, dataset: Any) -> cf.Variable:
+    attributes, dtype = _attributes(dataset), dataset.dtype
+    if attributes.get("MATLAB_class") in ("char", "string", "function_handle"):
+        dtype = np.dtype(str)
+    # The library of netCDF gives HDF5 its own marker, for the cells that are never written.
+    marker = None if "_FillValue" in attributes else cf.default_fill(dtype)
+    is_netcdf = marker is not None and dataset.fillvalue == marker
+    load: Callable[[], Array] = partial(_load, path, name)
+    # A short coordinate is read now, which saves opening each of thousands of files again.
+    is_short = len(dataset.shape or ()) < 2 and 0 < (dataset.size or 0) <= _SHORT
+    if is_short and dtype.kind in "iuf" and _filters(dataset) <= _OWN_FILTERS:
+        load = partial(np.asarray, dataset[...])
+    return cf.Variable(
+        name, dataset.shape or (), dtype, _axes(dataset), attributes, load, is_netcdf
+    )
+
+
+def _dataset(file: Any, name: str) -> Any:
+    """With the filters that it needs, such as zstd and Blosc."""
+    if _filters(dataset := file[name]) <= _OWN_FILTERS:
+        return dataset
+    try:
+        import hdf5plugin  # noqa: F401
+    except ImportError:
+        import h5py
+
+        if not all(map(h5py.h5z.filter_avail, _filters(dataset))):
+            fault = f"the compression of {name} needs an extra: pip install 'mpimr[netcdf]'"
+            raise UsageError(fault) from None
+    return dataset
+
+
+def _is_plain(dataset: Any) -> bool:
+    """Whether a dataset's bytes lie in its file just as NumPy would hold them."""
+    import h5py
+
+    native = h5py.h5t.py_create(dataset.dtype, logical=True)
+    stored = dataset.id.get_storage_size() == dataset.nbytes and not dataset.external
+    return stored and dataset.id.get_offset() is not None and dataset.id.get_type() == native
+
+
+def _filters(dataset: Any) -> set[int]:
+    settings = dataset.id.get_create_plist()
+    return {settings.get_filter(number)[0] for number in range(settings.get_nfilters())}
+
+
+def _scale_name(dataset: Any) -> bytes:
+    return name if isinstance(name := dataset.attrs.get("NAME"), bytes) else b""
+
+
+def _axes(dataset: Any) -> tuple[str, ...]:
+    """Their names, if all have one: a label, or that of a scale."""
+    if dataset.ndim == 1 and dataset.is_scale:
+        return (posixpath.basename(dataset.name),)
+    with suppress(RuntimeError, OSError, KeyError):  # a tool has copied it without its scales
+        if {"DIMENSION_LIST", "DIMENSION_LABELS"} & {*dataset.attrs}:
+            names = [d.label or (posixpath.basename(d[0].name) if d else "") for d in dataset.dims]
+            return tuple(names) if all(names) else ()
+    return ()
+
+
+def _attributes(item: Any) -> Attributes:
+    found = []
+    for name in item.attrs:
+        with suppress(OSError, TypeError):  # of a type that NumPy lacks
+            found += [(name, item.attrs[name])] if name not in _OF_SCALES else []
+    return cf.plain(found)
+
+
+def _load(path: str, name: str) -> Array:
+    with open_stored(path) as file:
+        if (dataset := _dataset(file, name)).dtype.kind in "OS":
+            return np.array(dataset.asstr(errors="replace")[...], str)
+        return dataset[...]

@@ -1,0 +1,74 @@
+"""Tables as JSON lines: an object for each row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Column, Field, Pair
+from mpimr._base.units import show_count, show_shape
+from mpimr._engine.context import Context
+from mpimr._engine.source import Source
+from mpimr._ext.lists import Lists
+from mpimr._ext.objects import Objects
+from mpimr._ext.render import render_json
+from mpimr._ext.text import Text
+from mpimr._formats.format import Format, TableSink
+from mpimr._output.file import Order, Output
+from mpimr._output.pieces import Pieces
+from mpimr._output.written import Written
+from mpimr._tables.declared import Declared, Wanted
+
+_NOT_FINITE = "floats that JSON has no number for"
+
+
+class _Sink(TableSink):
+    def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
+        self._output, self._context, self._pieces = output, context, Pieces(output, context)
+        if shape:
+            context.notes.append(f"JSON lines do not record the shape, {show_shape(shape)}")
+
+    def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
+        try:
+            self._pieces.add(order, render_json(columns, Text.of(names, True)))
+        except UnicodeDecodeError as error:
+            raise Error(
+                f"{self._output.path} cannot hold {error.object[:60]!r}, which is not UTF-8; "
+                "write .csv, .parquet or .h5"
+            ) from None
+        self._context.tallies[_NOT_FINITE] += sum(map(_count_not_finite, columns))
+
+    def reached(self, order: Order, names: Sequence[str], fields: Sequence[Field]) -> None:
+        self._pieces.reached(order)
+
+    def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
+        if count := self._context.total(self._context.tallies[_NOT_FINITE]):
+            self._context.notes.append(
+                f'wrote {show_count(count, "float")} as the string "NaN", "Infinity" or '
+                '"-Infinity", since JSON has no such number'
+            )
+        self._pieces.complete()
+
+
+def _count_not_finite(column: Column) -> int:
+    if isinstance(column, Text | Objects) or column.dtype.kind != "f":
+        return 0
+    if isinstance(column, Lists):
+        column = (column if column.mask is None else column[~column.mask]).joined()
+    return int(
+        np.count_nonzero(~(np.isfinite(np.asarray(column)) | getattr(column, "mask", False)))
+    )
+
+
+def _read_back(path: str, written: Written) -> Source:
+    from mpimr._formats.csv.results import written_file
+    from mpimr._formats.jsonl.table import JsonTable
+
+    fields = written.columns or {}
+    wanted: Wanted = {name: Declared(field, optional=True) for name, field in fields.items()}
+    return JsonTable([written_file(path)], wanted, {}, None)
+
+
+FORMAT = Format(
+    name="jsonl", suffixes=(".jsonl",), compresses=True, table_sink=_Sink, read_back=_read_back
+)

@@ -1,0 +1,1 @@
+"""Matrices in text: cells, rows, and Matrix Market."""

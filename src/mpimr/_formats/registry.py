@@ -1,0 +1,224 @@
+"""The list of file formats. All that reads, writes or offers a format looks it up here."""
+
+import importlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from mpimr._arrays.form import Form
+from mpimr._arrays.source import ArraySource
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.types import Pair, Shape
+from mpimr._comm.world import World
+from mpimr._engine.context import Context
+from mpimr._engine.source import Source
+from mpimr._formats.format import Format, MatrixSink, TableSink
+from mpimr._formats.hdf5.files import skip_user_block
+from mpimr._output.file import Output
+from mpimr._output.target import CODECS, Target
+from mpimr._output.written import Content, Written
+from mpimr._storage.access import open_input
+from mpimr._storage.foreign import refuse_foreign
+from mpimr._storage.paths import Items, Kept, is_store, split_dataset
+from mpimr._tables.table import Table
+
+# Each module in formats/, with its magic if it can be read: a regular expression for the start of
+# such a file. The first that matches wins. A module is imported only when its format is met.
+_MODULES = {
+    "hdf5": rb"(.{512})?\x89HDF\r\n\x1a\n",
+    "npy": rb"\x93NUMPY",
+    "csv": None,
+    "jsonl": None,
+    "parquet": rb"PAR1\x15",
+    "tiff": rb"II[*+]\0|MM\0[*+]",
+    "netcdf": rb"CDF[\1\2\5]",
+    "zarr": rb"(?!)",  # it is a folder, which no file matches
+    "raster": (
+        rb"(?i:\s*ncols\s+\d+\s+nrows\s+\d+\s)"  # ESRI .asc
+        rb"|\x89PNG\r\n|\xff\xd8\xff|\0\0\0\x0cjP  "  # PNG, JPEG and JPEG 2000
+        rb"|EHFA_HEADER_TAG|GRIB.{3}[\1\2]"  # ERDAS .img and GRIB
+        rb"|(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<VRTDataset"
+    ),
+    "npz": rb"PK\x03\x04.{26}[^\0]{1,255}?\.npy",
+}
+READABLE = {name: magic for name, magic in _MODULES.items() if magic}
+TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
+INPUT_FORMATS = (*TEXT_LAYOUTS, *READABLE)
+
+
+def _load(name: str) -> Format:
+    return importlib.import_module(f"mpimr._formats.{name}").FORMAT
+
+
+def formats() -> Iterator[Format]:
+    return map(_load, _MODULES)
+
+
+def binary_format(name: str) -> Format | None:
+    """The format that a file's first bytes announce. None means text."""
+    if isinstance(name, Kept):
+        return output_format(name)
+    if is_store(path := split_dataset(name)[0]):
+        return _load("zarr")
+    with open_input(path) as file:
+        head = file.read(520) or b""
+        if b"\0" in head or path.lower().endswith((".h5", ".hdf5")):
+            head = skip_user_block(file) or head
+    return next((_load(f) for f, magic in READABLE.items() if re.match(magic, head, re.S)), None)
+
+
+def import_readers(paths: Sequence[str], world: World) -> None:
+    """Or the other ranks would import a library only after rank 0 has. Collective."""
+
+    def libraries() -> list[str]:
+        with suppress(Error, OSError):  # the reader of the file, if it has one, says what is wrong
+            found = [binary_format(path) for path in paths if not isinstance(path, Items | Kept)]
+            return [f.reading_library for f in found if f and f.reading_library and f.is_installed]
+        return []
+
+    for library in world.once(libraries) if world.size > 1 else ():
+        importlib.import_module(library)
+
+
+def open_binary(name: str, context: Context) -> ArraySource | Table:
+    """A file with magic, or else one that --input-format says is binary."""
+    if isinstance(name, Kept):
+        from mpimr._formats.kept import KeptSource
+
+        return KeptSource(name, context)
+    stated = context.engine.input_format
+    format = binary_format(name) or (_load(stated) if stated in READABLE else None)
+    if not format or not format.read:
+        with open_input(split_dataset(name)[0]) as file:
+            refuse_foreign(name, file.read(4096) or b"")
+        raise Error(f"{name} is none of {', '.join(READABLE)}; see --input-format")
+    format.check_installed()
+    source = format.read(name, context)
+    source.format = format.name
+    return source
+
+
+def read_back(path: str, context: Context, written: Written | None = None) -> Source:
+    """A file with the very types that it was written in. Text needs `written` to tell them."""
+    if written and (format := output_format(path)) and format.read_back:
+        return format.read_back(path, written)
+    return open_binary(path, context)
+
+
+def output_format(path: str) -> Format | None:
+    target = Target.of(path)
+    return next((f for f in formats() if target.suffix + target.packing in _endings(f)), None)
+
+
+def _endings(format: Format) -> list[str]:
+    packings = ["", *CODECS] if format.compresses else [""]
+    return [suffix + packing for suffix in format.suffixes + format.aliases for packing in packings]
+
+
+def output_suffixes(content: Content) -> list[str]:
+    """Those that a job which writes this can use, with what is installed here."""
+    return [s for f in formats() if f.writes(content) and f.is_installed for s in f.suffixes]
+
+
+def other_outputs(content: Content | None) -> str:
+    """What else a name can ask for, in words, for help and errors."""
+    kinds: list[Content] = [content] if content else ["matrix", "table"]
+    texts = [s for f in formats() if f.compresses and any(map(f.writes, kinds)) for s in f.suffixes]
+    parts = '; "DIR/*.SUFFIX" writes a table as a folder of parts' * ("table" in kinds)
+    return f"{' or '.join(CODECS)} may follow {', '.join(texts)}{parts}"
+
+
+def check_output(
+    path: str, content: Content | None, inputs: Sequence[str], overwrite: bool
+) -> None:
+    """Refuses an output before any work is done. With no `content`, it may be of any kind."""
+    if content in ("matrix", "table"):
+        if not (format := output_format(path)) or not format.writes(content):
+            suffixes = ", ".join(output_suffixes(content))
+            others = other_outputs(content)
+            raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
+        format.check_installed()
+        content = "folder" if format.find_stranger else content
+    if (target := Target.of(path)).has_parts:
+        if content in ("matrix", "folder"):
+            raise UsageError(f"{path}: only a table is written as such parts, not a {content}")
+        if os.path.realpath(target.path) == os.getcwd():
+            raise UsageError(f'{path}: parts need a folder of their own, as in "out/*.parquet"')
+        path, content = target.path, "folder"
+    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
+        raise UsageError(f"{path}: the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise UsageError(f"{path}: the folder {folder} is not writable")
+    if not os.path.exists(path):
+        return
+    for file in (split_dataset(name)[0] for name in inputs):
+        inside = os.path.realpath(file).startswith(os.path.realpath(path) + os.sep)
+        if inside or os.path.samefile(file, path):
+            raise UsageError(f"{path} is an input too; name another output")
+    if content == "folder" and not os.path.isdir(path):
+        raise UsageError(f"{path} exists, and is not a folder")
+    if content in ("matrix", "table") and not os.path.isfile(path):
+        raise UsageError(f"{path} exists, and is not a regular file")
+    if not overwrite:
+        raise UsageError(f"{path} exists; pass --overwrite (overwrite=True) to replace it")
+
+
+def open_output(path: str, content: Content | None, context: Context) -> Output:
+    """Collective."""
+    if (format := output_format(path)) and format.library and context.world.rank == 0:
+        # Left until it is needed, this import would keep every rank waiting.
+        context.deferred.append(partial(importlib.import_module, format.library))
+    if content == "folder" or (content == "table" and Target.of(path).has_parts):
+        from mpimr._output.parts import PartFolder
+
+        endings = [end for f in formats() if f.writes("table") for end in _endings(f)]
+        return PartFolder(path, context, endings)
+    if format and format.find_stranger:
+        from mpimr._output.folder import Folder
+
+        return Folder(path, context, format.find_stranger)
+    return Output(path, context)
+
+
+def check_compress(path: str) -> None:
+    if not (format := output_format(path)) or not format.compresses_chunks:
+        suffixes = ", ".join(s for f in formats() if f.compresses_chunks for s in f.suffixes)
+        raise UsageError(
+            f"--compress is for {suffixes}; text is compressed by its name, as in a.csv.gz"
+        )
+
+
+def chunk_unit(output: Output) -> Pair | None:
+    """For a result in chunks, what the last two sides of a tile must be multiples of."""
+    format = output_format(output.path)
+    return (format.tile or (1, 1)) if format and (output.compress or format.find_stranger) else None
+
+
+def open_matrix_sink(
+    output: Output, form: Form, context: Context, tile: Shape | None = None
+) -> MatrixSink:
+    """Collective. With a `tile`, the blocks will be a grid of those, which `chunk_unit` allows."""
+    format = output_format(output.path)
+    assert format and format.matrix_sink
+    if not chunk_unit(output):
+        return format.matrix_sink(output, form, context)
+    from mpimr._formats.chunk_sinks import StagedSink, chunks_within
+
+    if format.tile:
+        chunks = (1,) * (len(form.shape) - 2) + format.tile
+    else:
+        chunks = chunks_within(tile or form.shape, form)
+    sink = format.matrix_sink(output, replace(form, chunks=chunks), context)
+    return sink if tile else StagedSink(output, sink, context)
+
+
+def open_table_sink(output: Output, context: Context, shape: Pair | None = None) -> TableSink:
+    """Collective. A table with a `shape` lists the cells of a sparse matrix."""
+    if output.own_sink:
+        return output.own_sink(context)
+    format = output_format(output.path)
+    assert format and format.table_sink
+    return format.table_sink(output, context, shape)

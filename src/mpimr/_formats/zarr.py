@@ -1,0 +1,208 @@
+"""Zarr, through its library. Results are of version 2, which every reader of Zarr knows."""
+
+import base64
+import json
+import os
+import re
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpimr._arrays import cf, crs
+from mpimr._arrays.form import Form
+from mpimr._arrays.labels import Attributes
+from mpimr._arrays.source import ArraySource
+from mpimr._arrays.stored import DecodedArray
+from mpimr._base.boxes import box_at, slices
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, Shape
+from mpimr._comm.world import sync
+from mpimr._engine.context import Context
+from mpimr._formats.chunk_sinks import ChunkSink
+from mpimr._formats.format import Format, reading
+from mpimr._output.file import Output
+from mpimr._output.folder import Folder
+from mpimr._storage.access import local_path
+from mpimr._storage.paths import STORE_MARKS, is_store, split_dataset
+
+AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
+ZSTD = {"id": "zstd", "level": 1}
+_METADATA = {*STORE_MARKS, ".zattrs", ".zmetadata"}
+_CHUNK = re.compile(r"c|(c[./])?\d+([./]\d+)*")
+
+
+def _open(path: str, name: str = "/") -> Any:
+    import zarr
+
+    item = zarr.open(Path(path, name.lstrip("/")), mode="r")  # a Path cannot be taken for a URL
+    if isinstance(item, zarr.Array):
+        described = item.metadata.to_dict()
+        if (
+            "pickle"
+            in str([described.get(key) for key in ("filters", "compressor", "codecs")]).lower()
+        ):
+            raise Error(f"{path}:{name} holds pickles, which mpimr does not load")
+    return item
+
+
+class _ZarrArray(DecodedArray):
+    def __init__(self, path: str, name: str, array: Any, memory: int) -> None:
+        super().__init__(path, array.shape, array.dtype, array.chunks, memory)
+        self._key = name
+
+    @cached_property
+    def _array(self) -> Any:
+        return _open(local_path(self.path), self._key)
+
+    def decode(self, index: Shape) -> Array:
+        box = box_at(np.multiply(index, self.grain).tolist(), self.grain)
+        with reading(self.path, "Zarr"):
+            return self._array[slices(box)]
+
+
+def _read(name: str, context: Context) -> ArraySource:
+    import zarr
+
+    path, wanted = split_dataset(name)
+    with reading(path, "Zarr"):
+        parent, own = os.path.split(os.path.abspath(path))
+        if isinstance(root := _open(path), zarr.Array) and is_store(parent) and not wanted:
+            root, path, wanted = _open(parent), parent, f"/{own}"  # which has its coordinates
+        is_group = isinstance(root, zarr.Group)
+        variables = {key: _describe(path, key, array) for key, array in _arrays_in(root).items()}
+        variable = cf.choose(path, variables, wanted, context)
+        stored = _ZarrArray(path, variable.name, _open(path, variable.name), context.budget.total)
+        return cf.decode(
+            stored, variable, variables, cf.plain(root.attrs.items() if is_group else ()), context
+        )
+
+
+def _arrays_in(root: Any) -> dict[str, Any]:
+    import zarr
+
+    members = root.members(max_depth=None) if isinstance(root, zarr.Group) else [("", root)]
+    return dict(sorted((f"/{key}", it) for key, it in members if isinstance(it, zarr.Array)))
+
+
+def _describe(path: str, name: str, array: Any) -> cf.Variable:
+    attributes = dict(array.attrs)
+    axes = attributes.get(AXES) or getattr(array.metadata, "dimension_names", None) or ()
+    # To xarray, version 2's fill value marks no data. To others it is a value like any other.
+    if AXES in attributes and array.metadata.zarr_format == 2:
+        attributes.setdefault("_FillValue", array.metadata.fill_value)
+    if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+        is_word = fill.lower() in ("nan", "infinity", "-infinity")
+        attributes["_FillValue"] = (
+            float(fill) if is_word else np.frombuffer(base64.b64decode(fill), "<f8")
+        )
+    if isinstance(system := attributes.get("_CRS"), dict):  # GDAL's
+        attributes["_CRS"] = system.get("wkt")
+    named = tuple(axes) if all(axes) and len(axes) == array.ndim else ()
+    return cf.Variable(
+        name,
+        array.shape,
+        array.dtype,
+        named,
+        cf.plain(attributes.items()),
+        partial(_load, path, name),
+    )
+
+
+def _load(path: str, name: str) -> Array:
+    with reading(path, "Zarr"):
+        return np.asarray(_open(path, name)[...])
+
+
+def _as_json(attributes: Attributes, axes: tuple[str, ...] | None = None) -> Attributes:
+    named = {} if axes is None else {AXES: [*axes]}
+    return json.loads(json.dumps(attributes | named, default=lambda value: value.tolist()))
+
+
+def _lay_out(form: Form, compress: bool, path: str) -> str:
+    """Writes all but the chunks of the result. Returns the name of that."""
+    import zarr
+
+    labels = cf.complete_labels(form)
+    group = zarr.create_group(
+        Path(path), zarr_format=2, attributes=_as_json(labels.file_attributes)
+    )
+    for name, coordinate in labels.coordinates.items():
+        values = np.asarray(coordinate.load())
+        attributes = _as_json(coordinate.attributes, coordinate.axes)
+        values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
+        group.create_array(
+            name, data=values.astype(values.dtype.str), fill_value=None, attributes=attributes
+        )
+    wkt = labels.mappings and crs.wkt_in(labels.coordinates[labels.mappings[0]].attributes)
+    for_gdal = {"_CRS": {"wkt": wkt}} if wkt else {}
+    group.create_array(
+        labels.name,
+        shape=form.shape,
+        dtype=form.dtype.str,  # zarr knows int64, but not its twin `longlong`
+        chunks=form.chunks,
+        compressors=ZSTD if compress else None,
+        fill_value=form.fill,
+        attributes=_as_json(labels.attributes | for_gdal, labels.axes),
+    )
+    zarr.consolidate_metadata(Path(path))
+    for each in Path(path).rglob("*"):
+        sync(str(each))
+    return labels.name
+
+
+def _compress(chunk: Array) -> bytes:
+    import numcodecs
+
+    return numcodecs.get_codec(ZSTD).encode(chunk)
+
+
+class _Sink(ChunkSink):
+    """Each rank writes the files of its own chunks."""
+
+    def __init__(self, output: Output, form: Form, context: Context) -> None:
+        super().__init__(
+            output, form, context, _compress if output.compress else np.ndarray.tobytes
+        )
+
+    def complete(self) -> None:
+        folder, mine = self._output, self._pieces.sizes()
+        assert isinstance(folder, Folder)
+        size = self._context.total(sum(size for _, size in mine))
+        name = folder.create(size, partial(_lay_out, self.form, folder.compress))
+        for ((number,), _), data in zip(mine, self._pieces.take(), strict=True):
+            key = ".".join(map(str, np.unravel_index(number, self._counts)))
+            folder.add_file(f"{name}/{key}", data)
+        folder.complete(size)
+        self._context.world.once(lambda: sync(os.path.join(folder.partial, name)))
+
+
+def _find_stranger(path: str) -> str | None:
+    """A result is one variable with its coordinates, and nothing else."""
+    if not is_store(path):
+        return min(os.listdir(path), default=None)
+    with reading(path, "Zarr"):
+        arrays = _arrays_in(_open(path))
+        variables = {key: _describe(path, key, array) for key, array in arrays.items()}
+    if len(data := cf.data_variables(variables)) > 1:
+        return "several variables, such as " + " and ".join(each.name[1:] for each in data[:2])
+    for file in filter(Path.is_file, sorted(Path(path).rglob("*"))):
+        name = "/" + file.relative_to(path).as_posix()
+        inner = (name.removeprefix(key.rstrip("/") + "/") for key in arrays)
+        if file.name not in _METADATA and not any(map(_CHUNK.fullmatch, inner)):
+            return name[1:]
+    return None
+
+
+FORMAT = Format(
+    name="zarr",
+    read=_read,
+    reading_library="zarr",
+    suffixes=(".zarr",),
+    compresses_chunks=True,
+    find_stranger=_find_stranger,
+    matrix_sink=_Sink,
+    library="zarr",
+    extra="zarr",
+)

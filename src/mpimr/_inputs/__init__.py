@@ -1,0 +1,1 @@
+"""From the files that a user named to the sources that a job reads."""

@@ -1,1 +1,0 @@
-"""One module for each file format. The registry lists them."""

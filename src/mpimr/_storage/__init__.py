@@ -1,0 +1,1 @@
+"""Where bytes are: paths, other hosts, compression and the page cache."""

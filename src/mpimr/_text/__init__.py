@@ -1,0 +1,1 @@
+"""Text as chunks and lines, and the judging of its layout."""
