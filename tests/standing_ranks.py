@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +9,8 @@ import cloudpickle
 
 import mpimr as mr
 from harness import finish, start, until
+
+IDLE_SECONDS = 300  # after which the ranks take it that the tests were killed
 
 
 @contextmanager
@@ -50,8 +51,7 @@ def _serve(request, answer):
 
     world = MPI.COMM_WORLD
     while True:
-        while not request.exists():  # since a wait in MPI would spin
-            time.sleep(0.01)
+        until(request.exists, IDLE_SECONDS)  # since a wait in MPI would spin
         world.barrier()
         if not (asked := pickle.loads(world.bcast(None if world.rank else _take(request)))):
             return

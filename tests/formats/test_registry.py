@@ -21,8 +21,8 @@ def inputs():
     Path("in.txt").write_text("b a b\n")
 
 
-def help_for(job, capsys):
-    assert dispatch(["run", job, "--help"]) == 0
+def help_for(job, capsys, flag="--help"):
+    assert dispatch(["run", job, flag]) == 0
     return " ".join(capsys.readouterr().out.split())
 
 
@@ -49,7 +49,7 @@ def test_help_and_errors_list_what_can_be_written(job, input, options, start, ca
 
 
 def test_help_lists_what_can_be_read(capsys):
-    assert f"one of {', '.join(INPUT_FORMATS)} (" in help_for("maxpool", capsys)
+    assert f"one of {', '.join(INPUT_FORMATS)} (" in help_for("maxpool", capsys, "--help-all")
 
 
 def test_a_format_without_its_extra_is_not_offered(monkeypatch, capsys):
