@@ -21,13 +21,15 @@ KEYS = {
 @pytest.fixture
 def methods(monkeypatch):
     """Those that joins have used, in order."""
-    used, start = [], join_stages.JoinStage.start
+    used, resolve = [], join_stages.PlannedJoin.resolve
+    names = {stage: name for name, stage in join_stages._METHODS.items()}
 
-    def recording(stage):
-        start(stage)
-        used.append(stage._method)
+    def recording(planned):
+        stage = resolve(planned)
+        used.append(names[type(stage)])
+        return stage
 
-    monkeypatch.setattr(join_stages.JoinStage, "start", recording)
+    monkeypatch.setattr(join_stages.PlannedJoin, "resolve", recording)
     monkeypatch.setattr(joins, "FEW", 16)
     return used
 

@@ -33,6 +33,7 @@ class Dataset(Source):
         """Collective."""
         self.store.seal()
         self.size = self._context.total(self.store.sizes[0])
+        self.count = self._context.total(self.store.counts[0])
 
     def splits(self, context: Context) -> Iterator[Split]:
         return iter(())

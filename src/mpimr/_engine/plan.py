@@ -39,7 +39,7 @@ def run_plan(plan: Plan, context: Context) -> None:
     context.journal.restore([stage.name for stage in plan.stages])
     with (watch := Watch(context)).running():
         for stage in plan.stages:
-            execute(stage, watch)
+            execute(stage.resolve(), watch)
     context.notes[:0] = plan.summarise()
 
 

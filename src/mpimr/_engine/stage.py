@@ -49,6 +49,10 @@ class Stage(ABC):
         """The map's tasks, which rank 0 hands out."""
         return tag(source.splits(self.context) for source in self.inputs)
 
+    def resolve(self) -> "Stage":
+        """The stage to run in its place, now that the earlier ones have finished. Collective."""
+        return self
+
     def start(self) -> None:  # noqa: B027
         """Prepares to map, once the earlier stages have finished. Collective."""
 
