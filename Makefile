@@ -84,7 +84,7 @@ install-libraries:
 	@$(call install,dependencies $(filter-out site,$(MPI)))
 	@echo "Installed"
 
-$(BUILT): setup.py $(wildcard ext/* src/mpimr/_ext/*.pxd)
+$(BUILT): setup.py $(wildcard ext/*/* src/mpimr/_ext/*.pxd)
 	@echo "Compiling what has changed"
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@

@@ -13,7 +13,7 @@ AVX2 = ["-mavx2", "-mbmi", "-mbmi2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # The flags of a module whose name ends in one of these.
 BUILDS = {"avx2": AVX2, "avx512": AVX512} if platform.machine() in ("x86_64", "AMD64") else {}
-SHARED = sorted(str(p) for p in Path("ext").iterdir() if p.suffix in (".h", ".pxd", ".pxi"))
+SHARED = sorted(str(p) for p in Path("ext").glob("*/*") if p.suffix in (".h", ".pxd", ".pxi"))
 
 extensions = [
     Extension(
@@ -23,7 +23,7 @@ extensions = [
         depends=SHARED,
         extra_compile_args=FLAGS + BUILDS.get(source.stem.rpartition("_")[2], []),
     )
-    for source in sorted(Path("ext").glob("*.pyx"))
+    for source in sorted(Path("ext").glob("*/*.pyx"))
 ]
 # Cython's memoryview code, once instead of in each module.
 extensions.append(Extension("mpimr._ext._runtime", ["build/cython/_runtime.c"]))
@@ -37,7 +37,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
             extensions,
             build_dir="build/cython",
             nthreads=os.cpu_count(),
-            include_path=["ext", "src"],
+            include_path=["ext/base", "ext/numbers", "src"],
             shared_utility_qualified_name="mpimr._ext._runtime",
             compiler_directives={
                 "language_level": 3,

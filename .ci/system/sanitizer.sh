@@ -18,12 +18,12 @@ compile() {
   [[ $1 != *_avx512 ]] || flags+=(-mavx512{f,bw,dq,vl})
   gcc -shared -fPIC -O1 -g1 -fwrapv -ffp-contract=off -fno-strict-aliasing -I ext -I "$headers" \
     -fsanitize=address,undefined -fno-sanitize-recover=all "${flags[@]}" \
-    "build/cython/ext/$1.c" -o "$work"/mpimr/_ext/"$1".*.so
+    build/cython/ext/*/"$1".c -o "$work"/mpimr/_ext/"$1".*.so
 }
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 export -f compile
 export headers work
-basename --suffix .pyx ext/*.pyx |
+basename --suffix .pyx ext/*/*.pyx |
   xargs --max-procs "$(nproc)" -I {} bash -c 'compile {}'
 
 cd "$work"

@@ -29,7 +29,7 @@ from mpimr._text.chunks import Chunk, TextSource, last_line_end
 
 Kinds = dict[str, str]  # of `Field`, by the name of each column that is guessed
 
-# What a parser makes of a column of each kind. ext/column.h lists them.
+# What a parser makes of a column of each kind. ext/tables/column.h lists them.
 ROLES = {"int": "i", "float": "f", "bool": "b", "date": "d", "datetime": "m"}
 _SLASHED = re.compile(rb'(?<![^\s,;|"])(\d\d?)[-/](\d\d?)[-/]\d{4}(?![^\s,;|"])')
 _SEARCHED = 64  # MiB of a file, for a date that shows the order of day and month

@@ -1,6 +1,6 @@
 /* What the parsers of CSV and of JSON lines share: the text that they read, and what they fill. */
 #pragma once
-#include "number.h"
+#include "numbers/number.h"
 
 typedef struct {
     const uint8_t *start, *stop;

@@ -3,8 +3,8 @@
  * Of the dialect, `fields` counts the labels before a row's values, and `cols` the values.
  */
 #pragma once
-#include "blocks.h"
-#include "cell_line.h"
+#include "base/blocks.h"
+#include "cells/cell_line.h"
 
 typedef enum { ROW, NO_ROW, ONLY_SEPARATORS } LineKind;
 

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-cdef extern from "keys.h" nogil:
+cdef extern from "records/keys.h" nogil:
     enum: NARROW, WIDE, AHEAD
 
     ctypedef struct Keys:

@@ -11,7 +11,7 @@ from number cimport tabulate_powers
 
 import numpy as np
 
-cdef extern from "cell_text.h" nogil:
+cdef extern from "cells/cell_text.h" nogil:
     enum:
         BLOCK
         MAX_FIELDS
@@ -50,7 +50,7 @@ cdef extern from "cell_text.h" nogil:
     void* new_shapes()
     int parse_cells(Parser*, Cursor*)
 
-cdef extern from "cell_rows.h" nogil:
+cdef extern from "cells/cell_rows.h" nogil:
     int parse_row(Parser*, const uint8_t**, uint32_t, int64_t, int64_t, Cell*)
     int parse_rows(Parser*, Cursor*, uint32_t* row)
     void count_rows(const Dialect*, const Cursor*, int64_t* counts)

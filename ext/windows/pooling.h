@@ -1,7 +1,7 @@
 /* The max, min or sum of each window of a tile: down its columns, and then across. */
 #pragma once
-#include "bits.h"
-#include "lanes.h"
+#include "base/bits.h"
+#include "windows/lanes.h"
 
 typedef struct {
     ptrdiff_t height, width, down, across; /* of a window, and between windows */

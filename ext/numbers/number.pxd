@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint64_t
 
-cdef extern from "number.h" nogil:
+cdef extern from "numbers/number.h" nogil:
     enum:
         MIN_POWER
         MAX_POWER

@@ -3,7 +3,7 @@
  * A short decimal is an optional minus, and then up to 15 bytes of digits with at most one point.
  * Its digits are an exact double, as is the power of ten below them, so one division rounds it. */
 #pragma once
-#include "blocks.h"
+#include "base/blocks.h"
 
 #define EACH_BYTE 0x0101010101010101ull
 #define TWO_TO_52 0x4330000000000000ull /* a double whose low bits count units */

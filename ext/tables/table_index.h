@@ -5,9 +5,9 @@
  * tight loop for each column. A line or a field that is not regular is left to table.h.
  */
 #pragma once
-#include "decimals.h"
-#include "quotes.h"
-#include "table.h"
+#include "numbers/decimals.h"
+#include "tables/quotes.h"
+#include "tables/table.h"
 
 enum {
     STRETCH = 1 << 14, /* bytes */

@@ -4,7 +4,7 @@
  * SSE2 or anything else.
  */
 #pragma once
-#include "bits.h"
+#include "base/bits.h"
 
 #if defined(__AVX2__)
 #include <immintrin.h>

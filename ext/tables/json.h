@@ -5,8 +5,8 @@
  * the text, since a newline ends it and is part of no value.
  */
 #pragma once
-#include "blocks.h"
-#include "moment.h"
+#include "base/blocks.h"
+#include "tables/moment.h"
 
 enum {
     DEEPEST = 64,      /* objects and lists inside one another */

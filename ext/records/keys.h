@@ -4,7 +4,7 @@
  * key it holds a hash. Its last five bytes are the key's size plus 1 (or LONG) and its number. A
  * free slot is all zeros. Each function takes `words` as a constant, and so is compiled for both. */
 #pragma once
-#include "bits.h"
+#include "base/bits.h"
 
 enum {
     NARROW = 2,

@@ -12,17 +12,17 @@ import numpy as np
 
 from mpimr._ext.text import Text
 
-cdef extern from "words.h" nogil:
+cdef extern from "tables/words.h" nogil:
     int64_t find_words(const uint8_t*, int64_t size, int64_t* edges, int64_t most, int64_t* used)
 
-cdef extern from "survey.h" nogil:
+cdef extern from "tables/survey.h" nogil:
     enum:
         BLOCK
 
     ctypedef bint bool_t "bool"
     int64_t survey(const uint8_t* text, int64_t size, bool_t* utf8)
 
-cdef extern from "column.h" nogil:
+cdef extern from "tables/column.h" nogil:
     ctypedef struct Chunk:
         const uint8_t* start
         const uint8_t* end
@@ -37,7 +37,7 @@ cdef extern from "column.h" nogil:
 
     bint has_spans(const Column*)
 
-cdef extern from "table_index.h" nogil:
+cdef extern from "tables/table_index.h" nogil:
     enum:
         LONGS
 
@@ -66,7 +66,7 @@ cdef extern from "table_index.h" nogil:
     int64_t read_records(const Table*, const Layout*, Chunk*, int64_t most)
     int64_t find_last_end(const uint8_t* text, int64_t size, uint8_t separator)
 
-cdef extern from "json.h" nogil:
+cdef extern from "tables/json.h" nogil:
     ctypedef struct Key:
         const uint8_t* name
         int64_t size

@@ -1,6 +1,6 @@
 /* Dates and times in ISO 8601, counted from 1970. `_tables/values.py` takes more spellings. */
 #pragma once
-#include "column.h"
+#include "tables/column.h"
 
 enum { FIRST_DAY = -719162, DAYS = 3652059 }; /* of the years 1 to 9999, which Python has */
 

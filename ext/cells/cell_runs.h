@@ -6,8 +6,8 @@
  * accepts no line that the grammar would read otherwise.
  */
 #pragma once
-#include "cell_line.h"
-#include "decimals.h"
+#include "cells/cell_line.h"
+#include "numbers/decimals.h"
 
 typedef struct {
     uint8_t head[16];      /* of the next line, with zeros for the counter's last two digits */

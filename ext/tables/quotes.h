@@ -1,6 +1,6 @@
 /* Which bytes of CSV are inside quotes, a block at a time. */
 #pragma once
-#include "blocks.h"
+#include "base/blocks.h"
 
 /* What one block passes to the next. */
 typedef struct {

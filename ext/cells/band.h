@@ -3,8 +3,8 @@
  * Its *lines* are rows or columns. A *place* is a row and a column, as one word of a Cell has them.
  */
 #pragma once
-#include "bits.h"
-#include "cell.h"
+#include "base/bits.h"
+#include "cells/cell.h"
 
 typedef struct {
     int64_t *next, *line_end, *end; /* among its values */

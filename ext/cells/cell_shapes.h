@@ -7,8 +7,8 @@
  * signs or line ends, and cannot accept a line that the grammar would refuse.
  */
 #pragma once
-#include "blocks.h"
-#include "cell_line.h"
+#include "base/blocks.h"
+#include "cells/cell_line.h"
 
 enum {
     MAX_PIECES = 4, /* a shape is up to four pieces of 16 bytes */

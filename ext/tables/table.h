@@ -1,8 +1,8 @@
 /* The grammar of delimited records, a field at a time. It gives up on what is not plain.
  * `Dialect.records` and `CsvFile.read` define what a record means, and say what is wrong. */
 #pragma once
-#include "blocks.h"
-#include "moment.h"
+#include "base/blocks.h"
+#include "tables/moment.h"
 
 enum { NO_POINT = 0xff }; /* no text has it */
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "bits.h"
+#include "base/bits.h"
 
 typedef struct {
     const uint8_t *at;

@@ -1,6 +1,6 @@
 /* Parses a text of cells: as runs where they are in order, and else by the shapes of their lines. */
 #pragma once
-#include "cell_runs.h"
+#include "cells/cell_runs.h"
 
 enum {
     STRETCH = MOST_LINES, /* bytes searched for line ends at a time */
@@ -8,7 +8,7 @@ enum {
 };
 
 #ifdef CAN_SHUFFLE
-#include "cell_shapes.h"
+#include "cells/cell_shapes.h"
 #else
 #define new_shapes() malloc(1)
 

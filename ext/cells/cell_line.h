@@ -1,7 +1,7 @@
 /* The grammar of one `row,col,value` line. */
 #pragma once
-#include "band.h"
-#include "number.h"
+#include "cells/band.h"
+#include "numbers/number.h"
 
 enum { MAX_FIELDS = 32 };
 

@@ -1,6 +1,6 @@
 /* Tests a block of bytes at once, and works on the bit that each gives. */
 #pragma once
-#include "vectors.h"
+#include "base/vectors.h"
 
 enum { BLOCK = 64 }; /* bytes, and also how many may be read past a text */
 

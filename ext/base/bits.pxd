@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-cdef extern from "bits.h" nogil:
+cdef extern from "base/bits.h" nogil:
     ctypedef long long int128  # Cython needs only to know that it is an integer
 
     bint likely(bint)
@@ -28,7 +28,7 @@ cdef extern from "bits.h" nogil:
 
 
 # One matrix entry, as the parser leaves it: the value is an int64 or the bits of a float64.
-cdef extern from "cell.h" nogil:
+cdef extern from "cells/cell.h" nogil:
     ctypedef struct Cell:
         uint32_t row
         uint32_t col

@@ -18,14 +18,14 @@ ctypedef fused summand:
     float
     double
 
-cdef extern from "pooling.h" nogil:
+cdef extern from "windows/pooling.h" nogil:
     ctypedef struct Windows:
         Py_ssize_t height, width, down, across, rows, cols, pitch
 
     void* find_fold(const char* how, char kind, size_t size)
     void pool_windows(void* fold, Py_ssize_t size, const uint8_t*, Windows, uint8_t*, uint8_t*, uint8_t*)
 
-cdef extern from "lanes.h" nogil:
+cdef extern from "windows/lanes.h" nogil:
     void dot_row_int32_t(const int32_t**, const int32_t*, Py_ssize_t, int32_t*, Py_ssize_t)
     void dot_row_int64_t(const int64_t**, const int64_t*, Py_ssize_t, int64_t*, Py_ssize_t)
     void dot_row_float(const float**, const float*, Py_ssize_t, float*, Py_ssize_t)

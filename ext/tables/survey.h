@@ -1,6 +1,6 @@
 /* A first pass over a chunk of text: how many lines it may have, and whether it is UTF-8. */
 #pragma once
-#include "blocks.h"
+#include "base/blocks.h"
 
 /* As Python decodes it: no overlong form, no surrogate, and nothing above U+10FFFF. */
 static bool is_utf8(const uint8_t *text, int64_t size)

@@ -9,7 +9,7 @@ from mpimr._ext.text cimport Text
 
 import numpy as np
 
-cdef extern from "bits.h":
+cdef extern from "base/bits.h":
     ctypedef unsigned long long uint128
 
 cdef enum:

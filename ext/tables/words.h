@@ -1,6 +1,6 @@
 /* Finds words without a branch for each word, because their lengths are unpredictable. */
 #pragma once
-#include "blocks.h"
+#include "base/blocks.h"
 
 INLINE bool is_space(uint8_t c) { return c == ' ' || (uint8_t)(c - '\t') < 5; }
 
