@@ -18,7 +18,7 @@ from bench.workspace import BenchError
 FAULTS = ("kill a rank", "kill the parent", "freeze a rank", "fill the disk", "damage a file")
 MOST_FAULTS = 8  # in one trial
 START_UP, HANG = 1, 90  # seconds
-OLDER = b"an older result"
+OLDER = b'{"zarr_format": 3, "node_type": "group"}'  # an older result, which suits Zarr too
 
 
 class Reference(NamedTuple):

@@ -170,6 +170,9 @@ def test_only_a_store_is_replaced():
     Path("mine.zarr").mkdir(), Path("mine.zarr/notes").touch()
     with pytest.raises(mr.Error, match="holds notes"):
         compute("convert", np.eye(3), output="mine.zarr")
+    Path("mine.zarr/zarr.json").write_text("{")
+    with pytest.raises(mr.Error, match="holds metadata that cannot be read"):
+        compute("convert", np.eye(3), output="mine.zarr")
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo"])

@@ -124,7 +124,7 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
     """Writes all but the chunks of the result. Returns the name of that."""
     import zarr
 
-    labels = cf.complete_labels(form)
+    labels, compressor = cf.complete_labels(form), ZSTD if compress else None
     group = zarr.create_group(
         Path(path), zarr_format=2, attributes=_as_json(labels.file_attributes)
     )
@@ -133,7 +133,11 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
         attributes = _as_json(coordinate.attributes, coordinate.axes)
         values = np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
         group.create_array(
-            name, data=values.astype(values.dtype.str), fill_value=None, attributes=attributes
+            name,
+            data=values.astype(values.dtype.str),
+            compressors=compressor,  # not the default, Blosc, which some builds of GDAL lack
+            fill_value=None,
+            attributes=attributes,
         )
     wkt = labels.mappings and crs.wkt_in(labels.coordinates[labels.mappings[0]].attributes)
     for_gdal = {"_CRS": {"wkt": wkt}} if wkt else {}
@@ -142,7 +146,7 @@ def _lay_out(form: Form, compress: bool, path: str) -> str:
         shape=form.shape,
         dtype=form.dtype.str,  # zarr knows int64, but not its twin `longlong`
         chunks=form.chunks,
-        compressors=ZSTD if compress else None,
+        compressors=compressor,
         fill_value=form.fill,
         attributes=_as_json(labels.attributes | for_gdal, labels.axes),
     )
@@ -182,9 +186,12 @@ def _find_stranger(path: str) -> str | None:
     """A result is one variable with its coordinates, and nothing else."""
     if not is_store(path):
         return min(os.listdir(path), default=None)
-    with reading(path, "Zarr"):
-        arrays = _arrays_in(_open(path))
-        variables = {key: _describe(path, key, array) for key, array in arrays.items()}
+    try:
+        with reading(path, "Zarr"):
+            arrays = _arrays_in(_open(path))
+            variables = {key: _describe(path, key, array) for key, array in arrays.items()}
+    except Error:
+        return "metadata that cannot be read"
     if len(data := cf.data_variables(variables)) > 1:
         return "several variables, such as " + " and ".join(each.name[1:] for each in data[:2])
     for file in filter(Path.is_file, sorted(Path(path).rglob("*"))):
