@@ -148,6 +148,7 @@ def test_an_exception_shows_its_own_traceback_once():
 
 
 @pytest.mark.parametrize(("job", "culprit"), [("slow", 0), ("chain", 2)])
+@pytest.mark.slow
 def test_a_stuck_rank_does_not_hang_the_job(job, culprit):
     words = ["run", f"job.py:{job}", *SLOW, "--how", "stuck", "--culprit", culprit]
     assert "as planned" in refusal(*words, ranks=3, timeout=45)

@@ -85,6 +85,7 @@ def test_a_frozen_rank_is_named(where, culprit):
 
 
 @pytest.mark.parametrize("fault", ["freeze map 1", "freeze reduce all", "1 map 0"])
+@pytest.mark.slow
 def test_a_retry_follows(fault):
     words = [*RUN, "-n", 2, "--silence-limit", 1.5, "--retries", 1]
     assert cli(*words, env={"FAULT": fault}).stderr.count("starting again") == 1
@@ -109,6 +110,7 @@ def test_a_task_that_never_ends_shows_its_place_and_stack(fault, ranks, place):
     assert "in misbehave" in err and "_engine" not in err
 
 
+@pytest.mark.slow
 def test_progress_names_an_overdue_rank():
     err = refusal(*RUN, "--task-timeout", 13, env={"FAULT": "sleep map 1"}, ranks=2, timeout=60)
     assert re.search(r"rank 1 .*in\.txt", err.partition("mpimr: error")[0]), err

@@ -21,6 +21,7 @@ def test_sums_of_large_arrays(ranks):
 
 
 @on_one_rank_and_two
+@pytest.mark.slow
 def test_keys_that_differ_only_far_from_their_start(ranks):
     draw = random.Random(0)
     sizes = 0, 1023, 1024, 1025, 2048, 5000

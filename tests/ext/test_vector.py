@@ -46,6 +46,7 @@ def paths():
     return paths
 
 
+@pytest.mark.slow
 def test_the_same_bits(paths):
     digests = {}
     for build in SUPPORTED:

@@ -401,6 +401,7 @@ def test_usr1_saves_and_another_rank_count_resumes(words):
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("seed", range(KILLS))
 @pytest.mark.parametrize("kind", ["built-in", "user"])
+@pytest.mark.slow
 def test_kills_at_random_moments(words, kind, seed):
     if kind == "user":
         Path("job.py").write_text(SLOW_JOB)

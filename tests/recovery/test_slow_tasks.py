@@ -61,6 +61,7 @@ def by_keys(keys, values, starts):
         (by_batch, {"batch": True, "reduce": by_keys, "batch_reduce": True}, "in.csv", True),
     ],
 )
+@pytest.mark.slow
 def test_stopping_inside_every_task(name, mapper, settings, loses, monkeypatch):
     monkeypatch.setattr(progress, "LEAST_WORK", 0)
     write(name)
@@ -81,6 +82,7 @@ def test_stopping_inside_every_task(name, mapper, settings, loses, monkeypatch):
 
 
 @on_one_rank_and_two
+@pytest.mark.slow
 def test_a_row_group_that_would_take_hours(ranks):
     def slows_down(n, s):
         with open("calls", "a") as log:

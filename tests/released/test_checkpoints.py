@@ -121,6 +121,7 @@ def test_a_flag_that_the_release_lacked_has_the_work_done_again():
 
 
 @each(BY_STEPS)
+@pytest.mark.slow
 def test_by_steps(release, name, stop):
     with stopped(release, name, stop) as (case, left):
         runs = left["runs"] + 17 * ("top" in name or name == "streaming")  # which now save more

@@ -168,6 +168,7 @@ def read_result(result):
 @pytest.mark.parametrize("write", [write_csv, write_json, write_parquet, write_result])
 @settings(UNSHRUNK, max_examples=4)
 @given(tables())
+@pytest.mark.slow
 def test_every_input_to_every_output(write, output, rows):
     result = copy(write(rows), output)
     assert repr(read_by_others(result)) == repr(rows)

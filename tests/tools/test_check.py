@@ -94,6 +94,7 @@ def test_a_sound_job_passes_despite_rounding():
         ("hashed", "The partitioner <lambda> sends one key to several"),
     ],
 )
+@pytest.mark.slow
 def test_the_cause_is_named(job, cause):
     assert cause in check(f"jobs.py:{job}", "in", status=1)
 

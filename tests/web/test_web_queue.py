@@ -96,6 +96,7 @@ def test_a_job_that_no_longer_fits_does_not_block_the_queue(monkeypatch):
     assert launcher.started == [2]
 
 
+@pytest.mark.slow
 def test_jobs_outlive_the_server():
     token, flags = add_user("ann"), ("--ranks", "3", "--job", "listed.py:gated")
 
