@@ -76,6 +76,7 @@ def test_ordinary_cells_need_no_flag(side, share, order):
         ),
         ("lat,lon,t\n0,0,1.5\n0,9,2.5\n", "--input-format", {"input_format": "cells"}, (1, 10)),
         ("1.5,2,0,4\n,,,\n3,4,1,1\n", "Write nan", None, None),
+        ("1,2,0,4\n,,,\n3,4,1,1\n", "Write nan", None, None),
     ],
 )
 def test_a_doubt_about_the_layout(text, way, flags, shape):

@@ -119,15 +119,12 @@ class DenseText(TextMatrix):
 
     def verify(self, context: Context) -> None:
         super().verify(context)
-        bare = context.total(self._bare)
-        lines = f"{show_count(bare, 'line')} of only separators"
-        if bare and self.dtype.kind == "f":  # as pandas writes a row of NaN
+        if bare := context.total(self._bare):  # as pandas writes a row of missing values
             raise Error(
-                f"{self.path} has {lines}, which may be a gap or a row with no values. Write nan "
-                "in each field of such a row, or remove the line"
+                f"{self.path} has {show_count(bare, 'line')} of only separators, which may be a "
+                "gap or a row with no values. Write nan in each field of such a row, or remove "
+                "the line"
             )
-        if bare and f"passed over {lines}" not in context.notes:
-            context.notes.append(f"passed over {lines}")
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         layout = self.layouts[split.input]
