@@ -1,17 +1,18 @@
 """A column of lists of numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
+from mpimr._ext.encoded import Encoded
 from mpimr._ext.text import Text
 
 _Array = np.ndarray[Any, np.dtype[Any]]
 
 
-class Lists:
+class Lists(Encoded):
     """A column of `list[int]` or `list[float]`, as a batch job sees it.
 
     Like `mr.Text`, it has a length, iterates, takes slices, masks and positions, and has a `mask`.
@@ -36,17 +37,6 @@ class Lists:
 
     def with_raw(self, raw: Text) -> "Lists":
         return Lists(raw, self.dtype)
-
-    def __len__(self) -> int:
-        return len(self.raw)
-
-    def __getitem__(self, which: Any) -> Any:
-        if isinstance(which, int | np.integer):
-            return self[np.array([which])].tolist()[0]
-        return Lists(self.raw[which], self.dtype)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist())
 
     def __repr__(self) -> str:
         return f"Lists({self[:5].tolist()}{', ...' * (len(self) > 5)})"

@@ -1,18 +1,19 @@
 """A column of dicts, or of lists that hold more than numbers."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mpimr._ext.encoded import Encoded
 from mpimr._ext.text import Text
 
 MAX_DEPTH = 100  # of dicts and lists inside one another
 _PLAIN = {str, int, float, bool, type(None)}
 
 
-class Objects:
+class Objects(Encoded):
     """Each item of `raw` is a value as JSON. `kind` is "texts", "dict", or "json" for any value."""
 
     def __init__(self, raw: Text, kind: str) -> None:
@@ -24,17 +25,6 @@ class Objects:
 
     def with_raw(self, raw: Text) -> "Objects":
         return Objects(raw, self.kind)
-
-    def __len__(self) -> int:
-        return len(self.raw)
-
-    def __getitem__(self, which: Any) -> Any:
-        if isinstance(which, int | np.integer):
-            return self[np.array([which])].tolist()[0]
-        return self.with_raw(self.raw[which])
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist())
 
     def tolist(self) -> list[Any]:
         items = Text(self.raw.data, self.raw.spans, False, self.mask)
