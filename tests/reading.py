@@ -9,8 +9,8 @@ import mpimr as mr
 from mpimr._base.options import Parameters
 from mpimr._base.types import as_list
 from mpimr._engine.context import Context, replanning
+from mpimr._inputs.files import find_files
 from mpimr._inputs.readers import fit
-from mpimr._storage.paths import expand
 from mpimr._tables.views import bound
 
 
@@ -20,7 +20,7 @@ def read(input, *paths, mapper="", notes=None, **settings):
     parameters = Parameters(tuple(mapper.split()), len(mapper.split()))
 
     def attempt(context):
-        rows, sources = [], fit(input, parameters).open(expand(paths), context)
+        rows, sources = [], fit(input, parameters).open(find_files(*paths), context)
         for source in sources:
             for batch in bound(source, parameters).read_all(context):
                 rows += zip(*map(as_list, batch.columns), strict=True)

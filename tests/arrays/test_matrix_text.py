@@ -17,6 +17,7 @@ import mpimr as mr
 from harness import assert_same, compute, python, read_matrix, refusal, sample
 from mpimr._arrays.options import MatrixOptions
 from mpimr._engine.context import Context
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import open_matrix, open_operands
 from mpimr._kinds.windows.kernel import load_kernel
 
@@ -60,7 +61,7 @@ def gather(source, context):
 
 def read(*paths, engine=None, **options):
     context = Context.alone(mr.Engine(**engine or {}))
-    return gather(open_matrix(paths, MatrixOptions(**options), context), context)
+    return gather(open_matrix([*map(File, paths)], MatrixOptions(**options), context), context)
 
 
 TRIPLES = [(r, c, v) for (r, c), v in np.ndenumerate(M)]
@@ -124,7 +125,7 @@ def test_spellings(name):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_crlf_and_a_mark_at_every_split_size(name, pack):
     text = ("\ufeff" + SPELLINGS[name].replace("\n", "\r\n")).encode()
-    source = open_matrix([save(pack(text))], MatrixOptions(), Context.alone())
+    source = open_matrix([File(save(pack(text)))], MatrixOptions(), Context.alone())
     for size in range(1, len(text) + 2):
         assert_same(gather(source, Context.alone(mr.Engine(split_size=size))), M)
 
@@ -189,7 +190,7 @@ def test_refusals(text, message):
 )
 def test_a_fact_is_noted(text, shape, note):
     context = Context.alone()
-    assert gather(open_matrix([save(text)], MatrixOptions(), context), context).shape == shape
+    assert gather(open_matrix([File(save(text))], MatrixOptions(), context), context).shape == shape
     assert note in context.notes[0]
 
 
@@ -264,7 +265,7 @@ def test_tagged_operands(files):
     paths = [save(gzip.compress(text.encode()), f"{n}.gz") for n, text in enumerate(texts)]
     context = Context.alone()
     context.corrections["left 0.gz"] = ""  # the floats that a job would meet, and restart for
-    left, right = open_operands([paths], (MatrixOptions(), MatrixOptions()), context)
+    left, right = open_operands([[*map(File, paths)]], (MatrixOptions(), MatrixOptions()), context)
     assert_same(gather(left, context), M)
     assert_same(gather(right, context), big)
 
@@ -445,5 +446,7 @@ def test_a_spreadsheets_error_for_an_index_is_no_comment(fault):
 
 
 def test_a_separator_that_is_not_text():
-    with pytest.raises(mr.UsageError, match="--separator takes tab, space, or one mark"):
+    with pytest.raises(mr.UsageError, match="--separator takes text"):
         mr.cells(separator=[","])
+    with pytest.raises(mr.UsageError, match="--separator takes tab, space, or one mark"):
+        mr.cells(separator="::")

@@ -21,7 +21,7 @@ class Copy(Stage):
 
     def map(self, splits, store):
         for _, batch in self.batches(splits):
-            self.output.add(batch.columns[0], batch.columns[0])
+            self.output.add(2 * batch.columns)
 
 
 class Count(Stage):

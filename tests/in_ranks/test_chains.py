@@ -14,8 +14,9 @@ import pytest
 
 import mpimr as mr
 from harness import compute
+from mpimr._api.temporary import Temporary
 from mpimr._ext.codec import pack
-from mpimr._formats import kept
+from mpimr._inputs import kept
 from mpimr._kinds.tables.mappers import Mappers
 from records import rows
 
@@ -91,7 +92,9 @@ def test_errors_name_the_row(either_way):
         return str(caught.value)
 
     def failures():
-        assert "1-squares.h5, row 2500" in fail(mr.job()(lambda n, s: [(n, 1 / (n - 2500))]))
+        assert "the result of step 1 (squares), row 2500" in fail(
+            mr.job()(lambda n, s: [(n, 1 / (n - 2500))])
+        )
         assert "is hdf5, but this job reads text" in fail(mr.job(input=mr.lines())(lambda x: ()))
         assert "cube" in fail(mr.job(input=mr.table(cube=int))(lambda cube: ()))
 
@@ -213,18 +216,18 @@ def test_a_result_reaches_the_functions_of_a_later_step(once):
 
 
 def test_a_path_is_written_once_and_stays(world, once, monkeypatch):
-    writes, write = [], kept.KeptTable._write
-    monkeypatch.setattr(kept.KeptTable, "_write", lambda *a: writes.append(1) or write(*a))
+    writes, write = [], Temporary._write
+    monkeypatch.setattr(Temporary, "_write", lambda *a: writes.append(1) or write(*a))
 
     def take():
         path = mr.run(squares, NUMBERS).path
         loaded = pickle.loads(pickle.dumps(mr.run(squares, NUMBERS)))
         name = mr.job(reduce=mr.count)(lambda n, square: [(mr.input_file(), None)])
         (named,) = mr.run(name, mr.run(squares, NUMBERS)).read()["key"]
-        assert world.merge(len(writes), sum) == 3
+        assert (named, world.merge(len(writes), sum)) == ("the result of step 3 (squares)", 2)
         listing = mr.job(input=mr.files())(lambda path: [(path, None)])
         (listed,) = mr.run(listing, mr.run(squares, NUMBERS)).read()["key"]
-        for each in (path, loaded, named, listed):
+        for each in (path, loaded, listed):
             assert rows(mr.run(copy, each).read()) == SQUARES
 
     run_steps(take)
@@ -265,17 +268,25 @@ def test_jobs_that_need_files_get_them_and_dead_files_go(once):
     run_steps(loop)
 
 
-def test_a_forked_process_can_read_a_result():
-    def fork():
-        result = mr.run(squares, NUMBERS)
-        child = multiprocessing.get_context("fork").Process(
-            target=lambda: os._exit(rows(result.read()) != SQUARES)
-        )
-        child.start()
-        child.join(30)
-        return child.exitcode
+def test_a_forked_process_reads_a_result_that_has_a_path(world):
+    def child(result):
+        try:
+            os._exit(rows(result.read()) != SQUARES)
+        except mr.Error as error:
+            os._exit(2 if "`path` before forking" in str(error) else 3)
 
-    assert run_steps(fork) == 0
+    def fork(result):
+        process = multiprocessing.get_context("fork").Process(target=child, args=[result])
+        process.start()
+        process.join(30)
+        return process.exitcode
+
+    def both():
+        held, written = mr.run(squares, NUMBERS), mr.run(squares, NUMBERS)
+        assert written.path.exists()
+        return fork(held), fork(written)
+
+    assert run_steps(both) == (2 * (world.size > 1), 0)
 
 
 def test_a_result_that_outlives_its_chain_says_so():

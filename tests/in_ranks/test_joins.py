@@ -81,7 +81,7 @@ def test_methods(how, key, repeats, sizes, memory, method, methods):
 @pytest.mark.parametrize("shift", [0, 1000], ids=["same key", "new key"])
 def test_a_partitioned_side_stays_in_place(how, spread, shift, methods, monkeypatch):
     monkeypatch.setattr(join_stages, "SMALL", 0)
-    monkeypatch.setattr("mpimr._formats.kept.IMBALANCE", 100)
+    monkeypatch.setattr("mpimr._inputs.kept.IMBALANCE", 100)
 
     def large(n):
         yield (n if "reduce" in spread else np.where(n % 2, n, 4)), n

@@ -13,6 +13,7 @@ import pytest
 import mpimr as mr
 from harness import assert_same, cli, compute
 from mpimr._engine.context import Context
+from mpimr._inputs.files import find_files
 from reading import save
 
 STATIONS = mr.csv(station=str, celsius=float)
@@ -23,7 +24,7 @@ def records(reader, *paths, **settings):
     context = Context.alone(mr.Engine(**settings))
     return [
         row
-        for source in reader.open([*map(str, paths)], context)
+        for source in reader.open(find_files(*map(str, paths)), context)
         for split in source.splits(context)
         for batch in source.batches(split, context)
         for row in zip(*(column.tolist() for column in batch.columns), strict=True)
@@ -92,7 +93,7 @@ def test_columns_that_cannot_be_placed(header):
 
 
 def test_a_header_of_other_names_is_noted():
-    STATIONS.open([save("Oslo,warm\nRome,2\n")], context := Context.alone())
+    STATIONS.open(find_files(save("Oslo,warm\nRome,2\n")), context := Context.alone())
     assert context.notes == ["took the columns Oslo, warm of t.csv by position"]
 
 

@@ -8,6 +8,7 @@ import mpimr as mr
 import reading
 from mpimr._cli.commands import info
 from mpimr._engine.context import Context
+from mpimr._inputs.files import find_files
 
 ROWS = [(1, 2), (1, 30), (25, 3)] * 6
 
@@ -18,7 +19,7 @@ def read(reader, text, name="t.txt", **settings):
     context = Context.alone(mr.Engine(**settings))
     rows = [
         row
-        for source in reader.open([name], context)
+        for source in reader.open(find_files(name), context)
         for split in source.splits(context)
         for batch in source.batches(split, context)
         for row in zip(*(column.tolist() for column in batch.columns), strict=True)

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from mpimr._api.result import Result
 from mpimr._base.errors import Error, Help, Interrupted, UsageError
-from mpimr._base.settings import Engine, Request, files_in, table_flags
+from mpimr._base.reading import table_flags
+from mpimr._base.settings import Engine, Request, files_in
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
-from mpimr._engine.plan import run_plan
+from mpimr._engine.plan import Plan, run_plan
 from mpimr._formats.registry import check_output, import_readers, open_output
-from mpimr._inputs.temporary import Temporary
+from mpimr._inputs.files import File, Input, paths_of
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
 from mpimr._output.file import Output
@@ -33,10 +34,11 @@ from mpimr._storage.changes import (
     versions_of,
 )
 from mpimr._storage.listing import sidecars_of
-from mpimr._storage.paths import Items, Kept, expand
+from mpimr._storage.paths import expand
 from mpimr._version import __version__
 
 if TYPE_CHECKING:
+    from mpimr._api.temporary import Temporary
     from mpimr._recovery.checkpoint import Checkpoint
 
 _explaining = ContextVar("explaining", default=False)
@@ -59,15 +61,15 @@ def explaining(engine: Engine) -> Iterator[Engine]:
 class Shared:
     """What the jobs of a chain know of each other."""
 
-    temporaries: dict[str, Temporary] = field(default_factory=dict)  # by path
+    temporaries: "dict[str, Temporary]" = field(default_factory=dict)  # by path
     derived: set[str] = field(default_factory=set)  # the files that they wrote
     results: dict[str, Written] = field(default_factory=dict)  # of any `Result` that is an input
     versions: Versions = field(default_factory=dict)  # of the chain's own inputs, on rank 0
-    honoured: set[str] = field(default_factory=set)  # the reading flags that some job has used
+    obeyed: set[str] = field(default_factory=set)  # the reading flags that some job has used
 
 
 @dataclass(eq=False, repr=False)
-class Run:
+class Call:
     """One call of `mr.run`, on one rank."""
 
     request: Request
@@ -81,23 +83,17 @@ class Run:
     older: str | None = None  # where to keep the result that it replaces, until its chain ends
 
 
-def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) -> Result:
+def drive(planner: Planner, writes: Content | None, given: list[Input], call: Call) -> Result:
     """Runs to the end, and starts again whenever a guess about the input is disproved."""
-    request, engine, world, checkpoint = run.request, run.engine, run.world, run.checkpoint
-    inputs = world.once(lambda: [expand([name]) for name in names])
-    paths = [path for files in inputs for path in files if not isinstance(path, Items)]
+    request, engine, world, checkpoint = call.request, call.engine, call.world, call.checkpoint
+    inputs = world.once(lambda: [_expand(each, call.shared) for each in given])
+    paths = [path for files in inputs for path in paths_of(files)]
     world.once(lambda: check_files(request, writes, paths, engine))
     watched = [*paths, *sidecars_of(paths), *_paths_in(request.options)] if world.rank == 0 else []
-    versions = versions_of(watched, run.shared.versions)
-    import_readers([files[0] for files in inputs[:2] if files], world)
+    versions = versions_of(watched, call.shared.versions)
+    import_readers([path for files in inputs[:2] for path in paths_of(files[:1])], world)
 
-    results = {
-        path: written
-        for name, files in zip(names, inputs, strict=True)
-        if (written := run.shared.results.get(name))
-        for path in files
-    }
-    kept = sum(each.table.in_memory for each in run.shared.temporaries.values() if each.table)
+    kept = sum(each.table.in_memory for each in call.shared.temporaries.values() if each.table)
 
     def attempt(context: Context) -> tuple[Summary, Written, Version]:
         counters = context.counters, context.user_counters
@@ -108,29 +104,35 @@ def drive(planner: Planner, writes: Content | None, names: list[str], run: Run) 
                 context.journal = SavingJournal(checkpoint, context)
             context.cleanup.enter_context(sharing(paths, Target.of(request.output).path, context))
             context.cleanup.enter_context(counting_in(context.user_counters))
-            context.derived, context.results = run.shared.derived, results
             context.budget.free = max(context.budget.free - kept, 0)
-            output = _open_output(writes, run, context)
+            output = _open_output(writes, call, context)
             plan = planner(inputs, output, context)
-            _check_flags(run, context)
+            _check_flags(plan, call, context)
             if _explaining.get():
                 from mpimr._report.explain import explain_plan
 
                 raise Help(world.once(lambda: explain_plan(plan, request, context)))
-            with run.monitor.profiling():
+            with call.monitor.profiling():
                 run_plan(plan, context)
             summary = summarise(request, context)
             world.once(lambda: check_unchanged(versions))
             version = _publish(output, summary, request, world)
             return summary, output.written, version
 
-    with run.monitor, _blaming_changes(versions, world):
+    with call.monitor, _blaming_changes(versions, world):
         corrections = dict(checkpoint.manifest.corrections) if checkpoint else {}
         summary, written, version = replanning(
-            attempt, Context(world, engine, run.monitor.trace, corrections)
+            attempt, Context(world, engine, call.monitor.trace, corrections)
         )
-        run.monitor.record(summary, written)
+        call.monitor.record(summary, written)
     return Result._of(request.output, summary.all_counters(), written, version)
+
+
+def _expand(given: Input, shared: Shared) -> list[Input]:
+    if not isinstance(given, File):
+        return [given]
+    written = shared.results.get(given.name)
+    return [File(path, written, path in shared.derived) for path in expand([given.name])]
 
 
 def _paths_in(options: dict[str, Any]) -> Iterator[str]:
@@ -152,23 +154,24 @@ def _blaming_changes(versions: Versions, world: World) -> Iterator[None]:
         raise
 
 
-def _open_output(writes: Content | None, run: Run, context: Context) -> Output:
-    temporary = run.shared.temporaries.get(path := run.request.output)
+def _open_output(writes: Content | None, call: Call, context: Context) -> Output:
+    temporary = call.shared.temporaries.get(path := call.request.output)
     if temporary and not temporary.is_written:
-        from mpimr._formats.kept import KeptOutput
+        from mpimr._api.temporary import KeptOutput
 
-        return KeptOutput(path, temporary.keep)
+        return KeptOutput(temporary, context)
     output = open_output(path, writes, context)
-    output.is_durable, output.is_private, output.older = not temporary, run.is_temporary, run.older
+    output.is_durable = not temporary or bool(call.checkpoint)
+    output.is_private, output.older = call.is_temporary, call.older
     return output
 
 
-def _check_flags(run: Run, context: Context) -> None:
-    """Refuses a flag that would drop or change records, if no input has obeyed it. Collective."""
-    if not (flags := table_flags(run.engine)):
+def _check_flags(plan: Plan, call: Call, context: Context) -> None:
+    """Refuses a flag that would drop or change records, if no input has obeyed it."""
+    if not (flags := table_flags(call.engine)):
         return
-    run.shared.honoured |= context.world.broadcast(context.honoured)
-    for name in sorted(flags.keys() - run.shared.honoured) if run.is_last else ():
+    call.shared.obeyed.update(*(source.obeys for stage in plan.stages for source in stage.inputs))
+    for name in sorted(flags.keys() - call.shared.obeyed) if call.is_last else ():
         flag = "--" + "no-" * (flags[name] is False) + name.replace("_", "-")
         reason = "is for a table in text, as mr.table and mr.csv read it"
         if flags[name] and name in _CHANGE_RECORDS:
@@ -193,12 +196,11 @@ def check_files(
     request: Request, writes: Content | None, inputs: list[str], engine: Engine
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
-    inputs = [path for path in inputs if not isinstance(path, Items | Kept)]
     # Asking a result for its path could write a file, which would then have to stay.
     options = [
         each._path if isinstance(each, Result) else each for each in request.options.values()
     ]
-    inputs += [path for value in options for path in files_in(value)]
+    inputs = inputs + [path for value in options for path in files_in(value)]
     check_output(request.output, writes, inputs, engine.overwrite)
     for flag, path, suffix in (
         ("stats", engine.stats, ".json"),

@@ -11,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.settings import TABLE_FLAGS, Engine, Request, files_in
+from mpimr._base.reading import TABLE_FLAGS
+from mpimr._base.settings import Engine, Request, files_in
 from mpimr._base.users_code import is_users_own, names_in
+from mpimr._inputs.files import Input, paths_of
+from mpimr._inputs.kept import KeptTable
+from mpimr._inputs.values import Values
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer
 from mpimr._storage.listing import sidecars_of
-from mpimr._storage.paths import Items, expand, split_dataset
+from mpimr._storage.paths import expand, split_dataset
 
 # The engine's options that can change a result.
 _READING = (
@@ -31,14 +35,14 @@ _READING = (
 _SETTINGS = ("limit", "scale", *TABLE_FLAGS)
 
 
-def fingerprint(job: Job, request: Request, engine: Engine) -> dict[str, str]:
+def fingerprint(inputs: list[Input], job: Job, request: Request, engine: Engine) -> dict[str, str]:
     """A digest for each thing that a refusal may have to name."""
     options = request.options | {f"engine {name}": getattr(engine, name) for name in _READING}
     parts = {
         "job": job.name,
         "job code": job._functions(),
-        "input": [*map(_stamp, paths := expand(request.inputs))],
-        "sidecar file": [*map(_stamp, sidecars_of(paths))],
+        "input": [stamp for each in inputs for stamp in _stamps(each)],
+        "sidecar file": [*map(_stamp, sidecars_of(expand(paths_of(inputs))))],
         **{f"{_flag(name)} setting": getattr(engine, name) for name in _SETTINGS},
         "output": os.path.realpath(request.output),
     }
@@ -59,11 +63,17 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _stamp(name: str) -> tuple[Any, ...]:
-    if isinstance(name, Items):
+def _stamps(given: Input) -> list[tuple[Any, ...]]:
+    if isinstance(given, Values):
         import cloudpickle
 
-        return (hashlib.sha256(cloudpickle.dumps(name.values)).digest(),)
+        return [(hashlib.sha256(cloudpickle.dumps(given.values)).digest(),)]
+    return (
+        [(given.token,)] if isinstance(given, KeptTable) else [*map(_stamp, expand([given.name]))]
+    )
+
+
+def _stamp(name: str) -> tuple[Any, ...]:
     path, dataset = split_dataset(name)
     files = [each.stat() for each in (Path(path), *Path(path).rglob("*"))]  # a store has many
     size, modified = sum(s.st_size for s in files), max(s.st_mtime_ns for s in files)

@@ -3,21 +3,23 @@
 That release read some inputs in ways that have since been corrected. Work on those is done again.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from mpimr._arrays.decoding import View
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error
 from mpimr._base.settings import Request
 from mpimr._engine.context import Context
 from mpimr._formats.registry import binary_format, open_binary
+from mpimr._inputs.files import Input, paths_of
 from mpimr._kinds.job import Job, MatrixJob
 from mpimr._kinds.tables.job import TableJob
 from mpimr._kinds.tables.spec import Mapper
 from mpimr._storage.listing import matrix_files
-from mpimr._storage.paths import Items, expand, folder_values
+from mpimr._storage.paths import expand, folder_values
 
 _DOUBTS = "bad_records", "missing_floats"  # counters of records that may now be read another way
 _DEFAULTS = {"index_base": 0, "padding_mode": "zeros"}  # of options that are now left to the input
@@ -30,11 +32,9 @@ def as_released(job: Job, request: Request) -> Request:
     return replace(request, options=request.options | options)
 
 
-def is_outdated(
-    job: Job, request: Request, results: Container[str], counters: Mapping[str, int]
-) -> bool:
-    """`results` are the inputs that were given as a `Result`, and `counters` the saved work's."""
-    inputs = [[p for p in expand([name]) if not isinstance(p, Items)] for name in request.inputs]
+def is_outdated(job: Job, given: Sequence[Input], counters: Mapping[str, int]) -> bool:
+    """`counters` are those of the saved work."""
+    inputs = [expand(paths_of([each])) for each in given]
     if any(map(counters.get, _DOUBTS)) or any(p.endswith(".xz") for ps in inputs for p in ps):
         return True
     if isinstance(job, MatrixJob):
@@ -46,8 +46,8 @@ def is_outdated(
         return False
     mappers = job._spec.mappers
     return any(
-        _reads_otherwise(mappers[min(number, len(mappers) - 1)], paths, name in results)
-        for number, (name, paths) in enumerate(zip(request.inputs, inputs, strict=True))
+        _reads_otherwise(mappers[min(number, len(mappers) - 1)], paths, bool(each.written))
+        for number, (each, paths) in enumerate(zip(given, inputs, strict=True))
     )
 
 
@@ -72,7 +72,9 @@ def _is_reordered(paths: Sequence[str]) -> bool:
 def _is_another_matrix(paths: Sequence[str]) -> bool:
     """Whether the files are anything but bare arrays, of more than one channel if they have any."""
     try:
-        arrays = [open_binary(path, Context.alone()) for path in paths if binary_format(path)]
+        arrays = [
+            open_binary(path, Hints.of(Context.alone())) for path in paths if binary_format(path)
+        ]
     except Error:
         return True
     return any(

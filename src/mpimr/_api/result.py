@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
 from mpimr._formats.registry import read_back
-from mpimr._inputs.temporary import Temporary
 from mpimr._output.target import Target
 from mpimr._output.written import Written
 from mpimr._storage.changes import Version, version_of
 from mpimr._storage.paths import expand
 from mpimr._tables.arrow import arrow_schema, record_batch
+
+if TYPE_CHECKING:
+    from mpimr._api.temporary import Temporary
 
 BAND = 8 * MIB  # of a matrix, in one batch
 
@@ -46,7 +48,7 @@ class Result:
     _written: Written
     _folder: str  # that the path starts from
     _version: Version  # of the file, as the job left it. A temporary result has none
-    _temporary: Temporary | None = field(default=None, compare=False)
+    _temporary: "Temporary | None" = field(default=None, compare=False)
 
     @classmethod
     def _of(

@@ -4,7 +4,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
@@ -13,24 +13,26 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpimr._api.catalog import find_job
-from mpimr._api.driver import Run, Shared, check_files, drive
+from mpimr._api.driver import Call, Shared, check_files, drive
 from mpimr._api.result import Result
 from mpimr._api.sandbox import Sandbox
 from mpimr._api.steps import Chain, Steps, current
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import resolve
-from mpimr._base.settings import Engine, Request, table_flags
+from mpimr._base.reading import table_flags
+from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Array
 from mpimr._comm import parent
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
+from mpimr._inputs.files import File, Input, paths_of
+from mpimr._inputs.values import Values
 from mpimr._kinds.job import Job
 from mpimr._launch.join import join, must_launch, without_stdin
-from mpimr._output.written import Written
 from mpimr._report.monitor import Monitor
 from mpimr._storage.access import with_local_paths
 from mpimr._storage.changes import versions_of
-from mpimr._storage.paths import Items, expand, refuse_paths
+from mpimr._storage.paths import expand
 
 if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint
@@ -77,37 +79,40 @@ def run(
             engine = sandbox.confine(engine)
         values = resolve(found._options(), options, found.name)
         is_here = not must_launch(engine, world)
-        names = [_input(value, chain if is_here else None) for value in inputs]
-        if not names:
+        given = [_input(value, chain if is_here else None) for value in inputs]
+        if not given:
             raise UsageError(f"{found.name} needs an input")
-        if any(isinstance(name, Items) for name in names):
-            world.once(lambda: [*map(refuse_paths, names)])
+        for each in (each for each in given if isinstance(each, Values)):
+            world.once(each.refuse_paths)
         target = None if output is None else _path(output, "an output")
         if sandbox:
-            names, target = sandbox.redirect(names, target)
+            given, target = sandbox.redirect(given, target)
         if chain:
-            chain.check_names(names, target, may_repeat=is_told_to_overwrite)
-        given = dict(zip(names, inputs, strict=True))
-        results = {name: each._written for name, each in given.items() if isinstance(each, Result)}
+            chain.check_names(paths_of(given), target, may_repeat=is_told_to_overwrite)
 
         if is_here:
             world.limit_silence((chain.engine if chain else engine).silence_limit)
             with without_stdin(world):
-                return _run_here(found, names, values, target, engine, world, results)
+                return _run_here(found, given, values, target, engine, world)
 
     from mpimr._launch.remote import call_on_ranks
 
-    sent = [given[name] if name in results else name for name in names]
+    sent = [
+        each.name if isinstance(each, File) and not each.written else value
+        for each, value in zip(given, inputs, strict=True)
+    ]
     call = partial(run, job, *sent, output=output, engine=engine, **options)
     return call_on_ranks(engine, call, found._functions())
 
 
-def _input(value: Any, chain: Chain | None) -> str:
-    if chain and isinstance(value, Result) and value._path in chain.shared.temporaries:
-        return value._path  # which may not need a file
+def _input(value: Any, chain: Chain | None) -> Input:
     if isinstance(value, range | list) or (isinstance(value, np.ndarray) and value.ndim):
-        return Items.of(value)
-    return _path(value, "an input")
+        return Values(value)
+    if not isinstance(value, Result):
+        return File(_path(value, "an input"))
+    if chain and (temporary := chain.shared.temporaries.get(value._path)):
+        return temporary  # which may not need a file
+    return File(os.fspath(value), value._written)
 
 
 def _path(value: Any, role: str) -> str:
@@ -118,49 +123,48 @@ def _path(value: Any, role: str) -> str:
 
 def _run_here(
     job: Job,
-    inputs: list[str],
+    inputs: list[Input],
     options: dict[str, Any],
     output: str | None,
     engine: Engine,
     world: World,
-    results: dict[str, Written],
 ) -> Result:
     chain = current.get()
     is_temporary = output is None and chain is not None
     shared = chain.shared if chain else Shared()
-    shared = replace(shared, results=shared.results | results)
     if chain:
-        inputs, engine = chain.begin_step(job, inputs, engine), chain.engine_for(engine)
+        inputs, engine = chain.begin_step(job, inputs), chain.engine_for(engine)
         if output is None:
             output, engine = chain.name_output(job, engine), replace(engine, overwrite=True)
     output = job.name + job.suffix if output is None else output
-    request = shown = Request(job.name, inputs, options, output, time.monotonic())
+    results = {each.name: each.written for each in inputs if each.written}
+    shared = replace(shared, results=shared.results | results)
+    request = shown = Request(
+        job.name, [each.name for each in inputs], options, output, time.monotonic()
+    )
     if chain and output == chain.request.output:
         shown = chain.request
 
     if output in parent.launch.published:  # by an earlier attempt, in which a rank then died
         engine = replace(engine, overwrite=True)
 
-    if not (result := chain.recall(job, request, results) if chain else None):
-        with _recovery(job, request, engine, world, chain, results) as checkpoint:
+    if not (result := chain.recall(job, inputs, request) if chain else None):
+        with _recovery(job, inputs, request, engine, world, chain) as checkpoint:
             if checkpoint and (checkpoint.manifest.publishing or (chain and chain.wrote(output))):
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
             monitor = chain.monitor if chain else Monitor(world, request, engine)
-            this = Run(shown, engine, world, monitor, checkpoint, shared, is_temporary=is_temporary)
+            this = Call(
+                shown, engine, world, monitor, checkpoint, shared, is_temporary=is_temporary
+            )
             if chain and shown is request:
                 this.is_last = False
             elif chain:
                 this.is_last, this.older = chain.is_last, chain.older
                 this.is_temporary = chain.is_temporary
             if isinstance(job, Steps):
-                result = _run_steps(job, request, Chain(**vars(this)))
+                result = _run_steps(job, inputs, request, Chain(**vars(this)))
             else:
-                if engine.limit and not job._has_records and not shared.derived >= {*inputs}:
-                    raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
-                for items in (
-                    i for i in inputs if isinstance(i, Items) and not job._takes(i.values)
-                ):
-                    raise UsageError(f"{job.name} reads files, not {items}; save it to one")
+                _check_inputs(job, inputs, engine, shared)
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
                 result = drive(planner, writes, inputs, this)
             if chain:
@@ -168,19 +172,29 @@ def _run_here(
     if chain and (engine.limit or table_flags(engine)):  # which are not for the chain's results
         path = result._path
         shared.derived.update(world.once(lambda: expand([path]) if os.path.isdir(path) else [path]))
+        if (temporary := shared.temporaries.get(path)) and temporary.table:
+            temporary.table.is_derived = True
     if chain and shown is not request:
         chain.result = result
     return chain.end_step(result) if chain and is_temporary else result
 
 
+def _check_inputs(job: Job, inputs: list[Input], engine: Engine, shared: Shared) -> None:
+    if engine.limit and not job._has_records and not shared.derived >= {i.name for i in inputs}:
+        raise UsageError(f"--limit takes a job of keys and values, unlike {job.name}")
+    for each in inputs:
+        if isinstance(each, Values) and not job._takes(each.values):
+            raise UsageError(f"{job.name} reads files, not {each.name}; save it to one")
+
+
 @contextmanager
 def _recovery(
     job: Job,
+    inputs: list[Input],
     request: Request,
     engine: Engine,
     world: World,
     chain: Chain | None,
-    results: Container[str],
 ) -> Iterator["Checkpoint | None"]:
     if not engine.checkpoint:
         if engine.time_limit is not None:
@@ -193,9 +207,9 @@ def _recovery(
     from mpimr._recovery.checkpoint import Checkpoint, Claim, Deadline
 
     def claim() -> Claim:
-        asked, judge = (job, request, engine), partial(is_outdated, job, request, results)
-        older = partial(fingerprint, job, as_released(job, request), engine)
-        return Claim(fingerprint(*asked), given(*asked), older, judge)
+        asked, judge = (job, request, engine), partial(is_outdated, job, inputs)
+        older = partial(fingerprint, inputs, job, as_released(job, request), engine)
+        return Claim(fingerprint(inputs, *asked), given(*asked), older, judge)
 
     outer = chain.checkpoint if chain else None
     limit = math.inf if engine.time_limit is None else engine.time_limit
@@ -210,19 +224,19 @@ def _recovery(
         yield checkpoint
 
 
-def _run_steps(job: Steps, request: Request, chain: Chain) -> Result:
+def _run_steps(job: Steps, inputs: list[Input], request: Request, chain: Chain) -> Result:
     # After a resume, only the step that writes the output knows whether it is its own.
     resumed = bool(chain.checkpoint and chain.checkpoint.resumed)
     engine = replace(chain.engine, overwrite=chain.engine.overwrite or resumed)
 
     def look() -> None:
-        check_files(request, job.content, paths := expand(request.inputs), engine)
+        check_files(request, job.content, paths := expand(paths_of(inputs)), engine)
         chain.shared = replace(chain.shared, versions=versions_of(paths, chain.shared.versions))
 
     chain.world.once(look)
     with chain.monitor, chain.running():
         try:
-            given = (name.values if isinstance(name, Items) else name for name in request.inputs)
+            given = (each.values if isinstance(each, Values) else each.name for each in inputs)
             job(*given, output=request.output, **request.options)
         except Error:
             raise

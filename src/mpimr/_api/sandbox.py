@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from mpimr._base.settings import Engine
+from mpimr._inputs.files import File, Input
 from mpimr._output.target import Target
-from mpimr._storage.paths import Items, split_dataset
+from mpimr._storage.paths import split_dataset
 
 
 @dataclass(eq=False, repr=False)
@@ -24,8 +25,8 @@ class Sandbox:
         names = "ranks", "hosts", "retries", "checkpoint", "time_limit", "report", "stats"
         return replace(engine, **{name: getattr(self.engine, name) for name in names})
 
-    def redirect(self, inputs: list[str], output: str | None) -> tuple[list[str], str | None]:
-        inputs = [*map(self._find, inputs)]
+    def redirect(self, inputs: list[Input], output: str | None) -> tuple[list[Input], str | None]:
+        inputs = [File(self._find(i.name), i.written) if isinstance(i, File) else i for i in inputs]
         if output is None or os.path.abspath(output).startswith(self.folder + os.sep):
             return inputs, output
         path = os.path.abspath(Target.of(output).path)
@@ -34,8 +35,6 @@ class Sandbox:
         return inputs, self._find(output)
 
     def _find(self, name: str) -> str:
-        if isinstance(name, Items):
-            return name
         path = os.path.abspath(file := split_dataset(name)[0])
         for named, moved in self._moved.items():
             if (path + os.sep).startswith(named + os.sep):

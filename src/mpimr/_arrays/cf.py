@@ -13,13 +13,13 @@ import numpy as np
 from mpimr._arrays import crs, times
 from mpimr._arrays.decoding import MARKERS, PACKING, Decoding, Unbroken, decoded
 from mpimr._arrays.form import Form
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes, Coordinate, Labels
 from mpimr._arrays.source import ArraySource
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Shape
 from mpimr._base.units import show_shape
-from mpimr._engine.context import Context
 
 # The attributes by which a variable names those that describe it.
 _REFERENCES = "coordinates", "bounds", "climatology", "ancillary_variables", "cell_measures"
@@ -92,12 +92,12 @@ def plain(attributes: Any) -> Attributes:
     return found
 
 
-def choose(path: str, variables: Variables, name: str | None, context: Context) -> Variable:
+def choose(path: str, variables: Variables, name: str | None, hints: Hints) -> Variable:
     """The named variable, or else the only one that suits the job's windows."""
     if name in variables:
         return variables[name]
     arrays = [each for each in data_variables(variables) if _is_matrix(each)]
-    wanted, names = context.window_axes, {axis.casefold() for axis in context.window_axes if axis}
+    wanted, names = hints.window_axes, {axis.casefold() for axis in hints.window_axes if axis}
     if names:
         suited = [each for each in arrays if names <= {*map(str.casefold, each.axes)}]
     else:
@@ -136,7 +136,7 @@ def decode(
     variable: Variable,
     variables: Variables,
     file_attributes: Attributes,
-    context: Context,
+    hints: Hints,
 ) -> ArraySource:
     """Applies the variable's attributes, and finds its coordinates."""
     try:
@@ -145,7 +145,7 @@ def decode(
         raise Error(f"{stored.path}:{variable.name}: {error}") from None
     markers, unwritten = [*decoding.markers], variable.unwritten
     stays_whole = stored.dtype.kind != "f" and decoding.is_only_marker and not markers
-    if unwritten is not None and stays_whole and Unbroken.may_be(context):
+    if unwritten is not None and stays_whole and hints.may_be_unbroken:
         source: ArraySource = Unbroken(stored, marker=unwritten)
     else:
         markers += [] if unwritten is None else [unwritten]

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from mpimr._arrays.hints import HOLES
 from mpimr._arrays.labels import Attributes
 from mpimr._arrays.source import ArraySource
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan
 from mpimr._base.types import Array, Box, DType
-from mpimr._engine.context import Context
 
 PACKING = "scale_factor", "add_offset"
 MARKERS = "_FillValue", "missing_value"
 _ANY = -math.inf, math.inf
-_HOLES = "cells with no data"  # the correction of a guess that there are none
 
 
 @quick_dataclass
@@ -147,10 +146,6 @@ class Unbroken(View):
         super().__init__(stored)
         self._marker, self._mask = marker, mask
 
-    @staticmethod
-    def may_be(context: Context) -> bool:
-        return context.may_restart and _HOLES not in context.corrections
-
     def mark(self, nodata: float) -> None:
         self.nodata, self._marker = nodata, None
 
@@ -158,7 +153,7 @@ class Unbroken(View):
         values = self.source.read_box(box)
         is_marked = self._marker is not None and (values == self._marker).any()
         if is_marked or (self._mask and not self._mask.read_box(box).all()):
-            raise Replan({_HOLES: True})
+            raise Replan({HOLES: True})
         return values
 
 

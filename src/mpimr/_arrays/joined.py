@@ -17,7 +17,6 @@ from mpimr._arrays.times import in_units_of
 from mpimr._base.boxes import overlap, shape_of, within
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box
-from mpimr._engine.context import Context
 
 # An array whose first axis is one of these is a whole frame, which another file does not continue.
 _OF_A_FRAME = "y", "lat", "latitude", "band", "channel", "z", "page"
@@ -64,7 +63,7 @@ class Joined(ArraySource):
         return out
 
 
-def join(parts: list[ArraySource], context: Context) -> Joined:
+def join(parts: list[ArraySource], is_by_file: bool, notes: list[str]) -> Joined:
     """They come in the order of their names, which holds unless a coordinate gives another."""
     labelled = [part for part in parts if part.labels]
     if len(labelled) < len(parts):
@@ -72,9 +71,9 @@ def join(parts: list[ArraySource], context: Context) -> Joined:
             check_alike(parts[0], part, first_axis=1)
         return Joined(parts, False, None)
     files = _Files(parts)
-    labels = files.combine("file" in context.window_axes)
+    labels = files.combine(is_by_file)
     if files.parts != parts:
-        context.notes.append(f"the files were put in order of {files.key}")
+        notes.append(f"the files were put in order of {files.key}")
     place = None if not files.stacks and len(parts[0].shape) == 2 else parts[0].place
     for part in parts:  # every rank gets a copy of the parts
         part.labels = part.place = None

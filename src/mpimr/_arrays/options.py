@@ -1,14 +1,14 @@
 """What a user may say of a matrix, over what its files say."""
 
 import re
-from dataclasses import KW_ONLY
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from mpimr._base.classes import Value, quick_dataclass
-from mpimr._base.options import at_least, convert_fields
-from mpimr._base.settings import Scale, matching
+from mpimr._base.errors import UsageError
+from mpimr._base.options import convert_fields
+from mpimr._base.reading import CommonReading
 from mpimr._base.types import Pair
 from mpimr._base.units import parse_pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
@@ -40,9 +40,6 @@ def _number(value: Any) -> float:
             raise ValueError("a number, or nan") from None
 
 
-_separator = matching(r"[\t !$&*,/:;=@^|~]", "tab, space, or one mark such as ; or |")
-
-
 def _columns(value: Any) -> str:
     names = value if isinstance(value, list | tuple) else str(value).split(",")
     named = sorted(name for name in names if name != "-")
@@ -51,11 +48,10 @@ def _columns(value: Any) -> str:
     return ",".join(names)
 
 
-@quick_dataclass
-class MatrixOptions(Value):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MatrixOptions(CommonReading):
     """The options of every job that takes a matrix and gives one."""
 
-    _: KW_ONLY
     shape: Annotated[Pair | None, parse_shape, "the input's ROWSxCOLS (default: inferred)"] = None
     index_base: Annotated[
         Literal[0, 1] | None, "the first row's and column's index (default: 0, unless in doubt)"
@@ -65,7 +61,6 @@ class MatrixOptions(Value):
         Literal["error", "sum"] | None, "what a cell listed twice means (default: error)"
     ] = None
     nodata: Annotated[float | None, _number, "the value that marks a cell with no data"] = None
-    scale: Scale = None
     dtype: Annotated[str | None, parse_dtype, "the result's type; a value must fit it"] = None
     round: Annotated[bool, "round each result to the nearest whole number, as for --dtype"] = False
     output_nodata: Annotated[
@@ -74,19 +69,13 @@ class MatrixOptions(Value):
     compress: Annotated[bool, "write netCDF, Zarr or TIFF in compressed chunks"] = False
     symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
 
-    # The layout of text. Each part that is not given is judged from the file's head.
-    separator: Annotated[str | None, _separator, "between fields: tab, space, or a mark"] = None
-    decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
-    skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
-    skip_footer: Annotated[int | None, at_least(0), "the lines below the data, such as totals"] = (
-        None
-    )
-    header: Annotated[bool | None, "whether the first line names the columns"] = None
-    row_labels: Annotated[bool | None, "whether each line starts with a label"] = None
     columns: Annotated[str | None, _columns, "the fields of a cell, as in -,col,row,value"] = None
     tag: Annotated[str | None, "read only the cells with this tag"] = None
 
     def __post_init__(self) -> None:
         convert_fields(self)
+        if self.separator and not re.fullmatch(r"[\t !$&*,/:;=@^|~]", self.separator):
+            takes = "tab, space, or one mark such as ; or |"
+            raise UsageError(f"for a matrix, --separator takes {takes}, not {self.separator!r}")
         if self.nodata == 0 and self.missing == "zero":  # an unlisted cell holds the marker
             object.__setattr__(self, "missing", "skip")

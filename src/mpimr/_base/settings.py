@@ -1,32 +1,22 @@
 """What a user asked for: the engine's options, and the request."""
 
-import codecs
 import math
 import operator
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, get_args
 
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least, convert_fields, options_of
+from mpimr._base.reading import Reading
 from mpimr._base.units import KIB, parse_size
 
 Count = Annotated[int | None, at_least(1)]
-Scale = Annotated[
-    Literal["apply", "raw"] | None, "of a raster with a scale: use its values, or its raw counts"
-]
-# The engine's options that say how a table in text is read.
-TABLE_FLAGS = (
-    *("separator", "decimal", "skip_lines", "header"),
-    *("thousands", "comment", "escape", "na", "short_rows"),
-    *("skip_footer", "quote", "row_labels", "date_format"),
-)
 
 
 def _budget(value: Any) -> int:
@@ -61,41 +51,8 @@ def _timeout(value: Any) -> float:
     return seconds
 
 
-def _encoding(value: Any) -> str:
-    try:
-        "".encode(value)
-    except (LookupError, TypeError):
-        raise ValueError("the name of a text encoding, such as latin-1") from None
-    return codecs.lookup(value).name
-
-
-def _date_format(value: Any) -> str:
-    with suppress(ValueError, TypeError, re.error):
-        day = datetime(2001, 2, 3, tzinfo=UTC)
-        if datetime.strptime(day.strftime(value), value).year == day.year:
-            return value
-    raise ValueError("a format of Python's strptime that has a year, such as %d/%m/%Y")
-
-
-def matching(pattern: str, expected: str) -> Callable[[Any], str]:
-    """Makes a converter to text that fits `pattern`. A tab or a space may be given by name."""
-
-    def convert(value: Any) -> str:
-        mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(value), value)
-        if not isinstance(mark, str) or not re.fullmatch(pattern, mark):
-            raise ValueError(expected)
-        return mark
-
-    return convert
-
-
-_text = matching(r'[^"\r\n]+', "text with no quote and no line end")
-_grouping = matching(r"[^-+\d\r\n]", "one mark, such as a comma, or space")
-_escape = matching(r"[!#-/:-@[-`{-~]", "one mark, such as a backslash")
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Engine(Value):
+class Engine(Reading):
     """How a job is run. Each field is also a flag of `mpimr run`; sizes may be given as "512M".
 
     >>> result = mr.run("wordcount", "book.txt", engine=mr.Engine(memory_per_rank="512M"))
@@ -134,35 +91,7 @@ class Engine(Value):
     ] = None
     speculate: Annotated[bool, "let idle ranks repeat overdue splits; one copy counts"] = False
 
-    input_format: Annotated[str | None, "how to read the input (default: judged from it)"] = None
-    encoding: Annotated[str, _encoding, "the encoding of text input"] = "utf-8"
-    encoding_errors: Annotated[
-        Literal["strict", "replace"], "what becomes of bytes that are not in that encoding"
-    ] = "strict"
-    scale: Scale = None
     max_bad_records: Annotated[int, at_least(0), "skip and count this many bad records"] = 0
-
-    # How to read a table in text. Each part that is not given is judged from the file's head.
-    separator: Annotated[str | None, _text, "between fields: tab, space, or any text"] = None
-    decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
-    thousands: Annotated[str | None, _grouping, "the mark between groups of digits"] = None
-    skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
-    skip_footer: Annotated[int | None, at_least(0), "the lines below the data, such as totals"] = (
-        None
-    )
-    header: Annotated[bool | None, "whether the first line names the columns"] = None
-    row_labels: Annotated[
-        bool | None, "whether a field that the header does not name is the first, or else the last"
-    ] = None
-    quote: Annotated[
-        Literal["double", "none"] | None, "whether a field may be in double quotes"
-    ] = None
-    date_format: Annotated[str | None, _date_format, "how dates are written, as in %d/%m/%Y"] = None
-    comment: Annotated[str | None, _text, "what a line of comment starts with"] = None
-    escape: Annotated[str | None, _escape, "the mark before a quote that is only text"] = None
-    na: Annotated[list[str] | None, "one more word for a missing value; may be repeated"] = None
-    short_rows: Annotated[bool, "fill a row that lacks its last fields with missing values"] = False
-
     limit: Annotated[Count, "to try a job of keys and values: read only the first N records"] = None
     profile: Annotated[bool, "show where the job's own code spent its time"] = False
 
@@ -183,12 +112,6 @@ class Engine(Value):
 Engine.__doc__ = f"{Engine.__doc__}\n" + "".join(
     f"    {field.name}: {get_args(field.type)[-1]}\n" for field in fields(Engine)
 )
-
-
-def table_flags(engine: Engine) -> dict[str, Any]:
-    """Those of TABLE_FLAGS that were given."""
-    values = {name: getattr(engine, name) for name in TABLE_FLAGS}
-    return {name: value for name, value in values.items() if value is not getattr(Engine, name)}
 
 
 def engine_options(*names: str) -> list[Option]:

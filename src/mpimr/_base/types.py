@@ -18,6 +18,7 @@ DType: TypeAlias = np.dtype[Any]
 Pair: TypeAlias = tuple[int, int]
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[range, ...]  # the indices along each axis
+Order: TypeAlias = tuple[int, ...]  # says where rows go in a result, among those of all ranks
 Column: TypeAlias = Array | Text | Lists | Objects
 
 MAX_LIST = 1 << 20  # the most numbers in one list

@@ -1,7 +1,7 @@
 """Which options the help of a job shows, and under what heading."""
 
 from mpimr._base.options import Option
-from mpimr._base.settings import TABLE_FLAGS
+from mpimr._base.reading import TABLE_FLAGS
 from mpimr._kinds.job import Job
 
 _COMMON = "ranks", "memory_per_rank", "checkpoint", "report", "overwrite", "quiet"

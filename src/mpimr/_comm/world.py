@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import pairwise
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Protocol, TypeVar
 
 from mpimr._base.errors import Error, explain, print_error
@@ -20,6 +21,7 @@ from mpimr._ext.records import start_writing
 T = TypeVar("T")
 MIN_SLEEP = 20e-6
 SERVER_SLEEP = 0.01  # each waking of a thread takes the GIL from the one that is at work
+LEAST_SHARE = 16  # items, for which it pays to ask a rank for help
 WRITE_BACK = 8 << 20  # bytes
 _exit = os._exit
 
@@ -30,6 +32,12 @@ class MessageBuffer(NamedTuple):
     data: Array
     sizes: Array
     starts: Array
+
+
+class _Chore(NamedTuple):
+    """Rank 0's call for help, to the ranks that wait in `once`."""
+
+    function: Callable[[Any], Any]
 
 
 class SharedFile(Protocol):
@@ -101,6 +109,7 @@ class World:
         self.waited = 0.0  # seconds spent waiting for other ranks
         self.alarm: BaseException | None = None  # set from outside, to end the task at hand
         self._signal: int | None = None  # a signal that has arrived but not yet stopped a job
+        self._has_helpers = False
         self._lock = threading.RLock()
         self._listeners: dict[str, Callable[[int, Any], None]] = {}
         self._early: defaultdict[str, list[tuple[int, Any]]] = defaultdict(list)  # by topic
@@ -190,7 +199,7 @@ class World:
             server.join()
 
     def _answer(self, patience: float, answered: float) -> float:
-        """Returns when it last had something to answer, given when it had before."""
+        """Answers any requests. Returns the time of the last one: `answered`, if none came."""
         return answered
 
     def open(self, path: str, write_back: bool = False) -> SharedFile:
@@ -268,8 +277,40 @@ class World:
         receive.data[target : target + size] = send.data[source : source + size]
 
     def once(self, compute: Callable[[], T]) -> T:
-        """Calls `compute` on rank 0 only, and broadcasts the result."""
-        return self.broadcast(compute() if self.rank == 0 else None)  # type: ignore[return-value]
+        """Calls `compute` on rank 0 only, and broadcasts the result. It may call `spread`."""
+        if self.rank:
+            while isinstance(value := self.broadcast(None), _Chore):
+                self._help(value.function, [])
+            return value  # type: ignore[return-value]
+        outer, self._has_helpers = self._has_helpers, self.size > 1
+        try:
+            result = compute()
+        finally:
+            self._has_helpers = outer
+        return self.broadcast(result)
+
+    def spread(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        """As `map`. Inside `once`, the ranks that wait for rank 0 each take some of the items."""
+        if not self._has_helpers or (ranks := min(self.size, len(items) // LEAST_SHARE)) < 2:
+            return [*map(function, items)]
+        self.broadcast(_Chore(function))
+        edges = [len(items) * min(rank, ranks) // ranks for rank in range(self.size + 1)]
+        shares = self._help(function, [items[start:stop] for start, stop in pairwise(edges)])
+        for share in shares:
+            if isinstance(share, BaseException):  # that of the first item, on any number of ranks
+                raise share
+        return [result for share in shares for result in share]
+
+    def _help(self, function: Callable[[Any], Any], shares: list[Sequence[Any]]) -> list[Any]:
+        results: Any = []
+        for item in self.scatter(shares):
+            self.poll()
+            try:
+                results.append(function(item))
+            except Exception as error:
+                results = explain(error)
+                break
+        return self.gather(results)
 
     def merge(self, value: T, combine: Callable[[list[T]], Any]) -> Any:
         """Gathers the values, calls `combine` on them on rank 0, and broadcasts the result."""

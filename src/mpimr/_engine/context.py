@@ -21,6 +21,12 @@ from mpimr._engine.trace import Trace
 
 T = TypeVar("T")
 COUNTED = ("counters", "user_counters", "tallies")  # what a context counts
+ENGINE_COUNTERS = {
+    *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
+    "guarded_formulas",
+    *(f"{kind}_records" for kind in ("bad", "mapped", "shuffled")),
+    *(f"{kind}_bytes" for kind in ("input", "output", "shuffled", "spilled", "resumed", "fetched")),
+}
 
 
 class Budget:
@@ -51,11 +57,6 @@ class Context:
         self.journal = Journal(engine.speculate)
         self.corrections = corrections  # what earlier attempts have learned about the input
         self.may_restart = False  # whether a `Replan` would be caught
-        self.derived: set[str] = set()  # inputs that earlier jobs of a chain wrote
-        self.results: dict[str, Any] = {}  # what each input holds that was given as a `Result`
-        self.honoured: set[str] = set()  # the flags for tables in text that a reader has used
-        # A name, or "", for each axis that the job's windows cover. It helps to choose a variable.
-        self.window_axes: tuple[str, ...] = ()
         self.shares_files = True  # whether every host sees the inputs itself
         self.slowness = 1.0  # of the slowest reducer, against the usual one
         self.cleanup = ExitStack()  # closed when the attempt ends

@@ -9,6 +9,7 @@ from mpimr._engine.splits import Split, Stream
 
 FIRST_SHARE = 1 / 8  # of a split, for a rank whose speed is not yet known
 LEAST_SHARE = 1 / 32
+LEAST_SECONDS = 0.01  # of work, below which a split is not trimmed
 OVERDUE = 3  # times the usual time for its size, after which a split may be repeated
 LEAST_OVERDUE = 0.2  # seconds
 MOST_COPIES = 3
@@ -60,7 +61,9 @@ class Dealer:
             self._streams.append((rank, number))
             return Grant(split, number)
         if self._trims:
-            split, self._rest = split.divide(int(self._size * self._share(pace)))
+            # A sliver takes as long to start as a split, so it would make the rank look slower.
+            least = LEAST_SECONDS * pace.size / pace.seconds if pace.seconds else 0
+            split, self._rest = split.divide(int(max(self._size * self._share(pace), least)))
         if self._repeats:
             self._open[number] = split, [rank], time.monotonic()
         return Grant(split, number)

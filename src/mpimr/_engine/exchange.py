@@ -4,7 +4,7 @@ What one rank sends another is a stream: the wave's partitions in order, and wit
 runs in order. Every round carries an equal part of every stream.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.runs import Run
 from mpimr._engine.spool import Spool
 from mpimr._engine.store import Store
+from mpimr._ext.text import Text
 
 SMALL_MESSAGE = 64 * KIB  # below this, a network's latency counts for more than its bandwidth
 
@@ -141,8 +142,12 @@ class _Extents:
         self.runs, self.owners = store.runs, wave.owners
 
 
-def all_gather(store: Store, context: Context) -> Blob:
-    """Gives every rank the records of all ranks' stores, in one order. Collective."""
+def all_gather(records: Iterable[Sequence[Text]], context: Context) -> Blob:
+    """Gives every rank the keys and values of all ranks, in one order. Collective."""
+    store = Store(context, 1)
+    for keys, values in records:
+        store.add(keys, values, np.zeros(len(keys), np.int32))
+    store.seal()
     world, totals = context.world, np.zeros((2, context.world.size), np.int64)
     totals[:, world.rank] = store.sizes.sum(), store.counts.sum()
     sizes, counts = world.allreduce(totals, "sum")

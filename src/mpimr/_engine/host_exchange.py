@@ -31,7 +31,8 @@ class HostExchange:
         context = self._context = stage.context
         ranks, size = context.world.size, context.total(int(store.sizes.sum()))
         self._gathers = has_small_messages(size, len(waves), context)
-        self._combine = stage.recombiner() if size >= WORTH_COMBINING * ranks else None
+        may_combine = size >= WORTH_COMBINING * ranks and not context.engine.no_combine
+        self._combine = stage.recombiner() if may_combine else None
         self._relays, self._peers, self._senders = find_relays(
             context.world.hosts, context.world.rank
         )

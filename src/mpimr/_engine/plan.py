@@ -54,7 +54,7 @@ def execute(stage: Stage, watch: Watch) -> None:
     # Saved runs fit only the number of partitions that they were made for.
     stage.partitions = stage.remember("partitions", lambda: stage.partitions)
     store = Store(context, stage.partitions, stage.state("runs"))
-    journal.begin(stage.name, _saved_phases(stage), flush := partial(_flush, stage, store, dataset))
+    journal.begin(stage.name, _saved_phases(stage), flush := partial(_flush, stage, store))
 
     trace.begin_step(stage.activity, stage.size)
     with trace.phase("map"):
@@ -95,7 +95,7 @@ def _map(stage: Stage, store: Store, flush: Callable[[], None], watch: Watch) ->
     context, journal = stage.context, stage.context.journal
     speculates = context.engine.speculate and "map" in _saved_phases(stage)
     dealing = Dealing(stage.name, context, speculates)
-    local = tag(source.local_splits() for source in stage.inputs)
+    local = journal.unmapped(tag(source.local_splits() for source in stage.inputs))
 
     def map(splits: Iterator[Split]) -> None:
         stage.map(_track_splits(splits, stage, watch), store)
@@ -103,10 +103,10 @@ def _map(stage: Stage, store: Store, flush: Callable[[], None], watch: Watch) ->
     with dealing.of(journal.unmapped(stage.splits())), _confirming(stage, watch):
         if speculates:
             journal.each(dealing, partial(map_copy, stage, map, flush, dealing, watch))
-            map(local)
+            map(iter(local))
         else:
-            for splits in journal.intervals(iter(dealing)):
-                map(chain(splits, local))
+            for splits in journal.intervals(chain(dealing, local)):
+                map(splits)
 
 
 @contextmanager
@@ -128,11 +128,9 @@ def _saved_phases(stage: Stage) -> list[str]:
     return [phase for phase in stage.resumes if phase != "map" or not reads_dataset]
 
 
-def _flush(stage: Stage, store: Store, dataset: Dataset | None) -> None:
+def _flush(stage: Stage, store: Store) -> None:
     stage.flush()
     store.seal()
-    if dataset:
-        dataset.store.seal()
 
 
 def _track_splits(splits: Iterator[Split], stage: Stage, watch: Watch) -> Iterator[Split]:

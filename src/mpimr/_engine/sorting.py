@@ -1,7 +1,9 @@
 """A stage that shuffles by ranges of keys, so that its partitions in order are sorted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+from mpimr._base.types import Order
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.ranges import Sampler, splitters
@@ -13,15 +15,16 @@ from mpimr._ext.text import Text
 
 
 class SampledDataset(Dataset):
-    def open(self, state: str, context: Context) -> None:
+    def open(self, state: str, context: Context) -> Dataset:
         super().open(state, context)
         self.sampler = Sampler(max((1 << 14) // context.world.size, 128), context.budget.run)
-        for keys, values in self.store.records():  # which a checkpoint has restored
-            self.sampler.add(keys, values)
+        for _, batch in self.held:  # which a checkpoint has restored
+            self.sampler.add(*batch.columns(self.fields))
+        return self
 
-    def add(self, keys: Text, values: Text) -> None:
-        self.sampler.add(keys, values)
-        super().add(keys, values)
+    def add(self, columns: Sequence[Any], order: Order = ()) -> None:
+        self.sampler.add(*columns)
+        super().add(columns, order)
 
 
 class SortStage(Stage):

@@ -1,7 +1,7 @@
 """What a stage reads. A source of files is opened on rank 0, and broadcast to the others."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +33,7 @@ class Source(ABC):
     files = 1
     is_pending = False  # True if an earlier stage of the plan has yet to write it
     names: Sequence[str] = ()  # of the columns, if they are known
+    obeys: Collection[str] = ()  # the options for a table in text that decide how it is read
     partitioning: Any = None  # how the job that made its local splits spread the rows among them
 
     @abstractmethod
@@ -75,6 +76,7 @@ class FirstRecords(Source):
     def __init__(self, sources: Sequence[Source], count: int) -> None:
         self._sources, self._count = sources, count
         self.path, self.format = sources[0].path, f"the first {show_count(count, 'record')}"
+        self.obeys = {name for source in sources for name in source.obeys}
         self.size = min(sum(source.size for source in sources), 100 * count)
 
     def splits(self, context: Context) -> Iterator[Split]:

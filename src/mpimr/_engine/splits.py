@@ -53,10 +53,10 @@ def tag(sources: Iterable[Iterable[Split]]) -> Iterator[Split]:
     """Joins the splits of several sources, and tags each with the number of its source."""
     for number, splits in enumerate(sources):
         for split in splits:
-            yield replace(split, input=number * _INPUTS + split.input)
+            yield replace(split, input=number * _INPUTS + split.input) if number else split
 
 
 def untag(split: Split) -> tuple[int, Split]:
     """The number of a tagged split's source, and the split as that source made it."""
     number, own = divmod(split.input, _INPUTS)
-    return number, replace(split, input=own)
+    return number, replace(split, input=own) if number else split

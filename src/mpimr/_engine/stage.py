@@ -14,6 +14,7 @@ from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 
 T = TypeVar("T")
+Phases = Sequence[Literal["map", "reduce"]]
 Recombine = Callable[[Groups], Text]  # makes one value of the values of each key
 
 
@@ -32,7 +33,7 @@ class Stage(ABC):
     counts_input = True  # False if its input was already counted, or was made by this job
     # The phases that a checkpoint can save. All that such a phase produces must be in the store,
     # the counters, the output or a saved state; and `map` may then be called many times.
-    resumes: Sequence[Literal["map", "reduce"]] = ()
+    resumes: Phases = ()
 
     def __init__(
         self, name: str, inputs: Sequence[Source], output: object, context: Context

@@ -1,6 +1,6 @@
 """The store: immutable runs of records, each grouped by partition."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -84,16 +84,6 @@ class Store:
         self.seal()
         for run in self.runs:
             yield from read_records(run.blob, 0, run.blob.size, self._context)
-
-    def consume(
-        self, advance: Callable[[int], None] = lambda size: None
-    ) -> Iterator[tuple[Text, Text]]:
-        """As `records`, but each run is freed once it is read, and `advance` gets its size."""
-        self.runs.reverse()
-        while self.runs:
-            blob = self.runs.pop().blob
-            yield from read_records(blob, 0, blob.size, self._context)
-            advance(blob.size)
 
     def segments(self, partition: int) -> Iterator[tuple[Blob, int, int]]:
         """Where a partition's records are."""

@@ -1,4 +1,4 @@
-"""What a module in formats/ provides: a `Format`, and sinks that write results in it.
+"""What a module in _formats/ provides: a `Format`, and sinks that write results in it.
 
 A sink's blocks or rows come from any rank, in any order.
 """
@@ -8,19 +8,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpimr._arrays.form import Form, fit
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import box_at, find_runs
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan, UsageError
-from mpimr._base.types import Array, Column, Field, Pair, Shape
+from mpimr._base.types import Array, Column, Field, Order, Pair, Shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
-from mpimr._output.file import Order, Output
+from mpimr._output.file import Output
 from mpimr._output.written import Content, Written
 from mpimr._tables.table import Table
+
+if TYPE_CHECKING:
+    from mpimr._storage.streams import TextFile
+    from mpimr._tables.probe import Probe, Query
 
 
 class MatrixSink(ABC):
@@ -97,8 +102,10 @@ class Format:
     name: str  # as `--input-format` takes it, and `mpimr info` shows it
 
     # To be read, a format needs this, and its magic in the registry.
-    read: Callable[[str, Context], ArraySource | Table] | None = None  # called on rank 0
+    read: Callable[[str, Hints], ArraySource | Table] | None = None
     reading_library: str | None = None  # a module that all ranks import before that call
+    # A table in text has no magic. It needs this instead, and TEXT in the registry.
+    probe: "Callable[[TextFile, Query], Probe | None] | None" = None  # None for another's file
 
     # To be written, it needs a suffix and a sink. Every rank calls the function that makes one.
     suffixes: tuple[str, ...] = ()

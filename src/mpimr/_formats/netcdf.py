@@ -13,6 +13,7 @@ import numpy as np
 
 from mpimr._arrays import cf
 from mpimr._arrays.form import Form
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import ChunkedArray
 from mpimr._base.boxes import corner_of, grid, slices
@@ -58,7 +59,7 @@ class _Array(ChunkedArray):
             return np.ascontiguousarray(self._variable[slices(box)], self.dtype)
 
 
-def _read(name: str, context: Context) -> ArraySource:
+def _read(name: str, hints: Hints) -> ArraySource:
     """A file of netCDF-3, which has no groups and no chunks."""
     path, wanted = split_dataset(name)
     with _opened(path) as file:
@@ -76,11 +77,11 @@ def _read(name: str, context: Context) -> ArraySource:
             )
             for key, it in file.variables.items()
         }
-        variable = cf.choose(path, variables, wanted, context)
+        variable = cf.choose(path, variables, wanted, hints)
         rows = variable.shape[-1:]
         chunks = (1,) * (len(variable.shape) - 1) + tuple(min(n, 4096) for n in rows)
-        stored = _Array(path, variable, chunks, context.budget.total)
-        return cf.decode(stored, variable, variables, cf.plain(vars(file).items()), context)
+        stored = _Array(path, variable, chunks, hints.memory)
+        return cf.decode(stored, variable, variables, cf.plain(vars(file).items()), hints)
 
 
 def _least_size(file: Any) -> int:

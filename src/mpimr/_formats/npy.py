@@ -40,7 +40,7 @@ def write_header(form: Form, path: str) -> int:
 
 FORMAT = Format(
     name="npy",
-    read=lambda path, context: open_npy(path),
+    read=lambda path, hints: open_npy(path),
     suffixes=(".npy",),
     matrix_sink=lambda output, form, context: RawSink(output, form, partial(write_header, form)),
 )

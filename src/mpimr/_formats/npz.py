@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays.cf import Variable, choose
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.sparse import LAYOUTS, SparseTable
 from mpimr._arrays.stored import DecodedArray
@@ -17,7 +18,6 @@ from mpimr._base.boxes import grow
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Shape
 from mpimr._base.units import MIB
-from mpimr._engine.context import Context
 from mpimr._formats.format import Format, reading
 from mpimr._formats.npy import read_header
 from mpimr._storage.access import open_input
@@ -80,7 +80,7 @@ class _Dense(DecodedArray):
         return values.T if self._order < 0 else values
 
 
-def _read(name: str, context: Context) -> ArraySource | Table:
+def _read(name: str, hints: Hints) -> ArraySource | Table:
     path, wanted = split_dataset(name)
     with _opened(path) as archive:
         names = [each[:-4] for each in archive.namelist() if each.endswith(".npy")]
@@ -90,8 +90,8 @@ def _read(name: str, context: Context) -> ArraySource | Table:
                 f"/{n}": Variable(f"/{n}", m.shape, m.dtype, (), {}, m.read)
                 for n, m in members.items()
             }
-            chosen = choose(path, arrays, wanted, context).name[1:]
-            return _Dense(path, chosen, members[chosen], context.budget.total)
+            chosen = choose(path, arrays, wanted, hints).name[1:]
+            return _Dense(path, chosen, members[chosen], hints.memory)
         layout, shape = members["format"].read().astype(str)[0], members["shape"].read().tolist()
         if layout not in LAYOUTS or len(shape) != 2:
             raise Error(f"{path} is sparse, as {layout} of {len(shape)} axes; save a matrix as csr")

@@ -2,13 +2,13 @@
 
 import importlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from mpimr._arrays.form import Form
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Pair, Shape
@@ -21,17 +21,20 @@ from mpimr._output.file import Output
 from mpimr._output.target import CODECS, Target
 from mpimr._output.written import Content, Written
 from mpimr._storage.access import open_input
-from mpimr._storage.foreign import refuse_foreign
-from mpimr._storage.paths import Items, Kept, is_store, split_dataset
+from mpimr._storage.foreign import first_match, refuse_foreign
+from mpimr._storage.paths import is_store, split_dataset
+from mpimr._storage.streams import TextFile
 from mpimr._tables.table import Table
 
-# Each module in formats/, with its magic if it can be read: a regular expression for the start of
+TEXT = b""  # in place of a magic, for a table in text. CSV takes the files that no other claims
+
+# Each module in _formats/, with its magic if it can be read: a regular expression for the start of
 # such a file. The first that matches wins. A module is imported only when its format is met.
 _MODULES = {
     "hdf5": rb"(.{512})?\x89HDF\r\n\x1a\n",
     "npy": rb"\x93NUMPY",
-    "csv": None,
-    "jsonl": None,
+    "csv": TEXT,
+    "jsonl": TEXT,
     "parquet": rb"PAR1\x15",
     "tiff": rb"II[*+]\0|MM\0[*+]",
     "netcdf": rb"CDF[\1\2\5]",
@@ -53,29 +56,51 @@ def _load(name: str) -> Format:
     return importlib.import_module(f"mpimr._formats.{name}").FORMAT
 
 
+def stated_format(name: str | None) -> Format | None:
+    """The binary format that --input-format names, if it names one."""
+    if name not in (None, *INPUT_FORMATS):
+        raise UsageError(f"--input-format takes one of {', '.join(INPUT_FORMATS)}, not {name!r}")
+    return _load(name) if name in READABLE else None
+
+
 def formats() -> Iterator[Format]:
     return map(_load, _MODULES)
 
 
+def identify(name: str) -> Format | TextFile:
+    """The format that a file's first bytes announce, or else the file as it is stored."""
+    path = split_dataset(name)[0]
+    try:
+        file = TextFile.stored(path)
+    except IsADirectoryError:
+        if is_store(path):
+            return _load("zarr")
+        raise
+    if b"\0" in (head := file.peek(520)) or path.lower().endswith((".h5", ".hdf5")):
+        with open_input(path) as stream:
+            head = skip_user_block(stream) or head
+    found = first_match(READABLE, head)
+    return _load(found) if found else file
+
+
 def binary_format(name: str) -> Format | None:
-    """The format that a file's first bytes announce. None means text."""
-    if isinstance(name, Kept):
-        return output_format(name)
-    if is_store(path := split_dataset(name)[0]):
-        return _load("zarr")
-    with open_input(path) as file:
-        head = file.read(520) or b""
-        if b"\0" in head or path.lower().endswith((".h5", ".hdf5")):
-            head = skip_user_block(file) or head
-    return next((_load(f) for f, magic in READABLE.items() if re.match(magic, head, re.S)), None)
+    """None means text."""
+    return found if isinstance(found := identify(name), Format) else None
+
+
+@cache
+def text_formats() -> list[Format]:
+    """In the order in which they are offered a file."""
+    names = [name for name, magic in _MODULES.items() if magic == TEXT]
+    return [*map(_load, sorted(names, key="csv".__eq__))]
 
 
 def import_readers(paths: Sequence[str], world: World) -> None:
-    """Or the other ranks would import a library only after rank 0 has. Collective."""
+    """All ranks import the readers' libraries at once, and not after rank 0 has. Collective."""
 
     def libraries() -> list[str]:
         with suppress(Error, OSError):  # the reader of the file, if it has one, says what is wrong
-            found = [binary_format(path) for path in paths if not isinstance(path, Items | Kept)]
+            found = [binary_format(path) for path in paths]
             return [f.reading_library for f in found if f and f.reading_library and f.is_installed]
         return []
 
@@ -83,20 +108,15 @@ def import_readers(paths: Sequence[str], world: World) -> None:
         importlib.import_module(library)
 
 
-def open_binary(name: str, context: Context) -> ArraySource | Table:
-    """A file with magic, or else one that --input-format says is binary."""
-    if isinstance(name, Kept):
-        from mpimr._formats.kept import KeptSource
-
-        return KeptSource(name, context)
-    stated = context.engine.input_format
-    format = binary_format(name) or (_load(stated) if stated in READABLE else None)
+def open_binary(name: str, hints: Hints, format: Format | None = None) -> ArraySource | Table:
+    """By its magic, unless the format is given."""
+    format = format or binary_format(name)
     if not format or not format.read:
         with open_input(split_dataset(name)[0]) as file:
             refuse_foreign(name, file.read(4096) or b"")
         raise Error(f"{name} is none of {', '.join(READABLE)}; see --input-format")
     format.check_installed()
-    source = format.read(name, context)
+    source = format.read(name, hints)
     source.format = format.name
     return source
 
@@ -105,7 +125,7 @@ def read_back(path: str, context: Context, written: Written | None = None) -> So
     """A file with the very types that it was written in. Text needs `written` to tell them."""
     if written and (format := output_format(path)) and format.read_back:
         return format.read_back(path, written)
-    return open_binary(path, context)
+    return open_binary(path, Hints.of(context))
 
 
 def output_format(path: str) -> Format | None:
@@ -154,9 +174,10 @@ def check_output(
         raise UsageError(f"{path}: the folder {folder} is not writable")
     if not os.path.exists(path):
         return
+    older, inside = os.stat(path), os.path.isdir(path) and os.path.realpath(path) + os.sep
     for file in (split_dataset(name)[0] for name in inputs):
-        inside = os.path.realpath(file).startswith(os.path.realpath(path) + os.sep)
-        if inside or os.path.samefile(file, path):
+        is_inside = inside and os.path.realpath(file).startswith(inside)
+        if is_inside or os.path.samestat(os.stat(file), older):
             raise UsageError(f"{path} is an input too; name another output")
     if content == "folder" and not os.path.isdir(path):
         raise UsageError(f"{path} exists, and is not a folder")

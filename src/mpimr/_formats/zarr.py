@@ -12,6 +12,7 @@ import numpy as np
 
 from mpimr._arrays import cf, crs
 from mpimr._arrays.form import Form
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import DecodedArray
@@ -62,7 +63,7 @@ class _ZarrArray(DecodedArray):
             return self._array[slices(box)]
 
 
-def _read(name: str, context: Context) -> ArraySource:
+def _read(name: str, hints: Hints) -> ArraySource:
     import zarr
 
     path, wanted = split_dataset(name)
@@ -72,10 +73,10 @@ def _read(name: str, context: Context) -> ArraySource:
             root, path, wanted = _open(parent), parent, f"/{own}"  # which has its coordinates
         is_group = isinstance(root, zarr.Group)
         variables = {key: _describe(path, key, array) for key, array in _arrays_in(root).items()}
-        variable = cf.choose(path, variables, wanted, context)
-        stored = _ZarrArray(path, variable.name, _open(path, variable.name), context.budget.total)
+        variable = cf.choose(path, variables, wanted, hints)
+        stored = _ZarrArray(path, variable.name, _open(path, variable.name), hints.memory)
         return cf.decode(
-            stored, variable, variables, cf.plain(root.attrs.items() if is_group else ()), context
+            stored, variable, variables, cf.plain(root.attrs.items() if is_group else ()), hints
         )
 
 

@@ -3,58 +3,66 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.listed import Mirrored, TableCells
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.roles import roles_of
 from mpimr._arrays.source import ArraySource, CellSource, Matrix
 from mpimr._arrays.stored import HeldArray
 from mpimr._base.errors import Error, UsageError
+from mpimr._base.reading import LAYOUT_FLAGS, Reading
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._formats.matrix_text.cells import CellText
 from mpimr._formats.matrix_text.layout import Layout, judge
 from mpimr._formats.registry import (
-    INPUT_FORMATS,
     READABLE,
-    TEXT_LAYOUTS,
-    binary_format,
+    identify,
     open_binary,
+    stated_format,
 )
+from mpimr._inputs.files import Input, paths_of, probe_all
+from mpimr._inputs.values import Values
 from mpimr._storage.changes import check_distinct
 from mpimr._storage.listing import matrix_files
-from mpimr._storage.paths import Items
 from mpimr._storage.streams import TextFile
 from mpimr._tables.table import Table
 
 S = TypeVar("S")
 
-_OF_TEXT = "separator", "decimal", "skip_lines", "skip_footer", "header", "row_labels", "tag"
-
 
 def open_matrix(
-    paths: Sequence[str], options: MatrixOptions, context: Context, name: str = "matrix"
+    inputs: Sequence[Input],
+    options: MatrixOptions,
+    context: Context,
+    name: str = "matrix",
+    window_axes: tuple[str, ...] = (),
 ) -> Matrix:
     """Opens a matrix, and applies the options that override what the file says.
 
-    `name` distinguishes it from the job's other matrices.
+    `name` distinguishes it from the job's other matrices. For `window_axes`, see `Hints`.
     """
-    if (layouts := _judge_text(paths := matrix_files(paths), options, context)) is None:
-        source = _override(_open_binary(paths, options, context), options)
+    layouts, stored = _probe_all(inputs := _in_order(inputs), options, window_axes, context)
+    if stored:
+        source = _override(_assemble(stored, options, "file" in window_axes, context), options)
         return scaled(source, options.scale or context.engine.scale or "apply")
     tags = sorted({tag for layout in layouts for tag in layout.tags})
     if len(tags) > 1 and not options.tag:
-        raise Error(f"{paths[0]} has cells tagged {', '.join(tags[:9])}; choose one with --tag")
+        raise Error(
+            f"{inputs[0].name} has cells tagged {', '.join(tags[:9])}; choose one with --tag"
+        )
     if options.tag and not _all_tagged(layouts):
         raise Error(f"--tag is {options.tag}, but some lines have no tag, as in A,0,1,5")
     wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
     return _override(_open_text(layouts, options, context, name, wanted), options)
 
 
-def open_for_mapper(paths: Sequence[str], context: Context, **layout: Any) -> Matrix:
+def open_for_mapper(inputs: Sequence[Input], context: Context, **layout: Any) -> Matrix:
     """As a table of cells, for a user's function."""
-    source = open_matrix(paths, replace(MatrixOptions(**layout), scale="raw"), context)
+    source = open_matrix(inputs, replace(MatrixOptions(**layout), scale="raw"), context)
     return scaled(source, layout.get("scale") or context.engine.scale)
 
 
@@ -73,17 +81,19 @@ def scaled(source: S, how: str | None = "apply") -> S | ArraySource:
 
 
 def open_operands(
-    inputs: Sequence[Sequence[str]], options: tuple[MatrixOptions, MatrixOptions], context: Context
+    inputs: Sequence[Sequence[Input]],
+    options: tuple[MatrixOptions, MatrixOptions],
+    context: Context,
 ) -> tuple[Matrix, Matrix]:
     """Two matrices from two inputs, or from one with two tags, in the order of the tags."""
     if len(inputs) == 2:
         left, right = (
-            open_matrix(paths, own, context, name)
-            for paths, own, name in zip(inputs, options, ("left", "right"), strict=True)
+            open_matrix(given, own, context, name)
+            for given, own, name in zip(inputs, options, ("left", "right"), strict=True)
         )
         return left, right
-    paths = [path for files in inputs for path in files]
-    layouts = _judge_text(paths, options[0], context) or []
+    check_distinct(paths_of(files := [each for given in inputs for each in given]))
+    layouts, _ = _probe_all(files, options[0], (), context)
     tags = {tag for layout in layouts for tag in layout.tags}
     if len(tags) == 1 and _all_tagged(layouts):
         tagged = [layout for layout in layouts if layout.tags]
@@ -103,43 +113,49 @@ def _all_tagged(layouts: list[Layout]) -> bool:
     return all(layout.tags for layout in layouts if layout.format != "empty")
 
 
-def _judge_text(
-    paths: Sequence[str], options: MatrixOptions, context: Context
-) -> list[Layout] | None:
-    """Detects the layout of each text file. Returns None if the matrix is a binary file."""
-    stated = context.engine.input_format
-    if stated not in (None, *INPUT_FORMATS):
-        raise UsageError(f"--input-format takes one of {', '.join(INPUT_FORMATS)}, not {stated!r}")
-    if not paths:
+def _in_order(inputs: Sequence[Input]) -> list[Input]:
+    """Files go by the numbers in their names, and their sidecars are left out."""
+    check_distinct(paths := paths_of(inputs))
+    by_name = {each.name: each for each in inputs}
+    return (
+        [by_name[path] for path in matrix_files(paths)] if len(paths) == len(inputs) else [*inputs]
+    )
+
+
+def _probe_all(
+    inputs: Sequence[Input], options: MatrixOptions, window_axes: tuple[str, ...], context: Context
+) -> tuple[list[Layout], list[ArraySource | Table]]:
+    """The layouts of text files, or else the sources of binary ones."""
+    stated_format(context.engine.input_format)
+    if not inputs:
         raise Error("the input holds no files")
-    check_distinct(paths)
-    if stated not in (None, *TEXT_LAYOUTS) or any(map(_is_binary, paths)):
-        return None
-    layouts = [
-        judge(_text_file(path, context), _known(path, options, context), stated) for path in paths
-    ]
+    probe = partial(_probe, options, context.engine, Hints.of(context, window_axes))
+    found = probe_all(probe, inputs, context)
+    layouts = [each for each in found if isinstance(each, Layout)]
+    if 0 < len(layouts) < len(found):
+        text = layouts[0].file.path
+        raise UsageError(f"a matrix is in binary files or in text, not both; {text} is text")
     context.notes += [f"{each.file.path}: {each.note}" for each in layouts if each.note][:1]
-    return layouts
+    return layouts, [each for each in found if not isinstance(each, Layout)]
 
 
-def _known(path: str, options: MatrixOptions, context: Context) -> MatrixOptions:
-    """A matrix that mpimr wrote has no names or labels to look for."""
-    is_result = path in context.results and context.results[path].matrix
-    return replace(options, header=False, row_labels=False, index_base=0) if is_result else options
-
-
-def _is_binary(path: str) -> bool:
-    return isinstance(path, Items) or bool(binary_format(path))
-
-
-def _text_file(path: str, context: Context) -> TextFile:
-    file = TextFile.of_text(path, context.engine)
+def _probe(
+    options: MatrixOptions, reading: Reading, hints: Hints, given: Input
+) -> Layout | ArraySource | Table:
+    if isinstance(given, Values):
+        return HeldArray(given.name, given.values)
+    path, stated = given.name, stated_format(reading.input_format)
+    if not isinstance(found := identify(path), TextFile) or stated:
+        return open_binary(path, hints, stated if isinstance(found, TextFile) else found)
+    file = found.decoded(reading)
     if b"\0" in (head := file.peek(256)) and head.strip(b"\0"):
         raise Error(
             f"{path} is binary, or text in another --encoding. It is none of "
             f"{', '.join(READABLE)}; if GDAL knows its format, pass --input-format raster"
         )
-    return file
+    if given.written and given.written.matrix:  # mpimr writes no names or labels
+        options = replace(options, header=False, row_labels=False, index_base=0)
+    return judge(file.bare(), options, reading.input_format)
 
 
 def _open_text(
@@ -192,24 +208,22 @@ def _check_alike(one: Layout, other: Layout) -> None:
         raise Error(f"{ours} and {other.file.path} have their columns in different orders")
 
 
-def _open_binary(paths: Sequence[str], options: MatrixOptions, context: Context) -> Matrix:
-    if len(paths) > 1 and not context.engine.input_format and not all(map(_is_binary, paths)):
-        text = next(path for path in paths if not _is_binary(path))
-        raise UsageError(f"a matrix is in binary files or in text, not both; {text} is text")
-    sources = [
-        HeldArray(str(path), path.values) if isinstance(path, Items) else open_binary(path, context)
-        for path in paths
-    ]
-    unused = [name for name in _OF_TEXT if getattr(options, name) is not None]
+def _assemble(
+    sources: list[ArraySource | Table], options: MatrixOptions, is_by_file: bool, context: Context
+) -> Matrix:
+    """One matrix of the binary files."""
+    unused = [name for name in (*LAYOUT_FLAGS, "tag") if getattr(options, name) is not None]
     for flag in (f"--{name.replace('_', '-')}" for name in unused):
-        context.notes.append(f"ignored {flag}, which is for text, unlike {paths[0]}")
+        context.notes.append(f"ignored {flag}, which is for text, unlike {sources[0].path}")
     source = sources[0]
     if len(sources) > 1:
         from mpimr._arrays.joined import join
 
         if tables := [source.path for source in sources if isinstance(source, Table)]:
             raise UsageError(f"{tables[0]} lists cells, so it must be the matrix's only file")
-        source = join([each for each in sources if isinstance(each, ArraySource)], context)
+        source = join(
+            [each for each in sources if isinstance(each, ArraySource)], is_by_file, context.notes
+        )
     if isinstance(source, ArraySource):
         if source.labels and not source.place:
             from mpimr._arrays.placement import place_of

@@ -7,38 +7,34 @@ from typing import TYPE_CHECKING, Any
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.options import Parameters
-from mpimr._base.settings import table_flags
+from mpimr._base.reading import LAYOUT_FLAGS, Reading, table_flags
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
-from mpimr._formats.registry import binary_format
-from mpimr._inputs.temporary import hand_out
-from mpimr._storage.paths import Items
+from mpimr._formats.registry import binary_format, identify
+from mpimr._inputs.files import Access, File, FileNames, Input, only_files, probe_all
 from mpimr._storage.streams import TextFile
 from mpimr._text.lines import PlainText
 
 if TYPE_CHECKING:
     from mpimr._tables.declared import Wanted
 
-_LAYOUT = (
-    *("index_base", "shape", "symmetric", "separator", "decimal", "skip_lines", "header"),
-    *("skip_footer", "row_labels", "columns", "tag", "scale"),
-)
+_LAYOUT = "index_base", "shape", "symmetric", *LAYOUT_FLAGS, "columns", "tag", "scale"
 
 
 @quick_dataclass
-class Input(Value):
+class Reader(Value):
     """A way to read files as records. Its sources are read one after another."""
 
-    open: Callable[[Sequence[str], Context], list[Source]]
+    open: Callable[[Sequence[Input], Context], list[Source]]
     # If what it reads depends on the mapper: makes the input for one with these parameters.
-    fitted: Callable[[Parameters], "Input"] | None = None
-    is_table: bool = False  # if so, it can read a chain's earlier result where the ranks hold it
+    fitted: Callable[[Parameters], "Reader"] | None = None
+    takes: Access = "file"  # how it needs a temporary result of an earlier step
     columns: "Wanted | None" = None  # those that it names, if it may read a table
     is_matrix: bool = False
     takes_lines: bool = False  # whether it reads text as lines, and only other formats as tables
 
 
-def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Input:
+def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Reader:
     """Reads each line as a `kind`: str without its line end, or bytes less only the newline.
 
     With a `delimiter`, a record ends at that instead, and may span lines.
@@ -52,7 +48,7 @@ def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Input:
     return _plain(kind, False, delimiter.encode() if isinstance(delimiter, str) else delimiter)
 
 
-def words(kind: type = str) -> Input:
+def words(kind: type = str) -> Reader:
     """Reads each word, as `bytes.split` finds them, as a `kind`: str or bytes.
 
     >>> @mr.job(input=mr.words(), reduce=mr.count)
@@ -62,26 +58,23 @@ def words(kind: type = str) -> Input:
     return _plain(kind, words=True)
 
 
-def _plain(kind: type, words: bool, delimiter: bytes | None = None) -> Input:
+def _plain(kind: type, words: bool, delimiter: bytes | None = None) -> Reader:
     if kind not in (str, bytes):
         raise UsageError(f"text is read as str or bytes, not as {kind!r}")
 
-    def open_text(paths: Sequence[str], context: Context) -> list[Source]:
-        _check_files(paths, text=kind is str)
-        texts = [
-            TextFile.of_text(path, context.engine) if kind is str else TextFile.of_bytes(path)
-            for path in paths
-        ]
+    def open_text(inputs: Sequence[Input], context: Context) -> list[Source]:
+        probe = partial(_text_of, context.engine) if kind is str else TextFile.of_bytes
+        texts = probe_all(probe, only_files(inputs), context)
         if delimiter:
             from mpimr._text.delimited import DelimitedText
 
             return [DelimitedText(texts, delimiter, utf8=kind is str)]
         return [PlainText(texts, words=words, utf8=kind is str)]
 
-    return Input(open_text)
+    return Reader(open_text)
 
 
-def cells(**layout: Any) -> Input:
+def cells(**layout: Any) -> Reader:
     """Reads the listed cells of a matrix in any format: row, col and value, with indices from 0.
 
     layout: any of index_base, shape, symmetric, separator, decimal, skip_lines, skip_footer,
@@ -98,17 +91,18 @@ def cells(**layout: Any) -> Input:
         raise UsageError(f"mr.cells takes {', '.join(_LAYOUT)}, not {min(unknown)}")
     MatrixOptions(**layout)  # so that a wrong one is refused at once
 
-    def open_cells(paths: Sequence[str], context: Context) -> list[Source]:
-        _check_files(paths)
-        flags = table_flags(context.engine) if not any(map(binary_format, paths)) else {}
+    def open_cells(inputs: Sequence[Input], context: Context) -> list[Source]:
+        paths, flags = only_files(inputs), table_flags(context.engine)
+        flags = {} if flags and any(map(binary_format, paths)) else flags
         stated = {name: flags[name] for name in flags.keys() & {*_LAYOUT} - layout.keys()}
-        context.honoured.update(stated)
-        return [open_for_mapper(paths, context, **layout, **stated)]
+        source = open_for_mapper(inputs, context, **layout, **stated)
+        source.obeys = [*stated]
+        return [source]
 
-    return Input(open_cells, is_matrix=True)
+    return Reader(open_cells, is_matrix=True)
 
 
-def csv(**columns: Any) -> Input:
+def csv(**columns: Any) -> Reader:
     """As `mr.table(**columns)` for delimited text, whose columns may also be found by position.
 
     They are found by the names in the header, or else taken in order from the first.
@@ -123,16 +117,16 @@ def csv(**columns: Any) -> Input:
         raise UsageError("mr.csv takes columns and their types, such as city=str")
     wanted: Wanted = {**declare(columns)}
 
-    def open_csv(paths: Sequence[str], context: Context) -> list[Source]:
+    def open_csv(inputs: Sequence[Input], context: Context) -> list[Source]:
         from mpimr._inputs.tables import open_table
 
-        _check_files(paths, text=True)
-        return open_table(paths, wanted, Parameters(), context, is_csv=True)
+        only_files(inputs)
+        return open_table(inputs, wanted, Parameters(), context, is_csv=True)
 
-    return Input(open_csv, columns=wanted)
+    return Reader(open_csv, columns=wanted)
 
 
-def table(*names: str, **columns: Any) -> Input:
+def table(*names: str, **columns: Any) -> Reader:
     """Reads a table from CSV, JSON lines, Parquet or a result. A matrix gives row, col and value.
 
     columns: those to read, by name, each as str, bytes, int, float, bool, date, datetime, dict,
@@ -151,18 +145,18 @@ def table(*names: str, **columns: Any) -> Input:
         raise UsageError('mr.table takes names, as in ("a", "b"), or types, as in (a=int, b=str)')
     wanted: Wanted = {**declare(columns), **dict.fromkeys(names)}
 
-    def open_tables(mapper: Parameters, paths: Sequence[str], context: Context) -> list[Source]:
+    def open_tables(mapper: Parameters, inputs: Sequence[Input], context: Context) -> list[Source]:
         from mpimr._inputs.tables import open_table
 
-        return open_table(paths, wanted, mapper, context)
+        return open_table(inputs, wanted, mapper, context)
 
-    def fitted(mapper: Parameters) -> Input:
-        return Input(partial(open_tables, mapper), fitted, is_table=True, columns=wanted)
+    def fitted(mapper: Parameters) -> Reader:
+        return Reader(partial(open_tables, mapper), fitted, "table", columns=wanted)
 
     return fitted(Parameters())
 
 
-def files() -> Input:
+def files() -> Reader:
     """Gives a mapper the path of each file, as a task of its own.
 
     >>> @mr.job(input=mr.files())
@@ -171,34 +165,30 @@ def files() -> Input:
     ...         yield path, len(file.read())
     """
 
-    def open_names(paths: Sequence[str], context: Context) -> list[Source]:
-        from mpimr._inputs.items import FileNames
+    def open_names(inputs: Sequence[Input], context: Context) -> list[Source]:
+        return [FileNames(only_files(inputs))]
 
-        _check_files(paths)
-        return [FileNames([*map(hand_out, paths)])]
-
-    return Input(open_names)
+    return Reader(open_names, takes="path")
 
 
-def natural(mapper: Parameters) -> Input:
+def natural(mapper: Parameters) -> Reader:
     """For a mapper that names no input: lines of text, or the columns of what has them."""
 
     takes_lines = mapper.required + mapper.is_variadic <= 1
 
-    def open_any(paths: Sequence[str], context: Context) -> list[Source]:
-        stored = paths and all(isinstance(path, Items) or binary_format(path) for path in paths)
-        return fit(lines() if takes_lines and not stored else table(), mapper).open(paths, context)
+    def open_any(inputs: Sequence[Input], context: Context) -> list[Source]:
+        texts = (isinstance(each, File) and not binary_format(each.name) for each in inputs)
+        is_text = takes_lines and (not inputs or any(texts))
+        return fit(lines() if is_text else table(), mapper).open(inputs, context)
 
-    return Input(open_any, is_table=True, columns={}, takes_lines=takes_lines)
+    return Reader(open_any, takes="table", columns={}, takes_lines=takes_lines)
 
 
-def fit(input: Input, mapper: Parameters) -> Input:
+def fit(input: Reader, mapper: Parameters) -> Reader:
     return input.fitted(mapper) if input.fitted else input
 
 
-def _check_files(paths: Sequence[str], text: bool = False) -> None:
-    for path in paths:
-        if isinstance(path, Items):
-            raise UsageError(f"this job reads files, not {path}; pass each path as an input")
-        if found := text and binary_format(path):
-            raise Error(f"{path} is {found}, but this job reads text")
+def _text_of(options: Reading, path: str) -> TextFile:
+    if not isinstance(found := identify(path), TextFile):
+        raise Error(f"{path} is {found}, but this job reads text")
+    return found.decoded(options).bare()

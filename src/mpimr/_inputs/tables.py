@@ -6,44 +6,47 @@ folders, as in year=2020, or be missing there if it is optional.
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Self
 
+from mpimr._arrays.hints import Hints
 from mpimr._base.errors import Error
 from mpimr._base.options import Parameters
-from mpimr._base.settings import Engine, table_flags
 from mpimr._base.types import Field
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
-from mpimr._formats.csv.table import CsvProbe
-from mpimr._formats.jsonl.table import JsonProbe, JsonTable, is_json
-from mpimr._formats.registry import binary_format, open_binary, output_format, read_back
-from mpimr._storage.paths import Items, folder_values
+from mpimr._formats.registry import identify, open_binary, output_format, text_formats
+from mpimr._inputs.files import Input, paths_of, probe_all
+from mpimr._inputs.kept import KeptSource, KeptTable
+from mpimr._inputs.values import Values, ValueSource
+from mpimr._storage.paths import folder_values
 from mpimr._storage.streams import TextFile
 from mpimr._tables.declared import Declared, Types, Wanted
 from mpimr._tables.names import find_names, fold
-from mpimr._tables.probe import Probe
+from mpimr._tables.probe import Probe, Query
 from mpimr._tables.spelling import Spelling
 from mpimr._tables.table import Table
 from mpimr._tables.views import Converted, Filled, Refused, picked
-from mpimr._text.dialect import BLANKS, declares_matrix
+from mpimr._text.keyed import KeyedProbe, KeyedTable
 
 _JUDGED = 16  # files, whose heads show the types. Later ones with the same header are like them
 
 
 def open_table(
-    paths: Sequence[str],
+    inputs: Sequence[Input],
     wanted: Wanted,
     parameters: Parameters,
     context: Context,
     is_csv: bool = False,
 ) -> list[Source]:
-    """With `is_csv`, text is never JSON, and declared columns may be found by position."""
-    probes = _probe(paths, wanted, parameters, context, is_csv)
+    """With `is_csv`, all are delimited text, and declared columns may be found by position."""
+    probes = _probe_all(inputs, Query(context.engine, wanted, parameters, is_csv), context)
+    paths = paths_of(inputs)
     filled = [probe for probe in probes if probe.names]
     if not wanted and filled:
         wanted = _choose(filled, parameters)
-    fixed = [] if wanted else [probe for probe in filled if not isinstance(probe, JsonProbe)]
+    fixed = [] if wanted else [probe for probe in filled if not probe.is_keyed]
     for probe in fixed:
         _places(probe.path, probe.names, fixed[0].path, fixed[0].names)
     folders, unseen = _folder_types(paths, wanted), _unseen(filled, wanted, context)
@@ -67,6 +70,10 @@ class _SourceProbe(Probe):
         self.path, self.names = source.path, [*source.names]
         self.nested = source.nested if isinstance(source, Table) else ()
 
+    def plan_splits(self, tables: int, context: Context) -> None:
+        if isinstance(self._source, Table):
+            self._source.plan_splits(tables, context)
+
     def find(self, wanted: Wanted) -> dict[str, str]:
         found = super().find(wanted)
         if self._by_position and not found and all(wanted.values()):
@@ -83,83 +90,70 @@ class _SourceProbe(Probe):
         if isinstance(source, Table):  # which then reads no others
             source.narrow(dict(zip(own, columns.values(), strict=True)))
         source = picked(source, [[*source.names].index(name) for name in own])
-        if isinstance(probe.path, Items) and not any(columns.values()):
+        if isinstance(probe._source, ValueSource) and not any(columns.values()):
             return source  # a mapper gets each item as it was given
-        context.honoured.add("date_format")
-        return Converted(source, columns, Spelling(dates=context.engine.date_format or ""))
+        source = Converted(source, columns, Spelling(dates=context.engine.date_format or ""))
+        source.obeys = ("date_format",)
+        return source
 
 
-def _probe(
-    paths: Sequence[str], wanted: Wanted, parameters: Parameters, context: Context, is_csv: bool
-) -> list[Probe]:
-    probes: list[Probe] = []
-    engine, written = context.engine, context.results
-    for path in paths:
-        if isinstance(path, Items):
-            from mpimr._inputs.items import ItemSource
-
-            source = ItemSource(path, [*wanted] or parameters.names[: parameters.required])
-            probes.append(_SourceProbe(source))
-            probes[-1].path = path
-        elif path in written and written[path].columns and _is_text_result(path):
-            # Its layout and types are known, so nothing is judged.
-            by_position = is_csv or not path.endswith((".csv", ".jsonl"))
-            probes.append(_SourceProbe(read_back(path, context, written[path]), by_position))
-        elif binary_format(path):
-            if isinstance(table := open_binary(path, context), Table) and not engine.checkpoint:
-                table.share_among(len(context.mappers) // len(paths))  # a save needs fixed splits
-            probes.append(
-                _SourceProbe(table) if isinstance(table, Table) else _cells([path], context)
-            )
-        elif twin := _twin(file := TextFile.of_text(path, engine), probes, engine):
-            probes.append(twin)
-        elif not is_csv and _holds_json(file, probes, context):
-            probes.append(JsonProbe(file, wanted, engine))
-        else:
-            hints = () if parameters.is_variadic else parameters.names
-            probes.append(probe := CsvProbe(file, wanted, hints, engine, is_csv))
-            if not wanted and _is_matrix(file, probe, parameters, context):
-                return [_cells(paths, context)]
+def _probe_all(inputs: Sequence[Input], query: Query, context: Context) -> list[Probe]:
+    probe, probes = partial(_probe, query, Hints.of(context)), list[Probe]()
+    for each in inputs[:_JUDGED]:
+        probes.append(probe(probes[-1] if probes else None, False, each))
+        if probes[-1].is_matrix and not isinstance(probes[-1], _Array):
+            return [_cells(inputs, context)]
+    if rest := inputs[_JUDGED:]:
+        probes += probe_all(partial(probe, probes[-1], True), rest, context)
+    for number, (each, found) in enumerate(zip(inputs, probes, strict=True)):
+        if isinstance(found, _Array):
+            probes[number] = _cells([each], context)
+        elif found.is_matrix:
+            return [_cells(inputs, context)]
+        elif isinstance(found, _SourceProbe):
+            found.plan_splits(len(inputs), context)
     return probes
 
 
-def _twin(file: TextFile, before: list[Probe], engine: Engine) -> Probe | None:
-    last = before[-1] if len(before) >= _JUDGED else None
-    return last.twin(file, engine) if isinstance(last, CsvProbe) else None
+def _probe(query: Query, hints: Hints, before: Probe | None, may_twin: bool, given: Input) -> Probe:
+    """`before` is the probe of an earlier file."""
+    if isinstance(given, Values):
+        names = [*query.wanted] or query.parameters.names[: query.parameters.required]
+        return _SourceProbe(ValueSource(given, names))
+    if isinstance(given, KeptTable):
+        return _SourceProbe(KeptSource(given))
+    path, written = given.name, given.written
+    if written and written.columns and (format := output_format(path)) and format.read_back:
+        # Its layout and types are known, so nothing is judged.
+        by_position = query.is_csv or not path.endswith((".csv", ".jsonl"))
+        return _SourceProbe(format.read_back(path, written), by_position)
+    if isinstance(found := identify(path), TextFile):
+        return _probe_text(found.decoded(query.options), query, before, may_twin)
+    if query.is_csv:
+        raise Error(f"{path} is {found}, but this job reads text")
+    source = open_binary(path, hints, found)
+    return _SourceProbe(source) if isinstance(source, Table) else _Array(source)
 
 
-def _cells(paths: Sequence[str], context: Context) -> Probe:
+def _probe_text(file: TextFile, query: Query, before: Probe | None, may_twin: bool) -> Probe:
+    if before and may_twin and (twin := before.twin(file, query)):
+        return twin
+    if isinstance(before, KeyedProbe) and not file.peek(4096)[file.start :].strip():
+        return before.empty_like(file, query)
+    offers = (format.probe(file, query) for format in text_formats() if format.probe)
+    return next(filter(None, offers))
+
+
+def _cells(inputs: Sequence[Input], context: Context) -> Probe:
     from mpimr._inputs.matrix import open_for_mapper
 
-    return _SourceProbe(open_for_mapper(paths, context))
+    return _SourceProbe(open_for_mapper(inputs, context))
 
 
-def _is_text_result(path: str) -> bool:
-    return bool((format := output_format(path)) and format.read_back)
+class _Array(_SourceProbe):
+    """It is opened again as a matrix, which gives its cells."""
 
-
-def _holds_json(file: TextFile, before: list[Probe], context: Context) -> bool:
-    """An empty file goes with those before it."""
-    if not file.peek(4096)[file.start :].strip():
-        return bool(before) and isinstance(before[-1], JsonProbe)
-    return not context.engine.separator and is_json(file)
-
-
-def _is_matrix(file: TextFile, probe: CsvProbe, parameters: Parameters, context: Context) -> bool:
-    """Whether it says so, or else is rows of numbers for a mapper of row, col and value."""
-    if declares_matrix(file.peek(256).decode("utf-8-sig", "replace")):
-        return True
-    head, width = probe.head, probe.head.dialect.width
-    if table_flags(context.engine) or head.dialect.separator != BLANKS or head.header:
-        return False
-    if width < 4 or not head.regular or head.regular[0].words:
-        return False
-    if parameters.is_variadic:
-        raise Error(
-            f"{file.path} may be a matrix or a table. Read its cells with mr.cells(), or its "
-            "columns with --separator space"
-        )
-    return not parameters.takes(width)
+    is_matrix = True
 
 
 def _choose(probes: Sequence[Probe], parameters: Parameters) -> Wanted:
@@ -176,7 +170,7 @@ def _choose(probes: Sequence[Probe], parameters: Parameters) -> Wanted:
     folders = [{*folder_values(probe.path)} for probe in probes]
     absent = [lacking(probe) - own for probe, own in zip(probes, folders, strict=True)]
     # Some line of JSON may lack a key, and so may all the lines of one file.
-    sparse = all(isinstance(probe, JsonProbe) for probe in probes)
+    sparse = all(probe.is_keyed for probe in probes)
     if unseen := set.intersection(*absent):  # they may come late, if the others are too few
         sparse &= unseen < {*names} and parameters.required > len(probes[0].names)
         sparse &= any(probe.may_have_more for probe in probes)
@@ -237,7 +231,7 @@ def _open_group(
     for name, type in wanted.items():
         if name in own:
             continue
-        may_miss = type.optional if type else isinstance(first, JsonProbe)
+        may_miss = type.optional if type else first.is_keyed
         may_miss &= name not in unseen or any(probe.may_have_more for probe in probes)
         bare = next((p for p in probes if name not in folder_values(p.path)), None)
         if bare and not may_miss:
@@ -253,7 +247,7 @@ def _open_group(
     source = first.open(probes, counted if wanted and (fault or not own) else own, context)
     if fault:
         return Refused(source, fault)
-    for name in own.keys() & unseen.keys() if isinstance(source, JsonTable) else ():
+    for name in own.keys() & unseen.keys() if isinstance(source, KeyedTable) else ():
         source.require(name, unseen[name])  # type: ignore[attr-defined]
     return Filled(source, [*wanted], others) if others else source
 

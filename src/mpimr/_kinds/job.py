@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.options import Option, options_of
-from mpimr._base.settings import TABLE_FLAGS
+from mpimr._base.reading import TABLE_FLAGS
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
+from mpimr._inputs.files import Access, Input
 from mpimr._output.file import Output
 from mpimr._output.written import Content
 
 Function = Callable[..., Any]
-Inputs = Sequence[Sequence[str]]  # the files of each input that the user named
+Inputs = Sequence[Sequence[Input]]  # what each input that the user named stands for
 Planner = Callable[[Inputs, Output, Context], Plan]  # it is called on every rank
 
 
@@ -68,9 +69,9 @@ class Job:
         """Whether an input may be this range, list or array."""
         return self._has_records
 
-    def _reads_table(self, number: int) -> bool:
-        """Whether it reads this one of its inputs as a table, and so does not need a file."""
-        return False
+    def _access(self, number: int) -> Access:
+        """How it needs this one of its inputs, if that is a temporary result."""
+        return "file"
 
     def _planner(self, options: dict[str, Any]) -> Planner:
         """Checks the options, and returns what makes the plan once the inputs are found."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.permissions import create_private, grant
-from mpimr._base.types import Array
+from mpimr._base.types import Array, Order
 from mpimr._base.units import show_size
 from mpimr._comm import leftovers, parent
 from mpimr._comm.world import SharedFile, World, sync
@@ -20,7 +20,6 @@ from mpimr._output.target import Target
 from mpimr._output.written import Written
 
 T = TypeVar("T")
-Order = tuple[int, ...]
 Write = Callable[[int, Array], None]  # writes an array's bytes at an offset in a file
 
 

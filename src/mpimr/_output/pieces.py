@@ -7,11 +7,11 @@ from itertools import groupby
 
 import numpy as np
 
-from mpimr._base.types import Array
+from mpimr._base.types import Array, Order
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
-from mpimr._output.file import Order, Output, find_offsets, in_order
+from mpimr._output.file import Output, find_offsets, in_order
 from mpimr._output.parts import PartFolder
 
 

@@ -1,10 +1,14 @@
 """What an output holds."""
 
+import os
 from typing import Literal
 
 from mpimr._arrays.form import Form
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.types import Field
+from mpimr._output.target import Target
+from mpimr._storage.access import open_input
+from mpimr._storage.streams import TextFile
 
 Content = Literal["matrix", "table", "folder"]  # what a job writes
 
@@ -18,3 +22,9 @@ class Written(Value):
     # What text does not say of itself.
     guarded: bool = False  # whether formulas have been given an apostrophe
     optional: tuple[str, ...] = ()  # the columns in which empty text is a missing value
+
+
+def written_file(path: str) -> TextFile:
+    codec = Target.of(path).codec  # by its name, as a line of bytes may start like any archive
+    with open_input(path) as file:
+        return TextFile(path, file.seek(0, os.SEEK_END), codec=codec and codec.name)

@@ -20,7 +20,7 @@ from mpimr._base.errors import Error, Suspended, UsageError, warn
 from mpimr._base.permissions import PRIVATE_FOLDER, create_private
 from mpimr._comm import parent
 from mpimr._comm.world import World
-from mpimr._recovery import files, format1
+from mpimr._recovery import files, older
 from mpimr._storage.changes import Changed
 
 FORMAT = 4
@@ -45,6 +45,7 @@ class Manifest:
     headers: dict[str, Any] = field(default_factory=dict)  # the Extents of the rest of each
     publishing: bool = False
     steps: dict[int, Any] = field(default_factory=dict)  # the results, in a chain of jobs
+    steps_name: str = ""  # of the folder of their temporary files, if it is not the usual one
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class Checkpoint:
             fields = ast.literal_eval(found[0])
             if fields["format"] > FORMAT:
                 raise UsageError(f"{self.folder} holds a checkpoint of a newer mpimr; upgrade")
-            self.manifest = Manifest(**format1.upgrade_manifest(fields))
+            self.manifest = Manifest(**older.upgrade_manifest(fields))
             saved, self.manifest.fingerprint = self.manifest.fingerprint, fingerprint
             # An option that a later release adds is not in an older manifest.
             wanted = fingerprint if self.manifest.format == FORMAT else claim.older_fingerprint()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -18,7 +19,8 @@ from mpimr._engine.blob import Blob, Delivery
 from mpimr._engine.context import COUNTED, Context
 from mpimr._engine.journal import Journal, Progress, Put
 from mpimr._engine.splits import Split, Stream
-from mpimr._recovery import format1
+from mpimr._engine.spool import Spool
+from mpimr._recovery import older
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
 from mpimr._recovery.extents import Extents
 from mpimr._recovery.progress import Portion, TimedProgress
@@ -47,8 +49,9 @@ class SavingJournal(Journal):
 
     def restore(self, stages: Sequence[str]) -> None:
         checkpoint, context = self._checkpoint, self._context
-        format1.name_choices(checkpoint.manifest.choices, stages)
-        saves, self._covered, discarded = share_saves(checkpoint, stages, self._world)
+        older.name_choices(checkpoint.manifest.choices, stages)
+        upgrade = partial(older.upgrade_save, stages, Spool(context))
+        saves, self._covered, discarded = share_saves(checkpoint, upgrade, self._world)
         for save in saves:
             for name in COUNTED:
                 getattr(context, name).update(getattr(save, name))

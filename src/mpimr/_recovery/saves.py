@@ -8,18 +8,19 @@ import bisect
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from mpimr._comm.world import World, sync
 from mpimr._engine.blob import Blob
-from mpimr._recovery import files, format1
+from mpimr._recovery import files
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
 from mpimr._recovery.extents import Extents
 
 Key = tuple[str, int]  # a stage's name, and one of its inputs or PARTITIONS
 PARTITIONS = -1
+Upgrade = Callable[[dict[str, Any]], dict[str, Any] | None]  # None for a save that is of no use
 
 
 class Ranges:
@@ -85,7 +86,7 @@ class Save:
         files.write(path, header, [blob for _, _, blobs in self.items for blob in blobs])
 
     @classmethod
-    def read(cls, path: str, stages: Sequence[str]) -> "Save | None":
+    def read(cls, path: str, upgrade: Upgrade = lambda save: save) -> "Save | None":
         if not (found := files.read(path)):
             return None
         header, offset = json.loads(found[0]), found[1]
@@ -93,7 +94,7 @@ class Save:
             for i, size in enumerate(blobs):
                 blobs[i], offset = files.SavedBlob(path, offset, size), offset + size
         header["extents"] = {name: Extents(**e) for name, e in header.get("extents", {}).items()}
-        upgraded = format1.upgrade_save(header, stages)
+        upgraded = upgrade(header)
         return cls(**upgraded) if upgraded else None
 
     def check_outputs(self) -> bool:
@@ -103,11 +104,11 @@ class Save:
 
 
 def share_saves(
-    checkpoint: Checkpoint, stages: Sequence[str], world: World
+    checkpoint: Checkpoint, upgrade: Upgrade, world: World
 ) -> tuple[list[Save], Ranges, int]:
     """Returns this rank's saves, the work that all saves cover, and how many were discarded."""
     paths = world.once(checkpoint.saves)
-    mine = {path: Save.read(path, stages) for path in paths[world.rank :: world.size]}
+    mine = {path: Save.read(path, upgrade) for path in paths[world.rank :: world.size]}
 
     def select(shares: list[dict[str, Save | None]]) -> tuple[set[str], Ranges]:
         outputs = _sound_outputs(checkpoint.manifest)

@@ -9,9 +9,9 @@ from mpimr._engine.plan import Plan
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Stream
 from mpimr._engine.stage import Stage
-from mpimr._formats.kept import KeptOutput
 from mpimr._formats.matrix_text.dense import RowsSplit
 from mpimr._formats.registry import output_format
+from mpimr._output.file import Output
 from mpimr._text.chunks import ScannedSplit
 
 MOST_INPUTS = 8  # that are listed for a stage
@@ -53,7 +53,7 @@ def _splits(stage: Stage) -> str:
 def _output(output: object) -> str:
     if isinstance(output, Dataset):
         return f"{output.path} (a dataset, held by the ranks)"
-    if isinstance(output, KeptOutput):
+    if isinstance(output, Output) and output.own_sink:
         return "a temporary result (a table, held by the ranks)"
     if output is None:
         return "nothing: it looks at the input for the next stage"

@@ -14,6 +14,7 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array, Pair
 from mpimr._engine.context import Context, replanning
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import open_matrix
 from mpimr._report import png
 
@@ -111,7 +112,7 @@ def draw(
     """A picture whose longer edge is `side`. Past `budget` bytes, only some rows are read."""
 
     def attempt(context: Context) -> Picture:
-        source = open_matrix(paths, MatrixOptions(shape=shape), context)
+        source = open_matrix([*map(File, paths)], MatrixOptions(shape=shape), context)
         channels = math.prod(source.shape[:-2]) if isinstance(source, ArraySource) else 1
         if not 0 <= channel < channels:
             raise UsageError(f"{paths[0]} has no channel {channel}; its last is {channels - 1}")

@@ -66,7 +66,8 @@ def keeping_folder() -> Iterator[None]:
 
 def located(path: str) -> str:
     """A name for the file that holds in any working folder."""
-    return os.path.join(_JobState.folder, path)
+    is_plain = not _JobState.folder or os.fspath(path).startswith(os.sep)
+    return path if is_plain else f"{_JobState.folder}{os.sep}{path}"
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import MIB
 from mpimr._comm.world import World
 from mpimr._storage.access import located, open_input, original, stamp
-from mpimr._storage.paths import Items, Kept, split_dataset
+from mpimr._storage.paths import split_dataset
 
 Version = tuple[int, int, int] | None  # a file's inode, size and time; None if it does not exist
 Versions = dict[str, Version]  # by path
@@ -33,7 +33,7 @@ def versions_of(paths: Iterable[str], known: Mapping[str, Version] = {}) -> Vers
 
 
 def _walk(name: str) -> Iterator[tuple[str, Version]]:
-    if isinstance(name, Items | Kept) or not (found := stamp(path := split_dataset(name)[0])):
+    if not (found := stamp(path := split_dataset(name)[0])):
         return
     yield path, (found.inode, found.size, found.modified)
     for entry in os.listdir(located(path)) if found.kind == stat.S_IFDIR else ():
@@ -51,8 +51,6 @@ def check_distinct(paths: Sequence[str]) -> None:
     """Refuses a file that would be counted twice, whether by one name or through a link."""
     seen: dict[object, str] = {}
     for name in paths if len(paths) > 1 else ():
-        if isinstance(name, Items):
-            continue
         path, dataset = split_dataset(name)
         if (identity := (stamp(path) or path, dataset)) in seen:
             also = "" if seen[identity] == name else f", once as {seen[identity]}"
@@ -73,3 +71,8 @@ def checksum(path: str, world: World) -> int:
             sums[number] = zlib.crc32(stream.read(_BLOCK) or b"")
         world.poll()
     return zlib.crc32(world.allreduce(sums, "sum").data)
+
+
+def size_and_time(path: str) -> tuple[int, int] | None:
+    """Unlike a version, it outlasts a copy of the whole folder."""
+    return (found := stamp(path)) and (found.size, found.modified)

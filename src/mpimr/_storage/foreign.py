@@ -3,7 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, AnyStr
 
 from mpimr._base.errors import Error
 
@@ -23,6 +25,18 @@ _FILES = {  # by their magic
 }
 # What such a table keeps beside its data files, to say which of their rows are deleted.
 _LOGS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json*"}
+
+
+def first_match(patterns: Mapping[str, AnyStr], start: AnyStr) -> str | None:
+    """The name of the first pattern that matches. One call tries them all, as files may be many."""
+    found = _any_of(*patterns.values()).match(start)
+    return [*patterns][int(found.lastgroup[1:])] if found else None
+
+
+@cache
+def _any_of(*patterns: str | bytes) -> Any:
+    named = "|".join(f"(?P<_{n}>{os.fsdecode(each)})" for n, each in enumerate(patterns))
+    return re.compile(named if isinstance(patterns[0], str) else named.encode(), re.S)
 
 
 def refuse_foreign(path: str, head: bytes) -> None:

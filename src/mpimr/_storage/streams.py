@@ -14,10 +14,10 @@ import numpy as np
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
-from mpimr._base.settings import Engine
+from mpimr._base.reading import Reading
 from mpimr._base.units import KIB, MIB
 from mpimr._storage.access import open_input
-from mpimr._storage.foreign import refuse_foreign
+from mpimr._storage.foreign import first_match, refuse_foreign
 
 Faults = tuple[type[Exception], ...]
 
@@ -27,16 +27,22 @@ _CODECS = {
     "xz": rb"\xfd7zXZ\0",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
 }
-_REFUSED = {  # formats that cannot be read, each with its first bytes and its suffixes
-    "snappy": (rb"\xff\x06\0\0sNaPpY", "snappy|sz"),
-    "lzo": (rb"\x89LZO\0", "lzo|lzo_deflate"),
-    "lz4": (rb"\x04\x22\x4d\x18", "lz4"),
-    "zip": (rb"PK\x03\x04", "zip"),
-    "7z": (rb"7z\xbc\xaf\x27\x1c", "7z"),
-    "compress": (rb"\x1f\x9d\x90", None),
-    "lzma": (None, "lzma"),
-    "tar": (None, r"tgz|tar(\.(gz|bz2|xz|zst))?"),
+# The kinds of archive that cannot be read, by their first bytes and by their names.
+_REFUSED_MAGIC = {
+    "snappy": rb"\xff\x06\0\0sNaPpY",
+    "lzo": rb"\x89LZO\0",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "zip": rb"PK\x03\x04",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "compress": rb"\x1f\x9d\x90",
 }
+_REFUSED_NAMES = {
+    "snappy": r".*\.(snappy|sz)$",
+    "lzo": r".*\.(lzo|lzo_deflate)$",
+    **{name: rf".*\.{name}$" for name in ("lz4", "zip", "7z", "lzma")},
+    "tar": r".*\.(tgz|tar(\.(gz|bz2|xz|zst))?)$",
+}
+KNOWN = 32 * KIB
 
 
 @quick_dataclass
@@ -51,31 +57,53 @@ class TextFile:
     cut_off: int = 0  # bytes after `size`
     # For a text that cannot be read from its end: passes its blocks on, and sees to any footer.
     ending: Callable[[Iterator[bytes]], Iterator[bytes]] | None = None
+    known: bytes | None = None  # its first KNOWN bytes, kept while it is being probed
+
+    @classmethod
+    def stored(cls, path: str) -> "TextFile":
+        """The bytes of a file as they are, whatever it holds. It is opened just once."""
+        with open_input(path) as stream:
+            known = stream.read(KNOWN) or b""
+            return cls(path, stream.seek(0, os.SEEK_END), known=known)
 
     @classmethod
     def of_bytes(cls, path: str) -> "TextFile":
-        with open_input(path) as stream:
-            magic, size = stream.read(16) or b"", stream.seek(0, os.SEEK_END)
-        codec = next((name for name, mark in _CODECS.items() if re.match(mark, magic)), None)
-        if size and path.endswith(".deflate"):  # Hadoop's default, which has no magic to speak of
-            codec = "deflate"
-        for name, (mark, suffix) in _REFUSED.items():
-            if (mark and re.match(mark, magic)) or (suffix and re.search(rf"\.({suffix})$", path)):
-                known = ", ".join(_CODECS)
-                raise Error(f"{path} is packed with {name}; unpack it, or use one of {known}")
-        return cls(path, size, codec=codec)
+        return cls.stored(path).unpacked().bare()
 
     @classmethod
-    def of_text(cls, path: str, engine: Engine) -> "TextFile":
-        file = cls.of_bytes(path)
-        refuse_foreign(path, head := file.peek(16 * KIB))
-        if engine.encoding == "utf-8" and head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise Error(f"{path}:1: not UTF-8; it starts as UTF-16 does, so try --encoding utf-16")
+    def of_text(cls, path: str, options: Reading) -> "TextFile":
+        return cls.stored(path).decoded(options).bare()
+
+    def unpacked(self) -> "TextFile":
+        """The contents of a stored file, which may be compressed."""
+        path, magic = self.path, self.peek(16)
+        if name := first_match(_REFUSED_MAGIC, magic) or first_match(_REFUSED_NAMES, path):
+            raise Error(
+                f"{path} is packed with {name}; unpack it, or use one of {', '.join(_CODECS)}"
+            )
+        # Hadoop's default, deflate, has no magic to speak of.
+        codec = (
+            "deflate" if self.size and path.endswith(".deflate") else first_match(_CODECS, magic)
+        )
+        return replace(self, codec=codec, known=None) if codec else self
+
+    def decoded(self, options: Reading) -> "TextFile":
+        """The contents of a stored file, as UTF-8 with newlines."""
+        file, encoding, errors = self.unpacked(), options.encoding, options.encoding_errors
+        refuse_foreign(self.path, (head := file.peek(KNOWN))[: 16 * KIB])
+        if encoding == "utf-8" and head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise Error(
+                f"{self.path}:1: not UTF-8; it starts as UTF-16 does, so try --encoding utf-16"
+            )
         only_returns = b"\n" not in head and b"\r" in head[:-1]
-        if only_returns or (engine.encoding, engine.encoding_errors) != ("utf-8", "strict"):
-            file = replace(file, encoding=engine.encoding, errors=engine.encoding_errors)
-            head = file.peek(3)
-        return replace(file, start=3 * head.startswith(codecs.BOM_UTF8))
+        if only_returns or (encoding, errors) != ("utf-8", "strict"):
+            file = replace(file, encoding=encoding, errors=errors, known=None)
+            head = file.peek(KNOWN)
+        return replace(file, start=3 * head.startswith(codecs.BOM_UTF8), known=head)
+
+    def bare(self) -> "TextFile":
+        """Without the known bytes, which would fill the memory if thousands of files kept them."""
+        return replace(self, known=None)
 
     @property
     def seekable(self) -> bool:
@@ -114,8 +142,19 @@ class TextFile:
         return bool(re.search(rf"\.{suffix}(\.\w+)?$", self.path.lower()))
 
     def peek(self, size: int) -> bytes:
+        if self.known is not None and (size <= KNOWN or len(self.known) < KNOWN):
+            return self.known[:size]
         with self.open() as (text, _):
             return text.read(size)
+
+    def tail(self, size: int) -> bytes:
+        """The last bytes of a seekable file."""
+        start = max(self.size - size, 0)
+        if self.known is not None and self.size <= KNOWN:
+            return self.known[start : self.size]
+        with open_input(self.path) as stream:
+            stream.seek(start)
+            return stream.read(self.size - start) or b""
 
     def where(self, offset: int) -> str:
         """`file:line` of a byte, or its offset if counting the lines takes over ten seconds."""

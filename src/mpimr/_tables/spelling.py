@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from mpimr._base.settings import Engine
+from mpimr._base.reading import Reading
 
 EITHER = "?"  # as a decimal mark: the file may well use either
 DAY_FIRST, MONTH_FIRST = "%d/%m/%Y", "%m/%d/%Y"
@@ -38,10 +38,10 @@ class Spelling(NamedTuple):
     replaces: bool = False  # whether half of a surrogate pair becomes U+FFFD
 
     @classmethod
-    def stated(cls, engine: Engine) -> "Spelling":
-        decimal = engine.decimal or {",": ".", ".": ","}.get(engine.thousands or "", "")
-        replaces = engine.encoding_errors == "replace"
-        return cls(decimal, engine.thousands or "", engine.date_format or "", replaces)
+    def stated(cls, options: Reading) -> "Spelling":
+        decimal = options.decimal or {",": ".", ".": ","}.get(options.thousands or "", "")
+        replaces = options.encoding_errors == "replace"
+        return cls(decimal, options.thousands or "", options.date_format or "", replaces)
 
     @property
     def has_points(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from mpimr._base.types import Pair
+from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Split
 
@@ -25,8 +26,8 @@ class Table(Source):
     def narrow(self, wanted: "Wanted") -> None:
         self.names, self.wanted = [*wanted], wanted
 
-    def share_among(self, ranks: int) -> None:
-        """Asks for enough splits to keep so many ranks busy, even at some cost."""
+    def plan_splits(self, tables: int, context: Context) -> None:
+        """Arranges to keep the mappers busy, even at some cost, as one of so many tables."""
 
     def seek(self, row: int) -> tuple[int, Iterable[Split]]:
         """Splits that hold the rows from `row` on, after the number of their first row."""

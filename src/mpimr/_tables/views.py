@@ -23,7 +23,7 @@ class View(Source):
         self._source, self.names = source, [*names]
         self.path, self.format = source.path, source.format
         self.size, self.files = source.size, source.files
-        self.partitioning = source.partitioning
+        self.partitioning, self.obeys = source.partitioning, source.obeys
 
     def splits(self, context: Context) -> Iterator[Split]:
         return self._source.splits(context)

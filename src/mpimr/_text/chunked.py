@@ -1,4 +1,4 @@
-"""What CSV and JSON lines share: compiled code reads a plain chunk, and Python any other.
+"""What tables in text share: compiled code reads a plain chunk, and Python any other.
 
 The type of a column that is not declared is guessed from the head. A rank that meets a value
 which needs a wider one maps no more, and reads on only to find all such values. The job then
@@ -56,17 +56,17 @@ class ChunkedTable(TextSource):
     def _joined(self, kind: str, other: str) -> str:
         """The narrowest guess that holds the values of both."""
 
-    @abstractmethod
     def _parser(self, file: int, types: Types) -> Parser | None:
         """None if only Python can read the file."""
+        return None
 
     def _for_parser(self, chunk: Chunk, file: int) -> tuple[bytearray, int] | None:
         """A padded text and its size, unless the parser would misread the chunk."""
         return chunk.buffer, chunk.stop
 
-    @abstractmethod
     def _finish(self, parsed: Column, type: Declared, file: int) -> Column | None:
         """What a column of the parser's stands for, or None if that takes a closer look."""
+        return parsed
 
     @abstractmethod
     def _records(self, chunk: Chunk, file: int) -> Iterator[tuple[int, Any]]:
@@ -80,7 +80,8 @@ class ChunkedTable(TextSource):
         return self._text.chunks(split, context, last_line_end)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        file, kinds = split.input, self._widened(self._findings(context))
+        has_findings = context.tallies[self._name]  # the tallies may be too many to search often
+        file, kinds = split.input, self._widened(self._findings(context) if has_findings else [])
         parser = self._parser(file, types := self._typed(kinds))
         for chunk in self._chunks(split, context):
             describe = partial(self._describe, chunk, file)
@@ -134,11 +135,12 @@ class ChunkedTable(TextSource):
     def _note(self, kinds: Kinds, context: Context) -> None:
         if not context.may_restart:
             raise Replan({self._name: kinds})
+        context.tallies[self._name] = 1
         for name, kind in kinds.items() - self._guessed.items():
             context.tallies[self._name + json.dumps([name, kind])] = 1
 
     def _findings(self, context: Context) -> list[list[str]]:
-        own = (key for key, n in context.tallies.items() if n and key.startswith(self._name))
+        own = (key for key, n in context.tallies.items() if n and key.startswith(self._name + "["))
         return [json.loads(key.removeprefix(self._name)) for key in own]
 
     def _widened(self, findings: list[list[str]]) -> Kinds:

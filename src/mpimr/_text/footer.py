@@ -8,7 +8,6 @@ from functools import partial
 
 from mpimr._base.errors import Error
 from mpimr._base.units import KIB, MIB, show_size
-from mpimr._storage.access import open_input
 from mpimr._storage.streams import TextFile
 
 LONGEST = MIB  # of a footer
@@ -27,7 +26,7 @@ def without_footer(file: TextFile, lines: int | None) -> TextFile:
         return file
     if not file.seekable:
         return replace(file, ending=partial(_hold_back, file.path, lines))
-    tail = _tail(file, LONGEST)
+    tail = file.tail(LONGEST)
     cut_off = len(tail) - _data_end(file.path, tail, lines)
     return replace(file, size=file.size - cut_off, cut_off=cut_off)
 
@@ -36,14 +35,8 @@ def with_no_totals(file: TextFile) -> TextFile:
     """The file, of which reading fails if its last line looks like a spreadsheet's totals."""
     if not file.seekable:
         return replace(file, ending=partial(_watch, file.path))
-    _check(file.path, _tail(file, _LOOKED_AT))
+    _check(file.path, file.tail(_LOOKED_AT))
     return file
-
-
-def _tail(file: TextFile, size: int) -> bytes:
-    with open_input(file.path) as stream:
-        stream.seek(max(file.size - size, 0))
-        return stream.read(size) or b""
 
 
 def _data_end(path: str, tail: bytes, count: int) -> int:

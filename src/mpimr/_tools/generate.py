@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
-from mpimr._api.driver import Run, drive
+from mpimr._api.driver import Call, drive
 from mpimr._arrays.form import Form
 from mpimr._arrays.options import parse_dtype, parse_shape
 from mpimr._base.boxes import ceil_div
@@ -236,4 +236,4 @@ def generate(data: Matrix | Words | Lines, path: str, engine: Engine, world: Wor
     if not isinstance(data, Matrix) and not path.lower().endswith(".txt"):
         raise UsageError(f"{path}: this job writes .txt")
     request = Request("generate", [], asdict(data), path, time.monotonic())
-    drive(plan, "matrix", [], Run(request, engine, world, Monitor(world, request, engine)))
+    drive(plan, "matrix", [], Call(request, engine, world, Monitor(world, request, engine)))

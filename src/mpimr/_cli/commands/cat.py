@@ -17,6 +17,7 @@ from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._formats.registry import binary_format, check_output, read_back
 from mpimr._inputs import readers as inputs
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import scaled
 from mpimr._storage.paths import expand
 from mpimr._tables.convert import printable
@@ -63,7 +64,7 @@ def _print(paths: list[str]) -> None:
     context = Context.alone()
     for path in paths:
         stored = [scaled(read_back(path, context))] if binary_format(path) else []
-        for source in stored or inputs.lines(bytes).open([path], context):
+        for source in stored or inputs.lines(bytes).open([File(path)], context):
             if isinstance(source, ArraySource):
                 source.lists_gaps = True
             separator = b"\t" if isinstance(source, Table) and not source.shape else b","

@@ -12,7 +12,8 @@ from dataclasses import replace
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least, options_of, resolve
-from mpimr._base.settings import TABLE_FLAGS, Engine
+from mpimr._base.reading import TABLE_FLAGS
+from mpimr._base.settings import Engine
 from mpimr._base.units import GIB, show_count
 from mpimr._cli.invocation import Invocation, parse_invocation
 from mpimr._comm.world import World

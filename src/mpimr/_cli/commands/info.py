@@ -9,12 +9,14 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.roles import ROLES
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, Replan, UsageError
-from mpimr._base.options import options_of
-from mpimr._base.settings import TABLE_FLAGS, Engine, engine_options, table_flags
+from mpimr._base.options import Parameters, options_of
+from mpimr._base.reading import TABLE_FLAGS, table_flags
+from mpimr._base.settings import Engine, engine_options
 from mpimr._base.types import Column, Field
 from mpimr._base.units import show_shape, show_size
 from mpimr._cli.invocation import with_formats
@@ -23,22 +25,25 @@ from mpimr._engine.context import Context, replanning
 from mpimr._formats.csv.layout import CsvFile, judge_table
 from mpimr._formats.csv.table import CsvProbe, CsvTable
 from mpimr._formats.format import Format
-from mpimr._formats.jsonl.table import JsonTable, inner_names, is_json
 from mpimr._formats.matrix_text.layout import Layout, judge
-from mpimr._formats.registry import binary_format, open_binary
+from mpimr._formats.registry import binary_format, open_binary, text_formats
 from mpimr._inputs import readers as inputs
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import open_matrix
 from mpimr._storage.paths import expand, folder_values, size_of, split_dataset
 from mpimr._storage.streams import TextFile
 from mpimr._tables.convert import type_of
 from mpimr._tables.declared import Declared, Types, show_declaration
+from mpimr._tables.probe import Query
 from mpimr._tables.spelling import Misfit
 from mpimr._tables.table import Table
 from mpimr._tables.values import convert_value
 from mpimr._text.dialect import MIXED, Dialect
+from mpimr._text.keyed import KeyedTable, inner_names
 
 Facts = dict[str, Any]
 _OF_RESULTS = "dtype", "round", "output_nodata", "compress"  # options
+_ANY = Parameters(("row",))  # of a mapper for which no table is in doubt of being a matrix
 _MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "blanks", MIXED: "comma and tab"}
 
 
@@ -73,7 +78,7 @@ def _show(value: Any) -> str:
 
 
 def _binary(format: Format, path: str, options: MatrixOptions, context: Context) -> Facts:
-    if isinstance(table := open_binary(path, context), Table):
+    if isinstance(table := open_binary(path, Hints.of(context), format), Table):
         facts = {"rows": table.rows, "columns": table.names} | _stored_types(path, context)
         facts["shape"] = table.shape and show_shape(table.shape)
     else:
@@ -85,8 +90,9 @@ def _binary(format: Format, path: str, options: MatrixOptions, context: Context)
 def _text(path: str, options: MatrixOptions, context: Context) -> Facts:
     file = TextFile.of_text(path, context.engine)
     stored = {"compression": file.codec, "encoding": context.engine.encoding}
-    if not context.engine.separator and is_json(file):
-        return {"format": JsonTable.format} | stored | _stored_types(path, context)
+    for format in text_formats()[:-1]:  # the last is CSV, which may be a matrix too
+        if format.probe and format.probe(file, Query(context.engine)):
+            return {"format": format.name} | stored | _stored_types(path, context)
     if table_flags(context.engine).keys() - {option.name for option in options_of(MatrixOptions)}:
         return _table(path, context) | stored  # no matrix is read with those
     try:
@@ -141,7 +147,7 @@ def _layout(layout: Layout) -> Facts:
 
 
 def _matrix(path: str, options: MatrixOptions, context: Context) -> Facts:
-    source = open_matrix([path], replace(options, scale="raw"), context)
+    source = open_matrix([File(path)], replace(options, scale="raw"), context)
     if isinstance(source, ArraySource):
         facts = {"shape": show_shape(source.shape), "type": source.dtype, "no data": source.nodata}
         if labels := source.labels:
@@ -163,7 +169,9 @@ def _table(path: str, context: Context) -> Facts:
     if head.dialect.width < 2 or any(row.width != head.dialect.width for row in head.rows[-10:]):
         return {"format": "lines of text"}
     try:
-        table = CsvProbe.open([probe := CsvProbe(file, {}, (), context.engine, False)], {}, context)
+        table = CsvProbe.open(
+            [probe := CsvProbe(file, Query(context.engine, parameters=_ANY))], {}, context
+        )
     except Error as fault:
         return {"format": "table", **_dialect(head.dialect, ""), "in doubt": fault}
     assert isinstance(table, CsvTable)
@@ -188,7 +196,7 @@ def _best_type(fields: list[str], guess: Declared, layout: CsvFile) -> Declared:
 def _stored_types(path: str, context: Context) -> Facts:
     """Those that suit the first batch."""
     try:
-        (source,) = inputs.table().open([path], context)
+        (source,) = inputs.table().open([File(path)], context)
         columns = replanning(partial(_first_columns, path), context)
     except Error as fault:
         return {"in doubt": fault}
@@ -197,11 +205,11 @@ def _stored_types(path: str, context: Context) -> Facts:
     objects = (name for name, type in best.items() if type.kind == "dict")
     records = ({name: value} for name in objects for value in columns[name][:100].tolist())
     facts["inner fields"] = [*dict.fromkeys(chain(*map(inner_names, records)))][:40] or None
-    return facts if isinstance(source, JsonTable) else {"types": facts.pop("columns")} | facts
+    return facts if isinstance(source, KeyedTable) else {"types": facts.pop("columns")} | facts
 
 
 def _first_columns(path: str, context: Context) -> dict[str, Column]:
-    (source,) = inputs.table().open([path], context)
+    (source,) = inputs.table().open([File(path)], context)
     batches = islice(source.read_all(context), 1)
     return {n: c for batch in batches for n, c in zip(source.names, batch.columns, strict=True)}
 

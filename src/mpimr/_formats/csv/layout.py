@@ -8,7 +8,7 @@ from itertools import chain
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
-from mpimr._base.settings import Engine
+from mpimr._base.reading import Reading
 from mpimr._storage.streams import TextFile
 from mpimr._tables.declared import Declared, Wanted
 from mpimr._tables.spelling import EITHER, Misfit, Spelling, decimal_mark, looks_dated, readings
@@ -81,17 +81,17 @@ def _would_round(field: str) -> bool:
     return bool(re.fullmatch(r"-?[0-9]{16,19}", field)) and float(field) != int(field)
 
 
-def judge_table(file: TextFile, wanted: Wanted, hints: Sequence[str], engine: Engine) -> Head:
+def judge_table(file: TextFile, wanted: Wanted, hints: Sequence[str], options: Reading) -> Head:
     """The head of a file, with what the flags state in its dialect."""
     stated = Dialect(
-        comment=engine.comment or "",
-        escape=engine.escape or "",
-        na=tuple(dict.fromkeys(form for word in engine.na or () for form in _forms(word))),
-        short_rows=engine.short_rows,
+        comment=options.comment or "",
+        escape=options.escape or "",
+        na=tuple(dict.fromkeys(form for word in options.na or () for form in _forms(word))),
+        short_rows=options.short_rows,
     )
-    given = {name: getattr(engine, name) for name in ("separator", "skip_lines", "header")}
-    given["quoted"] = engine.quote and engine.quote != "none"
-    file = without_footer(file, engine.skip_footer)
+    given = {name: getattr(options, name) for name in ("separator", "skip_lines", "header")}
+    given["quoted"] = options.quote and options.quote != "none"
+    file = without_footer(file, options.skip_footer)
     return sniff(file, wanted=wanted, hints=hints, stated=stated, **given)
 
 
@@ -102,14 +102,14 @@ def _forms(word: str) -> list[str]:
     return [word, whole[1], *(f"{whole[1]}.{'0' * zeros}" for zeros in range(1, 7))]
 
 
-def aligned_names(head: Head, engine: Engine) -> list[str]:
+def aligned_names(head: Head, options: Reading) -> list[str]:
     """A name for each field of a record, which is "" for one that the header leaves out."""
     header, rows = [*head.dialect.header], head.rows
     if not header:
         return [str(n + 1) for n in range(head.dialect.width)]
     if not rows or any(row.width != len(header) + 1 for row in rows):
         return header
-    is_first = engine.row_labels
+    is_first = options.row_labels
     if is_first is None and any(row.raw[-1] for row in rows):
         # R writes a row's number in quotes, unlike its other numbers.
         numbered = all(re.match(r'"\d+"', row.text) for row in rows)
@@ -125,7 +125,7 @@ def aligned_names(head: Head, engine: Engine) -> list[str]:
 
 
 def lay_out(
-    head: Head, width: int, places: Sequence[int], wanted: Wanted, engine: Engine
+    head: Head, width: int, places: Sequence[int], wanted: Wanted, options: Reading
 ) -> CsvFile:
     """For the wanted columns, which are at these places in records of this width."""
     types = [*wanted.values()]
@@ -143,7 +143,7 @@ def lay_out(
     guessed = [p for p, type in zip(places, types, strict=True) if not type and p in sorts]
     numbers = [field for p in declared + guessed for field in fields[p]]
     spelling = with_day_order(
-        _spelling([fields[p] for p in declared + guessed], dialect, engine), head.file, wanted
+        _spelling([fields[p] for p in declared + guessed], dialect, options), head.file, wanted
     )
     spelled = {
         place
@@ -159,25 +159,20 @@ def lay_out(
         spelling,
         frozenset(spelled),
         header=tuple(head.header.raw) if head.header and sorts and width > 1 else (),
-        doubts_quotes=not engine.quote and dialect.separator not in (",", ";", " "),
+        doubts_quotes=not options.quote and dialect.separator not in (",", ";", " "),
         is_keyed=width > 1 and len(keys) == len({*keys}) > 1 and "." not in "".join(keys),
-        takes_commas=bool(engine.decimal or engine.thousands or shows_thousands)
+        takes_commas=bool(options.decimal or options.thousands or shows_thousands)
         or dialect.separator in (";", BLANKS),
     )
 
 
-def for_file(table: CsvFile, file: TextFile, wanted: Wanted, engine: Engine) -> CsvFile:
-    """A layout with what the whole of one file shows: its last line, and the order of its dates."""
-    if not table.places:
-        return table
-    if file.path != table.file.path:
-        undated = table.spelling._replace(dates=engine.date_format or "")
-        table = replace(table, spelling=with_day_order(undated, file, wanted))
-    return replace(table, file=file if engine.skip_footer is not None else with_no_totals(file))
+def with_checked_end(file: TextFile, options: Reading) -> TextFile:
+    """Unless the user has said what its footer is, the file must not end in a line of totals."""
+    return file if options.skip_footer is not None else with_no_totals(file)
 
 
-def _spelling(columns: list[list[str]], dialect: Dialect, engine: Engine) -> Spelling:
-    if (stated := Spelling.stated(engine)).decimal:
+def _spelling(columns: list[list[str]], dialect: Dialect, options: Reading) -> Spelling:
+    if (stated := Spelling.stated(options)).decimal:
         return stated
     mark = decimal_mark(chain(*columns))
     if mark == "," and any(map(_may_all_have_points, columns)):

@@ -1,6 +1,5 @@
 """Reads back what the sinks wrote. Its layout and types are known, so nothing is judged."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,9 +17,7 @@ from mpimr._formats.csv.layout import CsvFile
 from mpimr._formats.csv.sinks import SEPARATORS, header_of, is_csv, lanes_of, shows_missing
 from mpimr._formats.csv.table import CsvTable
 from mpimr._output.target import Target
-from mpimr._output.written import Written
-from mpimr._storage.access import open_input
-from mpimr._storage.streams import TextFile
+from mpimr._output.written import Written, written_file
 from mpimr._tables.declared import Declared, Wanted
 from mpimr._tables.views import Converted, View
 from mpimr._text.dialect import Dialect
@@ -28,12 +25,6 @@ from mpimr._text.lines import PlainText
 
 _CELLS = ["row", "col", "value"]  # of a sparse matrix
 _GUARDED = re.compile(rb"'+ *[-=+@\t\r]")
-
-
-def written_file(path: str) -> TextFile:
-    codec = Target.of(path).codec  # by its name, as a line of bytes may start like any archive
-    with open_input(path) as file:
-        return TextFile(path, file.seek(0, os.SEEK_END), codec=codec and codec.name)
 
 
 def read_back(path: str, written: Written) -> Source:

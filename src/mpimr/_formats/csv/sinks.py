@@ -8,13 +8,13 @@ import numpy as np
 
 from mpimr._arrays.form import Form, fit
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, Field, Pair, Shape, mask_of
+from mpimr._base.types import Array, Column, Field, Order, Pair, Shape, mask_of
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._formats.format import MatrixSink, TableSink
-from mpimr._output.file import Order, Output
+from mpimr._output.file import Output
 from mpimr._output.pieces import Pieces
 from mpimr._output.written import Written
 

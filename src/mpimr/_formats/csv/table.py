@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any, Self
 
 from mpimr._base.errors import Error
-from mpimr._base.settings import TABLE_FLAGS, Engine
+from mpimr._base.reading import TABLE_FLAGS, Reading, table_flags
 from mpimr._base.types import Column
 from mpimr._base.units import KIB
 from mpimr._engine.context import Context
@@ -21,20 +21,20 @@ from mpimr._formats.csv.layout import (
     WIDENING,
     CsvFile,
     aligned_names,
-    for_file,
     judge_table,
     lay_out,
+    with_checked_end,
 )
 from mpimr._formats.csv.quoted import QuotedFiles
 from mpimr._storage.streams import TextFile, misencoded
 from mpimr._tables.declared import Declared, Types, Wanted
 from mpimr._tables.names import fold, place_names
-from mpimr._tables.probe import Probe
-from mpimr._tables.spelling import EITHER, Misfit, readings
+from mpimr._tables.probe import Probe, Query
+from mpimr._tables.spelling import EITHER, Misfit, Spelling, readings
 from mpimr._tables.values import convert_value
-from mpimr._text.chunked import ROLES, ChunkedTable, Kinds, converted
+from mpimr._text.chunked import ROLES, ChunkedTable, Kinds, converted, with_day_order
 from mpimr._text.chunks import Chunk
-from mpimr._text.dialect import BLANKS
+from mpimr._text.dialect import BLANKS, declares_matrix
 from mpimr._text.footer import without_footer
 
 _UNIT = b"\x1f"  # stands for a long separator, since the parser takes one byte
@@ -46,39 +46,49 @@ _QUOTE_WAYS = "if quotes are only text, pass --quote none; if a backslash marks 
 
 
 class CsvProbe(Probe):
-    """With `by_position`, declared columns may be the first ones, whatever their names."""
+    _dates: str  # of a twin: the format that its own dates show
 
-    def __init__(
-        self,
-        file: TextFile,
-        wanted: Wanted,
-        hints: Sequence[str],
-        engine: Engine,
-        by_position: bool,
-    ) -> None:
-        self.head = head = judge_table(file, wanted, hints, engine)
+    def __init__(self, file: TextFile, query: Query) -> None:
+        options, wanted, parameters, by_position = query
+        hints = () if parameters.is_variadic else parameters.names
+        self.head = head = judge_table(file.bare(), wanted, hints, options)
         self.path, self.file, self._declared = file.path, head.file, wanted
         self._model = self  # the probe whose head was judged
-        self._fields = aligned_names(head, engine) if head.rows or head.header else []
+        self._fields = aligned_names(head, options) if head.rows or head.header else []
         is_shifted = bool(head.header) and len(self._fields) > len(head.dialect.header)
         self._places = [n for n, name in enumerate(self._fields) if name or not is_shifted]
         self.names = [self._fields[n] for n in self._places]
-        self._is_positional = self._goes_by_position(by_position, engine)
+        self._is_positional = self._goes_by_position(by_position, options)
         if head.doubt and (self._is_positional or not head.is_presumed):
             raise Error(head.doubt)
         if head.header:
             self.advice = f"{self.advice}; if that line is a record, pass --no-header"
+        self.is_matrix = not wanted and self._is_matrix(file, query)
 
-    def twin(self, file: TextFile, engine: Engine) -> "CsvProbe | None":
-        """The probe of a file that has this one's very header, and so needs no judging.
+    def _is_matrix(self, file: TextFile, query: Query) -> bool:
+        """Whether it says so, or else is rows of numbers for a mapper of row, col and value."""
+        if declares_matrix(file.peek(256).decode("utf-8-sig", "replace")):
+            return True
+        head, width = self.head, self.head.dialect.width
+        if table_flags(query.options) or head.dialect.separator != BLANKS or head.header:
+            return False
+        if width < 4 or not head.regular or head.regular[0].words:
+            return False
+        if query.parameters.is_variadic:
+            raise Error(
+                f"{file.path} may be a matrix or a table. Read its cells with mr.cells(), or its "
+                "columns with --separator space"
+            )
+        return not query.parameters.takes(width)
 
-        Its numbers must have no commas, which each file may mean in its own way.
-        """
-        if not (top := self._model._top) or not self._is_plain(file, top):
+    def twin(self, file: TextFile, query: Query) -> "CsvProbe | None":
+        """It has this one's very header, and no commas in numbers, which may mean otherwise."""
+        if not (top := self._top) or not self._is_plain(file, top):
             return None
-        twin = copy.copy(self)
-        twin.path = file.path
-        twin.file = replace(without_footer(file, engine.skip_footer), start=len(top))
+        twin, options = copy.copy(self), query.options
+        file = replace(without_footer(file, options.skip_footer), start=len(top))
+        twin.path, twin.file = file.path, with_checked_end(file, options).bare()
+        twin._dates = with_day_order(Spelling.stated(options), file, query.wanted).dates
         return twin
 
     @cached_property
@@ -97,12 +107,12 @@ class CsvProbe(Probe):
             rb"\d,\d" if is_tabbed else _QUOTED_NUMBER, start
         )
 
-    def _goes_by_position(self, by_position: bool, engine: Engine) -> bool:
+    def _goes_by_position(self, by_position: bool, options: Reading) -> bool:
         wanted, count = self._declared, len(self.names)
         if not (wanted and all(wanted.values()) and count):
             return False
         if not self.head.header:
-            fits = count == len(wanted) or by_position or engine.header is False
+            fits = count == len(wanted) or by_position or options.header is False
             if not fits:
                 self.advice = "It has no header, so declare them all, or pass --no-header"
             elif count < len(wanted):
@@ -127,14 +137,13 @@ class CsvProbe(Probe):
 
     @classmethod
     def open(cls, probes: Sequence[Self], wanted: Wanted, context: Context) -> Source:
-        context.honoured.update(TABLE_FLAGS)
         first = next((probe for probe in probes if probe.names), probes[0])
         repeats = len({*first.names}) < len(first.names)
         all_names = [str(n + 1) for n in range(len(first.names))] if repeats else first.names
         columns = wanted or dict.fromkeys(all_names)
         models = dict.fromkeys(probe._model for probe in probes)
         layouts = {m: m._lay_out(columns, repeats and not wanted, context) for m in models}
-        tables = [for_file(layouts[p._model], p.file, columns, context.engine) for p in probes]
+        tables = [probe._fitted(layouts[probe._model], context.engine) for probe in probes]
         _check_headers(tables)
         named = [probe for probe in models if probe._is_positional and probe.head.header]
         for probe in named:
@@ -151,6 +160,14 @@ class CsvProbe(Probe):
                 )
                 guessed[name] = reduce(_joined, kinds, "none")
         return CsvTable(tables, columns, guessed, context)
+
+    def _fitted(self, table: CsvFile, options: Reading) -> CsvFile:
+        """The model's layout, with what the rest of this file shows."""
+        if self._model is not self:
+            return replace(
+                table, file=self.file, spelling=table.spelling._replace(dates=self._dates)
+            )
+        return replace(table, file=with_checked_end(self.file, options)) if table.places else table
 
     def column(self, place: int) -> list[str]:
         """The fields of the head at one place."""
@@ -171,7 +188,7 @@ class CsvProbe(Probe):
 
 
 class CsvTable(ChunkedTable):
-    format = "a table in text"
+    format, obeys = "a table in text", TABLE_FLAGS
 
     def __init__(
         self, tables: Sequence[CsvFile], wanted: Wanted, guessed: Kinds, context: Context | None

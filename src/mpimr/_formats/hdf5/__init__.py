@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.types import Pair
 from mpimr._engine.context import Context
@@ -19,7 +20,7 @@ def _open_table_sink(output: Output, context: Context, shape: Pair | None) -> Ta
     return Hdf5TableSink(output, context, shape)
 
 
-def _read(name: str, context: Context) -> ArraySource | Table:
+def _read(name: str, hints: Hints) -> ArraySource | Table:
     from mpimr._formats.hdf5.matrices import open_hdf5
     from mpimr._formats.hdf5.sparse import open_sparse
     from mpimr._formats.hdf5.tables import Hdf5Table, is_table
@@ -30,7 +31,7 @@ def _read(name: str, context: Context) -> ArraySource | Table:
             return Hdf5Table(path, file)
         if dataset is None and {"obs", "var", "X"} <= {*file}:  # AnnData's main matrix
             dataset = "/X"
-        return open_sparse(file, path, dataset) or open_hdf5(file, path, dataset, context)
+        return open_sparse(file, path, dataset) or open_hdf5(file, path, dataset, hints)
 
 
 def _provenance(name: str) -> dict[str, Any]:

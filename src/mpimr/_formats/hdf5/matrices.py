@@ -11,13 +11,13 @@ import numpy as np
 
 from mpimr._arrays import cf
 from mpimr._arrays.decoding import Transposed
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes, Picture
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import ChunkedArray, RawArray
 from mpimr._base.boxes import slices
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box
-from mpimr._engine.context import Context
 from mpimr._formats.hdf5.files import PICTURE, open_stored, read_provenance, reading
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
@@ -47,7 +47,7 @@ class _Hdf5Array(ChunkedArray):
             return np.ascontiguousarray(self._dataset[slices(box)], self.dtype)
 
 
-def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> ArraySource:
+def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySource:
     """The named dataset, or else a result, or else the one that suits the job."""
     import h5py
 
@@ -65,16 +65,16 @@ def open_hdf5(file: Any, path: str, name: str | None, context: Context) -> Array
         if isinstance(it, h5py.Dataset) and _NO_VALUES not in _scale_name(it)
         if not key.startswith("/#")  # where MATLAB keeps the contents of cells
     }
-    variable = cf.choose(path, variables, name, context)
+    variable = cf.choose(path, variables, name, hints)
     dataset = _dataset(file, variable.name)
-    stored: ArraySource = _Hdf5Array(path, variable.name, dataset, context.budget.total)
+    stored: ArraySource = _Hdf5Array(path, variable.name, dataset, hints.memory)
     if _is_plain(dataset) and dataset.file == file:
         stored = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
     if kind := variable.attributes.get("MATLAB_class"):
         if kind == "char":
             raise Error(f"{path}:{variable.name} holds text; a matrix holds integers or floats")
         return Transposed(stored)
-    source = cf.decode(stored, variable, variables, {} if is_result else _attributes(file), context)
+    source = cf.decode(stored, variable, variables, {} if is_result else _attributes(file), hints)
     if source.labels and is_result and PICTURE in variable.attributes:
         source.labels = replace(
             source.labels, picture=Picture.from_json(variable.attributes[PICTURE])

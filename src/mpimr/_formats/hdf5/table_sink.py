@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, Pair
+from mpimr._base.types import Array, Column, Field, Order, Pair
 from mpimr._base.units import MIB, clamp
 from mpimr._engine.context import Context
-from mpimr._engine.spool import Spool
+from mpimr._engine.dataset import Dataset
 from mpimr._ext.text import Text, padded
 from mpimr._formats.format import TableSink
 from mpimr._formats.hdf5.files import allocate, open_file, open_stored, text_type, write_provenance
 from mpimr._formats.hdf5.tables import EPOCHS, HOLDS, column_names, read_values
-from mpimr._output.file import Order, Output, find_offsets
-from mpimr._output.held import HeldBatch, holder
+from mpimr._output.file import Output, find_offsets
 from mpimr._output.parts import PartFolder
 
 
@@ -64,22 +63,20 @@ class Hdf5TableSink(TableSink):
     def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
         self._folder = output if isinstance(output, PartFolder) else None
         self._output = self._folder.file_beside() if self._folder else output
-        self._context, self._spool = context, Spool(context)
+        self._context, self._rows = context, Dataset("the rows").open("output", context)
         self._attributes = {"shape": shape} if shape else {}
         output.write_provenance = write_provenance
-        self._held: list[tuple[Order, HeldBatch]] = []
-        self._hold = holder(self._held.append, context)
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
-        self._hold(order, HeldBatch.of(columns, self._spool))
+        self._rows.add(columns, order)
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         world, output, count = self._context.world, self._output, len(fields)
-        zeros = np.zeros(1 + count, np.int64)
-        lengths = [(order, np.array([b.rows, *b.value_sizes()])) for order, b in self._held]
+        held, zeros = self._rows.held, np.zeros(1 + count, np.int64)
+        lengths = [(order, np.array([b.rows, *b.value_sizes()])) for order, b in held]
         starts, total = find_offsets(lengths, world)
         rows, *sizes = (zeros + total).tolist()
-        own = [np.column_stack([batch.traits, batch.masked()]) for _, batch in self._held]
+        own = [np.column_stack([batch.traits, batch.masked()]) for _, batch in held]
         traits = world.allreduce(np.max([np.zeros((count, 3), np.int64), *own], 0), "max").tolist()
 
         layouts, self._ragged = [], []
@@ -103,10 +100,10 @@ class Hdf5TableSink(TableSink):
         for place in places if world.rank == 0 else ():
             if place.offsets:  # not through the library, which crashes if the disk is full
                 output.write(place.offsets, np.zeros(1, np.int64))
-        self._held.reverse()
+        held.reverse()
         for start in starts:
             row, *offsets = (zeros + start).tolist()
-            _, batch = self._held.pop()
+            _, batch = held.pop()
             for i, (layout, place) in enumerate(zip(layouts, places, strict=True)):
                 data, item_sizes, mask = batch.buffers(i)
                 self._write(layout, place, row, offsets[i], data, item_sizes)

@@ -1,11 +1,12 @@
 """Tables as JSON lines: an object for each row."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Column, Field, Pair
+from mpimr._base.types import Column, Field, Order, Pair
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -14,10 +15,13 @@ from mpimr._ext.objects import Objects
 from mpimr._ext.render import render_json
 from mpimr._ext.text import Text
 from mpimr._formats.format import Format, TableSink
-from mpimr._output.file import Order, Output
+from mpimr._output.file import Output
 from mpimr._output.pieces import Pieces
-from mpimr._output.written import Written
-from mpimr._tables.declared import Declared, Wanted
+from mpimr._output.written import Written, written_file
+from mpimr._storage.streams import TextFile
+
+if TYPE_CHECKING:
+    from mpimr._tables.probe import Probe, Query
 
 _NOT_FINITE = "floats that JSON has no number for"
 
@@ -61,14 +65,22 @@ def _count_not_finite(column: Column) -> int:
 
 
 def _read_back(path: str, written: Written) -> Source:
-    from mpimr._formats.csv.results import written_file
-    from mpimr._formats.jsonl.table import JsonTable
+    from mpimr._formats.jsonl.table import JsonTable, parse
 
-    fields = written.columns or {}
-    wanted: Wanted = {name: Declared(field, optional=True) for name, field in fields.items()}
-    return JsonTable([written_file(path)], wanted, {}, None)
+    return JsonTable.of_result(parse, written_file(path), written.columns or {})
+
+
+def _probe(file: TextFile, query: "Query") -> "Probe | None":
+    from mpimr._formats.jsonl.table import probe
+
+    return probe(file, query)
 
 
 FORMAT = Format(
-    name="jsonl", suffixes=(".jsonl",), compresses=True, table_sink=_Sink, read_back=_read_back
+    name="JSON lines",
+    probe=_probe,
+    suffixes=(".jsonl",),
+    compresses=True,
+    table_sink=_Sink,
+    read_back=_read_back,
 )

@@ -15,7 +15,7 @@ def _open_sink(output: Output, context: Context, shape: Pair | None) -> TableSin
 
 FORMAT = Format(
     name="parquet",
-    read=lambda path, context: ParquetTable(path),
+    read=lambda path, hints: ParquetTable(path),
     reading_library="pyarrow.parquet",
     suffixes=(".parquet",),
     table_sink=_open_sink,

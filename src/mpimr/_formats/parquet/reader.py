@@ -96,8 +96,10 @@ class ParquetTable(Table):
         self._sizes = [sum(_size(group.column(i)) for i in numbers) for group in groups]
         self.size = sum(self._sizes)
 
-    def share_among(self, ranks: int) -> None:
-        self._ranks, self._shares = ranks, clamp(ranks, 1, MOST_SHARES)
+    def plan_splits(self, tables: int, context: Context) -> None:
+        if not context.engine.checkpoint:  # whose splits must not depend on the ranks
+            self._ranks = len(context.mappers) // tables
+            self._shares = clamp(self._ranks, 1, MOST_SHARES)
 
     def splits(self, context: Context) -> Iterator[Split]:
         """Each group has as many units as it may have shares."""

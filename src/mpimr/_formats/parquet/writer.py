@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Column, Field, Pair, joined
+from mpimr._base.types import Column, Field, Order, Pair, joined
 from mpimr._base.units import MIB, show_shape
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
+from mpimr._engine.dataset import Dataset
+from mpimr._engine.held import HeldBatch
 from mpimr._engine.spool import Spool
 from mpimr._formats.format import TableSink
 from mpimr._formats.parquet.encoder import ColumnEncoder, Pages
 from mpimr._formats.parquet.footer import MAGIC, RowGroup, encode_footer
-from mpimr._output.file import Order, Output, find_offsets
-from mpimr._output.held import HeldBatch, holder
+from mpimr._output.file import Output, find_offsets
 
 # A row group, or a piece, ends once it has this many rows or bytes.
 GROUP_ROWS, GROUP_SIZE = 1 << 17, 16 * MIB
@@ -70,14 +71,14 @@ class ParquetSink(TableSink):
         self._output, self._context, self._spool = output, context, Spool(context)
         self._metadata = {"shape": show_shape(shape)} if shape else {}
         self._held: list[tuple[Order, HeldBatch | _Encoded]] = []
-        self._hold = holder(self._held.append, context)
+        self._saved = Dataset("the rows").open("output", context)
         self._order: Order = ()
         self._run = _Run()
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         self._fields: Sequence[Field] = [*map(Field.of, columns)]
         if self._context.journal.is_needed:  # which keeps batches, and not their pages
-            self._hold(order, HeldBatch.of(columns, self._spool))
+            self._saved.add(columns, order)
             return
         if order != self._order:
             self._end_run()
@@ -124,7 +125,8 @@ class ParquetSink(TableSink):
 
     def _encode_rest(self) -> Iterator[tuple[int, _Encoded]]:
         """This rank's pieces in order, each with its first row. Collective."""
-        world, self._held[:] = self._context.world, [it for it in self._held if it[1].rows]
+        world, self._held = self._context.world, self._held + self._saved.held
+        self._saved.held.clear()
         starts, _ = find_offsets([(order, item.rows) for order, item in self._held], world)
         items = {row: item for row, (_, item) in zip(starts, self._held, strict=True)}
         self._held.clear()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays.decoding import Decoding, Masked, Unbroken, decoded
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Labels, Picture
 from mpimr._arrays.placement import Placement
 from mpimr._arrays.source import ArraySource
@@ -14,7 +15,6 @@ from mpimr._arrays.stored import ChunkedArray
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, DType
 from mpimr._base.units import MIB
-from mpimr._engine.context import Context
 from mpimr._formats.raster import grib
 from mpimr._formats.raster.gdal import check_local, open_dataset, using_gdal
 
@@ -52,21 +52,21 @@ class _Bands(ChunkedArray):
 
 
 def open_raster(
-    path: str, context: Context, driver: str | None = None, stored: ArraySource | None = None
+    path: str, hints: Hints, driver: str | None = None, stored: ArraySource | None = None
 ) -> ArraySource:
     """With `stored`, the values come from that, and only their meaning from GDAL."""
     check_local(path, set())
     with using_gdal(path), open_dataset(path, driver) as file:
         if not file.count:
             raise Error(f"{path} has no bands of its own, but {', '.join(file.subdatasets[:20])}")
-        source = _with_gaps(stored or _Bands(path, file, context.budget.total), file, context)
+        source = _with_gaps(stored or _Bands(path, file, hints.memory), file, hints)
         source.labels, source.place = _labels(file), _place(file)
         if file.driver == "GRIB":
             source.labels = grib.describe(path, file, source.labels)
         return source
 
 
-def _with_gaps(stored: ArraySource, file: Any, context: Context) -> ArraySource:
+def _with_gaps(stored: ArraySource, file: Any, hints: Hints) -> ArraySource:
     is_shared = len({*map(str, file.nodatavals)}) == 1
     markers = _markers(file.nodata, stored.dtype) if is_shared and file.nodata is not None else ()
     is_lerc = "LERC" in file.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", "")
@@ -75,10 +75,10 @@ def _with_gaps(stored: ArraySource, file: Any, context: Context) -> ArraySource:
     kinds = {flag.name for flags in file.mask_flag_enums for flag in flags}
     if kinds in ({"all_valid"}, {"nodata"}) and is_shared:
         return decoded(stored, Decoding(markers))
-    mask = _Bands(stored.path, file, context.budget.total, is_mask=True)
+    mask = _Bands(stored.path, file, hints.memory, is_mask=True)
     if mask.shape != stored.shape:
         raise Error(f"{stored.path} has several pages and a mask; save each page on its own")
-    if "alpha" in kinds and Unbroken.may_be(context):  # most photographs hide no pixel
+    if "alpha" in kinds and hints.may_be_unbroken:  # most photographs hide no pixel
         return Unbroken(stored, mask=mask)
     return Masked(stored, Decoding(markers), mask)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Labels
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import DecodedArray, RawArray
@@ -18,7 +19,6 @@ from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Shape
 from mpimr._base.units import MIB
-from mpimr._engine.context import Context
 from mpimr._formats import raster
 from mpimr._formats.format import reading
 from mpimr._formats.raster.reader import open_raster
@@ -66,7 +66,7 @@ class _Kept(BufferedReader):
         pass
 
 
-def open_tiff(path: str, context: Context) -> ArraySource:
+def open_tiff(path: str, hints: Hints) -> ArraySource:
     with open_input(path) as stream, _reading(path):
         images = _images(stream)
         page = images[0].keyframe
@@ -86,7 +86,7 @@ def open_tiff(path: str, context: Context) -> ArraySource:
         elif is_stack:
             if page.imagedepth > 1 or sum(map(len, images)) * page.samplesperpixel != planes:
                 raise Error(f"{path} is a volume; save it with a page for each plane")
-            stored = _Segments(path, shape, page, max(context.budget.total, 64 * MIB))
+            stored = _Segments(path, shape, page, max(hints.memory, 64 * MIB))
         picture, scaling = microscopy.picture_of(page, is_stack), microscopy.scaling_of(path, page)
         is_marked = any(code in page.tags for code in (*GEO_TAGS, NODATA)) or page.extrasamples
         has_more = len(page.parent.pages) > 1 and not is_stack  # perhaps a mask
@@ -97,7 +97,7 @@ def open_tiff(path: str, context: Context) -> ArraySource:
         stored.labels = Labels(tuple(sizes), scaling=scaling, picture=picture)
         return stored
     raster.FORMAT.check_installed()
-    source = open_raster(path, context, "GTiff", stored)
+    source = open_raster(path, hints, "GTiff", stored)
     assert source.labels
     if picture.pages or picture.is_inverted:
         scaling = scaling or source.labels.scaling

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
 from mpimr._arrays.form import Form
 from mpimr._arrays.options import MatrixOptions, parse_shape
 from mpimr._arrays.source import CellSource, guess_cells
-from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import show_count
@@ -33,9 +32,8 @@ ALGORITHMS = ("blocked", "broadcast", "one-pass", "two-pass")
 SECONDS_PER_PRODUCT, SECONDS_PER_CELL = 0.05e-9, 3e-9  # a BLAS multiply; a cell's write and read
 
 
-@quick_dataclass
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ProductOptions(MatrixOptions):
-    _: KW_ONLY
     shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of both matrices (default: inferred)"] = (
         None
     )

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from mpimr._base.settings import TABLE_FLAGS
+from mpimr._base.reading import TABLE_FLAGS
 from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.splits import Split
+from mpimr._inputs.files import only_files, probe_all
 from mpimr._kinds.job import Inputs, Job, Planner
 from mpimr._kinds.streaming.options import StreamingOptions, translate
 from mpimr._kinds.streaming.settings import Settings, resolve_settings
@@ -52,7 +53,7 @@ class StreamingJob(Job):
 
 def plan_streaming(settings: Settings, inputs: Inputs, output: Output, context: Context) -> Plan:
     assert isinstance(output, PartFolder)
-    paths = [path for named in inputs for path in named]
+    paths = only_files([each for given in inputs for each in given])
     files, tasks = context.world.once(lambda: _cut_tasks(paths, settings, context))
     stage = StreamingStage(settings, files, tasks, output, context)
 
@@ -71,7 +72,7 @@ def _cut_tasks(
     paths: list[str], settings: Settings, context: Context
 ) -> tuple[list[TextFile], list[Split]]:
     """Cuts map tasks as Hadoop does: whatever the rank count, and one per compressed file."""
-    files, tasks = [*map(TextFile.of_bytes, paths)], []
+    files, tasks = probe_all(TextFile.of_bytes, paths, context), []
     share = sum(file.size for file in files) // settings.map_tasks + 1
     least, most = settings.split_sizes
     size = context.engine.split_size or max(least, min(most, share))

@@ -9,19 +9,21 @@ from typing import Any, NoReturn
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
-from mpimr._base.settings import TABLE_FLAGS, Engine
+from mpimr._base.reading import TABLE_FLAGS, table_flags
+from mpimr._base.settings import Engine
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
 from mpimr._engine.stage import Stage
-from mpimr._inputs.readers import Input, fit, natural
+from mpimr._inputs.files import Access, Input, paths_of
+from mpimr._inputs.readers import Reader, fit, natural
 from mpimr._kinds.job import Function, Inputs, Job, Planner
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join
 from mpimr._kinds.tables.mappers import Mappers
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, parameters_of
-from mpimr._kinds.tables.stage import CombineStage, TableStage
+from mpimr._kinds.tables.stage import SortedReduceStage, TableStage
 from mpimr._output.file import Output
 from mpimr._output.written import Content
 from mpimr._storage.changes import check_distinct
@@ -40,7 +42,7 @@ class TableJob(Job):
         self._spec = spec
 
     def also(
-        self, *, input: Input | None = None, batch: bool = False
+        self, *, input: Reader | None = None, batch: bool = False
     ) -> Callable[[Function], Function]:
         """Decorates the mapper of the job's next input. `input` and `batch` are as in `mr.job`.
 
@@ -74,9 +76,9 @@ class TableJob(Job):
     def _writes(self, options: dict[str, Any]) -> Content:
         return "table"
 
-    def _reads_table(self, number: int) -> bool:
+    def _access(self, number: int) -> Access:
         mappers = self._spec.mappers
-        return mappers[min(number, len(mappers) - 1)].input.is_table
+        return mappers[min(number, len(mappers) - 1)].input.takes
 
     def _planner(self, options: dict[str, Any]) -> Planner:
         _check(self._spec)
@@ -85,7 +87,7 @@ class TableJob(Job):
 
 def job(
     *uncalled: NoReturn,
-    input: Input | None = None,
+    input: Reader | None = None,
     batch: bool = False,
     reduce: Reduce | None = None,
     combine: Fold | Function | None = None,
@@ -162,8 +164,8 @@ def job(
     return make
 
 
-def _mapper(function: Function, input: Input | None, batch: bool) -> Mapper:
-    if not isinstance(input, Input | None):
+def _mapper(function: Function, input: Reader | None, batch: bool) -> Mapper:
+    if not isinstance(input, Reader | None):
         raise UsageError(
             f"`input` takes a way to read, such as mr.lines() or mr.cells(): {input!r}"
         )
@@ -223,16 +225,15 @@ def plan_table(
     spec: TableSpec, options: dict[str, Any], inputs: Inputs, output: Output, context: Context
 ) -> Plan:
     sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
-    # A checkpoint of format 1 holds records that were partitioned by their hash.
     by_ranges = context.journal.remember("by ranges", lambda: spec.reduces_in_order)
     mappers, rows = Mappers(spec, options, context), Rows(spec, output, context, by_ranges)
     stages: list[Stage]
     if by_ranges:
-        stages = [combine := CombineStage(mappers, sources, rows, context), combine.later]
+        stages = [(last := SortedReduceStage(mappers, sources, rows, context)).first, last]
     elif isinstance(spec.reduce, Join):
         from mpimr._kinds.tables.join_stages import join_stages
 
-        stages = [*join_stages(mappers, sources, rows, context)]
+        stages = join_stages(mappers, sources, rows, context)
     else:
         stages = [TableStage("map", mappers, sources, rows, context)]
     return Plan([*stages, rows.later] if rows.later else stages, rows.summarise)
@@ -240,23 +241,28 @@ def plan_table(
 
 def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple[int, Source]]:
     if len(mappers) == 1:
-        inputs = [[path for files in inputs for path in files]]
+        inputs = [[each for given in inputs for each in given]]
     elif len(inputs) != len(mappers):
         wanted = ", ".join(name_of(mapper.function) for mapper in mappers)
         raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")
     sources: list[tuple[int, Source]] = []
-    for side, (mapper, paths) in enumerate(zip(mappers, inputs, strict=True)):
+    for side, (mapper, given) in enumerate(zip(mappers, inputs, strict=True)):
         parameters = parameters_of(mapper.function)
-        opened = [bound(source, parameters) for source in _read(mapper, paths, context)]
-        if (limit := context.engine.limit) and opened and not context.derived >= {*paths}:
+        opened = [bound(source, parameters) for source in _read(mapper, given, context)]
+        if (limit := context.engine.limit) and opened and not _are_derived(given):
             opened = [FirstRecords(opened, limit)]
         sources += [(side, source) for source in opened]
     return sources
 
 
-def _read(mapper: Mapper, paths: Sequence[str], context: Context) -> list[Source]:
-    check_distinct(paths)
-    if context.derived >= {*paths}:  # the flags describe a chain's own inputs, not its results
+def _read(mapper: Mapper, inputs: Sequence[Input], context: Context) -> list[Source]:
+    check_distinct(paths_of(inputs))
+    if table_flags(context.engine) and _are_derived(inputs):
         context = copy(context)
         context.engine = replace(context.engine, **{f: getattr(Engine, f) for f in TABLE_FLAGS})
-    return mapper.input.open(paths, context)
+    return mapper.input.open(inputs, context)
+
+
+def _are_derived(inputs: Sequence[Input]) -> bool:
+    """--limit and the flags for text describe a chain's own inputs, and not its results."""
+    return all(each.is_derived for each in inputs)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpimr._base.errors import Replan
-from mpimr._base.types import Array, Column
+from mpimr._base.types import Array, Column, Order
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -35,16 +35,13 @@ from mpimr._kinds.tables.mappers import Mappers, Sources, with_side, without_sid
 from mpimr._kinds.tables.reducers import Reducer
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema
-from mpimr._kinds.tables.stage import TableStage
-from mpimr._output.file import Order
+from mpimr._kinds.tables.stage import MapStage, TableStage
 
 SMALL = 16 * MIB  # a side of this weight is cheap to broadcast, whatever the other's size
 _NOT_IN_PLACE, _NOT_BROADCAST = "the join's key is new", "the join has less memory"
 
 
-def join_stages(
-    mappers: Mappers, sources: Sources, rows: Rows, context: Context
-) -> list[TableStage]:
+def join_stages(mappers: Mappers, sources: Sources, rows: Rows, context: Context) -> list[Stage]:
     sizes = [0, 0]
     for side, source in sources:  # one that may stay in place counts double
         sizes[side] += source.size * (2 if source.partitioning else 1)
@@ -54,24 +51,14 @@ def join_stages(
     return [build, PlannedJoin(build, mappers, larger, rows, context)]
 
 
-class BuildStage(TableStage):
+class BuildStage(MapStage):
     """Maps the smaller side into a dataset."""
 
     def __init__(
         self, side: int, mappers: Mappers, sources: Sources, rows: Rows, context: Context
     ) -> None:
-        super().__init__("build", mappers, sources, rows, context)
-        self.output = self.dataset = Dataset("the smaller side")
-        self.side, self.partitions = side, 1
-
-    def _send(self, keys: Text, values: Text) -> None:
-        self.dataset.add(keys, values)
-
-    def settle(self, store: Store) -> None:
-        self._mappers.settle()
-
-    def finish(self) -> None:
-        pass
+        self.side, self.dataset = side, Dataset("the smaller side")
+        super().__init__("build", mappers, sources, rows, self.dataset, context)
 
     @property
     def weight(self) -> int:
@@ -116,6 +103,8 @@ class PlannedJoin(JoinStage):
         method = self.remember("method", lambda: self._choose_method(fits))
         if method == "broadcast" and not fits:  # it was chosen by a run that had more memory
             raise Replan({_NOT_BROADCAST: True})
+        if method == "in place" and not self.inputs[0].partitioning:  # on other ranks than now
+            raise Replan({_NOT_IN_PLACE: True})
         return _METHODS[method](self._build, self._mappers, self._sources, self._rows, self.context)
 
     def _choose_method(self, fits: bool) -> str:
@@ -150,7 +139,7 @@ class ShuffleJoin(JoinStage):
         """The smaller side joins the store only now, since a checkpoint has it already."""
         self._store = store
         super().settle(store)
-        for keys, values in self._build.dataset.store.consume():
+        for keys, values in self._build.dataset.consume():
             self._send(keys, values)
 
     def _make_reducer(self, schema: Schema) -> Reducer:
@@ -194,9 +183,7 @@ class BroadcastJoin(LookupJoin):
     """
 
     def start(self) -> None:
-        held = self._build.dataset.store
-        self._built = all_gather(held, self.context)
-        held.runs.clear()
+        self._built = all_gather(self._build.dataset.consume(), self.context)
         self._build_lookup(self._read_built(), self._build.dataset.count)
         self._matched = np.zeros(self._lookup.keys.count + 1, bool)
         self.partitions = partitions_for(self._build.weight, self.context)
@@ -239,6 +226,8 @@ class InPlaceJoin(LookupJoin):
     The smaller is sent to those partitions, and each is mapped and joined where it lies.
     """
 
+    resumes = ("reduce",)
+
     def start(self) -> None:
         source, world = self.inputs[0], self.context.world
         assert source.partitioning
@@ -261,7 +250,7 @@ class InPlaceJoin(LookupJoin):
 
     def settle(self, store: Store) -> None:
         assert self.owners is not None
-        for keys, values in self._build.dataset.store.consume():
+        for keys, values in self._build.dataset.consume():
             first, last = self._place.find(keys)
             for records, nth in enumerate_each(last - first + 1, len(keys)):
                 partitions = (first[records] + nth).astype(np.int32)
@@ -278,7 +267,8 @@ class InPlaceJoin(LookupJoin):
     def _join(self, partition: int, keys: Text, values: Text) -> None:
         self._partition = partition
         self._build_lookup([(keys, values)], len(keys))
-        self._mappers.map(self._unmapped.pop(partition, []), self._sources, self._probe)
+        splits = self._unmapped.pop(partition, [])
+        self._mappers.map(splits, self._sources, self._probe, may_stop=False)
 
     def _looked_up(self, keys: list[Column], numbers: Array) -> None:
         """A key that belongs in another partition may have its match there."""
@@ -290,7 +280,8 @@ class InPlaceJoin(LookupJoin):
         return self._partition, 0
 
     def finish(self) -> None:
-        for partition in [*self._unmapped]:
+        reduced = {n for ends in self.context.journal.reduced() for n in range(*ends)}
+        for partition in [n for n in self._unmapped if n not in reduced]:
             self._join(partition, NOTHING, NOTHING)
         self._mappers.settle()
         super().finish()

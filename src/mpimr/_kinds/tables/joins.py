@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, concatenate, joined, mask_of, take
+from mpimr._base.types import Array, Column, Order, concatenate, joined, mask_of, take
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, enumerate_each
 from mpimr._engine.numbering import Dictionary, Numbering
@@ -17,7 +17,6 @@ from mpimr._kinds.tables.mappers import side_of
 from mpimr._kinds.tables.reducers import Reducer
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema
-from mpimr._output.file import Order
 
 LEFT, RIGHT = 0, 1
 NOTHING = Text.of([])

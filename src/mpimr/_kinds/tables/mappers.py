@@ -9,6 +9,7 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, Field, as_list
 from mpimr._engine.context import Context
+from mpimr._engine.journal import Progress
 from mpimr._engine.source import Source
 from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage
@@ -48,11 +49,16 @@ class Mappers:
         if not spec.is_join:  # only the sides of a join may differ in their values
             self.types = [self.types[0] if spec.reduce else rows] * len(spec.mappers)
 
-    def map(self, splits: Iterable[Split], sources: Sources, emit: Emit) -> None:
-        """While `emit` runs, `place` says which split its records are from."""
+    def map(
+        self, splits: Iterable[Split], sources: Sources, emit: Emit, may_stop: bool = True
+    ) -> None:
+        """While `emit` runs, `place` says which split its records are from.
+
+        With `may_stop`, each split is a task that a checkpoint may stop in the middle.
+        """
         context, self._emit = self._context, emit
         for split in splits:
-            progress = context.journal.progress
+            progress = context.journal.progress if may_stop else Progress()
             # The rest of a split that was stopped comes after all the rows of its first part.
             rest = [_RESUMED + progress.resumed] if progress.resumed else []
             self.place = (split.input, split.start, *rest)

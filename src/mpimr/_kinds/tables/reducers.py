@@ -317,3 +317,9 @@ class PythonReducer(Reducer):
         keys = self.schema.key.unpacked(packed)
         caller.each([keys, *values], lambda i: f"the key {reprlib.repr(keys[i])}", progress)
         caller.flush()  # while the numbers of the calls are those of these keys
+
+
+def make_reducer(mappers: Mappers, schema: Schema, rows: Rows, context: Context) -> Reducer:
+    if isinstance(reduce := mappers.spec.reduce, Fold | tuple):
+        return FoldReducer(reduce, schema, rows, context)
+    return PythonReducer(mappers, schema, rows, context)

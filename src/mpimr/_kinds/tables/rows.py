@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Column, Field, concatenate, mask_of, with_mask
+from mpimr._base.types import Column, Field, Order, concatenate, mask_of, with_mask
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -24,7 +24,7 @@ from mpimr._formats.registry import open_table_sink
 from mpimr._kinds.tables.folds import Join
 from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker, retyped
 from mpimr._kinds.tables.spec import TableSpec, name_of
-from mpimr._output.file import Order, Output
+from mpimr._output.file import Output
 
 _PLACEHOLDERS = {"none": Field("text"), "list": Field("ints")}  # for a type that no row has shown
 
@@ -56,7 +56,7 @@ class Rows:
             self.later.add(schema, columns, origins)
         elif any(field.kind in ("none", "list") for field in schema.fields):
             orders = np.broadcast_to(order, (count, len(order)))
-            self._untyped.add(pack([orders], count), pack(columns, count))
+            self._untyped.add([pack([orders], count), pack(columns, count)])
         else:  # after any untyped rows of this order, which came sooner
             self.write((*order, 1), schema, columns)
 
@@ -68,7 +68,6 @@ class Rows:
 
     def flush(self) -> None:
         self.types.save()
-        self._untyped.store.seal()
         if self.later:
             self.later.release()
 
@@ -148,7 +147,7 @@ class _Sort(SortStage):
             ties = []
         if self._descending:
             keys, values = [*map(_descending, keys)], columns
-        self.dataset.add(pack(keys + ties, count), pack(values, count))
+        self.dataset.add([pack(keys + ties, count), pack(values, count)])
 
     def release(self) -> None:
         """Puts in the dataset any rows that `add` has kept back."""
@@ -215,7 +214,7 @@ class _Top(SortStage):
 
     def release(self) -> None:
         if self._held:
-            self.dataset.add(*self._take_best())
+            self.dataset.add(self._take_best())
 
     def settle(self, store: Store) -> None:
         store.seal()

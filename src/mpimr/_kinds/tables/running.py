@@ -7,14 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mpimr._base.errors import UsageError
-from mpimr._inputs.temporary import hand_out
-
-ENGINE_COUNTERS = {
-    *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
-    "guarded_formulas",
-    *(f"{kind}_records" for kind in ("bad", "mapped", "shuffled")),
-    *(f"{kind}_bytes" for kind in ("input", "output", "shuffled", "spilled", "resumed", "fetched")),
-}
+from mpimr._engine.context import ENGINE_COUNTERS
 
 
 class _Now(threading.local):
@@ -57,4 +50,4 @@ def input_file() -> str:
     """
     if now.path is None:
         raise UsageError("mr.input_file() is for use in a mapper, while its job runs")
-    return hand_out(now.path)
+    return now.path

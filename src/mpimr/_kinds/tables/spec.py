@@ -12,7 +12,7 @@ from mpimr._base.errors import Error, blame
 from mpimr._base.options import Option, Parameters, options_of
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
-from mpimr._inputs.readers import Input
+from mpimr._inputs.readers import Reader
 from mpimr._kinds.job import Function
 from mpimr._kinds.tables.folds import Fold, Join
 
@@ -22,7 +22,7 @@ Reduce = Fold | tuple[Fold, ...] | Join | Function
 @quick_dataclass
 class Mapper(Value):
     function: Function
-    input: Input
+    input: Reader
     batch: bool
 
 

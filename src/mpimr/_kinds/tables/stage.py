@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,32 +13,36 @@ from mpimr._engine.groups import Groups
 from mpimr._engine.partitioning import Partitioning, RangePartitioning
 from mpimr._engine.sorting import SortStage
 from mpimr._engine.splits import Split
-from mpimr._engine.stage import Recombine, Stage, partitions_for
+from mpimr._engine.stage import Phases, Recombine, Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.calls import FAULTS
 from mpimr._kinds.tables.combiners import Combiner
 from mpimr._kinds.tables.mappers import Mappers, Sources, with_side
-from mpimr._kinds.tables.reducers import FoldReducer, PythonReducer, Reducer
+from mpimr._kinds.tables.reducers import Reducer, make_reducer
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Schema
 from mpimr._kinds.tables.spec import name_of
 
 
-class TableStage(Stage):
-    """Maps, combines, shuffles by the hash of the key, and reduces."""
+class MapStage(Stage):
+    """Runs the mappers and the combiner. By default, their records go to its dataset."""
 
-    resumes = ("map", "reduce")
+    resumes: Phases = ("map",)
 
     def __init__(
-        self, name: str, mappers: Mappers, sources: Sources, rows: Rows, context: Context
+        self,
+        name: str,
+        mappers: Mappers,
+        sources: Sources,
+        rows: Rows,
+        output: Any,
+        context: Context,
     ) -> None:
-        super().__init__(name, [source for _, source in sources], rows.destination, context)
+        super().__init__(name, [source for _, source in sources], output, context)
         self._spec, self._mappers, self._sources, self._rows = mappers.spec, mappers, sources, rows
-        self.partitions = self._spec.partitions or partitions_for(self.size, context)
         self.counts_input = not context.engine.limit
         self._is_join = self._spec.is_join
-        self.reducer: Reducer | None = None
         self._combiner: Combiner | None = None
         self._combined: Schema | None = None  # what the combiner was made for
 
@@ -65,9 +70,39 @@ class TableStage(Stage):
         if self._combiner is None or schema != self._combined:  # a type has become known
             if self._combiner:
                 self._combiner.flush()
-            make = Combiner if is_join else self._make_reducer(schema).combiner
+            make = (
+                Combiner
+                if is_join
+                else make_reducer(self._mappers, schema, self._rows, self.context).combiner
+            )
             self._combiner, self._combined = make(self._send), schema
         self._combiner.add_columns(keys, with_side(side, values, count) if is_join else values)
+
+    def _send(self, keys: Text, values: Text) -> None:
+        self.output.add([keys, values])  # type: ignore[attr-defined]
+
+    def settle(self, store: Store) -> None:
+        self.schema = self._mappers.settle()
+
+    def flush(self) -> None:
+        self._rows.flush()
+        self._mappers.save()
+
+    def show_key(self, key: Text) -> str:
+        return repr(self._mappers.common_key().unpacked(key)[0])
+
+
+class TableStage(MapStage):
+    """Maps, combines, shuffles by the hash of the key, and reduces."""
+
+    resumes: Phases = ("map", "reduce")
+    _reducer: Reducer | None = None
+
+    def __init__(
+        self, name: str, mappers: Mappers, sources: Sources, rows: Rows, context: Context
+    ) -> None:
+        super().__init__(name, mappers, sources, rows, rows.destination, context)
+        self.partitions = self._spec.partitions or partitions_for(self.size, context)
 
     def _send(self, keys: Text, values: Text) -> None:
         if self._spec.partition is None:
@@ -85,74 +120,53 @@ class TableStage(Stage):
         self._store.add(keys, values, np.array(chosen, np.int32))
 
     def settle(self, store: Store) -> None:
-        if (schema := self._mappers.settle()) and self._spec.reduce:
-            self.reducer = self._make_reducer(schema)
-            self._rows.partitioned(self._partitioning(schema))
+        super().settle(store)
+        if self.schema and self._spec.reduce:
+            self._reducer = self._make_reducer(self.schema)
+            self._rows.partitioned(self._partitioning(self.schema))
 
     def _partitioning(self, schema: Schema) -> Partitioning | None:
         return None if self._spec.partition else Partitioning(schema.key.fields, self.partitions)
 
     def _make_reducer(self, schema: Schema) -> Reducer:
-        spec, rows, context = self._spec, self._rows, self.context
-        if spec.folds:
-            return FoldReducer(spec.reduce, schema, rows, context)  # type: ignore[arg-type]
-        return PythonReducer(self._mappers, schema, rows, context)
+        return make_reducer(self._mappers, schema, self._rows, self.context)
 
     def recombiner(self) -> Recombine | None:
-        if self.reducer is None or self.context.engine.no_combine:
-            return None
-        return self.reducer.recombiner()
+        return self._reducer.recombiner() if self._reducer else None
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        assert self.reducer
-        self.reducer.reduce(partition, groups)
-
-    def flush(self) -> None:
-        self._rows.flush()
-        self._mappers.save()
+        assert self._reducer
+        self._reducer.reduce(partition, groups)
 
     def finish(self) -> None:
         self._rows.finish()
-
-    def show_key(self, key: Text) -> str:
-        return repr(self._mappers.common_key().unpacked(key)[0])
-
-
-class CombineStage(TableStage):
-    """Maps and combines, and leaves the shuffle to the stage `later`."""
-
-    def __init__(self, mappers: Mappers, sources: Sources, rows: Rows, context: Context) -> None:
-        super().__init__("map", mappers, sources, rows, context)
-        self.later = SortedReduceStage(self, rows, context)
-        self.output, self.partitions = self.later.dataset, 1
-
-    def _send(self, keys: Text, values: Text) -> None:
-        self.later.dataset.add(keys, values)
-
-    def finish(self) -> None:
-        pass
 
 
 class SortedReduceStage(SortStage):
     """A reducer that keeps its keys gives a sorted result if it gets them by ranges."""
 
-    def __init__(self, combine: CombineStage, rows: Rows, context: Context) -> None:
+    def __init__(self, mappers: Mappers, sources: Sources, rows: Rows, context: Context) -> None:
         super().__init__("reduce", "the combined records", rows.output, context)
-        self._combine, self._rows = combine, rows
+        self.first = MapStage("map", mappers, sources, rows, self.dataset, context)
+        self._mappers, self._rows = mappers, rows
+
+    def settle(self, store: Store) -> None:
+        schema = self.first.schema
+        self._reducer = schema and make_reducer(self._mappers, schema, self._rows, self.context)
+        self._rows.partitioned(schema and RangePartitioning(schema.key.fields, self.cuts))
 
     def recombiner(self) -> Recombine | None:
-        return self._combine.recombiner()
+        return self._reducer.recombiner() if self._reducer else None
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        self._combine.reduce(partition, groups)
+        assert self._reducer
+        self._reducer.reduce(partition, groups)
 
     def flush(self) -> None:
-        self._combine.flush()
+        self.first.flush()
 
     def finish(self) -> None:
-        if reducer := self._combine.reducer:
-            self._rows.partitioned(RangePartitioning(reducer.schema.key.fields, self.cuts))
         self._rows.finish()
 
     def show_key(self, key: Text) -> str:
-        return self._combine.show_key(key)
+        return self.first.show_key(key)

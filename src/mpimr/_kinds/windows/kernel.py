@@ -20,6 +20,7 @@ from mpimr._engine.context import Context, replanning
 from mpimr._ext.parse import CELL
 from mpimr._formats.matrix_text.layout import Ambiguous, judge
 from mpimr._formats.registry import binary_format
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import open_matrix
 from mpimr._storage.access import is_file, open_input, original
 from mpimr._storage.paths import split_dataset
@@ -169,7 +170,7 @@ def _as_grid(table: Array) -> Array | None:
 
 def _read_matrix(path: str, engine: Engine, **options: Any) -> Array:
     def read(context: Context) -> Array:
-        return _gather(open_matrix([path], MatrixOptions(**options), context), context)
+        return _gather(open_matrix([File(path)], MatrixOptions(**options), context), context)
 
     return replanning(read, Context.alone(engine))
 

@@ -24,12 +24,12 @@ class CellDataset(Dataset, MatrixSource):
 
     count = 0
 
-    def open(self, state: str, context: Context) -> None:
-        super().open(state, context)
+    def open(self, state: str, context: Context) -> Dataset:
         self._tally = f"{state}/cells"
+        return super().open(state, context)
 
     def add_cells(self, cells: Array) -> None:
-        self.add(Text.of([b""]), Text.packed(cells.view(np.uint8), [cells.nbytes]))
+        self.add([Text.of([b""]), Text.packed(cells.view(np.uint8), [cells.nbytes])])
         self._context.tallies[self._tally] += len(cells)
 
     def close(self) -> None:

@@ -3,14 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Literal
 
 from mpimr._arrays.form import Form
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.source import ArraySource, CellSource, Matrix, MatrixSource, guess_cells
-from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
@@ -31,9 +30,8 @@ SMALL_AREA = 1 << 24  # a matrix with at most this many cells is always fast to 
 Sparse = Annotated[bool, "write a table of row, col, value for the results that are not 0"]
 
 
-@quick_dataclass
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WindowOptions(MatrixOptions):
-    _: KW_ONLY
     sparse: Sparse = False
     algorithm: Annotated[
         Literal["tiled", "quotient", "scan"],
@@ -51,19 +49,19 @@ def plan_windows(
 ) -> Plan:
     layer = make_layer()
     if (arity := layer.parts[0].arity) == 1:
-        inputs = [[path for files in inputs for path in files]]
+        inputs = [[each for given in inputs for each in given]]
     elif len(inputs) != arity:
         raise UsageError(
             f"the stencil has {arity} parameters, so it takes {arity} inputs, not {len(inputs)}"
         )
     wanted = [part.extent.wanted for part in layer.parts if part.extent]
     names = tuple(dict.fromkeys(filter(None, itertools.chain(*wanted))))
-    context.window_axes = names or max(wanted, key=len, default=())
+    axes = names or max(wanted, key=len, default=())
     roles = ["matrix", *(f"matrix {number}" for number in range(2, arity + 1))]
     sources = context.world.once(
         lambda: [
-            open_matrix(paths, replace(options, scale="raw"), context, role)
-            for paths, role in zip(inputs, roles, strict=True)
+            open_matrix(given, replace(options, scale="raw"), context, role, axes)
+            for given, role in zip(inputs, roles, strict=True)
         ]
     )
     target = Destination(output, context, options, options.sparse)

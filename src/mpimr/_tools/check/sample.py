@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from mpimr._arrays.hints import Hints
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import ceil_div
@@ -24,6 +25,7 @@ from mpimr._engine.splits import Split
 from mpimr._ext.render import render
 from mpimr._formats.registry import binary_format, open_binary
 from mpimr._inputs import readers as inputs
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import open_matrix
 from mpimr._storage.paths import expand
 
@@ -66,6 +68,7 @@ class Sample(Source):
             for excerpt in _take_sample(sources, most, context)
         ]
         self._small, self._backwards = small, backwards
+        self.obeys = {name for source in sources for name in source.obeys}
         self.path, self.size = "the sample", sum(map(len, self._excerpts))
 
     def splits(self, context: Context) -> Iterator[Split]:
@@ -131,8 +134,13 @@ def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
     paths, context = expand([name]), Context.alone(engine)
     if not any(map(binary_format, paths)):
         return _first_lines(paths, most, folder, context) or name
-    if binary_format(paths[0]) and isinstance(open_binary(paths[0], context), ArraySource):
-        array, side = open_matrix(paths, MatrixOptions(), context), 2 * math.isqrt(most)
+    if binary_format(paths[0]) and isinstance(
+        open_binary(paths[0], Hints.of(context)), ArraySource
+    ):
+        array, side = (
+            open_matrix([*map(File, paths)], MatrixOptions(), context),
+            2 * math.isqrt(most),
+        )
         is_bare = isinstance(array, ArraySource) and not (array.labels and array.labels.coordinates)
         if isinstance(array, ArraySource) and is_bare and max(array.shape[-2:]) > side:
             corner = array.read(*(range(min(length, side)) for length in array.shape[-2:]))
@@ -147,7 +155,7 @@ def _first_lines(paths: list[str], most: int, folder: str, context: Context) -> 
     is_all, share = chosen == paths, most // max(len(chosen), 1) + 1
     os.mkdir(folder)
     for number, path in enumerate(chosen):
-        (source,) = inputs.lines(bytes).open([path], context)
+        (source,) = inputs.lines(bytes).open([File(path)], context)
         name = re.sub(r"\.(gz|bz2|xz|zst)$", "", os.path.basename(path)).lstrip("._")
         os.mkdir(place := os.path.join(folder, f"{number:02}"))
         is_all &= _copy_lines(source.read_all(context), share, os.path.join(place, name))

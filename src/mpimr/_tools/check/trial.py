@@ -15,7 +15,7 @@ from mpimr._api.run import run
 from mpimr._api.sandbox import Sandbox
 from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
-from mpimr._inputs.readers import Input
+from mpimr._inputs.readers import Reader
 from mpimr._kinds.tables.job import TableJob
 from mpimr._kinds.tables.spec import Mapper, TableSpec
 from mpimr._launch.remote import call_on_ranks
@@ -64,5 +64,5 @@ class Trial:
 
     def _sampled(self, mapper: Mapper) -> Mapper:
         how = self.records, self.small, self.backwards
-        sampled = Input(lambda paths, c: [Sample(mapper.input.open(paths, c), *how, c)])
+        sampled = Reader(lambda given, c: [Sample(mapper.input.open(given, c), *how, c)])
         return replace(mapper, input=sampled)

@@ -13,12 +13,14 @@ from mpimr._ext.render import render
 from mpimr._ext.text import Text
 from mpimr._formats.csv.layout import CsvFile, judge_table
 from mpimr._formats.csv.table import CsvTable
-from mpimr._formats.jsonl.table import JsonProbe
+from mpimr._formats.jsonl.table import JsonTable, parse
 from mpimr._storage.streams import TextFile
 from mpimr._tables.convert import printable
 from mpimr._tables.declared import Declared, Wanted
+from mpimr._tables.probe import Query
 from mpimr._tables.table import Table
 from mpimr._text.head import Head
+from mpimr._text.keyed import KeyedProbe
 from mpimr._tools.diff.operand import Operand
 
 MISSING = b"\0\xff\0"  # in place of a missing value, where both sides can tell one
@@ -88,8 +90,9 @@ def _escaped(column: Column) -> Column:
     return Text.of([item and item.replace(b"\n", b"\\n") for item in items])
 
 
-def _json_probes(paths: Sequence[str], context: Context) -> list[JsonProbe]:
-    return [JsonProbe(TextFile.of_text(path, context.engine), {}, context.engine) for path in paths]
+def _json_probes(paths: Sequence[str], context: Context) -> list[KeyedProbe]:
+    files = (TextFile.of_text(path, context.engine) for path in paths)
+    return [KeyedProbe(file, Query(context.engine), parse, JsonTable) for file in files]
 
 
 def _json_rows(side: Operand, other: Operand, context: Context) -> Source:
@@ -98,7 +101,7 @@ def _json_rows(side: Operand, other: Operand, context: Context) -> Source:
     fields = dict(zip(probes[0].names, map(Field.of, other.head), strict=False))
     arrays = {name: Declared(field, True) for name, field in fields.items() if field.shape}
     wanted: Wanted = {name: arrays.get(name) for name in probes[0].names} if arrays else {}
-    return JsonProbe.open(probes, wanted, context)
+    return KeyedProbe.open(probes, wanted, context)
 
 
 def _csv_head(path: str, context: Context) -> Head:

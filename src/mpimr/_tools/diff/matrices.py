@@ -21,6 +21,7 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
+from mpimr._inputs.files import File
 from mpimr._inputs.matrix import open_matrix
 from mpimr._tables.table import Table
 from mpimr._tools.diff.operand import BothSides, Operand
@@ -47,7 +48,7 @@ class _Matrix:
         if side.may_be_matrix and not (side.is_text or side.is_matrix):  # a table of three columns
             shape = side.sources[0].shape if isinstance(side.sources[0], Table) else None
             return cls(name, side.sources, np.asarray(side.head[2]).dtype, shape)
-        source = open_matrix(side.paths, MatrixOptions(), context)
+        source = open_matrix([*map(File, side.paths)], MatrixOptions(), context)
         if isinstance(source, ArraySource):
             source.lists_gaps = True
         if isinstance(source, CellSource):

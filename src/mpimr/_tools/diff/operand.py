@@ -14,6 +14,7 @@ from mpimr._engine.source import Source
 from mpimr._engine.stage import Stage
 from mpimr._formats.registry import binary_format, read_back
 from mpimr._inputs import readers as inputs
+from mpimr._inputs.files import File
 from mpimr._tables.table import Table
 from mpimr._text.dialect import declares_matrix
 
@@ -37,7 +38,8 @@ class Operand:
         if paths and all(stored):
             sources = [read_back(path, context) for path in paths]
         else:
-            sources = (inputs.lines(bytes) if is_text else inputs.table()).open(paths, context)
+            reader = inputs.lines(bytes) if is_text else inputs.table()
+            sources = reader.open([*map(File, paths)], context)
         batches = (batch for source in sources for batch in source.read_all(context))
         head = [c[:32].copy() for batch in itertools.islice(batches, 1) for c in batch.columns]
         return cls(paths, sources, is_text, head)

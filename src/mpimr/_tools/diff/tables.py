@@ -74,7 +74,7 @@ class _Cancel(BothSides):
 
     def _keep(self, lines: Text, counts: Array) -> None:
         left = np.flatnonzero(counts)
-        self.rest.add(lines[left], pack([counts[left]], len(left)))
+        self.rest.add([lines[left], pack([counts[left]], len(left))])
 
 
 def _net(groups: Groups) -> Array:

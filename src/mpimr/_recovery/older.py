@@ -1,10 +1,13 @@
-"""Translates checkpoints of format 1, which numbered what later formats name.
+"""Translates the checkpoints of earlier releases: formats 1 and 3.
+
+Both kept a dataset as runs of records, and a chain's finished steps as tuples.
 
 Format 1 numbered a job's stages from 1, and its choices and saved states from 0, each in the
 order that the code reached them. The names of the plan's stages are enough to retrace that order.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +16,14 @@ import numpy as np
 from mpimr._base.types import Array, Field
 from mpimr._base.units import MIB
 from mpimr._engine.blob import Blob
+from mpimr._engine.context import ENGINE_COUNTERS
+from mpimr._engine.held import HeldBatch
+from mpimr._engine.spool import Spool
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import RunBuilder, scan
 from mpimr._ext.text import Text
 
+_STEP = "stamp", "counters", "matrix", "columns", "guarded", "optional", "summary", "checksum"
 _UNNAMED = "format 1"  # the key that holds the choices until a plan can name them
 
 # What each kind of stage chose before its number of partitions.
@@ -30,8 +37,33 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
         # Only a window job asks for its passes, and they were its first choice.
         choices = fields["choices"]
         fields["choices"] = {_UNNAMED: choices, "passes": choices[0]} if choices else {}
-        fields["choices"]["by ranges"] = False
+        fields["choices"]["by ranges"] = False  # its reducers all took their keys by hash
+        fields["steps_name"] = fields["generation"]
+    before: Counter[str] = Counter()
+    for number, step in sorted(fields["steps"].items()):
+        if isinstance(step, tuple):
+            fields["steps"][number] = _named_step(step, before)
     return fields
+
+
+def _named_step(values: tuple[Any, ...], before: Counter[str]) -> dict[str, Any]:
+    """`before` has the counters of the earlier steps, and gets this one's."""
+    step = dict(zip(_STEP, values, strict=False))
+    for name, count in step["counters"].items():
+        before[name] = count + before[name] * (not name.startswith("output_"))
+    # Format 1 kept no summary, and had the user's counters among the engine's.
+    own = {name: count for name, count in before.items() if name not in ENGINE_COUNTERS}
+    summary: dict[str, Any] = {
+        "job": "",
+        "output": "",
+        "ranks": 1,
+        "seconds": 0,
+        "notes": [],
+        "skipped": [],
+    }
+    summary |= {"counters": dict(before.items() - own.items()), "user_counters": own}
+    guarded = bool(step["counters"].get("guarded_formulas"))
+    return {"guarded": guarded, "optional": (), "summary": summary} | step
 
 
 def name_choices(choices: dict[str, Any], stages: Sequence[str]) -> None:
@@ -47,10 +79,21 @@ def name_choices(choices: dict[str, Any], stages: Sequence[str]) -> None:
     choices.pop("top/partitions", None)  # it had one, and saved nothing
 
 
-def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] | None:
-    """Upgrades a save. Returns None if it holds a value that would now decode as missing."""
-    if "tallies" in save:  # format 1 kept them as counters whose names began with _
-        return save
+def upgrade_save(
+    stages: Sequence[str], spool: Spool, save: dict[str, Any]
+) -> dict[str, Any] | None:
+    """Returns None if the save holds a value that would now decode as missing."""
+    if "tallies" not in save and not _name_states(save, stages):
+        return None
+    for number, (name, label, blobs) in enumerate(save["items"]):
+        if label is None and name.endswith(("/dataset", "/untyped rows")):
+            batch = HeldBatch.of(_records(*blobs)[:2], spool)
+            save["items"][number] = name, ((), batch.rows, batch.traits), batch.blobs
+    return save
+
+
+def _name_states(save: dict[str, Any], stages: Sequence[str]) -> bool:
+    """Brings a save from format 1 to 3, if it can. Its tallies were counters that began with _."""
     tiled = [stage for stage in stages if _kind(stage) == "tiles"]
     save["done"] = [(stages[number - 1], *rest) for number, *rest in save["done"]]
     save["tallies"] = {}
@@ -75,7 +118,7 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] 
         if name == "map/dataset" and stages[1] == "top":
             blobs = _top_rows_as_run(*blobs)
         if name in ("map/dataset", "map/runs", "streaming/runs") and _has_missing_marker(blobs[0]):
-            return None
+            return False
         save["items"].append((name, label, blobs))
 
     is_join = any(label and not blobs and n > 1 + len(stages) for n, label, blobs in items)
@@ -86,7 +129,7 @@ def upgrade_save(save: dict[str, Any], stages: Sequence[str]) -> dict[str, Any] 
             (name, label, _with_a_count_for_each(fields, *blobs) if name == "map/runs" else blobs)
             for name, label, blobs in save["items"]
         ]
-    return save
+    return True
 
 
 def _kind(stage: str) -> str:
@@ -111,15 +154,21 @@ def _top_rows_as_run(data: Blob, sizes: Blob) -> list[Blob]:
 def _with_a_count_for_each(fields: list[Field], run: Blob, index: Blob) -> list[Blob]:
     """Gives each field of a tuple under mr.mean its own count. Other runs are unchanged."""
     sums = [Field(f.kind, (math.prod(f.shape) << (f.kind == "int"),)) for f in fields]
-    partitions, sizes, counts = index.read(0, index.size).view(np.int64).reshape(3, -1)
-    keys, values, _ = scan(
-        run.read(0, run.size), np.array([0]), sizes.sum(keepdims=True), counts.sum()
-    )
+    keys, values, partitions = _records(run, index)
     if values.sizes()[0] != 8 + 8 * sum(field.shape[0] for field in sums):
         return [run, index]
     *totals, count = unpack(values, [*sums, Field("int", (1,))])
     states = pack([column for total in totals for column in (total, count)], len(keys))
-    return _run(keys, states, partitions.repeat(counts).astype(np.int32))
+    return _run(keys, states, partitions)
+
+
+def _records(run: Blob, index: Blob) -> tuple[Text, Text, Array]:
+    """The keys, the values and the partitions."""
+    partitions, sizes, counts = index.read(0, index.size).view(np.int64).reshape(3, -1)
+    keys, values, _ = scan(
+        run.read(0, run.size), np.array([0]), sizes.sum(keepdims=True), counts.sum()
+    )
+    return keys, values, partitions.repeat(counts).astype(np.int32)
 
 
 def _run(keys: Text, values: Text, partitions: Array) -> list[Blob]:

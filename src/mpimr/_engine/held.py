@@ -1,24 +1,23 @@
 """A batch of rows that is kept for later as the buffers of its columns."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpimr._base.types import Array, Column, Field, mask_of, raw_of, with_mask
 from mpimr._engine.blob import Blob
-from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
-from mpimr._output.file import Order
 
 
 class HeldBatch(NamedTuple):
     rows: int
     traits: list[list[int]]  # of each column: its widest string, and whether one has a NUL
-    # Each column has two: its values, and its items' sizes. Masks follow, if any column has one.
+    # Each column has two: its values, and its items' sizes in the narrowest type that holds them.
+    # Masks follow, if any column has one.
     blobs: Sequence[Blob]
 
     @classmethod
@@ -27,9 +26,10 @@ class HeldBatch(NamedTuple):
         parts, traits, masks = [], [], [*map(mask_of, columns)]
         for column, mask in zip(columns, masks, strict=True):
             data, sizes = _flatten(column, mask)
-            parts += [data, sizes]
+            widest = int(sizes.max(initial=0))
+            parts += [data, sizes.astype(np.min_scalar_type(widest))]
             is_text = isinstance(column, Text | Objects)
-            traits.append([int(sizes.max(initial=0)), not data.all()] if is_text else [0, 0])
+            traits.append([widest, not data.all()] if is_text else [0, 0])
         if any(mask is not None for mask in masks):
             parts += [np.empty(0) if mask is None else np.ascontiguousarray(mask) for mask in masks]
         return cls(len(columns[0]), traits, [spool.keep(part.view(np.uint8)) for part in parts])
@@ -52,7 +52,11 @@ class HeldBatch(NamedTuple):
         data, sizes = map(_read, self.blobs[2 * column : 2 * column + 2])
         masks = self.blobs[2 * len(self.traits) :]
         mask = _read(masks[column]).view(bool) if masks and masks[column].size else None
-        return data, sizes.view(np.int64), mask
+        width = len(sizes) // max(self.rows, 1) or 8
+        return data, sizes.view(f"u{width}").astype(np.int64), mask
+
+    def columns(self, fields: Sequence[Field]) -> list[Any]:
+        return [self.column(*column) for column in enumerate(fields)]
 
     def column(self, number: int, field: Field) -> Column:
         """It shares the blobs' memory, unless they have spilled."""
@@ -62,16 +66,6 @@ class HeldBatch(NamedTuple):
                 Text.packed(data, 8 * sizes if field.is_list else sizes, False, mask)
             )
         return with_mask(data.view(field.dtype).reshape(self.rows, *field.shape), mask)
-
-
-def holder(
-    keep: Callable[[tuple[Order, HeldBatch]], None], context: Context
-) -> Callable[[Order, HeldBatch], None]:
-    """A function that passes a sink's batches on to `keep`, by way of the journal."""
-    put = context.journal.state(
-        "output", lambda label, blobs: keep((tuple(label[0]), HeldBatch(label[1], label[2], blobs)))
-    )
-    return lambda order, batch: put((order, batch.rows, batch.traits), batch.blobs)
 
 
 def _read(blob: Blob) -> Array:

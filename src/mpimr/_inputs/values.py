@@ -1,5 +1,8 @@
-"""Inputs whose records are not read from a file: Python's values, and the files' own paths."""
+"""A range, a list or a NumPy array as an input."""
 
+import glob
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,22 +12,50 @@ import numpy as np
 
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Column
+from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
-from mpimr._storage.access import is_here, local_path
-from mpimr._storage.paths import Items, size_of, split_dataset
+from mpimr._inputs.files import Input
 
 
-class ItemSource(Source):
+class Values(Input):
+    def __init__(self, values: Any) -> None:
+        shape = show_shape(getattr(values, "shape", [len(values)]))
+        kind = "a list" if isinstance(values, list) else "an array"
+        self.name = str(values) if isinstance(values, range) else f"{kind} of {shape}"
+        self.values = values
+
+    def refuse_paths(self) -> None:
+        """Refuses a list that names files, since the job would get the names and not the data."""
+        first = self.values[:100] if isinstance(self.values, list) else []
+        found = [*filter(_names_files, first)]
+        found = found or first * all(isinstance(it, str) and os.path.isdir(it) for it in first)
+        if found and 2 * len(found) >= len(first):
+            raise UsageError(
+                f"a list's items are records, but {os.fspath(found[0])} names a file. To read the "
+                "files, pass them as *paths; for a mapper that opens each itself, also give the "
+                "job input=mr.files(). Names that are only text may go in a NumPy array"
+            )
+
+
+def _names_files(item: Any) -> bool:
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike) and os.path.exists(item)
+    # A word such as "data" may name a folder by chance.
+    is_path = re.search(r"\w/|\*\.\w", item) and "\0" not in item
+    return os.path.isfile(item) or bool(is_path and any(glob.iglob(item)))
+
+
+class ValueSource(Source):
     """For a mapper of several parameters, the parts of each item are its columns."""
 
     format = "values in memory"
 
-    def __init__(self, items: Items, parameters: Sequence[str]) -> None:
-        values, width = items.values, len(parameters)
-        self.path, self._rows = str(items), len(values)
+    def __init__(self, given: Values, parameters: Sequence[str]) -> None:
+        values, width = given.values, len(parameters)
+        self.path, self._rows = given.name, len(values)
         self._columns: list[Any] = [values]
         self.names = parameters
         if isinstance(values, np.ndarray) and values.dtype.names:
@@ -58,32 +89,6 @@ class ItemSource(Source):
 
     def _describe(self, first: int, record: int) -> str:
         return f"item {first + record} of {self.path}"
-
-
-class FileNames(Source):
-    """Each file's path is a split. A host that does not see the file gets a copy."""
-
-    names = ("path",)
-    format = "whole files"
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
-        self._sizes = [size_of(split_dataset(path)[0]) for path in paths]
-        self.path = paths[0] if paths else "no file"
-        self.size, self.files = sum(self._sizes), len(paths)
-
-    def splits(self, context: Context) -> Iterator[Split]:
-        return (Split(number, 0, 1, size, whole=True) for number, size in enumerate(self._sizes))
-
-    def locate(self, split: Split) -> str:
-        return self._paths[split.input]
-
-    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        path = self._paths[split.input]
-        yield Batch(
-            [_column([path if is_here(path) else local_path(path)])], path, lambda record: path
-        )
-        context.trace.advance(split.size)
 
 
 def _column(items: Any) -> Column:
