@@ -108,7 +108,9 @@ def _columns(left: pa.Table, right: pa.Table, tolerance: float, any_order: bool)
         return f"{len(left)} rows against {len(right)}"
     if not len(left) or any(column.null_count for column in left.columns + right.columns):
         return "no rows, or a missing value, which no case expects"
-    if any_order:
+    if any_order and tolerance and left.num_columns == 2:  # sums, whose keys are distinct
+        left, right = (side.take(np.argsort(_key_hashes(side.column(0)))) for side in (left, right))
+    elif any_order:
         same = np.array_equal(_sorted_row_hashes(left), _sorted_row_hashes(right))
         return None if same else "some rows differ"
     for name, a, b in zip(left.column_names, left.columns, right.columns, strict=True):
@@ -120,6 +122,12 @@ def _columns(left: pa.Table, right: pa.Table, tolerance: float, any_order: bool)
         elif (row := pc.index(pc.equal(a, b), False).as_py()) >= 0:
             return f"{name}: {a[row]} against {b[row]} at {row}"
     return None
+
+
+def _key_hashes(keys: pa.ChunkedArray) -> np.ndarray:
+    if keys.type == pa.int64():
+        return keys.to_numpy()
+    return np.fromiter((hash(key) for chunk in keys.chunks for key in chunk.to_pylist()), np.int64)
 
 
 def _sorted_row_hashes(table: pa.Table) -> np.ndarray:

@@ -172,3 +172,23 @@ class DirectRead(Contestant):
     def prepare(self, turn: Turn) -> list[str]:
         source = turn.spell(self.arguments[0])
         return ["dd", f"if={source}", "of=/dev/null", "bs=4M", "iflag=direct"]
+
+
+@dataclass(frozen=True)
+class DiskFloor(Contestant):
+    """The disk alone: it writes and reads what `mpimr` has just spilled, and writes its output."""
+
+    output: None = None
+
+    def prepare(self, turn: Turn) -> list[str]:
+        if "mpimr" not in turn.earlier:
+            raise BenchError("it needs the counters of mpimr")
+        counters = turn.earlier["mpimr"][-1].stats["counters"]
+        spilled, written = (counters[f"{name}_bytes"] >> 24 for name in ("spilled", "output"))
+        write = "dd if=/dev/zero bs=16M oflag=direct conv=fsync"
+        read = "dd if=spill of=/dev/null bs=16M iflag=direct"
+        return [
+            "sh",
+            "-ec",
+            f"{write} of=spill count={spilled}; {read}; {write} of=out count={written}",
+        ]

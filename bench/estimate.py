@@ -20,7 +20,7 @@ from mpimr import Engine
 from mpimr._base.units import parse_size, show_size
 from mpimr._engine import assign, host_exchange, source, stage, store
 from mpimr._engine.context import Budget
-from mpimr._engine.dealer import Dealer, Pace
+from mpimr._engine.split_queue import Pace, SplitQueue
 from mpimr._engine.splits import Split
 from mpimr._launch.join import join
 
@@ -30,7 +30,7 @@ RANKS_ON_A_HOST = 50
 def seconds_per_grant(queue: int, count: int = 5000) -> float:
     """Rank 0's processor time to answer a request for a split, if they come `queue` at a time."""
     world, topic, granted = join(), f"{queue} at a time", []
-    dealer, rounds = Dealer(repeat(Split(0, 0, 1, 1)), True, False), max(count // queue, 1)
+    dealer, rounds = SplitQueue(repeat(Split(0, 0, 1, 1)), True, False), max(count // queue, 1)
 
     def listen(sender: int, message: object) -> None:
         if world.rank == 0:
@@ -51,7 +51,7 @@ def seconds_per_grant(queue: int, count: int = 5000) -> float:
 
 def count_splits(size: int, context: SimpleNamespace) -> int:
     """Deals them all, to ranks of one speed."""
-    dealer, paces = Dealer(source.cut([size], context), True, False), {}
+    dealer, paces = SplitQueue(source.cut([size], context), True, False), {}
     for count, rank in enumerate(cycle(context.mappers)):
         pace = paces.get(rank, Pace())
         if not (split := dealer.grant(rank, pace).split):

@@ -119,6 +119,19 @@ class Sales(Table):
             yield {"customer": scramble(keys), "amount": _amounts(random, len(keys))}
 
 
+class NamedSales(Table):
+    """As `Sales`, but a customer is a text of about 25 bytes."""
+
+    row_bytes = 30
+
+    def batches(self, random: Generator) -> Iterator[dict]:
+        for keys in self.draw_keys(random):
+            yield {
+                "customer": _concatenate("user", scramble(keys)),
+                "amount": _amounts(random, len(keys)),
+            }
+
+
 class Customers(Table):
     """The customers of `Sales`, each with the name of its region."""
 

@@ -99,3 +99,12 @@ def peak_under(megabytes: int, who: str = "mpimr") -> Target:
         high=megabytes,
         unit=" MB",
     )
+
+
+def spills_under(megabytes: int, who: str = "mpimr") -> Target:
+    return Target(
+        f"spilled by {who}",
+        lambda figures: figures.count(who, "spilled_bytes") / 1e6,
+        high=megabytes,
+        unit=" MB",
+    )

@@ -6,6 +6,7 @@ from bench.cases import (
     clusters,
     formats,
     hadoop,
+    large,
     products,
     recovery,
     startup,
@@ -16,6 +17,7 @@ from bench.cases import (
 )
 
 GROUPS = {
+    "large": large.CASES,
     "windows": windows.CASES,
     "arrays": arrays.CASES,
     "tables": tables.CASES,

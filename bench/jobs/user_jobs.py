@@ -36,6 +36,11 @@ def customer_totals(customer: np.ndarray, amount: np.ndarray) -> Iterator[tuple]
     yield customer, amount
 
 
+@mr.job(batch=True, reduce=mr.sum, sort=False, columns=["customer", "amount"])
+def unsorted_totals(customer: np.ndarray | mr.Text, amount: np.ndarray) -> Iterator[tuple]:
+    yield customer, amount
+
+
 @mr.job(
     input=SALES, batch=True, reduce=mr.join(), sort=False, columns=["customer", "amount", "region"]
 )

@@ -1,5 +1,9 @@
-"""The jobs of jobs/user_jobs.py, and PageRank, in DuckDB. Arguments: JOB INPUT ... OUTPUT"""
+"""The jobs of jobs/user_jobs.py, PageRank and sort, in DuckDB.
 
+Arguments: [--memory=LIMIT] JOB INPUT ... OUTPUT. With a limit, it syncs its result, as mpimr does.
+"""
+
+import os
 import sys
 
 import duckdb
@@ -26,6 +30,16 @@ def station_medians(path: str) -> str:
 
 def customer_totals(sales: str) -> str:
     return f"SELECT customer, sum(amount) AS amount FROM '{sales}' GROUP BY 1 ORDER BY 1"
+
+
+def unsorted_totals(sales: str) -> str:
+    duckdb.execute("SET preserve_insertion_order = false")
+    return f"SELECT customer, sum(amount) AS amount FROM '{sales}' GROUP BY 1"
+
+
+def sort(path: str) -> str:
+    dialect = "header = false, delim = '\x01', quote = '', escape = '', auto_detect = false"
+    return f"FROM read_csv('{path}', columns = {{line: VARCHAR}}, {dialect}) ORDER BY 1"
 
 
 def sales_with_regions(sales: str, customers: str) -> str:
@@ -94,7 +108,13 @@ def tpch_q3(lineitem: str, orders: str, customer: str) -> str:
     """
 
 
+limit = sys.argv.pop(1).removeprefix("--memory=") if sys.argv[1].startswith("--") else None
 job, *inputs, output = sys.argv[1:]
+form = "csv, HEADER false, QUOTE '', DELIMITER '\x01'" if output.endswith(".txt") else "parquet"
 
 duckdb.execute("SET enable_progress_bar = false")
-duckdb.execute(f"COPY ({globals()[job](*inputs)}) TO '{output}' (FORMAT parquet)")
+if limit:
+    duckdb.execute(f"SET memory_limit = '{limit}'")
+duckdb.execute(f"COPY ({globals()[job](*inputs)}) TO '{output}' (FORMAT {form})")
+if limit:
+    os.fsync(os.open(output, os.O_RDONLY))

@@ -126,8 +126,9 @@ def test_two_mappers_or_hadoop_may_read_one_file():
 
 
 @on_one_rank_and_two
-def test_a_step_whose_file_is_damaged_is_done_again(ranks):
-    squares = mr.job(batch=True)(lambda n: [(n, n * n)])
+@pytest.mark.parametrize("suffix", [".h5", ".hdf5"])  # only the first stays a dataset
+def test_a_step_whose_file_is_damaged_is_done_again(ranks, suffix):
+    squares = mr.job(batch=True, suffix=suffix)(lambda n: [(n, n * n)])
     total = mr.job(batch=True, reduce=mr.sum)(lambda key, value: [(0, value)])
 
     @mr.steps
@@ -140,8 +141,9 @@ def test_a_step_whose_file_is_damaged_is_done_again(ranks):
     Path("stop").touch()
     with pytest.raises(mr.Error, match="as planned"):
         compute(chain, range(5000), checkpoint="saved", ranks=ranks)
-    (file,) = Path().glob(".mpimr-*.steps/*.h5")
-    times, square = file.stat(), np.int64(4999**2).tobytes()
+    square = np.int64(4999**2).tobytes()
+    (file,) = (path for path in Path().rglob("*") if path.is_file() and square in path.read_bytes())
+    times = file.stat()
     file.write_bytes(file.read_bytes().replace(square, bytes(8)))
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     os.remove("stop")

@@ -136,7 +136,7 @@ def test_access_lists_are_kept_and_inherited():
 def test_unfinished_work_is_private(ranks):
     @mr.steps
     def chain(text, matrix, *, output):
-        mr.run(COUNT, text)
+        assert mr.run(COUNT, text).path
         mr.run(fails_late, matrix, output=output)
 
     @mr.stencil(window=1)

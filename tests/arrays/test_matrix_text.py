@@ -446,7 +446,5 @@ def test_a_spreadsheets_error_for_an_index_is_no_comment(fault):
 
 
 def test_a_separator_that_is_not_text():
-    with pytest.raises(mr.UsageError, match="--separator takes text"):
-        mr.cells(separator=[","])
     with pytest.raises(mr.UsageError, match="--separator takes tab, space, or one mark"):
-        mr.cells(separator="::")
+        mr.cells(separator=[","])

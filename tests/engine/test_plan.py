@@ -7,7 +7,7 @@ import pytest
 
 import mpimr as mr
 from harness import compute
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
@@ -36,7 +36,7 @@ class Count(Stage):
 
     def finish(self):
         if self.output:
-            self.output.open(Form((1, 1), np.dtype("i8")))
+            self.output.open(ArrayForm((1, 1), np.dtype("i8")))
             self.output.sink.write(0, 0, np.array([[[self.context.counters[self.name]]]]))
             self.output.complete()
 

@@ -212,7 +212,9 @@ def random_json(rng, lines):
 
     text = "".join(line() for _ in range(lines))
     keys = {name: name for name in names}
-    table = json_table.JsonTable([FILE], *wanted_and_guessed(types, guessed), None, keys)
+    table = json_table.JsonTable(
+        json_table.parse, [FILE], *wanted_and_guessed(types, guessed), None, keys
+    )
     return table, (damaged(rng, text, '"\\{}[],:\n 0e') if rng.random() < 0.4 else text) + "\n"
 
 
@@ -223,5 +225,5 @@ def test_random_json(lines, rounds):
 
 def test_days_across_the_years():
     days = [date.fromordinal(n) for n in range(1, date.max.toordinal(), 997)]
-    table = json_table.JsonTable([FILE], declare({"day": date}), {}, None)
+    table = json_table.JsonTable(json_table.parse, [FILE], declare({"day": date}), {}, None)
     assert is_read(table, "".join(f'{{"day": "{day}"}}\n' for day in days))

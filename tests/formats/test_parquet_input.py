@@ -11,6 +11,7 @@ import pytest
 
 import mpimr as mr
 from harness import cli
+from mpimr._engine.context import Context
 from mpimr._formats.parquet import decoder
 from mpimr._formats.parquet.reader import ParquetTable
 from reading import read
@@ -125,7 +126,8 @@ def test_a_damaged_page_gives_an_error_or_what_pyarrow_gives(options, monkeypatc
 def test_groups_are_shared_until_every_rank_has_some(groups, ranks, splits):
     pq.write_table(pa.table({"n": np.arange(100 * groups)}), "t.parquet", row_group_size=100)
     table = ParquetTable("t.parquet")
-    table.share_among(ranks)
+    (context := Context.alone()).mappers = range(ranks)
+    table.plan_splits(1, context)
     assert len([*table.splits(None)]) == splits
 
 

@@ -43,7 +43,7 @@ def test_tables(world, once, monkeypatch, suffix):
     assert rows(compute(totals, "in")) == [(k, sum(range(k, COUNT, 7))) for k in range(7)]
     with world.together():
         counts = world.merge(len(probed), list)
-    assert min(counts) >= 16 and COUNT <= sum(counts) <= COUNT + 2
+    assert min(counts) >= 16 and COUNT <= sum(counts) <= COUNT + 1 + world.size  # with the result
 
 
 def test_the_error_is_that_of_the_first_bad_file(once):

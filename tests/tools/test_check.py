@@ -9,6 +9,7 @@ import pytest
 import mpimr as mr
 from harness import cli, refusal, write_cells
 from mpimr._engine.context import Context
+from mpimr._inputs.files import find_files
 from mpimr._tools.check.sample import Sample, sample_files
 from mpimr._tools.check.variations import Rounding
 
@@ -118,7 +119,7 @@ def test_integers_get_no_tolerance():
 def test_a_large_input_is_sampled_throughout():
     Path("large").write_text("".join(f"{i}\n" for i in range(100_000)))
     context = Context.alone()
-    sample = Sample(mr.lines().open(["large"], context), 160, True, False, context)
+    sample = Sample(mr.lines().open(find_files("large"), context), 160, True, False, context)
     batches = (
         batch for split in sample.splits(context) for batch in sample.batches(split, context)
     )
@@ -132,7 +133,7 @@ def test_a_sample_of_a_matrix_can_be_sent_to_other_ranks(path):
     np.savetxt("dense.txt", matrix)
     np.save("m.npy", matrix)
     context = Context.alone()
-    sample = Sample(mr.cells().open([path], context), 99, False, False, context)
+    sample = Sample(mr.cells().open(find_files(path), context), 99, False, False, context)
     sample = pickle.loads(pickle.dumps(sample))
     (batch,) = (b for split in sample.splits(context) for b in sample.batches(split, context))
     assert batch.columns[2].tolist() == [*range(20)]

@@ -20,7 +20,7 @@ from mpimr._inputs.files import File, Input, paths_of
 from mpimr._kinds.job import Planner
 from mpimr._kinds.tables.running import counting_in
 from mpimr._output.file import Output
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Content, Written
 from mpimr._report.monitor import Monitor
 from mpimr._report.summary import Summary, summarise
@@ -102,7 +102,9 @@ def drive(planner: Planner, writes: Content | None, given: list[Input], call: Ca
                 from mpimr._recovery.journal import SavingJournal
 
                 context.journal = SavingJournal(checkpoint, context)
-            context.cleanup.enter_context(sharing(paths, Target.of(request.output).path, context))
+            context.cleanup.enter_context(
+                sharing(paths, OutputName.of(request.output).path, context)
+            )
             context.cleanup.enter_context(counting_in(context.user_counters))
             context.budget.free = max(context.budget.free - kept, 0)
             output = _open_output(writes, call, context)
@@ -187,7 +189,7 @@ def _publish(output: Output, summary: Summary, request: Request, world: World) -
     }
     provenance |= {"version": __version__, "counters": summary.all_counters()}
     summary.counters["output_bytes"], version = world.once(
-        lambda: (output.publish(provenance), version_of(Target.of(request.output).path))
+        lambda: (output.publish(provenance), version_of(OutputName.of(request.output).path))
     )
     return version
 

@@ -31,7 +31,7 @@ _READING = (
     "no_combine",
     "keep_formulas",
 )
-# So can these. They have entries of their own, since a job may have an option of the same name.
+# These can change a result too, and have entries of their own: a job may use their names.
 _SETTINGS = ("limit", "scale", *TABLE_FLAGS)
 
 

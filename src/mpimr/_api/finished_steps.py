@@ -9,7 +9,7 @@ from mpimr._api.driver import Call
 from mpimr._api.outdated import is_outdated
 from mpimr._api.result import Result
 from mpimr._api.temporary import Temporary
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._base.errors import warn
 from mpimr._base.reading import TABLE_FLAGS
 from mpimr._base.types import Field
@@ -20,7 +20,7 @@ from mpimr._engine.partitioning import Partitioning
 from mpimr._inputs.files import Input
 from mpimr._inputs.kept import KeptTable
 from mpimr._kinds.job import Job
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Written
 from mpimr._recovery.checkpoint import OUTDATED, Checkpoint
 from mpimr._recovery.datasets import load_dataset, save_dataset
@@ -57,8 +57,8 @@ def record(chain: Call, number: int, result: Result) -> Step:
 def recall(chain: Call, step: Step, job: Job, inputs: list[Input], output: str) -> Result | None:
     """None if the step must be done again. Collective."""
     assert chain.checkpoint
-    world, path = chain.world, Target.of(output).path
-    form = step["matrix"] and Form(step["matrix"][0], np.dtype(step["matrix"][1]))
+    world, path = chain.world, OutputName.of(output).path
+    form = step["matrix"] and ArrayForm(step["matrix"][0], np.dtype(step["matrix"][1]))
     fields = step["columns"] and {name: Field(*field) for name, field in step["columns"].items()}
     temporary = chain.shared.temporaries.get(output)
     if "saves" in step:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from mpimr._arrays.decoding import View
+from mpimr._arrays.decoding import ArrayView
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error
@@ -78,7 +78,7 @@ def _is_another_matrix(paths: Sequence[str]) -> bool:
     except Error:
         return True
     return any(
-        isinstance(array, View)
+        isinstance(array, ArrayView)
         or array.labels
         or array.nodata is not None
         or array.shape[:-2] == (1,)

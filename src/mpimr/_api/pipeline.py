@@ -6,7 +6,7 @@ from typing import Any
 from mpimr._api.catalog import find_job
 from mpimr._base.errors import UsageError
 from mpimr._base.options import options_of, resolve
-from mpimr._kinds.windows.chain import Chain, Relu
+from mpimr._kinds.windows.chain import Relu, Sequential
 from mpimr._kinds.windows.job import WindowJob
 from mpimr._kinds.windows.layer import Layer
 
@@ -14,7 +14,7 @@ JOBS = ("conv2d", "maxpool", "minpool", "avgpool", "sumpool")
 MAX_LAYERS = 256
 
 
-class Pipeline(Chain):
+class Pipeline(Sequential):
     """A layer that applies several `layers`, one after the other, in one job.
 
     Each is a layer such as `mr.Pool`, a window job such as a stencil, "relu", or the command line

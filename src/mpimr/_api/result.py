@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Column, Field, as_objects, concatenate, mask_of, with_mask
@@ -17,7 +17,7 @@ from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
 from mpimr._formats.registry import read_back
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Written
 from mpimr._storage.changes import Version, version_of
 from mpimr._storage.paths import expand
@@ -54,7 +54,9 @@ class Result:
     def _of(
         cls, output: str, counters: dict[str, int], written: Written, version: Version
     ) -> "Result":
-        return cls(os.fspath(Path(Target.of(output).path)), counters, written, os.getcwd(), version)
+        return cls(
+            os.fspath(Path(OutputName.of(output).path)), counters, written, os.getcwd(), version
+        )
 
     @property
     def path(self) -> Path:
@@ -158,14 +160,14 @@ class Result:
         assert isinstance(array, ArraySource)
         return array.stored
 
-    def _bands(self, array: ArraySource, form: Form) -> Iterator[Array]:
+    def _bands(self, array: ArraySource, form: ArrayForm) -> Iterator[Array]:
         """A method, so that a temporary result stays alive while it is being read."""
         rows = range(form.shape[-2])
         step = max(BAND * len(rows) // form.size, 1)
         for start in rows[::step]:
             yield self._band(array, form, rows[start : start + step])
 
-    def _band(self, array: ArraySource, form: Form, rows: range) -> Array:
+    def _band(self, array: ArraySource, form: ArrayForm, rows: range) -> Array:
         values = array.read(rows, range(form.shape[-1])).astype(form.dtype, copy=False)
         self._check()
         return values.reshape(*form.shape[:-2], len(rows), -1)

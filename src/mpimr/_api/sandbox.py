@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from mpimr._base.settings import Engine
 from mpimr._inputs.files import File, Input
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._storage.paths import split_dataset
 
 
@@ -29,7 +29,7 @@ class Sandbox:
         inputs = [File(self._find(i.name), i.written) if isinstance(i, File) else i for i in inputs]
         if output is None or os.path.abspath(output).startswith(self.folder + os.sep):
             return inputs, output
-        path = os.path.abspath(Target.of(output).path)
+        path = os.path.abspath(OutputName.of(output).path)
         name = f"output-{len(self._moved)}-{os.path.basename(path)}"
         self._moved.setdefault(path, os.path.join(self.folder, name))
         return inputs, self._find(output)

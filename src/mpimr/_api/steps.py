@@ -21,7 +21,7 @@ from mpimr._base.settings import Engine, Request
 from mpimr._comm import leftovers
 from mpimr._inputs.files import Access, Input
 from mpimr._kinds.job import Function, Job
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Content
 from mpimr._storage.changes import size_and_time
 
@@ -89,7 +89,7 @@ class Chain(Call):
         if self.older or self.world.rank:  # an outer chain, or rank 0, sees to it
             yield
             return
-        output = os.path.realpath(Target.of(self.request.output).path)
+        output = os.path.realpath(OutputName.of(self.request.output).path)
         self.older, was_there = f"{self._folder}.older", os.path.exists(output)
         leftovers.remove([self.older])  # of a run that was killed
         with leftovers.temporary(self.older):
@@ -105,7 +105,7 @@ class Chain(Call):
 
     def _name_folder(self) -> str:
         """For temporary results. It is beside the output, where every rank can reach it."""
-        output = os.path.realpath(Target.of(self.request.output).path)
+        output = os.path.realpath(OutputName.of(self.request.output).path)
         name = os.urandom(6).hex()
         if self.checkpoint:
             name = self.checkpoint.manifest.steps_name or self.checkpoint.name_for(output)
@@ -149,7 +149,7 @@ class Chain(Call):
                 )
         if output is None:
             return
-        path = self.world.once(lambda: os.path.realpath(Target.of(output).path))
+        path = self.world.once(lambda: os.path.realpath(OutputName.of(output).path))
         if path in self._outputs and not may_repeat:
             raise UsageError(
                 f"{self.request.job} writes {output} in two of its steps, so the first result "
@@ -204,7 +204,7 @@ class Chain(Call):
         """Whether this step is being done again, and its output is as it left it. Collective."""
         stamp = self._stale.get(self.step)
         return bool(stamp) and stamp == self.world.once(
-            lambda: size_and_time(Target.of(output).path)
+            lambda: size_and_time(OutputName.of(output).path)
         )
 
     def record(self, result: Result) -> None:

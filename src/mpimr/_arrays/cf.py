@@ -12,7 +12,7 @@ import numpy as np
 
 from mpimr._arrays import crs, times
 from mpimr._arrays.decoding import MARKERS, PACKING, Decoding, Unbroken, decoded
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes, Coordinate, Labels
 from mpimr._arrays.source import ArraySource
@@ -219,7 +219,7 @@ def _add_mapping(labels: Labels, attributes: Attributes) -> None:
     labels.attributes["grid_mapping"] = "crs"
 
 
-def complete_labels(form: Form) -> Labels:
+def complete_labels(form: ArrayForm) -> Labels:
     """All that a result needs as a variable. A raster's place and scale take that form too."""
     unnamed = (*(f"axis_{number}" for number in range(len(form.shape) - 2)), "y", "x")
     given = form.labels or Labels(unnamed)
@@ -237,7 +237,7 @@ def complete_labels(form: Form) -> Labels:
     return replace(labels, name="result") if is_taken else labels
 
 
-def _add_place(labels: Labels, form: Form) -> None:
+def _add_place(labels: Labels, form: ArrayForm) -> None:
     """Gives a raster its coordinates and its grid mapping, and any mapping its transform."""
     place = form.place if form.place and form.place.affine is not None else None
     if place and not isinstance(place.system, dict) and not labels.along(-1):

@@ -89,7 +89,7 @@ class Decoding:
         return values
 
 
-class View(ArraySource):
+class ArrayView(ArraySource):
     """Another array's values in another form. It starts with all that is known of that array."""
 
     def __init__(self, source: ArraySource, dtype: DType | None = None) -> None:
@@ -103,7 +103,7 @@ class View(ArraySource):
         return self.source.stored
 
 
-class Decoded(View):
+class Decoded(ArrayView):
     def __init__(self, stored: ArraySource, decoding: Decoding) -> None:
         super().__init__(stored, decoding.dtype(stored.dtype))
         self._decoding, self.nodata = decoding, math.nan if decoding.has_gaps else None
@@ -137,7 +137,7 @@ class Masked(Decoded):
         return values
 
 
-class Unbroken(View):
+class Unbroken(ArrayView):
     """Guesses that no cell has a `marker`, or 0 in a `mask`, so that integers stay integers."""
 
     def __init__(
@@ -157,7 +157,7 @@ class Unbroken(View):
         return values
 
 
-class Scaled(View):
+class Scaled(ArrayView):
     """The values that a raster's counts stand for, by the scale and offset of each band."""
 
     def __init__(self, counts: ArraySource) -> None:
@@ -175,7 +175,7 @@ class Scaled(View):
         return values.astype(self.dtype, copy=False)
 
 
-class Transposed(View):
+class Transposed(ArrayView):
     """With its axes in the opposite order, as a program that stores columns first means them."""
 
     def __init__(self, source: ArraySource) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @quick_dataclass
-class Form(Value):
+class ArrayForm(Value):
     """The shape and type of an array, and what its file says of it."""
 
     shape: tuple[int, ...]

@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from mpimr._arrays import crs
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.labels import Attributes, Coordinate, Labels
 from mpimr._arrays.placement import Placement
 from mpimr._arrays.source import ArraySource
@@ -23,7 +23,7 @@ def check_alike(one: ArraySource, other: ArraySource, first_axis: int = 0) -> No
         raise Error(f"{one.path} and {other.path} {fault}")
 
 
-def difference(a: Form, b: Form, first_axis: int = 0) -> str | None:
+def difference(a: ArrayForm, b: ArrayForm, first_axis: int = 0) -> str | None:
     if len(a.shape) != len(b.shape) or a.shape[first_axis:] != b.shape[first_axis:]:
         return f"differ in shape: {show_shape(a.shape)} and {show_shape(b.shape)}"
     if a.labels and b.labels and (fault := _of_labels(a.labels, b.labels, first_axis)):

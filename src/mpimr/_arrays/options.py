@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from mpimr._base.errors import UsageError
 from mpimr._base.options import convert_fields
-from mpimr._base.reading import CommonReading
+from mpimr._base.reading import CommonReading, matching
 from mpimr._base.types import Pair
 from mpimr._base.units import parse_pair
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
@@ -40,6 +39,10 @@ def _number(value: Any) -> float:
             raise ValueError("a number, or nan") from None
 
 
+# The parsers of cells take a separator of one byte.
+_separator = matching(r"[\t !$&*,/:;=@^|~]", "tab, space, or one mark such as ; or |")
+
+
 def _columns(value: Any) -> str:
     names = value if isinstance(value, list | tuple) else str(value).split(",")
     named = sorted(name for name in names if name != "-")
@@ -69,13 +72,11 @@ class MatrixOptions(CommonReading):
     compress: Annotated[bool, "write netCDF, Zarr or TIFF in compressed chunks"] = False
     symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
 
+    separator: Annotated[str | None, _separator, "between fields: tab, space, or a mark"] = None
     columns: Annotated[str | None, _columns, "the fields of a cell, as in -,col,row,value"] = None
     tag: Annotated[str | None, "read only the cells with this tag"] = None
 
     def __post_init__(self) -> None:
         convert_fields(self)
-        if self.separator and not re.fullmatch(r"[\t !$&*,/:;=@^|~]", self.separator):
-            takes = "tab, space, or one mark such as ; or |"
-            raise UsageError(f"for a matrix, --separator takes {takes}, not {self.separator!r}")
         if self.nodata == 0 and self.missing == "zero":  # an unlisted cell holds the marker
             object.__setattr__(self, "missing", "skip")

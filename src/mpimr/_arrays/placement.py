@@ -21,7 +21,7 @@ class Placement:
     units: str = ""  # of x and y, where those may not be the system's own
 
     def windowed(self, window: Pair, stride: Pair, padding: Pair) -> "Placement":
-        """That of a result, each of whose cells is a stride wide and centred on its window."""
+        """In the result, each cell is a stride wide and centred on its window."""
         size, step, before = (np.array(pair[::-1], float) for pair in (window, stride, padding))
         origin = (size - step) / 2 - before  # old = origin + step * new
         if self.affine is not None:
@@ -50,7 +50,7 @@ class Placement:
 
 
 def place_of(labels: Labels) -> Placement | None:
-    """That of an array whose last two axes have evenly spaced coordinates."""
+    """The placement of an array whose last two axes have evenly spaced coordinates."""
     names = [name for name in labels.mappings[:1] if name in labels.coordinates]
     mapping = labels.coordinates[names[0]].attributes if names else {}
     stated = _stated(mapping)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._base.boxes import grow
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Column, DType, Pair, Shape, widened
@@ -32,7 +32,7 @@ class MatrixSource(Source):
     index_base = 0
     may_be_rows = False  # whether only its three columns suggest that it lists cells
     duplicates = "error"  # what a cell that is listed twice means
-    form: Form
+    form: ArrayForm
     count: int  # of the cells that are listed
 
     @abstractmethod
@@ -90,7 +90,7 @@ class CellSource(MatrixSource):
             )
         self.estimate = self.shape or (last[0] + 1, last[1] + 1)
         nodata = self.nodata is not None or missing == "skip"
-        self.form = Form(self.estimate, self.dtype, nodata, marker=self.nodata)
+        self.form = ArrayForm(self.estimate, self.dtype, nodata, marker=self.nodata)
 
     def _columns(self, cells: Array) -> list[Column]:
         indices = [cells[name].astype(np.int64) for name in ("row", "col")]
@@ -157,10 +157,10 @@ class ArraySource(MatrixSource):
         self.nodata = nodata
 
     @property
-    def form(self) -> Form:  # type: ignore[override]
+    def form(self) -> ArrayForm:  # type: ignore[override]
         nodata = self.nodata is not None
         marker = self.nodata if self.marker is None else self.marker
-        return Form(self.shape, self.dtype, nodata, self.place, self.labels, marker)
+        return ArrayForm(self.shape, self.dtype, nodata, self.place, self.labels, marker)
 
     def splits(self, context: Context) -> Iterator[Split]:
         return cut([self.shape[-2]], context, self.size // self.shape[-2])

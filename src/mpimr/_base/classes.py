@@ -13,7 +13,7 @@ T = TypeVar("T")
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 def quick_dataclass(cls: type[T]) -> type[T]:
     """Instances compare by identity."""
-    cls.__doc__ = cls.__doc__ or cls.__name__  # or it is made from the signature, slowly
+    cls.__doc__ = cls.__doc__ or cls.__name__  # the default one is slow to make
     return dataclass(eq=False, repr=False)(cls)
 
 

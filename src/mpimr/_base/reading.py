@@ -49,7 +49,7 @@ _escape = matching(r"[!#-/:-@[-`{-~]", "one mark, such as a backslash")
 class CommonReading(Value):
     """Those that apply to matrices and tables alike. Text shows any that is not given."""
 
-    separator: Annotated[str | None, _text, "between fields: tab, space, or another mark"] = None
+    separator: Annotated[str | None, _text, "between fields: tab, space, or any text"] = None
     decimal: Annotated[Literal[".", ","] | None, "the decimal mark"] = None
     skip_lines: Annotated[int | None, at_least(0), "the lines above the header or the data"] = None
     skip_footer: Annotated[int | None, at_least(0), "the lines below the data, as of totals"] = None

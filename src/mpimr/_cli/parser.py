@@ -40,7 +40,7 @@ class Parser(argparse.ArgumentParser):
         raise Help(self.format_help().rstrip())
 
     def heading(self, option: Option, title: str) -> str | None:
-        """That under which the help shows an option. With None, it is not shown."""
+        """The heading under which the help shows an option. With None, it is not shown."""
         return f"{title} options"
 
     def add_options(self, title: str, options: Iterable[Option]) -> None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mpimr._engine.context import Context
-from mpimr._engine.dealer import Address, Dealer, Grant, Pace
+from mpimr._engine.split_queue import Address, Grant, Pace, SplitQueue
 from mpimr._engine.splits import Split, Stream
 
 FIRST: Address = 0, 0
@@ -44,7 +44,7 @@ class Dealing:
     def __init__(self, topic: str, context: Context, repeats: bool) -> None:
         self._topic, self._context, self._world = topic, context, context.world
         self._repeats = repeats
-        self._dealers: dict[int, Dealer] = {}
+        self._dealers: dict[int, SplitQueue] = {}
         self._waiting: defaultdict[int, list[tuple[int, _Request]]] = defaultdict(list)
         self._replies: deque[_Reply] = deque()
         self._unclaimed: tuple[Address, int] | None = None
@@ -138,9 +138,9 @@ class Dealing:
             for rank, request in self._waiting.pop(number, ()):
                 self._serve(rank, request)
 
-    def _make_dealer(self, splits: Iterable[Split]) -> Dealer:
+    def _make_dealer(self, splits: Iterable[Split]) -> SplitQueue:
         trims = len(self._context.mappers) > 1 and not self._context.engine.split_size
-        return Dealer(splits, trims, self._repeats)
+        return SplitQueue(splits, trims, self._repeats)
 
     def _receive(self, sender: int, message: _Request | _Reply | _Drop) -> None:
         if isinstance(message, _Reply):

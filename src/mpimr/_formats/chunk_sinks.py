@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._base.boxes import box_at, ceil_div, corner_of, grid, slices
 from mpimr._base.types import Array, Shape
 from mpimr._base.units import MIB
@@ -26,7 +26,7 @@ class ChunkSink(MatrixSink):
     """Holds the encoded chunks, each under its number in row-major order, until `complete`."""
 
     def __init__(
-        self, output: Output, form: Form, context: Context, encode: Callable[[Array], Any]
+        self, output: Output, form: ArrayForm, context: Context, encode: Callable[[Array], Any]
     ) -> None:
         super().__init__(form)
         assert form.chunks
@@ -84,7 +84,7 @@ class StagedSink(RawSink):
         self._sink.complete()
 
 
-def chunks_within(tile: Shape, form: Form) -> Shape:
+def chunks_within(tile: Shape, form: ArrayForm) -> Shape:
     """A shape of chunks that divides tiles of this shape: planes first, and then toward squares."""
     sizes = [*tile]
     while math.prod(sizes) * form.dtype.itemsize > CHUNK:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import box_at, find_runs
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class MatrixSink(ABC):
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: ArrayForm) -> None:
         self.form = form
 
     @abstractmethod
@@ -68,7 +68,7 @@ class RawSink(MatrixSink):
     On rank 0, `lay_out` makes the file and returns the offset of the values.
     """
 
-    def __init__(self, output: Output, form: Form, lay_out: Callable[[str], int]) -> None:
+    def __init__(self, output: Output, form: ArrayForm, lay_out: Callable[[str], int]) -> None:
         super().__init__(form)
         self._output, self._offset = output, output.create_fixed(form.size, lay_out)
 
@@ -117,7 +117,7 @@ class Format:
     tile: Pair | None = None  # the shape that those must have
     # For a folder of chunks: names anything in an older one that replacing it must not delete.
     find_stranger: Callable[[str], str | None] | None = None
-    matrix_sink: Callable[[Output, Form, Context], MatrixSink] | None = None
+    matrix_sink: Callable[[Output, ArrayForm, Context], MatrixSink] | None = None
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
     # Opens a file with the very values and types that were written, if `read` does not.
     read_back: Callable[[str, Written], Source] | None = None

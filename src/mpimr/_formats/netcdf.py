@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mpimr._arrays import cf
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import ChunkedArray
@@ -109,7 +109,7 @@ def _load(path: str, name: str) -> Array:
         return np.asarray(file[name][...])
 
 
-def _lay_out(form: Form, path: str) -> str:
+def _lay_out(form: ArrayForm, path: str) -> str:
     """Makes the file, but for the values of the result. Returns the name of that."""
     labels = cf.complete_labels(form)
     with _open(path, "w") as file:
@@ -136,7 +136,7 @@ def _lay_out(form: Form, path: str) -> str:
         return labels.name
 
 
-def _allocate(form: Form, path: str) -> int:
+def _allocate(form: ArrayForm, path: str) -> int:
     name = _lay_out(form, path)
     with open_file(path) as file:
         return file[name].id.get_offset()
@@ -169,7 +169,7 @@ class _DeflatedSink(ChunkSink):
                 stored.write_direct_chunk(corner_of(box), chunks.read(size))
 
 
-def _open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
+def _open_sink(output: Output, form: ArrayForm, context: Context) -> MatrixSink:
     form = replace(form, dtype=np.dtype(_LACKING.get(form.dtype.name, form.dtype)))
     if form.chunks:
         return _DeflatedSink(output, form, context, _deflate)

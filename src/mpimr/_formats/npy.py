@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import RawArray
 from mpimr._base.errors import Error
@@ -30,7 +30,7 @@ def open_npy(path: str) -> ArraySource:
         return RawArray(path, file.tell(), shape, dtype, by_column)
 
 
-def write_header(form: Form, path: str) -> int:
+def write_header(form: ArrayForm, path: str) -> int:
     """Makes the file, and returns the offset of its values."""
     header = {"descr": form.dtype.str, "fortran_order": False, "shape": form.shape}
     with open(path, "wb") as file:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
@@ -18,7 +18,7 @@ from mpimr._engine.source import Source
 from mpimr._formats.format import Format, MatrixSink, TableSink
 from mpimr._formats.hdf5.files import skip_user_block
 from mpimr._output.file import Output
-from mpimr._output.target import CODECS, Target
+from mpimr._output.target import CODECS, OutputName
 from mpimr._output.written import Content, Written
 from mpimr._storage.access import open_input
 from mpimr._storage.foreign import first_match, refuse_foreign
@@ -129,7 +129,7 @@ def read_back(path: str, context: Context, written: Written | None = None) -> So
 
 
 def output_format(path: str) -> Format | None:
-    target = Target.of(path)
+    target = OutputName.of(path)
     return next((f for f in formats() if target.suffix + target.packing in _endings(f)), None)
 
 
@@ -162,7 +162,7 @@ def check_output(
             raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
         format.check_installed()
         content = "folder" if format.find_stranger else content
-    if (target := Target.of(path)).has_parts:
+    if (target := OutputName.of(path)).has_parts:
         if content in ("matrix", "folder"):
             raise UsageError(f"{path}: only a table is written as such parts, not a {content}")
         if os.path.realpath(target.path) == os.getcwd():
@@ -192,7 +192,7 @@ def open_output(path: str, content: Content | None, context: Context) -> Output:
     if (format := output_format(path)) and format.library and context.world.rank == 0:
         # Left until it is needed, this import would keep every rank waiting.
         context.deferred.append(partial(importlib.import_module, format.library))
-    if content == "folder" or (content == "table" and Target.of(path).has_parts):
+    if content == "folder" or (content == "table" and OutputName.of(path).has_parts):
         from mpimr._output.parts import PartFolder
 
         endings = [end for f in formats() if f.writes("table") for end in _endings(f)]
@@ -219,7 +219,7 @@ def chunk_unit(output: Output) -> Pair | None:
 
 
 def open_matrix_sink(
-    output: Output, form: Form, context: Context, tile: Shape | None = None
+    output: Output, form: ArrayForm, context: Context, tile: Shape | None = None
 ) -> MatrixSink:
     """Collective. With a `tile`, the blocks will be a grid of those, which `chunk_unit` allows."""
     format = output_format(output.path)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays import cf, crs
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes
 from mpimr._arrays.source import ArraySource
@@ -121,7 +121,7 @@ def _as_json(attributes: Attributes, axes: tuple[str, ...] | None = None) -> Att
     return json.loads(json.dumps(attributes | named, default=lambda value: value.tolist()))
 
 
-def _lay_out(form: Form, compress: bool, path: str) -> str:
+def _lay_out(form: ArrayForm, compress: bool, path: str) -> str:
     """Writes all but the chunks of the result. Returns the name of that."""
     import zarr
 
@@ -166,7 +166,7 @@ def _compress(chunk: Array) -> bytes:
 class _Sink(ChunkSink):
     """Each rank writes the files of its own chunks."""
 
-    def __init__(self, output: Output, form: Form, context: Context) -> None:
+    def __init__(self, output: Output, form: ArrayForm, context: Context) -> None:
         super().__init__(
             output, form, context, _compress if output.compress else np.ndarray.tobytes
         )

@@ -78,7 +78,7 @@ class KeptTable(Input):
         return int(self.bounds[-1])
 
     def order_at(self, row: int) -> Order:
-        """That of a row which this rank holds."""
+        """The order of a row that this rank holds."""
         return self.held[bisect_right(self._starts, row) - 1][0]
 
     def free(self) -> None:

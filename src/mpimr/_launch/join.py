@@ -129,7 +129,7 @@ def _find_world(preload: Sequence[str]) -> "World":
             Heartbeat(0)
         return World()
     missed: list[int] = []
-    with catching(missed.append):  # or MPICH's launcher would report a stopped job as a success
+    with catching(missed.append):  # MPICH's launcher takes a death by signal for a success
         release()
         return _start_mpi(expected, preload, missed)
 
@@ -180,5 +180,5 @@ def _mismatch(library: str) -> UsageError:
 
 def _startup_error(message: str) -> UsageError:
     if launched_rank():
-        time.sleep(2)  # or the launcher may kill rank 0 before it prints the error
+        time.sleep(2)  # lets rank 0 print the error before the launcher kills it
     return UsageError(message)

@@ -115,7 +115,7 @@ def _environment() -> dict[str, str]:
     if "PYTHONPATH" in environment:
         folders = environment["PYTHONPATH"].split(os.pathsep)
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
-    if "SLURM_STEP_ID" in environment:  # or the launcher's srun waits for this step's cores
+    if "SLURM_STEP_ID" in environment:  # the launcher's srun must share this step's cores
         environment["SLURM_OVERLAP"] = "1"
     return environment
 

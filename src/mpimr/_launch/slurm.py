@@ -31,7 +31,7 @@ _OF_A_JOB = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
+class BatchScript:
     """What to ask of Slurm. Each field is a flag of `mpimr submit`."""
 
     nodes: Annotated[Count, "the number of nodes"] = None
@@ -100,7 +100,7 @@ class Batch:
         except ValueError as error:
             raise UsageError(f"--launcher {self.launcher!r}: {error}") from None
         if words and os.path.basename(words[0]) == "srun":
-            words.insert(1, "--kill-on-bad-exit=1")  # or the others wait for a dead rank
+            words.insert(1, "--kill-on-bad-exit=1")  # so that none waits for a dead rank
         return words
 
 

@@ -16,7 +16,7 @@ from mpimr._base.units import show_size
 from mpimr._comm import leftovers, parent
 from mpimr._comm.world import SharedFile, World, sync
 from mpimr._engine.context import Context
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Written
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Output:
     own_sink: Callable[[Context], Any] | None = None  # in place of the format's table sink
 
     def __init__(self, path: str, context: Context) -> None:
-        self.path, self.target, self._context = path, Target.of(path), context
+        self.path, self.target, self._context = path, OutputName.of(path), context
         self.is_durable = True  # False for a file that only this run will read
         self.is_private = False  # True for a chain's temporary result, which stays hidden
         self.older: str | None = None  # a hidden name under which to keep what it replaces

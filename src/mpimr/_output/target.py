@@ -29,14 +29,14 @@ class Codec(NamedTuple):
 CODECS = {".gz": Codec("gzip", _gzip), ".zst": Codec("zstd", _zstd)}
 
 
-class Target(NamedTuple):
+class OutputName(NamedTuple):
     path: str  # of the file, or of the folder
     suffix: str  # such as ".csv", which picks the format
     packing: str  # a key of CODECS, or ""
     has_parts: bool
 
     @classmethod
-    def of(cls, name: str) -> "Target":
+    def of(cls, name: str) -> "OutputName":
         """From a name such as `a.h5`, `a.csv.gz` or `DIR/*.parquet`."""
         folder, file = os.path.split(name.rstrip(os.sep))
         packing = next((end for end in CODECS if file.lower().endswith(end)), "")

@@ -3,10 +3,10 @@
 import os
 from typing import Literal
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.types import Field
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._storage.access import open_input
 from mpimr._storage.streams import TextFile
 
@@ -17,7 +17,7 @@ Content = Literal["matrix", "table", "folder"]  # what a job writes
 class Written(Value):
     """What an output holds: a matrix, or a table of these columns, or neither."""
 
-    matrix: Form | None = None
+    matrix: ArrayForm | None = None
     columns: dict[str, Field] | None = None
     # What text does not say of itself.
     guarded: bool = False  # whether formulas have been given an apostrophe
@@ -25,6 +25,6 @@ class Written(Value):
 
 
 def written_file(path: str) -> TextFile:
-    codec = Target.of(path).codec  # by its name, as a line of bytes may start like any archive
+    codec = OutputName.of(path).codec  # by its name, as a line of bytes may start like any archive
     with open_input(path) as file:
         return TextFile(path, file.seek(0, os.SEEK_END), codec=codec and codec.name)

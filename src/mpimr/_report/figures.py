@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._base.boxes import ceil_div
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Field
@@ -112,7 +112,7 @@ def describe_result(written: Written) -> Figures | None:
 def written_from(result: Figures) -> Written:
     """The reverse of `describe_result`."""
     if "shape" in result:
-        return Written(Form(tuple(result["shape"]), np.dtype(result["dtype"])))
+        return Written(ArrayForm(tuple(result["shape"]), np.dtype(result["dtype"])))
     columns = {
         name: Field(**field | {"shape": tuple(field["shape"])})
         for name, field in result["columns"].items()

@@ -13,7 +13,7 @@ from mpimr._base.settings import Engine, Request
 from mpimr._comm.world import World
 from mpimr._engine.trace import RankStats, StepId, Trace
 from mpimr._output.written import Written
-from mpimr._report.progress import Progress
+from mpimr._report.progress import ProgressLine
 from mpimr._report.summary import Summary
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Monitor:
         self.trace.on_update = self._refresh
         self.trace.on_look = self._show_progress
         self._world, self._request, self._engine = world, request, engine
-        self._progress = Progress(request.job, world, world.rank == 0 and not engine.quiet)
+        self._progress = ProgressLine(request.job, world, world.rank == 0 and not engine.quiet)
         self._writes_files = self.trace.detailed
         self.summary: Summary | None = None  # of all the jobs so far
         self._written: Written | None = None

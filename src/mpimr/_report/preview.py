@@ -12,7 +12,7 @@ from mpimr._base.settings import Engine
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._formats.registry import read_back
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Written
 from mpimr._report.picture import Picture, draw
 from mpimr._storage.paths import expand
@@ -35,7 +35,7 @@ class Preview:
 
 
 def look_at(output: str, written: Written) -> Preview:
-    path = Target.of(output).path
+    path = OutputName.of(output).path
     try:
         if written.matrix:
             rows, cols = written.matrix.shape[-2:]

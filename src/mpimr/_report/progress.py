@@ -11,7 +11,7 @@ DELAY_SECONDS = 2.0  # a job that ends sooner shows no progress line
 OVERDUE_SECONDS = 5.0  # the shortest pause of a task that is worth a word
 
 
-class Progress:
+class ProgressLine:
     """Redraws one line on a terminal. On a pipe, as under mpirun, it prints occasional lines."""
 
     def __init__(self, job: str, world: World, shown: bool) -> None:

@@ -197,7 +197,7 @@ def inner_names(record: dict[str, Any]) -> Iterator[str]:
 
 
 def _kind_of(value: Any) -> str:
-    """That of a `Field`, or "word" for a string that may stand for a float."""
+    """The kind of a `Field`, or "word" for a string that may stand for a float."""
     if isinstance(value, list):
         kinds = {*map(_kind_of, value)}
         are_floats = kinds <= {"int", "float", "word"} and kinds != {"word"}

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 
 from mpimr._api.driver import Call, drive
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import parse_dtype, parse_shape
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import UsageError
@@ -157,7 +157,7 @@ class Matrix:
 
     def _row_writer(self, output: Output, context: Context) -> _Writer:
         height, width = self.shape
-        sink = open_matrix_sink(output, Form(self.shape, self._type), context)
+        sink = open_matrix_sink(output, ArrayForm(self.shape, self._type), context)
         step, across = max(CELLS // width, 1), ceil_div(width, CELLS)
 
         def make(piece: int) -> None:

@@ -10,13 +10,13 @@ import sys
 from mpimr._base.options import options_of, resolve
 from mpimr._cli.invocation import Invocation, parse_invocation
 from mpimr._formats.registry import check_output
-from mpimr._launch.slurm import Batch, submit
+from mpimr._launch.slurm import BatchScript, submit
 from mpimr._storage.paths import expand
 
 
 def main(arguments: list[str]) -> None:
-    call = parse_invocation("submit", __doc__, arguments, options_of(Batch))
-    batch = Batch(**call.extras)
+    call = parse_invocation("submit", __doc__, arguments, options_of(BatchScript))
+    batch = BatchScript(**call.extras)
     script = batch.script(call.job.name, call.engine, call.words)
     if call.inputs:  # a demo has options of its own
         resolve(call.job._options(), call.options, call.job.name)

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.source import ArraySource
 from mpimr._base.types import Array, Box, Column, Field, mask_of, with_mask
 from mpimr._engine.context import Context
@@ -16,7 +16,7 @@ from mpimr._ext.text import Text
 from mpimr._formats.csv.layout import CsvFile
 from mpimr._formats.csv.sinks import SEPARATORS, header_of, is_csv, lanes_of, shows_missing
 from mpimr._formats.csv.table import CsvTable
-from mpimr._output.target import Target
+from mpimr._output.target import OutputName
 from mpimr._output.written import Written, written_file
 from mpimr._tables.declared import Declared, Wanted
 from mpimr._tables.views import Converted, View
@@ -31,7 +31,7 @@ def read_back(path: str, written: Written) -> Source:
     if written.matrix:
         return _Matrix(path, written.matrix)
     fields, file = written.columns or {}, written_file(path)
-    csv = is_csv(Target.of(path).suffix, [*fields.values()])
+    csv = is_csv(OutputName.of(path).suffix, [*fields.values()])
     wanted: Wanted = {}
     for name, field in fields.items():
         is_plain = field.is_string and not shows_missing(csv, len(fields))
@@ -95,9 +95,9 @@ def _unguarded(text: Text) -> Text:
 class _Matrix(ArraySource):
     """A matrix in text. Reading later rows goes on from the last read; earlier ones start over."""
 
-    def __init__(self, path: str, form: Form) -> None:
+    def __init__(self, path: str, form: ArrayForm) -> None:
         super().__init__(path, form.shape, form.dtype)
-        self._separator = SEPARATORS.get(Target.of(path).suffix, b"").decode() or None
+        self._separator = SEPARATORS.get(OutputName.of(path).suffix, b"").decode() or None
         self._lines, self._row = self._from_top(), 0
 
     def _from_top(self) -> Iterator[bytes]:

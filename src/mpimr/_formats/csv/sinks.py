@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, Field, Order, Pair, Shape, mask_of
 from mpimr._base.units import show_count, show_shape
@@ -46,12 +46,12 @@ def header_of(fields: dict[str, Field]) -> bytes:
 class TextMatrixSink(MatrixSink):
     """A .csv or .tsv has a line for each cell, and a .txt a line for each row."""
 
-    def __init__(self, output: Output, form: Form, context: Context) -> None:
+    def __init__(self, output: Output, form: ArrayForm, context: Context) -> None:
         super().__init__(form)
         self._pieces = Pieces(output, context)
         self._separator = SEPARATORS.get(output.suffix)
         if not self._separator and form.shape[1] in (2, 3, 4) and context.world.rank == 0:
-            # Or it would be read back as cells.
+            # The comment keeps so few columns from being read back as cells.
             self._pieces.add((-1,), np.frombuffer(b"# dense\n", np.uint8))
 
     def put(self, corner: Shape, block: Array) -> None:

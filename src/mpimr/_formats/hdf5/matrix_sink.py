@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._engine.context import Context
 from mpimr._formats.format import MatrixSink, RawSink
 from mpimr._formats.hdf5.files import PICTURE, allocate, open_file, text_type, write_provenance
 from mpimr._output.file import Output
 
 
-def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
+def open_sink(output: Output, form: ArrayForm, context: Context) -> MatrixSink:
     def lay_out(path: str) -> int:
         with open_file(path, "w") as file:
             offset = allocate(file, "result", form.shape, form.dtype)
@@ -25,7 +25,7 @@ def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
     return RawSink(output, form, lay_out)
 
 
-def _write_labels(file: Any, form: Form) -> None:
+def _write_labels(file: Any, form: ArrayForm) -> None:
     """The names of the axes and their coordinates, so that the next job can use them."""
     from mpimr._arrays.cf import complete_labels
 

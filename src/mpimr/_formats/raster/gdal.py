@@ -18,7 +18,7 @@ _SETTINGS = {
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
     "GDAL_VRT_ENABLE_PYTHON": "NO",
     "GDAL_DISABLE_READDIR_ON_OPEN": "YES",  # it then looks for each sidecar, and lists no folder
-    "GRIB_NORMALIZE_UNITS": "NO",  # or kelvins would become degrees Celsius
+    "GRIB_NORMALIZE_UNITS": "NO",  # keeps kelvins from becoming degrees Celsius
 }
 _NAMING = "filename", "dataset", "path"  # the ends of the words that name a file in a .vrt
 MOST_NESTING = 16

@@ -3,12 +3,12 @@
 from typing import Any
 
 from mpimr._arrays import crs
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._base.errors import Error
 from mpimr._formats.raster.gdal import using_gdal
 
 
-def model_of(form: Form, path: str, bands: int) -> bytes | None:
+def model_of(form: ArrayForm, path: str, bands: int) -> bytes | None:
     """A TIFF that has the tags which the result needs. None if it needs none."""
     labels, place = form.labels, form.place and crs.resolved(form.place)
     traits: dict[str, Any] = {}

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.labels import Picture, Voxel
 from mpimr._base.errors import Error
 
@@ -91,7 +91,7 @@ def scaling_of(path: str, page: Any) -> tuple[tuple[float, float], ...]:
     return ((float(said.get("c1", 1)), float(said.get("c0", 0))),)
 
 
-def description_of(form: Form, is_ome: bool) -> dict[str, Any]:
+def description_of(form: ArrayForm, is_ome: bool) -> dict[str, Any]:
     """The arguments of `tifffile.imwrite` that describe a result's pages."""
     import tifffile
 

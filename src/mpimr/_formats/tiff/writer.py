@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.labels import Picture
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array
@@ -30,7 +30,7 @@ MOST_BANDS = 65535
 _TEXT = 2  # the type of a tag
 
 
-def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
+def open_sink(output: Output, form: ArrayForm, context: Context) -> MatrixSink:
     if (bands := _bands(form)) > MOST_BANDS:
         raise UsageError(f"{output.path} can hold {MOST_BANDS:,} bands, not {bands:,}")
     if form.dtype.kind == "b":
@@ -39,17 +39,17 @@ def open_sink(output: Output, form: Form, context: Context) -> MatrixSink:
     return (_Tiles if form.chunks else _Strips)(output, form, context, layout)
 
 
-def _picture(form: Form) -> Picture:
+def _picture(form: ArrayForm) -> Picture:
     return (form.labels and form.labels.picture) or Picture()
 
 
-def _bands(form: Form) -> int:
+def _bands(form: ArrayForm) -> int:
     """Those of one page."""
     picture = _picture(form)
     return max(len(picture.colours), 1) if picture.pages else math.prod(form.shape[:-2])
 
 
-def _layout(form: Form, path: str) -> dict[str, Any]:
+def _layout(form: ArrayForm, path: str) -> dict[str, Any]:
     """The arguments of `tifffile.imwrite` that say what the result is."""
     for stale in filter(os.path.exists, (path + end for end in (".aux.xml", ".msk", ".ovr"))):
         raise UsageError(f"GDAL would take {stale} to describe the new {path}; remove it")
@@ -79,7 +79,7 @@ def _layout(form: Form, path: str) -> dict[str, Any]:
     )
 
 
-def _tags(form: Form, path: str, bands: int) -> list[tuple[int, Any, int, Any, bool]]:
+def _tags(form: ArrayForm, path: str, bands: int) -> list[tuple[int, Any, int, Any, bool]]:
     import tifffile
 
     tags = []
@@ -95,7 +95,7 @@ def _tags(form: Form, path: str, bands: int) -> list[tuple[int, Any, int, Any, b
 
 class _Strips(RawSink):
     def __init__(
-        self, output: Output, form: Form, context: Context, layout: dict[str, Any]
+        self, output: Output, form: ArrayForm, context: Context, layout: dict[str, Any]
     ) -> None:
         rows = max(256 * KIB // (form.shape[-1] * form.dtype.itemsize), 1)
         self._layout = layout | {"rowsperstrip": rows, "bigtiff": form.size > 3 * GIB}
@@ -131,7 +131,7 @@ def _deflate(tile: Array) -> Any:
 
 class _Tiles(ChunkSink):
     def __init__(
-        self, output: Output, form: Form, context: Context, layout: dict[str, Any]
+        self, output: Output, form: ArrayForm, context: Context, layout: dict[str, Any]
     ) -> None:
         super().__init__(output, form, context, _deflate)
         self._layout = layout

@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.source import ArraySource, has_data
 from mpimr._base.boxes import ceil_div, overlap
 from mpimr._base.errors import Replan, UsageError
@@ -19,7 +19,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._kinds.products.exact import ExactSum, FloatSum
+from mpimr._kinds.products.exact import FloatSum, IntegerSum
 from mpimr._kinds.products.product import SIDES, Product
 
 LARGEST_SIDE = 4096  # of a block; larger blocks are no faster, and delay interrupts
@@ -40,14 +40,14 @@ class Blocking:
 
 
 def plan_blocks(
-    sides: tuple[int, int, int], result: Form, algorithm: str | None, context: Context
+    sides: tuple[int, int, int], result: ArrayForm, algorithm: str | None, context: Context
 ) -> Blocking:
     height, depth, width = sides
     real = result.dtype.kind == "f"
     itemsize = max(result.dtype.itemsize, 4)
     # The other 3/8 of the budget is left for BLAS and for converting an operand.
     cells = max(context.budget.total * 5 // 8 // itemsize, 1024)
-    arrays, ranks = (FloatSum if real else ExactSum).ARRAYS, len(context.mappers)
+    arrays, ranks = (FloatSum if real else IntegerSum).ARRAYS, len(context.mappers)
 
     whole, strip = (1, height) if width <= height else (0, width)
     held = depth * min(height, width) * (1 if real else 3)
@@ -132,7 +132,7 @@ class BlockStage(Stage):
     def map(self, splits: Iterator[Split], store: Store) -> None:
         blocking, (height, width) = self._blocking, self._result.shape
         total = (
-            FloatSum(self._dtype, blocking.height * blocking.width) if self._real else ExactSum()
+            FloatSum(self._dtype, blocking.height * blocking.width) if self._real else IntegerSum()
         )
         with threadpool_limits(self._threads, "blas"), ThreadPoolExecutor(1) as blas:
             for split in splits:

@@ -31,7 +31,7 @@ class FloatSum:
         return total
 
 
-class ExactSum:
+class IntegerSum:
     """Accumulates integers as the sum of digits[t] << BITS * t. Small values need one digit."""
 
     ARRAYS = 10

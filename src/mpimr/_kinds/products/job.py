@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import MatrixOptions, parse_shape
 from mpimr._arrays.source import CellSource, guess_cells
 from mpimr._base.errors import Replan, UsageError
@@ -18,7 +18,7 @@ from mpimr._engine.stage import Stage
 from mpimr._inputs.matrix import open_operands
 from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
 from mpimr._kinds.products.blocks import BlockStage
-from mpimr._kinds.products.joins import Join, OnePass, Operands, Sums
+from mpimr._kinds.products.joins import InnerJoin, OnePass, Operands, Sums
 from mpimr._kinds.products.product import SIDES, Product
 from mpimr._kinds.windows.buckets import SECONDS_PER_RECORD
 from mpimr._kinds.windows.cell_stage import CellStage
@@ -77,7 +77,7 @@ def _prefers_cells(product: Product, algorithm: str | None) -> bool:
 def _by_block(product: Product, algorithm: str | None, output: Output, context: Context) -> Plan:
     """Listed cells are first shuffled into tiles, and kept as an array that any rank can read."""
 
-    def check(form: Form) -> None:
+    def check(form: ArrayForm) -> None:
         if _prefers_cells(product, algorithm):  # samples had suggested a smaller shape
             raise Replan({"sparse": True})
 
@@ -103,7 +103,7 @@ def _by_cell(product: Product, algorithm: str, reason: str, context: Context) ->
     if algorithm == "one-pass":
         stages += [OnePass(operands, context)]
     else:
-        stages += [join := Join(operands, context), Sums(operands, join, context)]
+        stages += [join := InnerJoin(operands, context), Sums(operands, join, context)]
 
     def summarise() -> list[str]:
         records = show_count(context.total(context.counters["mapped_records"]), "record")

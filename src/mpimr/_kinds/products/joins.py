@@ -182,7 +182,7 @@ class OnePass(_ProductBands):
         super().finish()
 
 
-class Join(Stage):
+class InnerJoin(Stage):
     """The first of two passes: brings together the cells that have the same inner index."""
 
     activity = "join"
@@ -229,7 +229,7 @@ _TERM = np.dtype([("high", np.int64), ("low", np.int64)])
 class Sums(_ProductBands):
     """The second pass: emits the joined cells' products, and sums them by place in the result."""
 
-    def __init__(self, operands: Operands, join: Join, context: Context) -> None:
+    def __init__(self, operands: Operands, join: InnerJoin, context: Context) -> None:
         super().__init__("sums", [join.joined], operands, context)
         self._join = join
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.source import ArraySource, CellSource, Matrix, MatrixSource
 from mpimr._base.errors import Error
 from mpimr._base.units import show_count, show_shape
@@ -31,14 +31,14 @@ class Product:
         if target.sparse:
             require_zeros(missing)
 
-    def open(self) -> Form:
+    def open(self) -> ArrayForm:
         """Opens the target, once both operands' forms are known. Collective."""
         left, right = (source.form for source in self.sources)
         self._check_fit(left.shape, right.shape)
         real = "f" in (left.dtype.kind, right.dtype.kind)
         dtype = np.promote_types(left.dtype, right.dtype) if real else np.dtype(np.int64)
         nodata = left.nodata or right.nodata
-        result = Form(
+        result = ArrayForm(
             (left.shape[-2], right.shape[-1]), float_type(dtype) if nodata else dtype, nodata
         )
         if sizes := [source.size for source in self.sources if isinstance(source, CellSource)]:

@@ -91,7 +91,7 @@ def _record_start(text: io.BufferedReader, offset: int, limit: int, delimiter: b
         base = text.seek(max(at - 2 * width, 0))
         size = at + _WINDOW - base
         match = end.search(text.read(size), max(at - width - base, 0))
-        if match and match.end() < size:  # or an LF might follow this CR
+        if match and match.end() < size:  # an LF might follow a CR at the end
             return base + match.end()
     return limit
 

@@ -207,7 +207,7 @@ class StreamingStage(Stage):
                 write(last := data)
 
             yield copy
-            if not last.endswith(b"\n"):  # or it would run into the next part's first line
+            if not last.endswith(b"\n"):  # keeps it apart from the next part
                 write(b"\n")
 
     @contextmanager

@@ -115,7 +115,7 @@ def _lanes(column: Any) -> Array:
 
 
 def _state(kind: Any, field: Field, words: int = 1) -> Field:
-    """So many words for each number of a value."""
+    """The type of a state that has `words` for each number of a value."""
     return Field(kind, (words * math.prod(field.shape),))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.source import CellSource, has_data
 from mpimr._base.boxes import overlap, within
 from mpimr._base.errors import Error
@@ -39,7 +39,7 @@ class CellStage(Stage):
         source: CellSource,
         layer: Layer,
         missing: str,
-        check: Callable[[Form], None],
+        check: Callable[[ArrayForm], None],
         target: Destination,
         context: Context,
     ) -> None:
@@ -130,7 +130,7 @@ class CellStage(Stage):
             return self._layer.apply(block, rows, cols)
         except Overflow:  # harmless if a float is found later, which restarts the job
             self._extent[-1] = True
-            form = self._layer.result(Form((MAX_SIDE, MAX_SIDE), self._source.dtype))
+            form = self._layer.result(ArrayForm((MAX_SIDE, MAX_SIDE), self._source.dtype))
             return np.zeros((math.prod(form.shape[:-2]), len(rows), len(cols)), np.int64)
 
     def _block(self, bits: Array, listed: Array | None, row: int, col: int, shape: Pair) -> Block:

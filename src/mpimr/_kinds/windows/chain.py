@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._base.boxes import overlap
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, DType
@@ -23,7 +23,7 @@ from mpimr._kinds.windows.tiling import BYTES_PER_CELL
 class Relu(Layer):
     meaning = Meaning.UNITS
 
-    def dtype(self, form: Form) -> DType:
+    def dtype(self, form: ArrayForm) -> DType:
         return float_type(form.dtype) if form.nodata else form.dtype
 
     def apply(self, block: Block, rows: range, cols: range) -> Array:
@@ -39,7 +39,7 @@ def _rectify(values: Array, valid: Array | None) -> Array:
     return out if valid is None else np.where(valid, fit(out, float_type(out.dtype)), np.nan)
 
 
-class Chain(Layer):
+class Sequential(Layer):
     """Several layers in a row. If all are plain, it is one layer too.
 
     Its window then covers all the cells that one result needs.
@@ -52,7 +52,7 @@ class Chain(Layer):
         self.axes = tuple(reduce(Axis.then, (p.axes[i] for p in self._layers)) for i in (0, 1))
         self.depth = max(part.depth for part in self._layers)
         self._steps = _relu_after_pools(self._layers)
-        self._forms: dict[Form, list[Form]] = {}
+        self._forms: dict[ArrayForm, list[ArrayForm]] = {}
 
     @property
     def parts(self) -> tuple[Layer, ...]:
@@ -66,10 +66,10 @@ class Chain(Layer):
     def mixes(self) -> bool:  # type: ignore[override]
         return any(part.mixes for part in self._layers)
 
-    def padded_for(self, form: Form) -> Layer:
-        return Chain([part.padded_for(form) for part in self._layers])
+    def padded_for(self, form: ArrayForm) -> Layer:
+        return Sequential([part.padded_for(form) for part in self._layers])
 
-    def result(self, form: Form) -> Form:
+    def result(self, form: ArrayForm) -> ArrayForm:
         for number, layer in enumerate(self._layers, 1):
             try:
                 form = layer.result(form)
@@ -77,12 +77,12 @@ class Chain(Layer):
                 raise type(error)(f"layer {number}: {error}") from error
         return form
 
-    def dtype(self, form: Form) -> DType:
+    def dtype(self, form: ArrayForm) -> DType:
         return self.result(form).dtype
 
     def apply(self, block: Block, rows: range, cols: range) -> Array:
         nodata = block.valid is not None
-        given = Form((len(block.values), *block.shape), block.values.dtype, nodata)
+        given = ArrayForm((len(block.values), *block.shape), block.values.dtype, nodata)
         if given not in self._forms:
             self._forms[given] = [
                 *accumulate(self._steps, lambda f, step: step.result(f), initial=given)
@@ -125,7 +125,7 @@ def fuse(layers: Sequence[Layer], budget: Budget) -> Iterator[Layer]:
         if group is None:
             group = layer
             continue
-        longer = Chain([group, layer])
+        longer = Sequential([group, layer])
         area = math.prod(longer.window)
         small = 64 * area * longer.depth <= max(budget.tile, 1 << 16)
         barely_grown = area <= 2 * max(math.prod(part.window) for part in longer.parts)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._base.boxes import shape_of
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, DType, Shape
@@ -80,11 +80,11 @@ class Conv2d(Layer):
         is_mean = (self.bank >= 0).all() and np.isclose(self.bank.sum(), 1) and self.bias is None
         return Meaning.QUANTITY if is_mean and not self._stacked else Meaning.NONE
 
-    def dtype(self, form: Form) -> DType:
+    def dtype(self, form: ArrayForm) -> DType:
         dtype = self._promoted(form.dtype)
         return float_type(dtype) if form.nodata else dtype
 
-    def _channels(self, given: Shape, form: Form) -> Shape:
+    def _channels(self, given: Shape, form: ArrayForm) -> Shape:
         if not self._stacked:
             return given
         if (channels := math.prod(given[-1:])) != self.bank.shape[1]:

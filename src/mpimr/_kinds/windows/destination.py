@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.source import ArraySource, blocks
 from mpimr._base.errors import Error, UsageError
@@ -72,7 +72,7 @@ class Destination:
         if leading and not self.sparse and format and not format.holds_stacks:
             raise UsageError(f"{path}: a stack of matrices is written as .h5 or .npy")
 
-    def check(self, result: Form, given: tuple[int, ...], input_size: int) -> None:
+    def check(self, result: ArrayForm, given: tuple[int, ...], input_size: int) -> None:
         """Refuses a result that would fill the disk. `given` is the input's shape. Collective."""
         size = math.prod(result.shape) * np.dtype(self._options.dtype or result.dtype).itemsize
         if self.sparse:
@@ -89,7 +89,7 @@ class Destination:
             "if those are right, and most cells are 0, pass --sparse"
         )
 
-    def open(self, result: Form, tile: Shape | None = None) -> None:
+    def open(self, result: ArrayForm, tile: Shape | None = None) -> None:
         """Creates the sink for a result of this form. See `open_matrix_sink`. Collective."""
         self.check_stack(result.shape[:-2])
         dtype = np.dtype(self._options.dtype or result.dtype)
@@ -183,7 +183,7 @@ class _UnwrittenArray(ArraySource):
     def __init__(self, name: str) -> None:
         self.path = name
 
-    def open(self, array: ArraySource, form: Form) -> None:
+    def open(self, array: ArraySource, form: ArrayForm) -> None:
         super().__init__(self.path, array.shape, array.dtype)
         self._array, self.nodata = array, math.nan if form.nodata else None
         self.place, self.labels, self.marker = form.place, form.labels, form.marker
@@ -208,7 +208,7 @@ def require_zeros(missing: str) -> None:
         raise UsageError("--missing skip and --nodata 0 turn zeros into NaN, so cannot be --sparse")
 
 
-def _columns(form: Form) -> dict[str, Field]:
+def _columns(form: ArrayForm) -> dict[str, Field]:
     value = Field("float" if form.dtype.kind == "f" else "int")
     return {"row": Field("int"), "col": Field("int"), "value": value}
 
@@ -216,7 +216,7 @@ def _columns(form: Form) -> dict[str, Field]:
 class _SparseSink(MatrixSink):
     """A table of the cells that are not 0, row by row."""
 
-    def __init__(self, output: Output, form: Form, context: Context) -> None:
+    def __init__(self, output: Output, form: ArrayForm, context: Context) -> None:
         super().__init__(form)
         self._context = context
         self._table = open_table_sink(output, context, (form.shape[-2], form.shape[-1]))

@@ -9,7 +9,7 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import show_shape
@@ -56,7 +56,7 @@ class Layer(ABC):
     def _set_axes(self, axes: tuple[Axis, ...]) -> None:
         self.axes = axes
 
-    def bind(self, form: Form, *others: Form) -> Self:
+    def bind(self, form: ArrayForm, *others: ArrayForm) -> Self:
         """This layer for inputs of these forms, which give meaning to names and to `all`."""
         bound = copy.copy(self)
         if self.extent:
@@ -85,7 +85,7 @@ class Layer(ABC):
         """Whether a window that passes the array's edge meets cells with no data."""
         return self.padding_mode == "nodata" and self.is_padded
 
-    def padded_for(self, form: Form) -> "Layer":
+    def padded_for(self, form: ArrayForm) -> "Layer":
         """Past the edge of a map or a series there is no data. A bare matrix has zeros there."""
         if self.padding_mode or not (form.place or (form.labels and form.labels.coordinates)):
             return self
@@ -94,7 +94,7 @@ class Layer(ABC):
         return layer
 
     @abstractmethod
-    def dtype(self, form: Form) -> DType:
+    def dtype(self, form: ArrayForm) -> DType:
         """The type of the result for such an input. It does not depend on the shape."""
 
     @abstractmethod
@@ -130,7 +130,7 @@ class Layer(ABC):
         """The single layers that this one consists of, in order."""
         return (self,)
 
-    def result(self, form: Form) -> Form:
+    def result(self, form: ArrayForm) -> ArrayForm:
         """The form of the result for an input of this `form`."""
         if self.extent:
             return self.bind(form).result(form)
@@ -159,7 +159,7 @@ class Layer(ABC):
         place = form.place and form.place.windowed(*pairs)
         return replace(form, shape=shape, dtype=self.dtype(form), place=place, labels=labels)
 
-    def _channels(self, given: Shape, form: Form) -> Shape:
+    def _channels(self, given: Shape, form: ArrayForm) -> Shape:
         """The result's sides before those of the windows, if the input's are `given`."""
         return given
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.source import MatrixSource, has_data, make_cells, values_of
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import UsageError
@@ -55,7 +55,7 @@ class PairStage(BucketStage):
         source: MatrixSource,
         layer: Layer,
         missing: str,
-        check: Callable[[Form], None],
+        check: Callable[[ArrayForm], None],
         target: Destination | CellDataset,
         context: Context,
         scan: bool,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Literal
 
-from mpimr._arrays.form import Form
+from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.source import ArraySource, CellSource, Matrix, MatrixSource, guess_cells
 from mpimr._base.errors import Error, Replan, UsageError
@@ -18,7 +18,7 @@ from mpimr._engine.stage import Stage
 from mpimr._inputs.matrix import open_matrix, scaled
 from mpimr._kinds.job import Inputs
 from mpimr._kinds.windows.cell_stage import CellStage
-from mpimr._kinds.windows.chain import Chain, fuse
+from mpimr._kinds.windows.chain import Sequential, fuse
 from mpimr._kinds.windows.destination import Destination, TemporaryArray, require_zeros
 from mpimr._kinds.windows.layer import Layer, windows_per_cell
 from mpimr._kinds.windows.pool import Pool
@@ -119,7 +119,7 @@ class _Passes:
         lengths = context.journal.remember("passes", lambda: [len(group.parts) for group in fused])
         parts = iter(layer.parts)
         groups = [[*islice(parts, length)] for length in filter(None, [listed, *lengths])]
-        self._layers = [group[0] if len(group) == 1 else Chain(group) for group in groups]
+        self._layers = [group[0] if len(group) == 1 else Sequential(group) for group in groups]
         self._arrays = [TemporaryArray(output, n, context) for n in range(1, len(groups))]
         self._targets = [*self._arrays, target]
 
@@ -132,7 +132,7 @@ class _Passes:
             first.extent.fit(source.estimate, ())
         array = TemporaryArray(output, f"of input {number}", context)
 
-        def check(given: Form) -> None:
+        def check(given: ArrayForm) -> None:
             array.check(given, given.shape, source.size)
 
         name, same = f"tiles of input {number}", Pool("max", window=1)
@@ -241,7 +241,7 @@ class _Passes:
         records = guess_cells(self._source) * windows_per_cell(self._layer.parts[0])
         return math.prod(shape) > max(100 * records, SMALL_AREA) and not self._needs_tiles()
 
-    def _check(self, given: Form) -> None:
+    def _check(self, given: ArrayForm) -> None:
         """Validates the whole job, as soon as the shape of a cell input is known."""
         if not isinstance(self._source, CellSource):
             return

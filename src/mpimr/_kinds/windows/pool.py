@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._base.boxes import shape_of
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Array, Box, DType, Shape
@@ -63,7 +63,7 @@ class Pool(Layer):
             raise UsageError("--padding is at most half of --window")
         self.axes = axes
 
-    def dtype(self, form: Form) -> DType:
+    def dtype(self, form: ArrayForm) -> DType:
         if form.nodata or self.how == "mean":
             return float_type(form.dtype)
         return np.dtype(np.int64) if self.how == "sum" and form.dtype.kind != "f" else form.dtype
@@ -94,7 +94,7 @@ class Pool(Layer):
         return self.apply_box(block, (rows, cols))
 
     def apply_box(self, block: Block, windows: Box) -> Array:
-        given = Form(block.shape, block.values.dtype, block.valid is not None)
+        given = ArrayForm(block.shape, block.values.dtype, block.valid is not None)
         return self.finish(self.gather(block, windows), windows, given)
 
     def gather(self, block: Block, windows: Box) -> Partial:
@@ -125,7 +125,7 @@ class Pool(Layer):
         counts = [part.absent for part in (first, second) if part.absent is not None]
         return Partial(total, reduce(partial(np.add, dtype=np.int64), counts) if counts else None)
 
-    def finish(self, whole: Partial, windows: Box, given: Form) -> Array:
+    def finish(self, whole: Partial, windows: Box, given: ArrayForm) -> Array:
         """The second half of `apply`, for an input of the form `given`."""
         (out, absent), present = whole, np.array(True) if given.nodata else None
         if self.how != "mean" and absent is None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mpimr._arrays.form import Form, fit
+from mpimr._arrays.form import ArrayForm, fit
 from mpimr._base.boxes import ceil_div, grid, shape_of, slices
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.types import Array, Box, DType, Shape
@@ -29,7 +29,7 @@ class Stencil(Layer):
     """
 
     can_skip = False
-    _others: tuple[Form, ...] = ()  # of the inputs after the first
+    _others: tuple[ArrayForm, ...] = ()  # of the inputs after the first
     _calls = _checks = 0  # on this rank, so far
 
     def __init__(
@@ -48,7 +48,7 @@ class Stencil(Layer):
             raise UsageError("with stack=True, a window covers only the last two axes")
         self.axes = axes
 
-    def bind(self, form: Form, *others: Form) -> Self:
+    def bind(self, form: ArrayForm, *others: ArrayForm) -> Self:
         bound = super().bind(form)
         bound._others = others
         if self.mixes:
@@ -59,21 +59,21 @@ class Stencil(Layer):
     def is_plain(self) -> bool:
         return super().is_plain and not self.mixes
 
-    def dtype(self, form: Form) -> DType:
+    def dtype(self, form: ArrayForm) -> DType:
         dtype = self._try(form).dtype
         return float_type(dtype) if self._has_gaps(form) else dtype
 
-    def result(self, form: Form) -> Form:
+    def result(self, form: ArrayForm) -> ArrayForm:
         result = super().result(form)
         return replace(result, nodata=result.nodata or self._has_gaps(form))
 
-    def _has_gaps(self, form: Form) -> bool:
+    def _has_gaps(self, form: ArrayForm) -> bool:
         return self.pads_with_gaps or any(each.nodata for each in (form, *self._others))
 
-    def _channels(self, given: Shape, form: Form) -> Shape:
+    def _channels(self, given: Shape, form: ArrayForm) -> Shape:
         return (*given[:-1], *self._try(form).shape[:-2]) if self.mixes else given
 
-    def _try(self, form: Form) -> Array:
+    def _try(self, form: ArrayForm) -> Array:
         """Calls the function on a small tile of ones, to learn the result's type and bands."""
         counts = [
             2 - (axis.stride >= 64 or whole)

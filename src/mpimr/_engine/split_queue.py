@@ -31,7 +31,7 @@ class Grant(NamedTuple):
     streams: tuple[Address, ...] = ()  # with no split: other dealers, who may have some left
 
 
-class Dealer:
+class SplitQueue:
     """With `trims`, a slow rank gets part of a split. With `repeats`, overdue ones go out again."""
 
     def __init__(self, splits: Iterable[Split], trims: bool, repeats: bool) -> None:
