@@ -34,7 +34,7 @@ chmod +x "$work/python"
 version=$("$work/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
 .venv/bin/pip install --quiet --target "$work/site" --python-version "$version" --only-binary :all: \
   --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
-  Cython h5py hypothesis numpy pyarrow pytest pytest-timeout setuptools threadpoolctl
+  Cython h5py hypothesis isal numpy pyarrow pytest pytest-timeout setuptools threadpoolctl
 
 # The C that Cython has made suits any processor, and the emulator would be slow to make it again.
 mkdir --parents "$work/tree/build"

@@ -7,7 +7,7 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy
 
-from bits cimport copy_bytes, prefetch, unlikely
+from bits cimport copy_bytes, load_head, prefetch, unlikely
 
 import numpy as np
 
@@ -103,8 +103,11 @@ cdef class Text:
         cdef uint8_t[::1] out = result.view(np.uint8)
         cdef const uint8_t* letters = word
         cdef Py_ssize_t i, size = len(word)
+        cdef uint64_t head = load_head(letters, size, letters + size)
         for i in range(self.count):
-            out[i] = self.size(i) == size and not memcmp(self.at(i), letters, size)
+            out[i] = (self.size(i) == size) & (load_head(self.at(i), self.size(i), self.limit) == head)
+            if size > 8 and out[i]:
+                out[i] = not memcmp(self.at(i), letters, size)
         return result if self.mask is None else result & ~self.mask
 
     def __reduce__(self):
@@ -197,6 +200,8 @@ cdef int gather_by(
         done = gather_items(source, count, 8, &rows[0], n, out)
     elif size == 16:
         done = gather_items(source, count, 16, &rows[0], n, out)
+    elif size == 4:
+        done = gather_items(source, count, 4, &rows[0], n, out)
     elif size == 2:
         done = gather_items(source, count, 2, &rows[0], n, out)
     else:
@@ -257,3 +262,26 @@ def split_lines(const uint8_t[::1] text, int64_t[:, ::1] spans, bint strip_retur
             start = stop + 1
             count += 1
     return count, start
+
+
+def unshuffle(const uint8_t[::1] planes, Py_ssize_t width):
+    """Undoes HDF5's and Zarr's shuffle, which stores byte 0 of every item, then byte 1, and so on."""
+    result = np.empty(planes.shape[0], np.uint8)
+    cdef uint8_t[::1] out = result
+    with nogil:
+        if width == 4:  # a constant width lets the compiler use vectors
+            interleave(&planes[0], &out[0], planes.shape[0] // 4, 4)
+        elif width == 8:
+            interleave(&planes[0], &out[0], planes.shape[0] // 8, 8)
+        elif width == 2:
+            interleave(&planes[0], &out[0], planes.shape[0] // 2, 2)
+        else:
+            interleave(&planes[0], &out[0], planes.shape[0] // width, width)
+    return result
+
+
+cdef inline void interleave(const uint8_t* planes, uint8_t* out, Py_ssize_t count, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t i, byte
+    for i in range(count):
+        for byte in range(width):
+            out[i * width + byte] = planes[byte * count + i]

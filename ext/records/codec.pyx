@@ -12,7 +12,7 @@ column with none missing pays nothing, and a rank can pack a missing value befor
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr
 
-from bits cimport copy_bytes, load64, load_head, store64, swap_bytes, unlikely
+from bits cimport copy_bytes, load64, load_head, prefetch_near, store64, swap_bytes, unlikely
 from mpimr._ext.text cimport Span, Text
 
 import numpy as np
@@ -326,17 +326,22 @@ cdef take_numbers(Text rows, Span* rest, uint8_t* missing, dtype, tuple shape):
 cdef take_plain(Text rows, Py_ssize_t offset, field):
     """The numbers at one offset in every row, or None if any has a mark."""
     column = np.empty((rows.count, *field.shape), field.dtype)
-    cdef uint64_t[:, ::1] out = lanes_of(column)
-    cdef const uint8_t* item
-    cdef Py_ssize_t i, j, lanes = out.shape[1]
+    cdef uint64_t[:, ::1] lanes = lanes_of(column)
+    cdef uint64_t* out = &lanes[0, 0]
+    cdef const uint8_t* base = rows.base + offset
+    cdef const Span* span = rows.span
+    cdef uint64_t word
+    cdef Py_ssize_t i, j, count = rows.count, width = lanes.shape[1]
     cdef bint real = column.dtype.kind == "f"
-    for i in range(rows.count):
-        item = rows.at(i) + offset
-        if unlikely(load64(item) == ONES):
+    for i in range(count):
+        prefetch_near(base + span[min(i + 24, count - 1)].start)  # sorted rows lie anywhere
+        word = load64(base + span[i].start)
+        if unlikely(word == ONES):
             return None
-        out[i, 0] = decode(load64(item), real)
-        for j in range(1, lanes):
-            out[i, j] = decode(load64(item + 8 * j), real)
+        out[i * width] = decode(word, real)
+    for i in range(count if width > 1 else 0):
+        for j in range(1, width):
+            out[i * width + j] = decode(load64(base + span[i].start + 8 * j), real)
     return column
 
 

@@ -5,7 +5,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
-from bits cimport as_bits, prefetch, unlikely
+from bits cimport as_bits, hash_bytes, prefetch, unlikely
 from mpimr._ext.text cimport Text
 
 import math
@@ -341,3 +341,61 @@ def merge_exact(uint64_t[:, ::1] totals, const int32_t[::1] groups, const uint64
                 for at in range(WORDS):
                     add_word(total, at, others[i, first + at], False)
                 (<double*>total)[WORDS] += (<const double*>&others[i, first])[WORDS]
+
+
+cdef inline uint64_t filter_bits(uint64_t hash) noexcept nogil:
+    """A key sets four bits of one word, so that a test is one cache miss."""
+    return 1ULL << (hash & 63) | 1ULL << (hash >> 6 & 63) | 1ULL << (hash >> 12 & 63) | 1ULL << (hash >> 18 & 63)
+
+
+def filter_keys(uint64_t[::1] words, Text keys, bint adds):
+    """A Bloom filter. Returns the places of the keys that may be in it, and then `adds` them all."""
+    result = np.empty(keys.count + 1, np.int32)
+    cdef int32_t[::1] places = result
+    cdef uint64_t[AHEAD] hashes
+    cdef uint64_t size = words.shape[0], bits
+    cdef uint64_t* word
+    cdef Py_ssize_t first, i, count, found = 0
+    for first in range(0, keys.count, AHEAD):
+        count = min(<Py_ssize_t>AHEAD, keys.count - first)
+        for i in range(count):
+            hashes[i] = hash_bytes(keys.at(first + i), keys.size(first + i), keys.limit)
+            prefetch(&words[(hashes[i] >> 32) * size >> 32])
+        for i in range(count):
+            word, bits = &words[(hashes[i] >> 32) * size >> 32], filter_bits(hashes[i])
+            places[found] = first + i
+            found += word[0] & bits == bits
+            if adds:
+                word[0] |= bits
+    return result[:found]
+
+
+def distinct_spans(list texts, Py_ssize_t count):
+    """For columns that point into small dictionaries, in which equal spans mean equal items.
+
+    Returns the first row with each set of spans, and each row's number among those; or None.
+    """
+    cdef Py_ssize_t i, size = 1, found = 0
+    cdef Text text
+    cdef int32_t[::1] places = np.zeros(count, np.int32)
+    cdef int32_t[::1] stops
+    cdef int32_t length, start
+    for text in texts:
+        length = text.limit - text.base + 1
+        stops = np.full(length, -1, np.int32)
+        for i in range(count):
+            start = text.span[i].start
+            places[i] = places[i] * length + start
+            if unlikely(stops[start] != text.span[i].stop):
+                if stops[start] >= 0:  # two items start at one place
+                    return None
+                stops[start] = text.span[i].stop
+        size *= length
+    cdef int32_t[::1] numbers = np.full(size, -1, np.int32)
+    cdef int32_t[::1] firsts = np.empty(min(size, count), np.int32)
+    for i in range(count):
+        if unlikely(numbers[places[i]] < 0):
+            numbers[places[i]], firsts[found] = found, i
+            found += 1
+        places[i] = numbers[places[i]]
+    return np.asarray(firsts[:found]), np.asarray(places)

@@ -206,6 +206,21 @@ cdef int32_t search(Text keys, Py_ssize_t i, Text splitters, Py_ssize_t low) noe
     return 2 * low
 
 
+def group_numbers(const int64_t[::1] bounds):
+    """The group of each item, if group i is the items bounds[i]:bounds[i + 1]. It has no branch."""
+    cdef Py_ssize_t i, groups = bounds.shape[0] - 1
+    result = np.zeros(bounds[groups] + 1, np.int32)
+    cdef int32_t[::1] out = result
+    cdef int32_t number = 0
+    with nogil:
+        for i in range(1, groups):
+            out[bounds[i]] += 1
+        for i in range(bounds[groups]):
+            number += out[i]
+            out[i] = number
+    return result[: bounds[groups]]
+
+
 def scatter(const int32_t[::1] groups, const int64_t[::1] items, int64_t[::1] cursors, int64_t[::1] out):
     """Puts each item at its group's cursor, and moves that on."""
     cdef Py_ssize_t i

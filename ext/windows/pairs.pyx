@@ -6,7 +6,7 @@ A cell in no window is keyed by its own position plus STRAY, so that duplicates 
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from bits cimport Cell, add_overflows, int128, swap_bytes, unlikely
+from bits cimport Cell, add_overflows, int128, prefetch, swap_bytes, unlikely
 
 cdef enum:
     TESTS_PER_PAUSE = 1 << 22
@@ -156,3 +156,28 @@ def dots_wide(
                 overflow |= add_overflows(total, <int128>left[i] * right[i], &total)
             low[g], high[g] = <int64_t>total, <int64_t>(total >> 64)
     return not overflow
+
+
+def add_rows(
+    const Cell[::1] cells, const double[::1] values, const double[:, ::1] rows, int64_t first,
+    double[:, ::1] out, int64_t top,
+):
+    """For each cell, adds its value times row `col` of a matrix to row `row` of the result.
+
+    `rows` are the matrix's from `first` on, and `out` is the result's from `top` on.
+    """
+    cdef Py_ssize_t i, j, count = cells.shape[0], width = rows.shape[1]
+    cdef uint64_t row, depth = rows.shape[0]
+    cdef const double* source
+    cdef double* target
+    cdef double value
+    with nogil:
+        for i in range(count):
+            row = cells[min(i + 8, count - 1)].col - first
+            for j in range(0, min(width, 64) if row < depth else 0, 8):
+                prefetch(&rows[row, j])
+            row = cells[i].col - first
+            if row < depth:
+                source, target, value = &rows[row, 0], &out[cells[i].row - top, 0], values[i]
+                for j in range(width):
+                    target[j] += value * source[j]

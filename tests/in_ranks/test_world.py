@@ -11,7 +11,7 @@ import pytest
 import mpimr as mr
 from harness import compute
 from mpimr._comm import world as worlds
-from mpimr._engine import spool
+from mpimr._engine import scratch
 from mpimr._engine.context import Context
 from mpimr._engine.dealing import Dealing
 from mpimr._engine.splits import Split
@@ -80,7 +80,7 @@ def test_a_failure_on_any_rank_stops_all_and_leaves_nothing(phase, world, once, 
         reach("map")
         yield int(line), b"x" * 300
 
-    monkeypatch.setattr(spool, "write_at", failing_at("spill"))
+    monkeypatch.setattr(scratch, "write_at", failing_at("spill"))
     monkeypatch.setattr(worlds, "write_at", failing_at("write"))
     once(os.mkdir, "scratch")
     once(Path("in.txt").write_text, "".join(f"{n:03}\n" for n in range(100 * world.size)))

@@ -216,3 +216,27 @@ def test_a_stencil_of_all_bands(function):
 def test_windows_that_mean_nothing(options, message):
     with pytest.raises(mr.Error, match=message):
         compute("maxpool", np.ones((4, 4)), **options)
+
+
+@pytest.mark.parametrize("copies_windows", [False, True])
+def test_a_large_stencil_gets_large_tiles_unless_it_copies_every_window(copies_windows):
+    from numpy.lib.stride_tricks import sliding_window_view
+    from scipy import ndimage
+
+    seen, shape = [], (40, 60, 60) if copies_windows else (64, 128, 128)
+    volume = np.random.default_rng(0).integers(99, size=shape, dtype=np.int16)
+
+    @mr.stencil(window="13x13x13")
+    def largest(tile):
+        seen.append(tile.shape)
+        if copies_windows:
+            return sliding_window_view(tile, (13,) * 3).copy().max(axis=(3, 4, 5))
+        return ndimage.maximum_filter(tile, 13)[6:-6, 6:-6, 6:-6]
+
+    expected = ndimage.maximum_filter(volume, 13)[6:-6, 6:-6, 6:-6]
+    assert np.array_equal(compute(largest, volume), expected)
+    windows = np.prod(np.subtract(seen, 12), axis=1)
+    if copies_windows:
+        assert 2 * 13**3 * windows.max() < 40 << 20
+    else:
+        assert np.prod(seen, axis=1).sum() < 3 * volume.size

@@ -202,3 +202,35 @@ def test_duplicates_do_not_hide_an_unlisted_cell(algorithm):
     assert mr.run("matmul", "a.csv", "b.npy", **options).counters["unlisted_cells"] == 1
     with pytest.raises(mr.Error, match="not listed, and --missing is error"):
         mr.run("matmul", "a.csv", "b.npy", missing="error", overwrite=True, **options)
+
+
+@pytest.mark.parametrize("memory", ["32K", "64M"])
+@pytest.mark.parametrize("stored", ["npz", "csv"])
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_sparse_times_dense(stored, memory, ranks, capfd):
+    from scipy import sparse
+
+    draw = np.random.default_rng(0)
+    rows, cols = np.append(draw.integers(400, size=900), 699), draw.integers(300, size=901)
+    left = sparse.coo_array((draw.normal(size=901), (rows, cols)), (700, 310))  # with repeats
+    np.save("right.npy", right := draw.normal(size=(310, 7)).astype("f4"))
+    sparse.save_npz("left.npz", left)
+    np.savetxt("left.csv", np.column_stack([rows, cols, left.data]), ["%d", "%d", "%.17g"], ",")
+    options = {"memory_per_rank": memory, "ranks": ranks, "duplicates": "sum"}
+    found = mr.run("matmul", f"left.{stored}", "right.npy", **options).read()
+    assert "by rows" in capfd.readouterr().err
+    np.testing.assert_allclose(found, left @ right, atol=1e-13)
+    assert np.array_equal(found, compute("matmul", "left.npz", "right.npy", output="again.h5"))
+
+
+def test_what_a_sparse_product_must_not_pass_over():
+    Path("left.csv").write_text("0,0,1.5\n2999,2999,2\n")
+    np.save("right.npy", right := np.ones((3000, 2)))
+    assert compute("matmul", "left.csv", "right.npy").sum() == 7
+    right[5] = np.inf
+    np.save("right.npy", right)
+    assert np.isnan(compute("matmul", "left.csv", "right.npy")).all()
+    Path("left.csv").write_text("0,0,1.5\n2999,2999,2\n0,0,1\n")
+    np.save("right.npy", np.ones((3000, 2)))
+    with pytest.raises(mr.Error, match="the cell 0,0 is listed twice"):
+        compute("matmul", "left.csv", "right.npy")

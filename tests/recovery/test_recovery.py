@@ -441,3 +441,21 @@ def test_kills_at_random_moments(words, kind, seed):
     with h5py.File("o.h5") as file:
         assert stable(json.loads(file.attrs["counters"])) == stable(plain.counters)
     assert not [*Path().glob(".mpimr-*"), *Path().glob("saved/*.save")]
+
+
+@pytest.mark.parametrize("reduce", [None, mr.count])
+def test_a_sort_from_a_sample_resumes_after_every_step(reduce):
+    numbers = np.random.default_rng(0).integers(3000, size=12_000)
+    Path("in.csv").write_text(
+        "n,note\n" + "".join(f'{n},"a\n{i}"\n' for i, n in enumerate(numbers))
+    )
+    job = mr.job(reduce=reduce, batch=True)(lambda n, note: [(n, note)])
+    settings = {"memory_per_rank": "512K", "split_size": 20_000}
+    result, runs = by_inches(job, "in.csv", output="o.csv", **settings)
+    plain = mr.run(job, "in.csv", output="plain.csv") if reduce else None
+    assert runs > 16 and result.counters["records"] == len(numbers)
+    if plain:
+        assert Path("o.csv").read_text() == Path("plain.csv").read_text()
+    else:
+        expected = sorted(((n, f"a\n{i}") for i, n in enumerate(numbers)), key=lambda row: row[0])
+        assert [*zip(*result.read().values(), strict=True)] == expected

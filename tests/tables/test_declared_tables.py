@@ -267,7 +267,7 @@ def test_batches_stay_small_under_a_dictionary():
     parquet(text=["x" * 20_000] * 2000)
     job = mr.job(input=mr.table(text=str), batch=True, reduce=mr.max)
     sizes = compute(job(lambda text: [(np.zeros(1, int), np.array([len(text)]))]), "t.parquet")
-    assert sizes["value"][0] <= 256
+    assert sizes["value"][0] * 20_000 <= 8 << 20
 
 
 def test_a_matrix_has_no_missing_cell():

@@ -126,3 +126,13 @@ def test_info_gives_a_declaration(capsys):
     assert "mr.table(user=dict, v=list[float])" in shown and "user.id" in shown
     shown = said(parquet(ok=[True, False], s=["a", None]))
     assert "ok=bool, s=str | None" in shown and "mr.table(ok=bool, s=str | None)" in shown
+
+
+def test_the_format_of_a_table_can_be_stated():
+    save('log\n{"a": 1}\n', "t.log")
+    assert read(mr.table(a=int), "t.log", input_format="jsonl", max_bad_records=1) == [(1,)]
+    assert read(mr.table(), save('{"a": 1}\n', "t.txt"), input_format="csv", header=False) == [
+        ('{"a": 1}',)
+    ]
+    with pytest.raises(mr.UsageError, match="--input-format takes one of"):
+        read(mr.table(a=int), "t.log", input_format="bogus")

@@ -15,6 +15,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import MIB, show_shape, show_size
 from mpimr._ext.records import read_extents
+from mpimr._ext.text import unshuffle
 from mpimr._storage.access import open_input
 
 
@@ -116,3 +117,18 @@ class DecodedArray(ChunkedArray):
                 if len(self._kept) * self._chunk_size > self.cache:
                     del self._kept[next(iter(self._kept))]
         return out
+
+
+def inflated(data: bytes, chunk: Shape, dtype: DType, is_shuffled: bool) -> Array | None:
+    """A chunk in zlib's or gzip's format. None if it is damaged, which its library then reports."""
+    from isal import isal_zlib
+
+    size, bits = math.prod(chunk) * dtype.itemsize, 31 if data.startswith(b"\x1f\x8b") else 15
+    try:
+        inflater = isal_zlib.decompressobj(bits)
+        values = np.frombuffer(inflater.decompress(data, size + 1), np.uint8)
+    except isal_zlib.error:
+        return None
+    if len(values) != size or not inflater.eof:
+        return None
+    return (unshuffle(values, dtype.itemsize) if is_shuffled else values).view(dtype).reshape(chunk)

@@ -22,7 +22,7 @@ TESTS_PER_POLL = 50  # MPI moves data only while it is being called
 LARGE_MESSAGE = 1 << 12  # bytes; a longer message may need many calls at both ends
 
 _BEAT, _LAST = 2, 3  # tags. Messages have 0 and 1
-_OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
+_OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN, "or": MPI.BOR}
 
 
 class Wait(Protocol):
@@ -110,7 +110,7 @@ class Transport:
         self._complete(self._comm.Iscatterv((joined, sizes.tolist()) if parts else None, mine))
         return mine
 
-    def allreduce(self, values: Array, how: Literal["sum", "max", "min"]) -> Array:
+    def allreduce(self, values: Array, how: Literal["sum", "max", "min", "or"]) -> Array:
         result = np.empty_like(values)
         self._complete(self._comm.Iallreduce(values, result, _OPERATIONS[how]))
         return result

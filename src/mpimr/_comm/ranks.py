@@ -135,7 +135,7 @@ class MpiWorld(FailureProtocol):
         with self._collective():
             return pickle.loads(self._mpi.scatter(parts))
 
-    def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
+    def allreduce(self, values: Array, how: Literal["sum", "max", "or"]) -> Array:
         with self._collective():
             return self._mpi.allreduce(values, how)
 

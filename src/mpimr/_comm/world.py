@@ -22,7 +22,7 @@ T = TypeVar("T")
 MIN_SLEEP = 20e-6
 SERVER_SLEEP = 0.01  # each waking of a thread takes the GIL from the one that is at work
 LEAST_SHARE = 16  # items, for which it pays to ask a rank for help
-WRITE_BACK = 8 << 20  # bytes
+WRITE_BACK, LARGE_FILE = 8 << 20, 64 << 20  # bytes, that one rank has written
 _exit = os._exit
 
 
@@ -49,18 +49,23 @@ class SharedFile(Protocol):
 
 
 class LocalFile:
-    """With `write_back`, the disk works while the rank does, so that a `sync` has little left."""
+    """With `write_back`, the disk works while the rank does, so that a `sync` has little left.
+
+    A large file's pages are then freed once they are on the disk, and serve for the next ones.
+    """
 
     def __init__(self, path: str, write_back: bool = False) -> None:
         self._descriptor = os.open(path, os.O_WRONLY)
-        self._write_back, self._dirty = write_back, 0
+        self._write_back, self._dirty, self._size = write_back, 0, 0
 
     def write(self, offset: int, data: memoryview) -> None:
         write_at(self._descriptor, offset, data)
         self._dirty += len(data)
         if self._write_back and self._dirty > WRITE_BACK:
-            self._dirty = 0
+            self._dirty, self._size = 0, self._size + self._dirty
             start_writing(self._descriptor)
+            if self._size > LARGE_FILE and hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def sync(self) -> None:
         os.fsync(self._descriptor)
@@ -269,7 +274,7 @@ class World:
         """Returns this rank's item of rank 0's values."""
         return values[0]
 
-    def allreduce(self, values: Array, how: Literal["sum", "max"]) -> Array:
+    def allreduce(self, values: Array, how: Literal["sum", "max", "or"]) -> Array:
         return values
 
     def alltoallv(self, send: MessageBuffer, receive: MessageBuffer) -> None:

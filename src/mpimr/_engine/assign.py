@@ -13,6 +13,7 @@ from mpimr._comm.world import MessageBuffer, World
 from mpimr._engine.context import Context
 from mpimr._engine.store import RECORD_COST, Store
 
+HEAVY = 1 / 16  # of a reducer's load. Lighter partitions are placed all at once
 TOLERANCE = 1.02  # a reducer's load may exceed the mean by this factor, to keep data local
 
 
@@ -62,8 +63,9 @@ def make_waves(
     # Small waves stay in cache, but each costs a few collectives, at the slowest rank's pace.
     share = int(weights.sum()) // len(reducers)
     wanted = int(max(share // 32, 8 * MIB) * max(reducers.values()))
-    costs = weights * np.array([reducers.get(owner, 1) for owner in owners.tolist()])
-    numbers = _number_waves(costs, owners, wanted, limit)
+    slowness = np.ones(max(*reducers, owners.max()) + 1)
+    slowness[[*reducers]] = [*reducers.values()]
+    numbers = _number_waves(weights * slowness[owners], owners, wanted, limit)
     order = np.lexsort((owners, numbers))[np.count_nonzero(weights == 0) :]
     waves = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
     return [Wave(wave, owners[wave], counts[wave]) for wave in waves if len(wave)]
@@ -106,29 +108,58 @@ def assign(
             heapq.heappop(heap)
         return heap[0][1] if heap else -1
 
-    for rank in reducers:
-        push(rank)
-    for partition in np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)].tolist():
-        weight, owner = int(weights[partition]), lightest(None)
-        if holders is not None:
-            holder = int(holders[partition])
-            near = (holder, lightest(hosts[holder]))
-            fits = (r for r in near if r in loads and loads[r] + weight * reducers[r] <= max_load)
-            owner = next(fits, owner)
-        owners[partition] = owner
-        loads[owner] += weight * reducers[owner]
-        push(owner)
+    def place(partitions: Array) -> None:
+        for rank in reducers:
+            push(rank)
+        for partition in partitions.tolist():
+            weight, owner = int(weights[partition]), lightest(None)
+            if holders is not None:
+                holder = int(holders[partition])
+                near = (holder, lightest(hosts[holder]))
+                fits = (
+                    r for r in near if r in loads and loads[r] + weight * reducers[r] <= max_load
+                )
+                owner = next(fits, owner)
+            owners[partition] = owner
+            loads[owner] += weight * reducers[owner]
+            push(owner)
+
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    heavy, light = np.split(order, [np.count_nonzero(weights > HEAVY * max_load)])
+    place(heavy)
+    # Most of the light ones fit where they are. With no holders, they go round in turn.
+    ranks, room = np.array([*reducers]), np.zeros(len(hosts))
+    room[ranks] = [(max_load / TOLERANCE - loads[rank]) / reducers[rank] for rank in reducers]
+    homes = np.resize(ranks, len(light)) if holders is None else holders[light]
+    stays = _running_totals(weights[light], homes) <= room[homes]
+    owners[light[stays]] = homes[stays]
+    taken = np.bincount(homes[stays], weights[light[stays]], len(hosts))
+    loads.update({rank: loads[rank] + taken[rank] * reducers[rank] for rank in reducers})
+    place(light[~stays])
     return owners
+
+
+def _running_totals(weights: Array, groups: Array) -> Array:
+    """For each item, its weight and those of the earlier items of its group."""
+    order, totals = groups.argsort(kind="stable"), np.empty_like(weights)
+    ends = weights[order].cumsum()
+    totals[order] = ends - (ends - weights[order])[groups[order].searchsorted(groups[order])]
+    return totals
 
 
 def _number_waves(weights: Array, owners: Array, wanted: int, limit: int) -> Array:
     """Returns each partition's wave number, or -1 if it is empty. An oversized one goes alone."""
-    numbers = np.full(len(weights), -1)
-    filling: dict[int, tuple[int, int]] = {}
-    for partition in np.flatnonzero(weights).tolist():
-        weight, owner = int(weights[partition]), int(owners[partition])
-        wave, load = filling.get(owner, (0, 0))
-        if load and (load >= wanted or load + weight > limit):
-            wave, load = wave + 1, 0
-        numbers[partition], filling[owner] = wave, (wave, load + weight)
+    order = np.flatnonzero(weights)
+    order = order[owners[order].argsort(kind="stable")]
+    ends, numbers = np.append(0, weights[order].cumsum()), np.full(len(weights), -1)
+    # Each owner's partitions lie in order[start:stop]. All owners fill their next wave at once.
+    starts = np.flatnonzero(np.diff(owners[order], prepend=-1))
+    stops, begins = np.append(starts[1:], len(order)), np.zeros(len(order), np.int64)
+    while len(starts):
+        full = np.minimum(ends.searchsorted(ends[starts] + wanted), stops)
+        fitting = ends.searchsorted(ends[starts] + limit, "right") - 1
+        starts = np.maximum(np.minimum(full, fitting), starts + 1)
+        starts, stops = starts[starts < stops], stops[starts < stops]
+        begins[starts] = 1
+    numbers[order] = _running_totals(begins, owners[order])
     return numbers

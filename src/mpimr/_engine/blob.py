@@ -1,5 +1,7 @@
 """Bytes that are read in the same way whether they are in memory or in a file."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mpimr._base.classes import quick_dataclass
@@ -27,6 +29,15 @@ class Blob:
     def gather(self, starts: Array, sizes: Array, out: Array, places: Array) -> None:
         """Copies the extent at each of `starts` to its place in `out`."""
         copy_extents(self.read(0, self.size), starts, sizes, out, places)
+
+    def fetch(
+        self, starts: Array, sizes: Array, allocate: Callable[[int], Array]
+    ) -> "tuple[Blob, Array, Callable[[], None]]":
+        """Starts to bring extents into aligned memory, if that is quicker than gathering them.
+
+        Returns the blob to gather from, their starts in it, and what to call before gathering.
+        """
+        return self, starts, lambda: None
 
 
 @quick_dataclass

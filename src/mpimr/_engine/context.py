@@ -20,6 +20,7 @@ from mpimr._engine.resources import default_budget, default_scratch
 from mpimr._engine.trace import Trace
 
 T = TypeVar("T")
+MANY_MAPPERS = 32  # from so many on, rank 0 hands out splits through one rank of each host
 COUNTED = ("counters", "user_counters", "tallies")  # what a context counts
 ENGINE_COUNTERS = {
     *("cells", "records", "splits", "checkpoints", "output_rows", "unlisted_cells"),
@@ -37,6 +38,7 @@ class Budget:
         self.free = total * 7 // 16  # for finished runs and results; any excess spills to disk
         self.index = max(total // 16, 256 * KIB)  # for the runs' index; above it they are merged
         self.chunk = clamp(total // 64, 256, 256 * KIB)  # of input, read at a time
+        self.batch = clamp(total // 64, 8 * self.chunk, 8 * MIB)  # of columns, mapped at a time
         self.run = clamp(total // 32, 256, 256 * MIB)  # of records, grouped at a time
         self.table = clamp(total // 8, KIB, GIB)  # a combiner's, which doubles as it grows
         self.sparse = min(total // 128, 2 * MIB)  # a hash table this small stays nearly empty
@@ -79,6 +81,10 @@ class Context:
         most = world.size if parent.launch.lacks_hosts else 1 << 62
         self.mappers = range(min(engine.map_ranks or world.size, most))
         self.reducers = range(world.size - min(engine.reduce_ranks or world.size, most), world.size)
+        self.ranks_per_dealer = 1  # how many ranks a split may be for
+        if len(self.mappers) >= MANY_MAPPERS and not (engine.speculate or engine.split_size):
+            hosts = len({*world.hosts[: len(self.mappers)]})
+            self.ranks_per_dealer = len(self.mappers) // hosts if hosts > 1 else 1
         for flag, ranks in (("--map-ranks", self.mappers), ("--reduce-ranks", self.reducers)):
             if len(ranks) > world.size:
                 raise UsageError(f"{flag} {len(ranks)} is more than the job's {world.size} ranks")
@@ -104,7 +110,7 @@ class Context:
     def for_one_mapper(self) -> "Context":
         """A copy to find splits with, for a rank that will read them all."""
         context = copy.copy(self)
-        context.mappers = range(1)
+        context.mappers, context.ranks_per_dealer = range(1), 1
         return context
 
     def total(self, count: int) -> int:

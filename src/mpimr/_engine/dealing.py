@@ -2,6 +2,9 @@
 
 Rank 0 deals the stage's splits. A rank that is dealt a `Stream` reads it and deals its pieces, to
 itself and to the ranks that rank 0 refers to it once it has nothing left.
+
+With many ranks on several hosts, each asks the first rank of its host in place of rank 0. That one
+gets a large split from rank 0 and deals out its shares, so rank 0 has far fewer requests.
 """
 
 import time
@@ -9,13 +12,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpimr._engine.context import Context
 from mpimr._engine.split_queue import Address, Grant, Pace, SplitQueue
 from mpimr._engine.splits import Split, Stream
 
 FIRST: Address = 0, 0
+HOST = -1  # the number of a host's dealer
 
 
 class Overtaken(BaseException):
@@ -38,6 +42,14 @@ class _Drop(NamedTuple):
     number: int
 
 
+class _HostRequest(NamedTuple):
+    waiting: list[tuple[int, Pace]]  # ranks
+
+
+class _HostReply(NamedTuple):
+    grants: list[Grant]  # for the first of them. The last may have shares for the others too
+
+
 class Dealing:
     """Yields this rank's splits. With `repeats`, call `claim` after each."""
 
@@ -50,18 +62,26 @@ class Dealing:
         self._unclaimed: tuple[Address, int] | None = None
         self._is_racing = False
         self._before = context.trace.pace
+        hosts, self._by_host = self._world.hosts, context.ranks_per_dealer > 1
+        self._first = (hosts.index(hosts[self._world.rank]), HOST) if self._by_host else FIRST
+        # As a host's dealer: its shares, the ranks that wait, and whether it has asked rank 0.
+        self._shares = self._make_dealer(())
+        self._unserved: deque[tuple[int, Pace]] = deque()
+        self._has_asked = False
 
     @contextmanager
     def of(self, splits: Iterable[Split]) -> Iterator[None]:
         """Only rank 0's splits count. Collective."""
+        if self._world.rank == 0:  # before it listens, so that no request finds it unready
+            self._open_first(splits)
         with self._world.listening(self._topic, self._receive):
-            if self._world.rank == 0:
-                self._open_first(splits)
             yield
             self._world.barrier()  # no rank will ask this one again
 
     def __iter__(self) -> Iterator[Split]:
-        return self._take(FIRST) if self._world.rank in self._context.mappers else iter(())
+        if self._world.rank not in self._context.mappers:
+            return iter(())
+        return self._visit(self._first) if self._by_host else self._take(FIRST)
 
     def stop_racing(self) -> None:
         """From now on, the last split cannot raise `Overtaken`."""
@@ -124,10 +144,9 @@ class Dealing:
         dealer, takers = self._make_dealer(splits), [*self._context.mappers]
         if isinstance(dealer.peek(), Stream):
             takers.append(takers.pop(0))
-        with self._world.exclusive():
-            self._dealers[0] = dealer
-            for rank in takers:
-                self._serve(rank, _Request(0, Pace()))
+        self._dealers[0] = dealer
+        for rank in () if self._by_host else takers:
+            self._serve(rank, _Request(0, Pace()))
 
     def _open_stream(self, stream: Stream, number: int) -> None:
         found = stream.scan(self._context)
@@ -142,12 +161,19 @@ class Dealing:
         trims = len(self._context.mappers) > 1 and not self._context.engine.split_size
         return SplitQueue(splits, trims, self._repeats)
 
-    def _receive(self, sender: int, message: _Request | _Reply | _Drop) -> None:
+    def _receive(self, sender: int, message: Any) -> None:
         if isinstance(message, _Reply):
             self._replies.append(message)
         elif isinstance(message, _Drop):
             if self._is_racing and self._unclaimed == ((sender, message.dealer), message.number):
                 self._world.alarm = self._world.alarm or Overtaken()
+        elif isinstance(message, _HostRequest):
+            self._serve_host(sender, message)
+        elif isinstance(message, _HostReply):
+            self._pass_on(message.grants)
+        elif message.dealer == HOST:
+            self._unserved.append((sender, message.pace))
+            self._deal_shares()
         elif message.dealer in self._dealers:
             began = time.monotonic()
             self._serve(sender, message)
@@ -162,3 +188,30 @@ class Dealing:
             for other in {*copies} - {rank}:
                 self._world.post(other, self._topic, _Drop(request.dealer, request.finished))
         self._world.post(rank, self._topic, _Reply(dealer.grant(rank, request.pace), bool(copies)))
+
+    # Dealing through hosts
+
+    def _serve_host(self, dealer: int, request: _HostRequest) -> None:
+        grants = []
+        for rank, pace in request.waiting:
+            grants.append(grant := self._dealers[0].grant(rank, pace))
+            if grant.split and grant.split.shares > 1:
+                break
+        self._world.post(dealer, self._topic, _HostReply(grants))
+
+    def _pass_on(self, grants: list[Grant]) -> None:
+        for grant in grants:
+            if grant.split and grant.split.shares > 1:
+                self._shares.refill(grant.split.divide_evenly())
+            else:
+                self._world.post(self._unserved.popleft()[0], self._topic, _Reply(grant))
+        self._has_asked = False
+        self._deal_shares()
+
+    def _deal_shares(self) -> None:
+        while self._unserved and self._shares.peek():
+            rank, pace = self._unserved.popleft()
+            self._world.post(rank, self._topic, _Reply(self._shares.grant(rank, pace)))
+        if self._unserved and not self._has_asked:
+            self._has_asked = True
+            self._world.post(0, self._topic, _HostRequest([*self._unserved]))

@@ -4,11 +4,12 @@ What one rank sends another is a stream: the wave's partitions in order, and wit
 runs in order. Every round carries an equal part of every stream.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from mpimr._base.classes import quick_dataclass
+from mpimr._base.direct import in_huge_pages
 from mpimr._base.types import Array
 from mpimr._base.units import KIB, MIB
 from mpimr._comm.world import MessageBuffer
@@ -50,13 +51,34 @@ class Exchange:
 
     def __init__(self, context: Context, counts: bool = True) -> None:
         self._context, self._counts = context, counts
-        self._outbox = self._inbox = np.empty(0, np.uint8)  # reused, as fresh pages are costly
+        # These are reused, as fresh pages are costly.
+        self._outbox = self._inbox = self._fetched = np.empty(0, np.uint8)
+        self._ahead: _Extents | None = None
         hosts = np.array(context.world.hosts)
         self._is_remote = hosts != hosts[context.world.rank]
 
-    def deliver(self, store: Store, wave: Wave) -> Iterator[Delivery]:
-        """Shuffles a wave and yields this rank's partitions, valid until the next. Collective."""
-        yield from self.move(store, wave, np.arange(self._context.world.size)).deliveries()
+    def deliver(self, store: Store, wave: Wave, following: Wave | None) -> Iterator[Delivery]:
+        """Shuffles a wave and yields this rank's partitions, valid until the next. Collective.
+
+        While they are reduced, what has spilled of the `following` wave is read.
+        """
+        arrival = self.move(store, wave, np.arange(self._context.world.size))
+        self._ahead = self._find(store, following) if following else None
+        yield from arrival.deliveries()
+
+    def _find(self, store: Store, wave: Wave) -> "_Extents":
+        """The extents that it gave before become invalid."""
+        wanted, used = int(store.sizes[wave.partitions].sum()), 0
+
+        def allocate(size: int) -> Array:
+            nonlocal used
+            if used + size > len(self._fetched):  # earlier parts keep the old memory alive
+                self._fetched, used = in_huge_pages(max(size, wanted + wanted // 4)), 0
+            used += size
+            return self._fetched[used - size : used]
+
+        fits = wanted <= 2 * self._context.budget.partition
+        return _Extents(store, wave, self._context.world.size, allocate if fits else None)
 
     def move(self, store: Store, wave: Wave, senders: Array) -> "Arrival":
         """`senders` are the ranks, ascending, whose waves have this one's partitions."""
@@ -67,8 +89,11 @@ class Exchange:
         incoming[senders] = arriving.sum(axis=1)
         if self._counts:
             _count_traffic(self._context, outgoing, incoming)
+        ahead, self._ahead = self._ahead, None
+        extents = ahead if ahead and ahead.wave is wave else self._find(store, wave)
+        extents.wait()
         with self._context.trace.phase("shuffle"):
-            blob = self._stream(_Extents(store, wave, outgoing), outgoing, incoming)
+            blob = self._stream(extents, outgoing, incoming)
         return Arrival(blob, wave.partitions[mine], wave.counts[mine], arriving)
 
     def _exchange_sizes(self, sizes: Array, owners: Array, senders: Array) -> Array:
@@ -87,7 +112,7 @@ class Exchange:
         context, world = self._context, self._context.world
         # Small rounds stay in cache, but each visits every run and every rank.
         wanted = max(
-            int(4 * MIB * context.slowness), SMALL_MESSAGE * max(len(extents.runs), world.size)
+            int(4 * MIB * context.slowness), SMALL_MESSAGE * max(len(extents.blobs), world.size)
         )
         most = max(outgoing.sum(), incoming.sum()) // min(wanted, context.budget.round) + 1
         rounds = int(world.allreduce(np.array([most]), "max")[0])
@@ -122,24 +147,39 @@ class Exchange:
         """Packs bytes begin[r]:end[r] of the stream to each rank r into the send buffer."""
         self._outbox = _at_least(self._outbox, int((end - begin).sum()))
         packed = _contiguous(self._outbox, end - begin)
-        owners, places = extents.owners, extents.places
+        owners, places = extents.wave.owners, extents.places
         low = np.maximum(places, begin[owners])
         taken = np.maximum(np.minimum(places + extents.sizes, end[owners]) - low, 0)
         sources, targets = extents.starts + low - places, low + (packed.starts - begin)[owners]
         for i in np.flatnonzero(taken.any(axis=1)).tolist():
-            extents.runs[i].blob.gather(sources[i], taken[i], self._outbox, targets[i])
+            extents.blobs[i].gather(sources[i], taken[i], self._outbox, targets[i])
         return packed
 
 
 class _Extents:
     """For each run and partition of a wave: where the bytes are, and their place in a stream."""
 
-    def __init__(self, store: Store, wave: Wave, outgoing: Array) -> None:
+    def __init__(
+        self, store: Store, wave: Wave, ranks: int, allocate: Callable[[int], Array] | None
+    ) -> None:
+        """With `allocate`, it starts to fetch those that have spilled."""
         found = np.array([run.extents(wave.partitions) for run in store.runs], np.int64)
         self.starts, self.sizes = found.reshape(len(found), 2, len(wave.owners)).swapaxes(0, 1)
-        firsts = _starts(store.sizes[wave.partitions]) - _starts(outgoing)[wave.owners]
+        self.wave, self.blobs, self._waits = wave, [run.blob for run in store.runs], []
+        sizes, outgoing = store.sizes[wave.partitions], np.zeros(ranks, np.int64)
+        np.add.at(outgoing, wave.owners, sizes)
+        firsts = _starts(sizes) - _starts(outgoing)[wave.owners]
         self.places = firsts + self.sizes.cumsum(axis=0) - self.sizes
-        self.runs, self.owners = store.runs, wave.owners
+        for i, blob in enumerate(self.blobs):
+            if allocate and blob.memory is None:
+                self.blobs[i], self.starts[i], wait = blob.fetch(
+                    self.starts[i], self.sizes[i], allocate
+                )
+                self._waits.append(wait)
+
+    def wait(self) -> None:
+        for wait in self._waits:
+            wait()
 
 
 def all_gather(records: Iterable[Sequence[Text]], context: Context) -> Blob:

@@ -13,7 +13,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.ranges import HEAD, Sampler, heads, splitters
 from mpimr._engine.store import RECORD_COST, Store, read_records
 from mpimr._ext.codec import pack
-from mpimr._ext.order import range_partitions, sort
+from mpimr._ext.order import group_numbers, range_partitions, sort
 from mpimr._ext.records import scan
 from mpimr._ext.text import Text
 
@@ -47,7 +47,7 @@ class Groups:
 
     def numbers(self) -> Array:
         """The group that each value is in."""
-        return np.repeat(np.arange(len(self.keys), dtype=np.int32), np.diff(self.bounds))
+        return group_numbers(self.bounds)
 
     def each_key(self) -> Text:
         """The key of each value."""

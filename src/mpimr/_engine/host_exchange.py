@@ -38,9 +38,9 @@ class HostExchange:
         )
         self._within, self._between = Exchange(context, counts=False), Exchange(context)
 
-    def deliver(self, store: Store, wave: Wave) -> Iterator[Delivery]:
+    def deliver(self, store: Store, wave: Wave, following: Wave | None) -> Iterator[Delivery]:
         if not (self._gathers or self._combine):
-            yield from self._between.deliver(store, wave)
+            yield from self._between.deliver(store, wave, following)
             return
         relays = self._relays[wave.owners]
         order = np.lexsort((wave.partitions, relays))

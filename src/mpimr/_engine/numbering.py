@@ -1,14 +1,15 @@
 """Gives each distinct key a number, from 0 and in the order in which the keys first appear."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, mask_of, with_mask
+from mpimr._base.types import Array, Column, mask_of, take, with_mask
 from mpimr._engine.context import Budget
 from mpimr._ext.codec import pack
-from mpimr._ext.combine import KeyTable, find_directly, grown, number_directly
+from mpimr._ext.combine import KeyTable, distinct_spans, find_directly, grown, number_directly
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
@@ -63,7 +64,13 @@ class Numbering:
             )
             return numbers
         table = self._table = self._table or self._make_table()
-        numbers = table.number(pack_keys(keys, count))
+        if _are_coded(keys, count) and (found := distinct_spans([*keys], count)):  # type: ignore[list-item]
+            firsts, codes = found
+            numbers = take(
+                table.number(pack_keys([key[firsts] for key in keys], len(firsts))), codes
+            )
+        else:
+            numbers = table.number(pack_keys(keys, count))
         self.count = table.count
         return numbers
 
@@ -122,6 +129,12 @@ def _are_integers(keys: Sequence[Column]) -> bool:
     return len(keys) == 1 and type(keys[0]) is np.ndarray and keys[0].dtype.kind in "biuM"
 
 
+def _are_coded(keys: Sequence[Column], count: int) -> bool:
+    """Whether they are texts in so few bytes that they must repeat, as in a dictionary."""
+    sizes = [len(k.data) + 1 if isinstance(k, Text) and k.mask is None else count for k in keys]
+    return bool(keys) and math.prod(sizes) < count // 2
+
+
 def _integers(column: Any) -> Array:
     values = np.asarray(column)
     return values.view(np.int64) if values.itemsize == 8 else values.astype(np.int64)
@@ -146,7 +159,9 @@ class Dictionary:
             part = column[start : start + (SAMPLE if is_sample else 1 << 15)]
             items = part if isinstance(part, Text) else pack([_bits(part)], len(part))
             codes[start : start + len(part)] = self._table.number(items)
-            most = min(self._most, SAMPLE * 15 // 16) if is_sample else self._most
+            # Numbers are short anyway, so their codes pay only if they repeat often.
+            share = 15 if isinstance(part, Text) else 13
+            most = min(self._most, SAMPLE * share // 16) if is_sample else self._most
             self.is_full, start = self._table.count > most, start + len(part)
         if self.is_full:
             return None

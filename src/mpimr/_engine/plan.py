@@ -22,6 +22,7 @@ from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._engine.trace import Key
 from mpimr._engine.watch import Watch
+from mpimr._ext.text import Text
 
 
 @quick_dataclass
@@ -58,9 +59,10 @@ def execute(stage: Stage, watch: Watch) -> None:
 
     trace.begin_step(stage.activity, stage.size)
     with trace.phase("map"):
+        stage.prime(store)
+        store.seal()
         _map(stage, store, flush, watch)
-        for source in stage.inputs:
-            source.verify(context)
+        stage.verify()
         stage.settle(store)
         store.seal()
     context.counters["shuffled_records"] += int(store.counts.sum())
@@ -71,10 +73,10 @@ def execute(stage: Stage, watch: Watch) -> None:
     exchange = open_exchange(stage, store, waves)
     trace.begin_step("reduce", sum(int(wave.counts.sum()) for wave in waves))
     firsts = [int(wave.partitions.min()) for wave in waves]
-    for number, wave in enumerate(waves):
+    for number, (wave, following) in enumerate(zip(waves, [*waves[1:], None], strict=False)):
         if number:
             stage.reached(min(firsts[number:]))
-        for delivery in journal.reducing(exchange.deliver(store, wave)):
+        for delivery in journal.reducing(exchange.deliver(store, wave, following)):
             watch.begin(f"partition {delivery.partition:,} of the {stage.name} stage")
             with trace.phase("reduce"):
                 groups = group(delivery, context, stage.sorts_keys)
@@ -158,13 +160,24 @@ def _track_keys(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
     """Passes the groups on, and records the key with the most records for the report."""
     trace, key, records = stage.context.trace, None, 0
     for groups in batches:
-        if trace.detailed and groups.whole and not stage.sorts_keys:
-            groups = Groups.of(groups.each_key(), groups.values)
-        if trace.detailed and len(counts := np.diff(groups.bounds)):
-            most = int(counts.argmax())
-            earlier = records if not groups.whole and groups.keys[most] == key else 0
-            key, records = groups.keys[most], earlier + int(counts[most])
-            heavier = records > trace.stats.heaviest.records
-            if heavier and (name := stage.show_key(groups.keys[most : most + 1])):
+        if trace.detailed and len(groups.keys):
+            found, count = _commonest(groups, stage.sorts_keys or not groups.whole)
+            key, records = (
+                found[0],
+                count + (records if not groups.whole and found[0] == key else 0),
+            )
+            if records > trace.stats.heaviest.records and (name := stage.show_key(found)):
                 trace.stats.heaviest = Key(records, name[:80], records / trace.steps[-1].total)
         yield groups
+
+
+def _commonest(groups: Groups, is_grouped: bool) -> tuple[Text, int]:
+    """A key and its records. If they are not grouped, a sample finds any key that matters."""
+    sample = groups
+    if not is_grouped:
+        step = len(groups.keys) // 2048 + 1
+        sample = Groups.of(groups.keys[::step], groups.values[::step])
+    most = int((counts := np.diff(sample.bounds)).argmax())
+    key = sample.keys[most : most + 1]
+    is_counted = is_grouped or counts[most] < 8
+    return key, int(counts[most] if is_counted else np.count_nonzero(groups.keys == key[0]))

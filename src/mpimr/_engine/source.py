@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.types import Column
 from mpimr._base.units import KIB, MIB, clamp, show_count
@@ -90,10 +91,13 @@ class FirstRecords(Source):
                 return
 
 
-def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Split]:
+def cut(
+    lengths: Sequence[int], context: Context, unit: int = 1, is_final: bool = False
+) -> Iterator[Split]:
     """Splits of inputs that are `lengths` units long, with `unit` bytes in each.
 
     They shrink as the work runs out, so that the ranks end together with few splits in all.
+    Unless they are final, each may have shares for all the ranks of a host.
     """
     ranks, left = len(context.mappers), unit * sum(lengths)
     # A small input is shared too, since its mapper may be slow.
@@ -102,6 +106,9 @@ def cut(lengths: Sequence[int], context: Context, unit: int = 1) -> Iterator[Spl
         start = 0
         while start < length:
             size = context.engine.split_size or clamp(left // (4 * ranks), smallest, 128 * MIB)
-            stop = min(start + max(size // unit, 1), length)
-            yield Split(number, start, stop, unit * (stop - start))
+            step = max(size // unit, 1)
+            stop = min(start + step * (1 if is_final else context.ranks_per_dealer), length)
+            yield Split(
+                number, start, stop, unit * (stop - start), shares=ceil_div(stop - start, step)
+            )
             left, start = left - unit * (stop - start), stop

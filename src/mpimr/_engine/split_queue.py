@@ -45,6 +45,10 @@ class SplitQueue:
         # The splits that are out, oldest first: each with its ranks, and when the last got it.
         self._open: dict[int, tuple[Split, list[int], float]] = {}
 
+    def refill(self, splits: Iterable[Split]) -> None:
+        """Call it only once the queue is empty."""
+        self._splits = iter(splits)
+
     def peek(self) -> Split | None:
         if not self._rest and (split := next(self._splits, None)):
             self._rest, self._size = split, split.size
@@ -60,7 +64,7 @@ class SplitQueue:
         if isinstance(split, Stream):
             self._streams.append((rank, number))
             return Grant(split, number)
-        if self._trims:
+        if self._trims and split.shares == 1:
             # A sliver takes as long to start as a split, so it would make the rank look slower.
             least = LEAST_SECONDS * pace.size / pace.seconds if pace.seconds else 0
             split, self._rest = split.divide(int(max(self._size * self._share(pace), least)))

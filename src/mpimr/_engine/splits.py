@@ -1,9 +1,13 @@
 """A split: the part of an input that is one task of a map."""
 
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field, replace
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any, Self
 
+from mpimr._base.boxes import ceil_div
 from mpimr._base.classes import Value, quick_dataclass
 
 _INPUTS = 1 << 32  # the most files that one source may have
@@ -19,12 +23,22 @@ class Split(Value):
     size: int  # in bytes
     whole: bool = False  # if True, it is never trimmed, and does not depend on the rank count
     mapped: int = 0  # its first so many records, by a run that then stopped. It is not trimmed
+    shares: int = 1  # above 1, it is for the ranks of a host, whose dealer cuts it in so many
 
     def part(self, start: int, stop: int) -> Self:
         def bytes_before(unit: int) -> int:
             return self.size * (unit - self.start) // (self.stop - self.start)
 
-        return replace(self, start=start, stop=stop, size=bytes_before(stop) - bytes_before(start))
+        size = bytes_before(stop) - bytes_before(start)
+        shares = ceil_div(self.shares * (stop - start), self.stop - self.start)
+        return replace(self, start=start, stop=stop, size=size, shares=shares)
+
+    def divide_evenly(self) -> list[Self]:
+        """Its shares, each for one rank."""
+        edges = (
+            self.start + (self.stop - self.start) * n // self.shares for n in range(self.shares + 1)
+        )
+        return [replace(self.part(*ends), shares=1) for ends in pairwise(edges)]
 
     def divide(self, size: int) -> tuple[Self, Self | None]:
         """Its first `size` bytes, but at least one unit; and any rest."""
@@ -54,6 +68,18 @@ def tag(sources: Iterable[Iterable[Split]]) -> Iterator[Split]:
     for number, splits in enumerate(sources):
         for split in splits:
             yield replace(split, input=number * _INPUTS + split.input) if number else split
+
+
+def gaps(ranges: Sequence[tuple[int, int]], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """The parts of start:stop that lie in none of the ranges, which are ascending and apart."""
+    for i in range(bisect_right(ranges, start, key=itemgetter(1)), len(ranges)):
+        if ranges[i][0] >= stop:
+            break
+        if ranges[i][0] > start:
+            yield start, ranges[i][0]
+        start = ranges[i][1]
+    if start < stop:
+        yield start, stop
 
 
 def untag(split: Split) -> tuple[int, Split]:

@@ -19,7 +19,7 @@ Recombine = Callable[[Groups], Text]  # makes one value of the values of each ke
 
 
 class Stage(ABC):
-    """`execute` calls `start`, `map`, `settle`, `reduce` and `finish`, in that order.
+    """`execute` calls `start`, `prime`, `map`, `settle`, `reduce` and `finish`, in that order.
 
     Every rank has its own instance. Making one must write no output, so that a plan can be shown
     without being run: work on files and saved state begins in `start`.
@@ -57,9 +57,17 @@ class Stage(ABC):
     def start(self) -> None:  # noqa: B027
         """Prepares to map, once the earlier stages have finished. Collective."""
 
+    def prime(self, store: Store) -> None:  # noqa: B027
+        """Adds any records that are at hand, as in a dataset. A checkpoint does not save them."""
+
     @abstractmethod
     def map(self, splits: Iterator[Split], store: Store) -> None:
         """Adds this rank's records to the store. It must use no collectives."""
+
+    def verify(self) -> None:
+        """Runs the checks that need the whole input, once it has been mapped. Collective."""
+        for source in self.inputs:
+            source.verify(self.context)
 
     def settle(self, store: Store) -> None:  # noqa: B027
         """Agrees on what mapping has shown, such as a shape or the types. Collective."""
@@ -112,6 +120,6 @@ class Stage(ABC):
 
 def partitions_for(size: int, context: Context, cached: int = 4 * MIB) -> int:
     """Chooses a partition count: many per reducer for balance, and each of the `cached` weight."""
-    weight = clamp(context.budget.partition, 4 * KIB, cached)
+    weight = clamp(context.budget.partition // 2, 4 * KIB, cached)
     reducers = len(context.reducers)
     return clamp(size // weight, 8 * reducers, max(32 * reducers, 1 << 14))

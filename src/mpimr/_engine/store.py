@@ -1,6 +1,7 @@
 """The store: immutable runs of records, each grouped by partition."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from mpimr._base.units import MIB
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.journal import Put
-from mpimr._engine.runs import Run, merge
-from mpimr._engine.spool import Spool
+from mpimr._engine.runs import Run, merge, merge_behind
+from mpimr._engine.scratch import DirectBlob
+from mpimr._engine.spool import CACHED, Spool
 from mpimr._ext.records import RunBuilder, hash_partitions, scan
 from mpimr._ext.text import Text
 
@@ -27,6 +29,7 @@ class Store:
         self.counts = np.zeros(partitions, np.int64)
         self._context, self._spool = context, Spool(context)
         self._builder: RunBuilder | None = None
+        self._spilling: DirectBlob | None = None  # the last merge of runs to disk
         self._made = self._index_size = 0
         self._capacity = min(context.budget.run, 4 * MIB)
         self._put: Put = context.journal.state(state, self._keep) if state else self._keep
@@ -49,11 +52,11 @@ class Store:
         self._builder = None
 
     def _cut_run(self, builder: RunBuilder) -> None:
+        self._make_room(builder.size)
         blob = self._spool.reserve(builder.size)
-        out = np.empty(blob.size, np.uint8) if blob.memory is None else blob.memory
+        out = blob.read(0, blob.size) if blob else np.empty(builder.size, np.uint8)
         sizes, counts = builder.drain(self.partitions, out)
-        if blob.memory is None:
-            blob.write(0, out)
+        blob = blob or self._spool.keep(out)
         present = np.flatnonzero(sizes)
         index = np.stack([present, sizes[present], counts[present]])
         self._put(None, [blob, Blob(index.reshape(-1).view(np.uint8))])
@@ -61,6 +64,30 @@ class Store:
         self._made += 1
         if self._made % 64 == 0 and 2 * self._capacity <= self._context.budget.run:
             self._capacity, self._builder = 2 * self._capacity, None
+
+    def _make_room(self, size: int) -> None:
+        """Spills the runs in memory as one, whose partitions can then be read in long pieces.
+
+        It starts once the memory is full. From then on, half is filled while half is written.
+        """
+        budget = self._context.budget
+        if size > budget.free and self._spilling:
+            self._spilling.wait()
+        if size <= budget.free and not (self._spilling and self._spilling.is_written):
+            return
+        held = [*takewhile(lambda run: run.blob.memory is not None, reversed(self.runs))][::-1]
+        if (total := sum(run.blob.size for run in held)) <= max(budget.free, CACHED):
+            return
+        first, self._made = len(self.runs) - len(held), 0
+        count = len(held) if budget.free > total // 2 else max(len(held) // 2, 1)
+        merged = merge_behind(held[:count], self.partitions, self._spool, self._context)
+        self.runs[first : first + count] = [merged]
+        self._index_size = sum(run.index_size for run in self.runs)
+        assert isinstance(merged.blob, DirectBlob)
+        self._spilling = merged.blob
+        held.clear()
+        if size > budget.free:
+            self._spilling.wait()
 
     def _keep(self, label: None, blobs: Sequence[Blob]) -> None:
         blob, index = blobs

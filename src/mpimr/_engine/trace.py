@@ -24,6 +24,7 @@ PEERS = 32  # traffic is counted between at most this many groups of ranks
 LIVE_COUNTERS = 64  # the maximum number of user counters reported while the job runs
 
 INTERVAL = 0.5  # the minimum time between one rank's updates, in seconds
+MOST_ANNOUNCING = 256  # with more ranks, rank 0 learns of their tasks only from updates
 UPDATES_PER_SECOND = 200  # the limit for all ranks together
 MARK_SECONDS, MARKS = 0.002, 400  # timeline marks are max(MARK_SECONDS, elapsed / MARKS) apart
 
@@ -184,7 +185,8 @@ class Trace:
     def announce(self, task: str) -> None:
         """Tells rank 0 before the task starts, as it may leave no chance to afterwards."""
         self.task = task
-        self._world.notify((self.steps[-1].id, self.done, task, None))
+        if self._world.size <= MOST_ANNOUNCING:
+            self._world.notify((self.steps[-1].id, self.done, task, None))
 
     def begin_split(self, size: int) -> None:
         self._split_from, self._split_size, self._split_began = self.done, size, time.monotonic()

@@ -2,7 +2,6 @@
 
 import math
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -144,8 +143,10 @@ def _allocate(form: ArrayForm, path: str) -> int:
 
 def _deflate(chunk: Array) -> bytes:
     """HDF5's filters `shuffle` and `deflate`."""
+    from isal import isal_zlib
+
     planes = chunk.reshape(-1, 1).view(np.uint8).T
-    return zlib.compress(np.ascontiguousarray(planes).data, LEVEL)
+    return isal_zlib.compress(np.ascontiguousarray(planes).data, LEVEL)
 
 
 class _DeflatedSink(ChunkSink):

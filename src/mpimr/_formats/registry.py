@@ -49,7 +49,8 @@ _MODULES = {
 }
 READABLE = {name: magic for name, magic in _MODULES.items() if magic}
 TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
-INPUT_FORMATS = (*TEXT_LAYOUTS, *READABLE)
+TEXT_TABLES = [name for name, magic in _MODULES.items() if magic == TEXT]
+INPUT_FORMATS = (*TEXT_LAYOUTS, *TEXT_TABLES, *READABLE)
 
 
 def _load(name: str) -> Format:
@@ -89,10 +90,11 @@ def binary_format(name: str) -> Format | None:
 
 
 @cache
-def text_formats() -> list[Format]:
-    """In the order in which they are offered a file."""
-    names = [name for name, magic in _MODULES.items() if magic == TEXT]
-    return [*map(_load, sorted(names, key="csv".__eq__))]
+def text_formats(stated: str | None = None) -> list[Format]:
+    """In the order in which they are offered a file, or just the one that is stated."""
+    return [
+        *map(_load, [stated] if stated in TEXT_TABLES else sorted(TEXT_TABLES, key="csv".__eq__))
+    ]
 
 
 def import_readers(paths: Sequence[str], world: World) -> None:

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes
 from mpimr._arrays.source import ArraySource
-from mpimr._arrays.stored import DecodedArray
+from mpimr._arrays.stored import DecodedArray, inflated
 from mpimr._base.boxes import box_at, slices
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Shape
@@ -57,7 +58,31 @@ class _ZarrArray(DecodedArray):
     def _array(self) -> Any:
         return _open(local_path(self.path), self._key)
 
+    @cached_property
+    def _is_shuffled(self) -> bool | None:
+        """None unless a chunk is just deflated, so that ISA-L can read it."""
+        described, size = self._array.metadata.to_dict(), self.dtype.itemsize
+        if described["zarr_format"] == 3:
+            little = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "bytes"}]
+            first, *rest = described["codecs"]
+            is_plain = first in little and [codec["name"] for codec in rest] == ["gzip"]
+            return False if is_plain and self._array.dtype.isnative else None
+        filters, codec = list(described["filters"] or ()), (described["compressor"] or {}).get("id")
+        is_known = filters in ([], [{"id": "shuffle", "elementsize": size}])
+        return (
+            bool(filters)
+            if is_known and codec in ("zlib", "gzip") and described["order"] == "C"
+            else None
+        )
+
     def decode(self, index: Shape) -> Array:
+        if self._is_shuffled is not None:
+            key = self._array.metadata.encode_chunk_key(index)
+            with suppress(OSError):  # a chunk of only the fill value has no file
+                data = Path(self._array.store.root, self._array.path, key).read_bytes()
+                values = inflated(data, self.grain, self._array.dtype, self._is_shuffled)
+                if values is not None:
+                    return values
         box = box_at(np.multiply(index, self.grain).tolist(), self.grain)
         with reading(self.path, "Zarr"):
             return self._array[slices(box)]

@@ -20,6 +20,8 @@ from mpimr._formats.matrix_text.cells import CellText
 from mpimr._formats.matrix_text.layout import Layout, judge
 from mpimr._formats.registry import (
     READABLE,
+    TEXT_LAYOUTS,
+    TEXT_TABLES,
     identify,
     open_binary,
     stated_format,
@@ -126,7 +128,10 @@ def _probe_all(
     inputs: Sequence[Input], options: MatrixOptions, window_axes: tuple[str, ...], context: Context
 ) -> tuple[list[Layout], list[ArraySource | Table]]:
     """The layouts of text files, or else the sources of binary ones."""
-    stated_format(context.engine.input_format)
+    if (stated := context.engine.input_format) in TEXT_TABLES:
+        known = ", ".join(TEXT_LAYOUTS)
+        raise UsageError(f"--input-format {stated} is for a table; a matrix is one of {known}")
+    stated_format(stated)
     if not inputs:
         raise Error("the input holds no files")
     probe = partial(_probe, options, context.engine, Hints.of(context, window_axes))

@@ -16,7 +16,13 @@ from mpimr._base.options import Parameters
 from mpimr._base.types import Field
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
-from mpimr._formats.registry import identify, open_binary, output_format, text_formats
+from mpimr._formats.registry import (
+    identify,
+    open_binary,
+    output_format,
+    stated_format,
+    text_formats,
+)
 from mpimr._inputs.files import Input, paths_of, probe_all
 from mpimr._inputs.kept import KeptSource, KeptTable
 from mpimr._inputs.values import Values, ValueSource
@@ -98,6 +104,7 @@ class _SourceProbe(Probe):
 
 
 def _probe_all(inputs: Sequence[Input], query: Query, context: Context) -> list[Probe]:
+    stated_format(query.options.input_format)  # which refuses an unknown one
     probe, probes = partial(_probe, query, Hints.of(context)), list[Probe]()
     for each in inputs[:_JUDGED]:
         probes.append(probe(probes[-1] if probes else None, False, each))
@@ -140,7 +147,11 @@ def _probe_text(file: TextFile, query: Query, before: Probe | None, may_twin: bo
         return twin
     if isinstance(before, KeyedProbe) and not file.peek(4096)[file.start :].strip():
         return before.empty_like(file, query)
-    offers = (format.probe(file, query) for format in text_formats() if format.probe)
+    offers = (
+        format.probe(file, query)
+        for format in text_formats(query.options.input_format)
+        if format.probe
+    )
     return next(filter(None, offers))
 
 

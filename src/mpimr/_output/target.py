@@ -8,9 +8,9 @@ from mpimr._base.types import Array
 
 
 def _gzip(data: Array) -> Any:
-    import zlib
+    from isal import isal_zlib
 
-    return zlib.compress(data.data, 3, wbits=31)  # the usual level 6 takes three times as long
+    return isal_zlib.compress(data.data, 2, wbits=31)
 
 
 def _zstd(data: Array) -> Any:

@@ -103,7 +103,7 @@ class SavingJournal(Journal):
             return
         for (start, stop), mapped in self._covered.unfinished[key].items():
             if split.start <= start < split.stop:
-                yield replace(split.part(start, stop), mapped=mapped)
+                yield replace(split.part(start, stop), mapped=mapped, shares=1)
         for start, stop in self._covered.gaps(key, split.start, split.stop):
             if split.whole:
                 raise UsageError("the checkpoint is from a run with another --split-size")

@@ -39,6 +39,8 @@ def upgrade_manifest(fields: dict[str, Any]) -> dict[str, Any]:
         fields["choices"] = {_UNNAMED: choices, "passes": choices[0]} if choices else {}
         fields["choices"]["by ranges"] = False  # its reducers all took their keys by hash
         fields["steps_name"] = fields["generation"]
+    if fields["format"] == 3:  # plans that it did not have
+        fields["choices"] |= {"map/sample": None, "by rows": False}
     before: Counter[str] = Counter()
     for number, step in sorted(fields["steps"].items()):
         if isinstance(step, tuple):

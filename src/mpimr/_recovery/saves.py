@@ -14,6 +14,7 @@ from typing import Any
 
 from mpimr._comm.world import World, sync
 from mpimr._engine.blob import Blob
+from mpimr._engine.splits import gaps
 from mpimr._recovery import files
 from mpimr._recovery.checkpoint import Checkpoint, Manifest
 from mpimr._recovery.extents import Extents
@@ -53,15 +54,7 @@ class Ranges:
 
     def gaps(self, key: Key, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """The parts of start:stop that are not done."""
-        ranges = self._ranges[key]
-        for i in range(bisect.bisect_right(ranges, start, key=lambda r: r[1]), len(ranges)):
-            if ranges[i][0] >= stop:
-                break
-            if ranges[i][0] > start:
-                yield start, ranges[i][0]
-            start = ranges[i][1]
-        if start < stop:
-            yield start, stop
+        return gaps(self._ranges[key], start, stop)
 
     def touches(self, key: Key, start: int, stop: int) -> bool:
         return start < stop and [*self.gaps(key, start, stop)] != [(start, stop)]

@@ -7,9 +7,14 @@ file system is slow to fetch pages one fault at a time.
 import mmap
 import os
 from contextlib import suppress
-from io import RawIOBase
+from io import FileIO, RawIOBase
 
+from mpimr._base.units import GIB, MIB
 from mpimr._ext.guard import Guard
+
+LARGE_FILE = GIB  # a smaller one is left in the cache, for the user's next run
+LEAST_COLD = MIB
+_read_cold: dict[tuple[int, int], list[tuple[int, int]]] = {}  # the ranges, by device and inode
 
 
 class Mapping(mmap.mmap):
@@ -24,8 +29,7 @@ class Mapping(mmap.mmap):
         offset = start - start % mmap.ALLOCATIONGRANULARITY
         # The probe would wait, or the file is now too short, or this is not Linux.
         with suppress(OSError, ValueError, AttributeError):
-            for at in (start, stop - 1):
-                os.preadv(stream.fileno(), [bytearray(1)], at, os.RWF_NOWAIT)
+            _probe(stream, start, stop)
             mapping = cls(stream.fileno(), stop - offset, prot=mmap.PROT_READ, offset=offset)
             mapping.offset, mapping._guard = offset, Guard(mapping)
             return mapping
@@ -34,6 +38,41 @@ class Mapping(mmap.mmap):
     @property
     def is_intact(self) -> bool:
         return not self._guard.faulted and self.size() >= self.offset + len(self)
+
+
+def _probe(stream: RawIOBase, start: int, stop: int) -> None:
+    """Raises BlockingIOError unless both ends of the range are cached."""
+    for at in (start, stop - 1):
+        os.preadv(stream.fileno(), [bytearray(1)], at, os.RWF_NOWAIT)
+
+
+def for_range(stream: RawIOBase, start: int, stop: int) -> RawIOBase | None:
+    """A quicker stream for much of a large file, if that is not cached."""
+    if (
+        not isinstance(stream, FileIO)
+        or stop - start < LEAST_COLD
+        or not _is_cold(stream, start, stop)
+    ):
+        return None
+    from mpimr._storage.cold import ColdStream
+
+    return ColdStream(stream, start, stop)
+
+
+def _is_cold(stream: FileIO, start: int, stop: int) -> bool:
+    """Not if an earlier job of this process has read the range: then the cache may pay."""
+    file = os.fstat(stream.fileno())
+    if file.st_size < LARGE_FILE or not hasattr(os, "RWF_NOWAIT"):
+        return False
+    earlier = _read_cold.setdefault((file.st_dev, file.st_ino), [])
+    if any(low < stop and start < high for low, high in earlier):
+        return False
+    try:
+        _probe(stream, (start + stop) // 2, stop - (stop - start) // 4)
+    except OSError as error:
+        earlier.append((start, stop))
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def read_ahead(stream: RawIOBase, start: int, size: int) -> None:

@@ -125,7 +125,7 @@ class TextFile:
 
     def _blocks(self, stream: Any, faults: Faults, stored: io.RawIOBase) -> Iterator[bytes]:
         try:
-            while block := stream.read(64 * KIB):
+            while block := stream.read(256 * KIB):
                 yield block
         except faults as error:
             fault = f"the {self.codec} stream is cut off or damaged ({error})"
@@ -174,10 +174,9 @@ def count_lines(text: bytes | memoryview) -> int:
 def _decompressor(codec: str | None, stored: Any) -> tuple[Any, Faults]:
     """A stream of the contents, and what it raises if they are damaged."""
     if codec == "gzip":
-        import gzip
-        import zlib
+        from isal import igzip, isal_zlib
 
-        return gzip.GzipFile(fileobj=stored), (OSError, EOFError, zlib.error)
+        return igzip.IGzipFile(fileobj=stored), (OSError, EOFError, isal_zlib.error)
     if codec == "xz":
         import lzma
 

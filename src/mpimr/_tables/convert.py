@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._base.errors import Error
 from mpimr._base.types import (
     DATE,
     DATETIME,
@@ -211,3 +212,11 @@ def printable(column: Column) -> Column:
     with suppress(ValueError):
         return with_mask(_cast(column, Field("datetime"), PLAIN, mask := mask_of(column)), mask)
     return convert_column(column, Declared(Field("text"), True), Spelling(replaces=True))[0]
+
+
+def as_text(column: Column) -> Column:
+    """Each value spelled so that it converts back: a list, a dict or an array as JSON."""
+    text, faults = convert_column(column, Declared(Field("text"), True), PLAIN)
+    for fault in faults.values():
+        raise Error(f"a value cannot be written as text: it {fault}")
+    return text

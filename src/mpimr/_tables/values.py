@@ -152,7 +152,7 @@ def _any(value: Any, field: Field, spelling: Spelling) -> Any:
 
 def _array(value: Any, field: Field, spelling: Spelling) -> Any:
     """From nested lists, as a result in JSON lines has it."""
-    return np.array(value, field.dtype).reshape(field.shape)
+    return np.array(_parsed(value, list), field.dtype).reshape(field.shape)
 
 
 def _nothing(value: Any, field: Field, spelling: Spelling) -> None:

@@ -8,7 +8,7 @@ find the splits.
 import mmap
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from io import RawIOBase
@@ -25,7 +25,7 @@ from mpimr._engine.source import Source, cut
 from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
 from mpimr._storage.access import open_input
-from mpimr._storage.page_cache import Mapping, read_ahead
+from mpimr._storage.page_cache import Mapping, for_range, read_ahead
 from mpimr._storage.streams import TextFile, count_lines
 
 MAX_LINE = 64 * MIB
@@ -246,7 +246,7 @@ def read_chunks(
     maps: bool = False,
 ) -> Iterator[Chunk]:
     """The lines that begin in the bytes start:stop, about `size` bytes at a time."""
-    with open_input(file.path) as stream:
+    with open_input(file.path) as stream, ExitStack() as stack:
         if stream.seek(0, os.SEEK_END) != file.size + file.cut_off:
             raise Error(f"{file.path} changed while it was being read, or differs between hosts")
         offset = max(start, file.start)
@@ -254,13 +254,15 @@ def read_chunks(
             offset = next_line(stream, start - 1, stop)
         size = min(size, max(stop - offset, 0) + 256)
         buffer = bytearray(size + PADDING)
+        if cold := for_range(stream, offset, stop):
+            stream, maps = stack.enter_context(cold), False
         while offset < stop:
             if maps and (chunk := _map_chunk(file, stream, offset, stop, MAPPED * size)):
                 yield chunk
                 offset = chunk.offset + chunk.stop
                 continue
             maps = False  # the rest is probably not cached either
-            if offset + AHEAD < stop:
+            if offset + AHEAD < stop and not cold:
                 read_ahead(stream, offset + AHEAD, size)
             # What was left of the last line is read again, which costs less than moving it.
             stream.seek(offset)

@@ -1,5 +1,7 @@
 """Arrays in HDF5 and netCDF-4 files."""
 
+import math
+import operator
 import posixpath
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,15 +16,17 @@ from mpimr._arrays.decoding import Transposed
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes, Picture
 from mpimr._arrays.source import ArraySource
-from mpimr._arrays.stored import ChunkedArray, RawArray
-from mpimr._base.boxes import slices
+from mpimr._arrays.stored import ChunkedArray, DecodedArray, RawArray, inflated
+from mpimr._base.boxes import box_at, slices
 from mpimr._base.errors import Error, UsageError
-from mpimr._base.types import Array, Box
+from mpimr._base.types import Array, Box, Shape
+from mpimr._base.units import KIB
 from mpimr._formats.hdf5.files import PICTURE, open_stored, read_provenance, reading
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
 _NO_VALUES = b"This is a netCDF dimension but not"  # the NAME of such a scale
 _SHORT = 4096  # values
+_DEFLATE, _SHUFFLE = 1, 2
 _OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # which h5py has without plugins
 
 
@@ -47,6 +51,24 @@ class _Hdf5Array(ChunkedArray):
             return np.ascontiguousarray(self._dataset[slices(box)], self.dtype)
 
 
+class _DeflatedArray(DecodedArray, _Hdf5Array):
+    """The library finds each chunk, and ISA-L inflates it, in half the time that zlib takes."""
+
+    def decode(self, index: Shape) -> Array:
+        corner, dataset = tuple(map(operator.mul, index, self.grain)), self._dataset
+        with suppress(OSError, RuntimeError, ValueError):  # the chunk was never written
+            skipped, data = dataset.id.read_direct_chunk(corner)
+            values = inflated(data, self.grain, dataset.dtype, self._is_shuffled)
+            if not skipped and values is not None:  # a chunk may have skipped some filters
+                return values
+        with reading(self.path):
+            return dataset[slices(box_at(corner, self.grain))]
+
+    @cached_property
+    def _is_shuffled(self) -> bool:
+        return bool(self._dataset.shuffle)
+
+
 def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySource:
     """The named dataset, or else a result, or else the one that suits the job."""
     import h5py
@@ -67,7 +89,8 @@ def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySour
     }
     variable = cf.choose(path, variables, name, hints)
     dataset = _dataset(file, variable.name)
-    stored: ArraySource = _Hdf5Array(path, variable.name, dataset, hints.memory)
+    reader = _DeflatedArray if _is_deflated(dataset) else _Hdf5Array
+    stored: ArraySource = reader(path, variable.name, dataset, hints.memory)
     if _is_plain(dataset) and dataset.file == file:
         stored = RawArray(path, dataset.id.get_offset(), dataset.shape, dataset.dtype)
     if kind := variable.attributes.get("MATLAB_class"):
@@ -116,16 +139,30 @@ def _dataset(file: Any, name: str) -> Any:
 
 def _is_plain(dataset: Any) -> bool:
     """Whether a dataset's bytes lie in its file just as NumPy would hold them."""
+    stored = dataset.id.get_storage_size() == dataset.nbytes and not dataset.external
+    return stored and dataset.id.get_offset() is not None and _has_numpy_type(dataset)
+
+
+def _is_deflated(dataset: Any) -> bool:
+    """Whether its chunks are only deflated, and are large enough to be handled one by one."""
+    is_large = math.prod(dataset.chunks or ()) * dataset.dtype.itemsize >= 32 * KIB
+    is_usual = _pipeline(dataset) in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
+    return is_large and is_usual and _has_numpy_type(dataset)
+
+
+def _has_numpy_type(dataset: Any) -> bool:
     import h5py
 
-    native = h5py.h5t.py_create(dataset.dtype, logical=True)
-    stored = dataset.id.get_storage_size() == dataset.nbytes and not dataset.external
-    return stored and dataset.id.get_offset() is not None and dataset.id.get_type() == native
+    return dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+
+
+def _pipeline(dataset: Any) -> list[int]:
+    settings = dataset.id.get_create_plist()
+    return [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
 
 
 def _filters(dataset: Any) -> set[int]:
-    settings = dataset.id.get_create_plist()
-    return {settings.get_filter(number)[0] for number in range(settings.get_nfilters())}
+    return {*_pipeline(dataset)}
 
 
 def _scale_name(dataset: Any) -> bytes:

@@ -30,9 +30,10 @@ _ROLES = ROLES | {"text": "t", "bytes": "t", "ints": "I", "floats": "F"}
 
 
 def probe(file: TextFile, query: Query) -> KeyedProbe | None:
-    if query.is_csv or query.options.separator or not _is_json(file):
-        return None
-    return KeyedProbe(file, query, parse, JsonTable)
+    is_stated = query.options.input_format == "jsonl"
+    if is_stated or (not query.is_csv and not query.options.separator and _is_json(file)):
+        return KeyedProbe(file, query, parse, JsonTable)
+    return None
 
 
 def _is_json(file: TextFile) -> bool:

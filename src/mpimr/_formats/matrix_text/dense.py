@@ -69,7 +69,7 @@ class DenseText(TextMatrix):
     def _scan(self, context: Context) -> Iterator[Split]:
         """The mappers count the rows. A file that cannot be read from the middle is scanned."""
         files = [layout.file for layout in self.layouts]
-        tasks = [*cut([file.size * file.seekable for file in files], context)]
+        tasks = [*cut([file.size * file.seekable for file in files], context, is_final=True)]
         tasks += [Split(n, 0, f.size, f.size, True) for n, f in enumerate(files) if not f.seekable]
         tasks.sort(key=lambda task: task.input)
         last = len(files) - 1  # no rows follow it, so its scan need not be counted first

@@ -165,7 +165,7 @@ class ParquetTable(Table):
     ) -> Iterator[tuple[list[Column], dict[int, str]]]:
         """Columns and their faults. PyArrow reads those that have no decoder of their own."""
         footer, _ = footer_of(self)
-        target, left = 8 * context.budget.chunk, len(rows)
+        target, left = context.budget.batch, len(rows)
         width = self._sizes[group] / footer.row_group(group).num_rows
         step = max(int(target / max(width, 8 * len(self.names))), 1)
         with ExitStack() as files:

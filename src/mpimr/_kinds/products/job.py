@@ -1,4 +1,4 @@
-"""The decorator `mr.product`, and the plan of a product: by blocks, or cell by cell."""
+"""The decorator `mr.product`, and the plan of a product: by blocks, by rows, or cell by cell."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import MatrixOptions, parse_shape
-from mpimr._arrays.source import CellSource, guess_cells
+from mpimr._arrays.source import ArraySource, CellSource, guess_cells
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import show_count
@@ -20,6 +20,7 @@ from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
 from mpimr._kinds.products.blocks import BlockStage
 from mpimr._kinds.products.joins import InnerJoin, OnePass, Operands, Sums
 from mpimr._kinds.products.product import SIDES, Product
+from mpimr._kinds.products.rows import UNSUITED, RowStage
 from mpimr._kinds.windows.buckets import SECONDS_PER_RECORD
 from mpimr._kinds.windows.cell_stage import CellStage
 from mpimr._kinds.windows.destination import Destination, TemporaryArray
@@ -54,9 +55,30 @@ def plan_product(
     product = Product(sources, options.missing, target, context)
     if algorithm in ("one-pass", "two-pass"):
         return _by_cell(product, algorithm, "", context)
+    if not algorithm and context.journal.remember(
+        "by rows", lambda: _prefers_rows(product, context)
+    ):
+        left_cells, array = sources
+        assert isinstance(left_cells, CellSource) and isinstance(array, ArraySource)
+        method = "by rows: each cell of the left matrix took a row of the right"
+        return Plan(
+            [RowStage(product, left_cells, array, context)],
+            lambda: product.summarise(sources, method),
+        )
     if context.corrections.get("sparse") or _prefers_cells(product, algorithm):
         return _by_cell(product, "two-pass", "; blocks would hold mostly zeros", context)
     return _by_block(product, algorithm, output, context)
+
+
+def _prefers_rows(product: Product, context: Context) -> bool:
+    """Whether a sparse matrix multiplies an array, in floats, with nothing for no data."""
+    left, right = product.sources
+    if not isinstance(left, CellSource) or not isinstance(right, ArraySource):
+        return False
+    is_plain = product.missing == "zero" and left.nodata is None and right.nodata is None
+    is_sparse = 20 * guess_cells(left) < math.prod(left.estimate) and not product.target.sparse
+    is_real = "f" in (left.dtype.kind, right.dtype.kind)
+    return is_plain and is_sparse and is_real and UNSUITED not in context.corrections
 
 
 def _prefers_cells(product: Product, algorithm: str | None) -> bool:

@@ -166,7 +166,7 @@ class Caller:
                 # A few rows at a time, so that what is made of them stays in cache and in budget.
                 size = sum(c.nbytes if isinstance(c, np.ndarray) else 16 * len(c) for c in columns)
                 count = len(columns[0])
-                step = ceil_div(count, size // (12 * self._context.budget.chunk) + 1)
+                step = ceil_div(count, size // (3 * self._context.budget.batch // 2) + 1)
                 for start in range(0, count, step):
                     self._deliver(schema, [c[start : start + step] for c in columns], None)
             self._context.poll()

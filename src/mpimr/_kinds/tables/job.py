@@ -14,7 +14,6 @@ from mpimr._base.settings import Engine
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
-from mpimr._engine.stage import Stage
 from mpimr._inputs.files import Access, Input, paths_of
 from mpimr._inputs.readers import Reader, fit, natural
 from mpimr._kinds.job import Function, Inputs, Job, Planner
@@ -227,10 +226,14 @@ def plan_table(
     sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
     by_ranges = context.journal.remember("by ranges", lambda: spec.reduces_in_order)
     mappers, rows = Mappers(spec, options, context), Rows(spec, output, context, by_ranges)
-    stages: list[Stage]
     if by_ranges:
-        stages = [(last := SortedReduceStage(mappers, sources, rows, context)).first, last]
-    elif isinstance(spec.reduce, Join):
+        last = SortedReduceStage(mappers, sources, rows, context)
+        return Plan(last.after(last.first), rows.summarise)
+    if rows.later and not spec.reduce and spec.top is None:
+        return Plan(
+            rows.later.after(TableStage("map", mappers, sources, rows, context)), rows.summarise
+        )
+    if isinstance(spec.reduce, Join):
         from mpimr._kinds.tables.join_stages import join_stages
 
         stages = join_stages(mappers, sources, rows, context)

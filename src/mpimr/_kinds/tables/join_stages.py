@@ -7,17 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpimr._base.errors import Replan
-from mpimr._base.types import Array, Column, Order
+from mpimr._base.types import Array, Column, Order, take
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.exchange import all_gather
 from mpimr._engine.groups import Groups, enumerate_each
-from mpimr._engine.numbering import canonical
+from mpimr._engine.numbering import canonical, pack_keys
 from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import RECORD_COST, Store, read_records
 from mpimr._ext.codec import pack, unpack
+from mpimr._ext.combine import filter_keys
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.folds import Join
 from mpimr._kinds.tables.joins import (
@@ -134,11 +135,32 @@ class ShuffleJoin(JoinStage):
         estimate = weight + self.size * min(max(weight // (self._build.size + 1), 1), 16)
         cached = min(context.budget.partition * 2 // 3, 10 * MIB)  # more, as nothing is sorted
         self.partitions = self._spec.partitions or partitions_for(estimate, context, cached)
+        self._filter, self._tested, self._passed = self._make_filter(), 0, 0
 
-    def settle(self, store: Store) -> None:
-        """The smaller side joins the store only now, since a checkpoint has it already."""
+    def _make_filter(self) -> Array | None:
+        """Of the smaller side's keys, if the larger's records that match none are of no use."""
+        built, budget = self._build.dataset, self.context.budget
+        is_kept = self._keeps.unmatched and self._build.side == RIGHT
+        if is_kept or self.size < 4 * built.size or 2 * built.count > min(budget.table, 32 * MIB):
+            return None
+        words = np.zeros(built.count // 4 + 1, np.uint64)  # 16 bits a key let 1% of others pass
+        for _, batch in built.held:
+            filter_keys(words, batch.column(0, built.fields[0]), True)  # type: ignore[arg-type]
+        return self.context.world.allreduce(words, "or")
+
+    def _emit(self, side: int, schema: Schema, columns: list[Column]) -> None:
+        count, width = len(columns[0]), len(schema.key.fields)
+        if self._filter is not None:
+            places = filter_keys(self._filter, pack_keys(columns[:width], count), False)
+            columns = [take(column, places) for column in columns]
+            self._tested, self._passed = self._tested + count, self._passed + len(places)
+            if self._tested > 1 << 20 and self._passed > 0.8 * self._tested:
+                self._filter = None
+        if len(columns[0]):
+            super()._emit(side, schema, columns)
+
+    def prime(self, store: Store) -> None:
         self._store = store
-        super().settle(store)
         for keys, values in self._build.dataset.consume():
             self._send(keys, values)
 

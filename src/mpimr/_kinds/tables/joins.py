@@ -13,7 +13,7 @@ from mpimr._engine.numbering import Dictionary, Numbering
 from mpimr._ext.codec import unpack
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.aggregates import gather_groups
-from mpimr._kinds.tables.mappers import side_of
+from mpimr._kinds.tables.mappers import by_side
 from mpimr._kinds.tables.reducers import Reducer
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema
@@ -136,7 +136,7 @@ class JoinReducer(Reducer):
         self._keeps, self._sides = keeps, sides
 
     def reduce_whole(self, groups: Groups) -> None:
-        sides = [side_of(groups.values, side) for side in (LEFT, RIGHT)]
+        sides = by_side(groups.values)
         is_smaller = not self._keeps.unmatched and len(sides[LEFT][1]) < len(sides[RIGHT][1])
         built = LEFT if is_smaller else RIGHT
         (which, values), (others, probes) = sides[built], sides[1 - built]
@@ -147,8 +147,8 @@ class JoinReducer(Reducer):
         """Each batch on the right meets each batch on the left."""
         lefts, rights = Backlog(self._context), Backlog(self._context)
         for part in parts:
-            lefts.add(side_of(part.values, LEFT)[1])
-            rights.add(side_of(part.values, RIGHT)[1])
+            for backlog, (_, values) in zip((lefts, rights), by_side(part.values), strict=True):
+                backlog.add(values)
         is_missing = any(mask_of(c) is not None for c in unpack(key, self.schema.key.fields))
         matches = rights.count and not is_missing
         if matches and not self._keeps.pairs:

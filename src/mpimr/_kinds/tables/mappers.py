@@ -129,7 +129,7 @@ def without_side(values: Text) -> Text:
     return without_head(values, _SIDE_SIZE)
 
 
-def side_of(values: Text, side: int) -> tuple[Array, Text]:
-    """The places of one side's values, and those values."""
-    places = np.flatnonzero(unpack(values, [Field("int")], False)[0] == side)
-    return places, without_side(values[places])
+def by_side(values: Text, count: int = 2) -> list[tuple[Array, Text]]:
+    """For each side, the places of its values, and those values."""
+    sides, bare = unpack(values, [Field("int")], False)[0], without_side(values)
+    return [(places := np.flatnonzero(sides == side), bare[places]) for side in range(count)]

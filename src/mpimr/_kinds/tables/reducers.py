@@ -28,7 +28,7 @@ from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.combiners import Combiner, FoldingCombiner, GroupingCombiner, Send
 from mpimr._kinds.tables.distinct import CountDistinct
 from mpimr._kinds.tables.folds import Fold
-from mpimr._kinds.tables.mappers import Mappers, side_of
+from mpimr._kinds.tables.mappers import Mappers, by_side
 from mpimr._kinds.tables.median import LargeMedian, Median
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema
@@ -238,8 +238,8 @@ class PythonReducer(Reducer):
         parts, ordered = self._sides or [self.schema.value], self._spec.sort_values
         backlogs = [Backlog(self._context) for _ in parts]
         for some in groups:
-            for side, (part, backlog) in enumerate(zip(parts, backlogs, strict=True)):
-                values = side_of(some.values, side)[1] if self._sides else some.values
+            sides = by_side(some.values, len(parts)) if self._sides else [(None, some.values)]
+            for part, backlog, (_, values) in zip(parts, backlogs, sides, strict=True):
                 backlog.add(part.to_sortable(values) if ordered else values)
         return [
             map(part.from_sortable, backlog.batches(True)) if ordered else backlog.batches()
@@ -305,8 +305,8 @@ class PythonReducer(Reducer):
             lists = [lists_of(groups.values, groups.bounds, value)]
         else:
             lists = []
-            for side, part in enumerate(self._sides):
-                places, own = side_of(groups.values, side)
+            sides = by_side(groups.values, len(self._sides))
+            for part, (places, own) in zip(self._sides, sides, strict=True):
                 lists.append(lists_of(own, places.searchsorted(groups.bounds), part))
         values = [[*map(iter, each)] for each in lists] if streamed else lists
         self._call_each(caller, groups.keys, values, progress)

@@ -151,6 +151,7 @@ class SortedReduceStage(SortStage):
         self._mappers, self._rows = mappers, rows
 
     def settle(self, store: Store) -> None:
+        super().settle(store)
         schema = self.first.schema
         self._reducer = schema and make_reducer(self._mappers, schema, self._rows, self.context)
         self._rows.partitioned(schema and RangePartitioning(schema.key.fields, self.cuts))

@@ -1,8 +1,11 @@
 """A user's own function of windows."""
 
 import math
+import resource
+import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +19,7 @@ from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block, Listed
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.layer import Layer, PaddingMode, float_type
+from mpimr._kinds.windows.tiling import BYTES_PER_CELL
 
 # User functions often copy every window, so one call's windows total about this many cells.
 CELLS_PER_CALL = 1 << 20
@@ -99,10 +103,6 @@ class Stencil(Layer):
             for each in blocks
             for dtype in [each.values.dtype]
         ]
-        steps = [*shape_of(windows)]
-        while math.prod(steps) > max(CELLS_PER_CALL // math.prod(self.window), 1):
-            longest = steps.index(max(steps))
-            steps[longest] = ceil_div(steps[longest], 2)
 
         def compute(channel: int | slice, part: Box) -> Array:
             held = self.cover(part)
@@ -111,6 +111,9 @@ class Stencil(Layer):
             return self._compute(own, shape_of(part), where)
 
         channels: Any = [slice(None)] if self.mixes else range(len(block.values))
+        steps = self._steps(
+            windows, partial(compute, channels[0]), sum(tile[channels[0]].size for tile in tiles)
+        )
         places = [(channel, part) for channel in channels for part in grid(windows, steps)]
         results = [compute(*place) for place in places]
         shape = self.depth if self.mixes else len(channels), *shape_of(windows)
@@ -122,6 +125,29 @@ class Stencil(Layer):
         return (
             out if all(each.valid is None for each in blocks) else fit(out, float_type(out.dtype))
         )
+
+    _most, _is_at_limit = 1, False  # what the trials have shown of the windows for one call
+
+    def _steps(self, windows: Box, compute: Callable[[Box], Array], cells: int) -> Shape:
+        """The windows for one call. They are few, in case the function copies each one's cells.
+
+        While the halos are much of such a tile, trials show whether it has the memory for more.
+        """
+        while True:
+            steps = [*shape_of(windows)]
+            while math.prod(steps) > max(CELLS_PER_CALL // math.prod(self.window), self._most):
+                longest = steps.index(max(steps))
+                steps[longest] = ceil_div(steps[longest], 2)
+            first = next(grid(windows, steps))
+            shares = [
+                math.prod(shape_of(self.cover(b))) / math.prod(shape_of(b))
+                for b in (first, windows)
+            ]
+            if self._is_at_limit or shares[0] < 1.2 * shares[1]:
+                return tuple(steps)
+            room = max(2 * BYTES_PER_CELL * cells, 8 * CELLS_PER_CALL)
+            growth = min(room // max(_peak_memory(partial(compute, first)), 1), 16)
+            self._most, self._is_at_limit = max(math.prod(steps) * growth, self._most), growth < 2
 
     def fold(self, listed: Listed) -> Array:
         """Lays the windows side by side, each at a multiple of the stride."""
@@ -193,6 +219,25 @@ class Stencil(Layer):
                 f"{show_shape(counts)} windows"
             )
         return out
+
+
+def _peak_memory(call: Callable[[], object]) -> int:
+    """The bytes that a call takes: from Python and NumPy, or from a library of its own."""
+    import tracemalloc
+
+    def resident() -> int:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 * (sys.platform != "darwin")
+
+    was_tracing = tracemalloc.is_tracing()
+    tracemalloc.start()
+    tracemalloc.reset_peak()
+    try:
+        before = tracemalloc.get_traced_memory()[0], resident()
+        call()
+        return max(tracemalloc.get_traced_memory()[1] - before[0], resident() - before[1])
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
 
 
 def _varies(values: Array) -> bool:
