@@ -25,7 +25,7 @@ def disagreement(ours: Path, theirs: Path, tolerance: float, any_order: bool = F
     in a sum follows the size of its terms, however near zero the sum is.
     """
     suffixes = {ours.suffix, theirs.suffix}
-    if suffixes == {".parquet"} or any(ours.glob("*.jsonl.gz")):
+    if suffixes == {".parquet"} or any(ours.glob("*.jsonl*")):
         return _columns(_read_table(ours), _read_table(theirs), tolerance, any_order)
     if suffixes & {"", ".csv", ".parquet"}:  # part files, or rows in any order
         return _by_mpimr_diff(ours, theirs, tolerance)
@@ -85,7 +85,7 @@ def _matrices(left: np.ndarray, right: np.ndarray, tolerance: float) -> str | No
 def _read_table(path: Path) -> pa.Table:
     """A Parquet file or a folder of JSON lines, with one type for each kind of value."""
     if path.is_dir():
-        table = pa.concat_tables(map(pa.json.read_json, sorted(path.glob("*.jsonl.gz"))))
+        table = pa.concat_tables(map(pa.json.read_json, sorted(path.glob("*.jsonl*")))).flatten()
     else:
         table = pq.read_table(path)
     return table.cast(pa.schema((field.name, _widest(field.type)) for field in table.schema))

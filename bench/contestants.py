@@ -17,6 +17,7 @@ from bench.workspace import BENCH, CORES, MPIMR, BenchError, Workspace
 # What each peer needs: a Python module, and a program on the PATH.
 PEERS = {
     "dask": ("dask", None),
+    "datatrove": ("datatrove", None),
     "duckdb": ("duckdb", None),
     "hadoop": ("pyspark", "javac"),
     "numpy": ("numpy", None),
@@ -24,6 +25,7 @@ PEERS = {
     "polars": ("polars", None),
     "python": (None, None),
     "rasterio": ("rasterio", None),
+    "rensa": ("rensa", None),
     "scipy": ("scipy", None),
     "sort": (None, "sort"),
     "spark": ("pyspark", "java"),

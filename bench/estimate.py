@@ -49,14 +49,14 @@ def seconds_per_grant(queue: int, count: int = 5000) -> float:
         return (time.process_time() - started) / (rounds * queue)
 
 
-def count_splits(size: int, context: SimpleNamespace) -> int:
-    """Deals them all, to ranks of one speed."""
-    dealer, paces = SplitQueue(source.cut([size], context), True, False), {}
-    for count, rank in enumerate(cycle(context.mappers)):
-        pace = paces.get(rank, Pace())
+def count_requests(size: int, context: SimpleNamespace) -> tuple[int, int]:
+    """The splits, and the requests for them that reach rank 0, if all ranks have one speed."""
+    dealer, pace = SplitQueue(source.cut([size], context), True, False), Pace(1 << 27, 1)
+    splits = 0
+    for requests, rank in enumerate(cycle(context.mappers)):
         if not (split := dealer.grant(rank, pace).split):
-            return count
-        paces[rank] = Pace(pace.size + split.size, pace.seconds + split.size / 1e8)
+            return splits, requests + len(context.mappers)  # each rank is told that none is left
+        splits += split.shares
     raise AssertionError
 
 
@@ -67,6 +67,7 @@ def peak_memory() -> int:
 def estimate(counters: dict[str, int], ranks: int, size: int, memory: int) -> dict[str, object]:
     everyone, budget = range(ranks), Budget(memory)
     context = SimpleNamespace(mappers=everyone, reducers=everyone, engine=Engine(), budget=budget)
+    context.ranks_per_dealer = RANKS_ON_A_HOST if ranks > RANKS_ON_A_HOST else 1
     context.world, before = SimpleNamespace(size=ranks), peak_memory()
     shuffled, records = (
         counters[name] * size // counters["input_bytes"]
@@ -86,8 +87,10 @@ def estimate(counters: dict[str, int], ranks: int, size: int, memory: int) -> di
     loads = sum(np.bincount(w.owners, weights[w.partitions], ranks) for w in waves)
     message = min(shuffled // ranks // len(waves), budget.round) // ranks
     is_relayed = host_exchange.has_small_messages(shuffled, len(waves), context)
+    splits, requests = count_requests(size, context)
     return {
-        "splits": count_splits(size, context),
+        "splits": splits,
+        "requests to rank 0": requests,
         "partitions": partitions,
         "seconds to assign them": round(planning, 2),
         "memory for all that": show_size(peak_memory() - before),
@@ -113,8 +116,10 @@ def main() -> None:
     if join().rank == 0:
         counters = json.loads(options.stats.read_text())["counters"]
         figures = estimate(counters, options.ranks, options.size, options.memory_per_rank)
-        figures["seconds to grant splits one by one"] = round(singly * figures["splits"], 2)
-        figures["and when requests queue"] = round(queued * figures["splits"], 2)
+        figures["seconds to grant splits one by one"] = round(
+            singly * figures["requests to rank 0"], 2
+        )
+        figures["and when requests queue"] = round(queued * figures["requests to rank 0"], 2)
         print("\n".join(f"{name:<36}{value}" for name, value in figures.items()))
 
 

@@ -4,6 +4,7 @@ from bench.cases import (
     arrays,
     balance,
     clusters,
+    corpora,
     formats,
     hadoop,
     large,
@@ -18,6 +19,7 @@ from bench.cases import (
 
 GROUPS = {
     "large": large.CASES,
+    "corpora": corpora.CASES,
     "windows": windows.CASES,
     "arrays": arrays.CASES,
     "tables": tables.CASES,

@@ -11,7 +11,7 @@ from bench.case import Case
 from bench.contestants import Argument, Mpimr, Script
 from bench.inputs import FilterBank, Input, Matrix
 from bench.targets import faster, peak_under
-from bench.workspace import Workspace
+from bench.workspace import BENCH, Workspace
 
 LIBRARIES = {".nc": "netCDF4", ".zarr": "zarr", ".tif": "rasterio", ".npy": "numpy"}
 
@@ -104,6 +104,7 @@ MAPS = Field((96, 720, 1440), ".nc", chunks=(1, 720, 1440))
 IMAGE = Matrix(8000, 8000, ".npy", "float32")
 FEATURES, BANK = Field((64, 1500, 1500), ".npy", ()), FilterBank(filters=64, side=3, channels=64)
 RASTER = Field((20000, 20000), ".tif", chunks=(256, 256))
+STACK = Field((128, 512, 512), ".npy", ())
 VOLUME = Field((1000, 1000, 1000), ".zarr", (128, 128, 128), "uint16")
 
 CASES = [
@@ -141,6 +142,13 @@ CASES = [
         ("avgpool", RASTER, "--window", 4, "--compress"),
         Script("GDAL", ("gdal_average", RASTER, 4), "out.tif", peer="rasterio"),
         1.5,
+    ),
+    against(
+        "thick-halos",
+        "A stencil of 17x17x17 over 128x512x512 float32",
+        (BENCH / "jobs" / "largest.py", STACK),
+        Script("SciPy", ("scipy_largest", STACK, 17), "out.npy", peer="scipy"),
+        1,
     ),
     against(
         "volume",

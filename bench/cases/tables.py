@@ -2,8 +2,8 @@
 
 from bench.case import Case
 from bench.contestants import GnuSort, Mpimr, Script
-from bench.inputs import Matrix, Text
-from bench.targets import faster, peak_under
+from bench.inputs import Gzipped, Matrix, Text
+from bench.targets import faster, peak_under, within
 from bench.workspace import BENCH
 
 COUNT_WORDS = BENCH / "jobs" / "count_words.py"
@@ -33,6 +33,16 @@ CASES = [
             Script("Spark", ("spark_wordcount", CORPUS), "out", peer="spark"),
         ],
         [faster(3, "DuckDB")],
+    ),
+    Case(
+        "wordcount-gzip",
+        "wordcount of the same as one gzip stream",
+        [
+            Mpimr("mpimr", ("wordcount", Gzipped(CORPUS))),
+            Mpimr("mpimr, unpacked", ("wordcount", CORPUS)),
+        ],
+        [within(2, of="mpimr, unpacked")],
+        floor=False,
     ),
     Case(
         "sort",

@@ -64,6 +64,21 @@ def under_budget(label: str, cells: Matrix) -> Case:
     )
 
 
+def not_cached(name: str, size: str, cells: Matrix) -> Case:
+    def over_slower(figures: Figures) -> float:
+        return figures.seconds("mpimr") / max(map(figures.seconds, ("mpimr, cached", "dd")))
+
+    job = maxpool(cells, "--memory-per-rank", "512M")
+    contestants = [
+        Mpimr("mpimr", job, cached=False),
+        Mpimr("mpimr, cached", job),
+        DirectRead("dd", (cells,), output=None, cached=False),
+    ]
+    targets = [Target("time over the slower of those", over_slower, high=1.1), peak_under(700)]
+    title = f"maxpool, {size} of sorted cells that are not in the page cache"
+    return Case(name, title, contestants, targets, repeats=3, floor=False)
+
+
 def cell_time_growth(figures: Figures) -> float:
     growth = figures.seconds("mpimr") / figures.seconds("mpimr, 10000")
     return growth / (HUGE.rows / SORTED.rows) ** 2
@@ -163,14 +178,18 @@ CASES = [
         ],
         [Target("time for a cell over that at 10000", cell_time_growth, high=1.3), peak_under(700)],
     ),
+    not_cached("maxpool-cold", "2 GB", Matrix(12200, 12200)),
+    not_cached("maxpool-cold-28000", "12 GB", HUGE),
     Case(
-        "maxpool-cold",
-        "maxpool, 10000x10000 integers, sorted, not in the page cache",
+        "maxpool-28000-shuffled",
+        "maxpool in 512M a rank, 28000x28000 integers, shuffled",
         [
-            Mpimr("mpimr", maxpool(SORTED), cached=False),
-            DirectRead("dd", (SORTED,), output=None, cached=False),
+            Mpimr("mpimr", maxpool(replace(HUGE, order="shuffled"), "--memory-per-rank", "512M")),
+            Mpimr("mpimr, 10000", maxpool(SHUFFLED), answer="10000"),
         ],
-        [within(2, of="dd")],
+        [Target("time for a cell over that at 10000", cell_time_growth, high=1), peak_under(700)],
+        repeats=3,
+        floor=False,
     ),
     Case(
         "pipeline",

@@ -13,7 +13,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 
-from mpimr._ext.objects import encode
+from mpimr._ext.json_values import encode
 
 cdef extern from * nogil:
     """
@@ -164,7 +164,7 @@ cdef class Column:
     cdef take(self, Py_ssize_t rows):
         data, self.size, mask = np.asarray(self.data)[: self.size], 0, None
         self.last_row = -1
-        if self.has_missing:
+        if self.has_missing and np.asarray(self.missing)[:rows].any():
             mask = np.asarray(self.missing)[:rows].astype(bool)
             self.missing[:], self.has_missing = 0, False
         if not self.item_size:
@@ -183,6 +183,9 @@ cdef class Emitter:
     returns the schema with the types that the pair has shown, and the pair in those types.
     `recast(column, old, new)` gives the items of a buffered column whose type has so changed.
     A pair's origin is `call`: the number of the call that yielded it.
+
+    With `keep`, which copies a pair, a call that raises can be taken back: before any of its pairs
+    is passed on or learned from, it is run to its end.
     """
 
     cdef object admit, recast, deliver, schema
@@ -190,7 +193,10 @@ cdef class Emitter:
     cdef Py_ssize_t keys, values, rows, most_rows, most_bytes, longest_list
     cdef bint key_is_tuple, value_is_tuple
     cdef int64_t[::1] origins
+    cdef Py_ssize_t first_row  # of the present call
     cdef public Py_ssize_t call
+    cdef public object keep
+    cdef readonly bint is_storing  # if so, an exception is not the call's own
 
     def __init__(self, admit, recast, deliver, Py_ssize_t most_bytes, Py_ssize_t longest_list):
         self.admit, self.recast, self.deliver, self.longest_list = admit, recast, deliver, longest_list
@@ -213,10 +219,14 @@ cdef class Emitter:
                     raise TypeError(f"cannot store {item!r}")
         return column
 
-    cdef learn(self, pair):
+    cdef drop_unfinished(self):
+        """Part of a pair may have gone in."""
         cdef Column column
-        for column in self.columns:  # part of the pair may have gone in
+        for column in self.columns:
             column.drop_last(self.rows)
+
+    cdef learn(self, pair):
+        self.drop_unfinished()
         schema, pair = self.admit(pair, self.schema)
         keys = self.columns_for(schema.key, self.columns[: self.keys])
         values = self.columns_for(schema.value, self.columns[self.keys :])
@@ -246,24 +256,56 @@ cdef class Emitter:
         except (OverflowError, TypeError, ValueError):
             return False
 
+    cdef inline bint end_row(self) noexcept:
+        self.origins[self.rows] = self.call
+        self.rows += 1
+        return self.is_full()
+
+    cdef inline bint is_full(self) noexcept:
+        cdef Py_ssize_t i, size = 0
+        for i in range(len(self.columns)):
+            size += (<Column>self.columns[i]).size
+        return self.rows == self.most_rows or size > self.most_bytes
+
     def run(self, calls, double seconds):
         """Drains each of `calls`, the generators that a user's function returned, for so long."""
-        cdef Py_ssize_t i, size
         cdef double end = rough_time() + seconds
+        self.first_row = self.rows
         for pairs in calls:
+            pairs = iter(pairs)
             for pair in pairs:
                 if not self.put_pair(pair):
-                    self.learn(pair)
-                self.origins[self.rows] = self.call
-                self.rows += 1
-                size = 0
-                for i in range(len(self.columns)):
-                    size += (<Column>self.columns[i]).size
-                if self.rows == self.most_rows or size > self.most_bytes:
-                    self.flush()
-            self.call += 1
+                    self.store([pair], pairs)
+                elif self.end_row():
+                    self.store([], pairs)
+            self.call, self.first_row = self.call + 1, self.rows
             if rough_time() > end:
                 return
+
+    cdef store(self, list pairs, later):
+        """The slow way: for a full buffer, or a pair of another type."""
+        self.drop_unfinished()
+        if self.keep is not None:
+            pairs = [*map(self.keep, pairs), *map(self.keep, later)]
+        self.is_storing = True
+        if self.is_full():
+            self.flush()
+        for pair in pairs:
+            if not self.put_pair(pair):
+                self.learn(pair)
+            if self.end_row():
+                self.flush()
+        self.is_storing = False
+
+    def take_back(self):
+        """Drops what the present call has yielded, and goes on to the next."""
+        cdef Column column
+        while self.rows > self.first_row:
+            self.rows -= 1
+            for column in self.columns:
+                column.last_row = self.rows
+                column.drop_last(self.rows)
+        self.call += 1
 
     def flush(self):
         rows, self.rows = self.rows, 0

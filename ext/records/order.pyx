@@ -259,22 +259,27 @@ cdef void select(double* values, int64_t n, int64_t place) noexcept nogil:
         values, n, place = values + front, n - front, place - front
 
 
-def middles(double[::1] values, const int64_t[::1] bounds):
-    """The lower and upper middle value of each segment, which it reorders; NaN if it has one, or none."""
+def neighbours(double[::1] values, const int64_t[::1] bounds, const double[::1] places):
+    """The values on each side of a place in each segment's order; NaN if it has one, or none.
+
+    It reorders the segments.
+    """
     result = np.full((2, bounds.shape[0] - 1), NAN)
     cdef double[:, ::1] out = result
     cdef double* own
     cdef double low
-    cdef int64_t i, j, n, nans
+    cdef int64_t i, j, n, nans, below, above
     with nogil:
         for i in range(bounds.shape[0] - 1):
             own, n, nans = &values[bounds[i]], bounds[i + 1] - bounds[i], 0
             for j in range(n):
                 nans += own[j] != own[j]
             if n and not nans:
-                select(own, n, n // 2)
-                low = own[(n - 1) // 2]
-                for j in range(0 if n % 2 else n // 2):
+                below = <int64_t>places[i]
+                above = below + (places[i] > below)
+                select(own, n, above)
+                low = own[below]
+                for j in range(above if above > below else 0):
                     low = max(low, own[j])
-                out[0, i], out[1, i] = low, own[n // 2]
+                out[0, i], out[1, i] = low, own[above]
     return result

@@ -6,7 +6,7 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.unistd cimport pread
 
-from bits cimport copy_bytes, hash_bytes, likely, prefetch, unlikely
+from bits cimport copy_bytes, hash_bytes, mix, likely, prefetch, unlikely
 from mpimr._ext.text cimport Text
 
 import os
@@ -158,6 +158,16 @@ def hash_partitions(Text keys, uint64_t partitions):
     with nogil:
         for i in range(keys.count):
             out[i] = (hash_bytes(keys.at(i), keys.size(i), keys.limit) >> 32) * partitions >> 32
+    return result
+
+
+def hashes(Text items, uint64_t seed):
+    result = np.empty(items.count, np.int64)
+    cdef int64_t[::1] out = result
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(items.count):
+            out[i] = mix(hash_bytes(items.at(i), items.size(i), items.limit) + mix(seed, 0), 1)
     return result
 
 

@@ -25,9 +25,11 @@ if TYPE_CHECKING:
     from mpimr._base.errors import Error as Error
     from mpimr._base.errors import UsageError as UsageError
     from mpimr._base.settings import Engine as Engine
+    from mpimr._ext.documents import Documents as Documents
     from mpimr._ext.text import Text as Text
     from mpimr._inputs.readers import cells as cells
     from mpimr._inputs.readers import csv as csv
+    from mpimr._inputs.readers import documents as documents
     from mpimr._inputs.readers import files as files
     from mpimr._inputs.readers import lines as lines
     from mpimr._inputs.readers import table as table
@@ -39,15 +41,19 @@ if TYPE_CHECKING:
     from mpimr._kinds.tables.folds import count_distinct as count_distinct
     from mpimr._kinds.tables.folds import fsum as fsum
     from mpimr._kinds.tables.folds import join as join
+    from mpimr._kinds.tables.folds import largest as largest
     from mpimr._kinds.tables.folds import max as max
     from mpimr._kinds.tables.folds import mean as mean
     from mpimr._kinds.tables.folds import median as median
     from mpimr._kinds.tables.folds import min as min
+    from mpimr._kinds.tables.folds import quantile as quantile
     from mpimr._kinds.tables.folds import std as std
     from mpimr._kinds.tables.folds import sum as sum
     from mpimr._kinds.tables.job import job as job
     from mpimr._kinds.tables.running import increment as increment
     from mpimr._kinds.tables.running import input_file as input_file
+    from mpimr._kinds.tables.running import record_id as record_id
+    from mpimr._kinds.tables.running import write as write
     from mpimr._kinds.windows.conv import Conv2d as Conv2d
     from mpimr._kinds.windows.job import Size as Size
     from mpimr._kinds.windows.job import stencil as stencil
@@ -57,8 +63,9 @@ if TYPE_CHECKING:
 # Each is imported on first use: every rank pays for start-up, and a job needs only a few.
 _HOMES = {
     "_base.errors": "Error UsageError",
+    "_ext.documents": "Documents",
     "_ext.text": "Text",
-    "_inputs.readers": "cells csv files lines table words",
+    "_inputs.readers": "cells csv documents files lines table words",
     "_kinds.windows.conv": "Conv2d",
     "_kinds.windows.job": "Size stencil windows",
     "_api.pipeline": "Pipeline",
@@ -70,9 +77,11 @@ _HOMES = {
     "_api.run": "run",
     "_base.settings": "Engine",
     "_kinds.streaming.job": "StreamingJob",
-    "_kinds.tables.folds": "count count_distinct fsum join max mean median min std sum",
+    "_kinds.tables.folds": (
+        "count count_distinct fsum join largest max mean median min quantile std sum"
+    ),
     "_kinds.tables.job": "job",
-    "_kinds.tables.running": "increment input_file",
+    "_kinds.tables.running": "increment input_file record_id write",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

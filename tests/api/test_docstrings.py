@@ -27,6 +27,8 @@ EXAMPLES = NAMES | {"StreamingJob": mr.StreamingJob.__init__, "also": TableJob.a
 
 # The inputs for a job that an example defines. Any other reads book.txt.
 INPUTS = {
+    "documents": ["pages.jsonl"],
+    "Documents": ["pages.jsonl"],
     "join": ["book.txt"] * 2,
     "cells": ["cells.csv"],
     "csv": ["sales.csv"],
@@ -57,6 +59,7 @@ def test_an_example_runs(name):
     import pyarrow.parquet
 
     Path("book.txt").write_text("to be or\n\nnot to be\n")
+    Path("pages.jsonl").write_text('{"text": "%s"}\n' % ("to be " * 50))
     Path("cells.csv").write_text("1,1,5\n1,2,6\n2,2,7\n")
     Path("sales.csv").write_text("city,amount\nOslo,1.5\nLima,2\n")
     pyarrow.parquet.write_table(pyarrow.table({"value": [1, 1, 2]}), "table.parquet")

@@ -1,15 +1,13 @@
 """The jobs in jobs/examples, against plain references."""
 
 import csv
-import gzip
-import json
 import random
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
+from corpora import load, pages, save
 from scipy.cluster.vq import kmeans2
 
 import mpimr as mr
@@ -114,19 +112,26 @@ def test_kmeans(example):
 
 @pytest.mark.parametrize("ranks", [None, 3])
 def test_corpus(ranks):
-    rng = random.Random(0)
-    texts = [None, "short", *(f'\u00e9"{n}\n' * 9 for n in range(60)), *["Not found " * 9] * 99]
-    pages = [{"text": rng.choice(texts), "url": f"u{n}", "more": [n]} for n in range(900)]
-    Path("crawl").mkdir()
-    for n in range(4):
-        with gzip.open(f"crawl/{n}.jsonl.gz", "wt") as file:
-            file.writelines(json.dumps(page) + "\n" for page in pages[n::4])
-    flags = "-o", "kept/*.jsonl.zst", "--shortest", 20, "--memory-per-rank", "64K"
+    found = pages(100)
+    save([*found[:50], {"text": "short"}], "crawl/a.jsonl.gz")
+    save(found[50:], "crawl/b.jsonl.gz")
+    flags = (
+        "-o",
+        "tokens/*.npy",
+        "--rejected",
+        "no.jsonl",
+        "--length",
+        100,
+        "--memory-per-rank",
+        "1M",
+    )
     cli("run", "mpimr.jobs.examples.corpus:corpus", "crawl/*.jsonl.gz", *flags, ranks=ranks)
-    shards = [pa.input_stream(path).read() for path in Path("kept").glob("*.jsonl.zst")]
-    found = [(page["text"], page["url"]) for page in map(json.loads, b"".join(shards).splitlines())]
-    long = [(page["text"], page["url"]) for page in pages if len(page["text"] or "") >= 20]
-    assert sorted(found) == [(text, min(urls)) for text, urls in grouped(long)]
+    tokens = np.concatenate([np.load(path) for path in sorted(Path("tokens").glob("*.npy"))])
+    ended = ([*page["text"].encode(), 256] for page in found if page["id"] % 5 < 3)
+    expected = np.reshape([*ended], (-1, 100)).tolist()  # each page fills its rows
+    assert sorted(tokens.tolist()) == sorted(expected)
+    assert tokens.tolist() not in (expected, sorted(expected))
+    assert load("no.jsonl") == [{"text": "short", "reason": "short"}]
 
 
 def test_sessions(example):

@@ -113,7 +113,8 @@ def test_every_form_has_its_jobs_options(server):
     for name, entry in server.site.catalog.items():
         page = ann.get(f"/new/{name}").text
         for option in entry.job._options():
-            assert f'name="job.{option.name}"' in page, f"{name} lacks {option.flag}"
+            is_a_path_to_write = option.name in entry.job._outputs
+            assert (f'name="job.{option.name}"' in page) != is_a_path_to_write, (name, option.flag)
 
 
 def test_a_listed_jobs_form_shows_its_reducers_options_and_a_tables_formats():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from mpimr._engine.plan import Plan, run_plan
 from mpimr._formats.registry import check_output, import_readers, open_output
 from mpimr._inputs.files import File, Input, paths_of
 from mpimr._kinds.job import Planner
-from mpimr._kinds.tables.running import counting_in
+from mpimr._kinds.tables.running import running_in
 from mpimr._output.file import Output
 from mpimr._output.target import OutputName
 from mpimr._output.written import Content, Written
@@ -27,7 +28,6 @@ from mpimr._report.summary import Summary, summarise
 from mpimr._storage.access import keeping_folder, sharing
 from mpimr._storage.changes import (
     Changed,
-    Version,
     Versions,
     check_unchanged,
     version_of,
@@ -81,6 +81,10 @@ class Call:
     is_last: bool = True  # False for a step of a chain that does not write the chain's output
     is_temporary: bool = False
     older: str | None = None  # where to keep the result that it replaces, until its chain ends
+    name: str = ""  # of the job, if `request` is that of its chain
+    replaces_others: bool = False  # as --overwrite, for its named outputs
+    takes_column: bool = False  # whether its table may turn out to have a single column
+    recipe: str = ""  # a digest of the job and its options, for --incremental
 
 
 def drive(planner: Planner, writes: Content | None, given: list[Input], call: Call) -> Result:
@@ -88,14 +92,16 @@ def drive(planner: Planner, writes: Content | None, given: list[Input], call: Ca
     request, engine, world, checkpoint = call.request, call.engine, call.world, call.checkpoint
     inputs = world.once(lambda: [_expand(each, call.shared) for each in given])
     paths = [path for files in inputs for path in paths_of(files)]
-    world.once(lambda: check_files(request, writes, paths, engine))
+    world.once(
+        lambda: check_files(request, writes, paths, engine, call.replaces_others, call.takes_column)
+    )
     watched = [*paths, *sidecars_of(paths), *_paths_in(request.options)] if world.rank == 0 else []
     versions = versions_of(watched, call.shared.versions)
     import_readers([path for files in inputs[:2] for path in paths_of(files[:1])], world)
 
     kept = sum(each.table.in_memory for each in call.shared.temporaries.values() if each.table)
 
-    def attempt(context: Context) -> tuple[Summary, Written, Version]:
+    def attempt(context: Context) -> tuple[Summary, Result]:
         counters = context.counters, context.user_counters
         with world.together(), context.trace.attempt(counters), keeping_folder(), context.cleanup:
             if checkpoint:
@@ -105,10 +111,18 @@ def drive(planner: Planner, writes: Content | None, given: list[Input], call: Ca
             context.cleanup.enter_context(
                 sharing(paths, OutputName.of(request.output).path, context)
             )
-            context.cleanup.enter_context(counting_in(context.user_counters))
+            context.cleanup.enter_context(running_in(context))
             context.budget.free = max(context.budget.free - kept, 0)
             output = _open_output(writes, call, context)
-            plan = planner(inputs, output, context)
+            output.others = {n: _open_other(n, call, context) for n in request.outputs}
+            if engine.incremental:
+                from mpimr._api.incremental import leave_out_unchanged
+
+                plan = planner(
+                    leave_out_unchanged(inputs, output, call.recipe, context), output, context
+                )
+            else:
+                plan = planner(inputs, output, context)
             _check_flags(plan, call, context)
             if _explaining.get():
                 from mpimr._report.explain import explain_plan
@@ -116,18 +130,23 @@ def drive(planner: Planner, writes: Content | None, given: list[Input], call: Ca
                 raise Help(world.once(lambda: explain_plan(plan, request, context)))
             with call.monitor.profiling():
                 run_plan(plan, context)
-            summary = summarise(request, context)
+            summary = summarise(request, call.name or request.job, context)
             world.once(lambda: check_unchanged(versions))
-            version = _publish(output, summary, request, world)
-            return summary, output.written, version
+            # The job's own result comes last, so whoever sees that may trust the others.
+            others = {
+                n: _publish(it, summary, request, world) for n, it in output.others.items() if it
+            }
+            summary.notes.extend(f"also wrote {it.path}" for it in output.others.values() if it)
+            result = _publish(output, summary, request, world, request.output)
+            return summary, replace(result, outputs=others)
 
     with call.monitor, _blaming_changes(versions, world):
         corrections = dict(checkpoint.manifest.corrections) if checkpoint else {}
-        summary, written, version = replanning(
+        summary, result = replanning(
             attempt, Context(world, engine, call.monitor.trace, corrections)
         )
-        call.monitor.record(summary, written)
-    return Result._of(request.output, summary.all_counters(), written, version)
+        call.monitor.record(summary, result._written)
+    return result
 
 
 def _expand(given: Input, shared: Shared) -> list[Input]:
@@ -168,6 +187,16 @@ def _open_output(writes: Content | None, call: Call, context: Context) -> Output
     return output
 
 
+def _open_other(name: str, call: Call, context: Context) -> Output | None:
+    if not (path := call.request.outputs[name]):
+        return None
+    context = copy(context)
+    context.engine = replace(context.engine, overwrite=call.replaces_others)
+    output = open_output(path, "table", context)
+    output.state = f"{name} output"
+    return output
+
+
 def _check_flags(plan: Plan, call: Call, context: Context) -> None:
     """Refuses a flag that would drop or change records, if no input has obeyed it."""
     if not (flags := table_flags(call.engine)):
@@ -181,7 +210,11 @@ def _check_flags(plan: Plan, call: Call, context: Context) -> None:
         context.notes.append(f"ignored {flag}, which {reason}")
 
 
-def _publish(output: Output, summary: Summary, request: Request, world: World) -> Version:
+def _publish(
+    output: Output, summary: Summary, request: Request, world: World, name: str = ""
+) -> Result:
+    """`name` is for an output that has no path of its own."""
+    name = name or output.path
     provenance = {
         "job": request.job,
         "options": request.options,
@@ -189,13 +222,18 @@ def _publish(output: Output, summary: Summary, request: Request, world: World) -
     }
     provenance |= {"version": __version__, "counters": summary.all_counters()}
     summary.counters["output_bytes"], version = world.once(
-        lambda: (output.publish(provenance), version_of(OutputName.of(request.output).path))
+        lambda: (output.publish(provenance), version_of(OutputName.of(name).path))
     )
-    return version
+    return Result._of(name, summary.all_counters(), output.written, version)
 
 
 def check_files(
-    request: Request, writes: Content | None, inputs: list[str], engine: Engine
+    request: Request,
+    writes: Content | None,
+    inputs: list[str],
+    engine: Engine,
+    replaces_others: bool,
+    takes_column: bool = False,
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
     # Asking a result for its path could write a file, which would then have to stay.
@@ -203,7 +241,17 @@ def check_files(
         each._path if isinstance(each, Result) else each for each in request.options.values()
     ]
     inputs = inputs + [path for value in options for path in files_in(value)]
-    check_output(request.output, writes, inputs, engine.overwrite)
+    check_output(request.output, writes, inputs, engine.overwrite, takes_column)
+    places = {"the output": os.path.realpath(OutputName.of(request.output).path) + os.sep}
+    for name, other in request.outputs.items():
+        if other:
+            check_output(other, "table", inputs, replaces_others, takes_column=True)
+            place = os.path.realpath(OutputName.of(other).path) + os.sep
+            for whose in (
+                n for n, p in places.items() if p.startswith(place) or place.startswith(p)
+            ):
+                raise UsageError(f"{whose} and --{name} each need a place of their own")
+            places[f"--{name}"] = place
     for flag, path, suffix in (
         ("stats", engine.stats, ".json"),
         ("report", engine.report, ".html"),

@@ -32,7 +32,7 @@ _READING = (
     "keep_formulas",
 )
 # These can change a result too, and have entries of their own: a job may use their names.
-_SETTINGS = ("limit", "scale", *TABLE_FLAGS)
+_SETTINGS = ("limit", "scale", "incremental", *TABLE_FLAGS)
 
 
 def fingerprint(inputs: list[Input], job: Job, request: Request, engine: Engine) -> dict[str, str]:
@@ -42,19 +42,21 @@ def fingerprint(inputs: list[Input], job: Job, request: Request, engine: Engine)
         "job": job.name,
         "job code": job._functions(),
         "input": [stamp for each in inputs for stamp in _stamps(each)],
-        "sidecar file": [*map(_stamp, sidecars_of(expand(paths_of(inputs))))],
+        "sidecar file": [*map(stamp_of, sidecars_of(expand(paths_of(inputs))))],
         **{f"{_flag(name)} setting": getattr(engine, name) for name in _SETTINGS},
         "output": os.path.realpath(request.output),
+        **{_flag(name): path and os.path.realpath(path) for name, path in request.outputs.items()},
     }
     for name, value in options.items():
         flag = _flag(name.removeprefix("engine "))
-        parts[flag] = parts.get(flag), value, [*map(_stamp, files_in(value))]
+        parts[flag] = parts.get(flag), value, [*map(stamp_of, files_in(value))]
     return {name: _digest(part) for name, part in parts.items()}
 
 
 def given(job: Job, request: Request, engine: Engine) -> set[str]:
     """The entries of a fingerprint for the options that do not have their default."""
-    options = [o for o in job._options() if _digest(request.options[o.name]) != _digest(o.default)]
+    values = request.options | request.outputs
+    options = [o for o in job._options() if _digest(values[o.name]) != _digest(o.default)]
     settings = [name for name in _SETTINGS if getattr(engine, name) is not getattr(Engine, name)]
     return {option.flag for option in options} | {f"{_flag(name)} setting" for name in settings}
 
@@ -69,11 +71,11 @@ def _stamps(given: Input) -> list[tuple[Any, ...]]:
 
         return [(hashlib.sha256(cloudpickle.dumps(given.values)).digest(),)]
     return (
-        [(given.token,)] if isinstance(given, KeptTable) else [*map(_stamp, expand([given.name]))]
+        [(given.token,)] if isinstance(given, KeptTable) else [*map(stamp_of, expand([given.name]))]
     )
 
 
-def _stamp(name: str) -> tuple[Any, ...]:
+def stamp_of(name: str) -> tuple[Any, ...]:
     path, dataset = split_dataset(name)
     files = [each.stat() for each in (Path(path), *Path(path).rglob("*"))]  # a store has many
     size, modified = sum(s.st_size for s in files), max(s.st_mtime_ns for s in files)

@@ -12,8 +12,8 @@ from mpimr._api.temporary import Temporary
 from mpimr._arrays.form import ArrayForm
 from mpimr._base.errors import warn
 from mpimr._base.reading import TABLE_FLAGS
+from mpimr._base.settings import Request
 from mpimr._base.types import Field
-from mpimr._comm import leftovers
 from mpimr._comm.world import World
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.partitioning import Partitioning
@@ -33,15 +33,11 @@ Step = dict[str, Any]  # of literals, as the manifest holds it
 def record(chain: Call, number: int, result: Result) -> Step:
     """Collective."""
     assert chain.checkpoint and chain.monitor.summary
-    written, form, world = result._written, result._written.matrix, chain.world
-    step: Step = {
-        "stamp": world.once(lambda: size_and_time(result._path)),
-        "counters": {name: int(count) for name, count in result.counters.items()},
-        "matrix": form and (tuple(map(int, form.shape)), form.dtype.name),
-        "columns": {name: tuple(field) for name, field in (written.columns or {}).items()},
-        "guarded": written.guarded,
-        "optional": written.optional,
-        "summary": chain.monitor.summary.as_literal(),
+    world = chain.world
+    step = _described(result, world) | {"summary": chain.monitor.summary.as_literal()}
+    step["outputs"] = {
+        name: _described(other, world) | {"checksum": checksum(other._path, world)}
+        for name, other in result.outputs.items()
     }
     temporary = chain.shared.temporaries.get(result._path)
     if not (table := temporary and temporary.table):
@@ -54,12 +50,39 @@ def record(chain: Call, number: int, result: Result) -> Step:
     }
 
 
-def recall(chain: Call, step: Step, job: Job, inputs: list[Input], output: str) -> Result | None:
-    """None if the step must be done again. Collective."""
-    assert chain.checkpoint
-    world, path = chain.world, OutputName.of(output).path
+def _described(result: Result, world: World) -> Step:
+    written, form = result._written, result._written.matrix
+    return {
+        "stamp": world.once(lambda: size_and_time(result._path)),
+        "counters": {name: int(count) for name, count in result.counters.items()},
+        "matrix": form and (tuple(map(int, form.shape)), form.dtype.name),
+        "columns": {name: tuple(field) for name, field in (written.columns or {}).items()},
+        "guarded": written.guarded,
+        "optional": written.optional,
+    }
+
+
+def _result(step: Step, output: str, world: World) -> Result:
     form = step["matrix"] and ArrayForm(step["matrix"][0], np.dtype(step["matrix"][1]))
     fields = step["columns"] and {name: Field(*field) for name, field in step["columns"].items()}
+    written = Written(form, fields, step["guarded"], step["optional"])
+    version = world.once(lambda: version_of(OutputName.of(output).path))
+    return Result._of(output, step["counters"], written, version)
+
+
+def recall(
+    chain: Call, step: Step, job: Job, inputs: list[Input], request: Request
+) -> Result | None:
+    """None if the step must be done again. Collective."""
+    assert chain.checkpoint
+    world, output, outputs = chain.world, request.output, {}
+    for name, other in step.get("outputs", {}).items():
+        named = request.outputs.get(name)
+        if not (named and _is_sound(OutputName.of(named).path, other, job, inputs, world)):
+            return None
+        outputs[name] = _result(other, named, world)
+    result = replace(_result(step, output, world), outputs=outputs)
+    path, written, fields = result._path, result._written, result._written.columns or {}
     temporary = chain.shared.temporaries.get(output)
     if "saves" in step:
         if not (temporary and _load_table(temporary, step, fields, chain.checkpoint, world)):
@@ -68,12 +91,11 @@ def recall(chain: Call, step: Step, job: Job, inputs: list[Input], output: str) 
         return None
     elif temporary:
         temporary.is_written = True
-    written = Written(form, fields, step["guarded"], step["optional"])
     summary = Summary.restored(step["summary"])
     summary = replace(summary, job=summary.job or job.name, output=summary.output or output)
     chain.monitor.recall(summary, output, written)
     chain.shared.obeyed.update(TABLE_FLAGS)  # the run that saved this step has checked them
-    return Result._of(output, step["counters"], written, world.once(lambda: version_of(path)))
+    return result
 
 
 def _is_sound(path: str, step: Step, job: Job, inputs: list[Input], world: World) -> bool:
@@ -96,7 +118,7 @@ def _load_table(
         rows, step["saves"], bool(place), checkpoint, world
     ):
         return False
-    world.once(lambda: leftovers.remove([temporary.path]))  # which the user may have changed
+    world.once(temporary.remove_file)  # which the user may have changed
     temporary.table = KeptTable(rows, fields, place, step["token"], world)
     temporary.table.provenance = step["provenance"]
     return True

@@ -19,6 +19,7 @@ from mpimr._ext.objects import Objects
 from mpimr._formats.registry import read_back
 from mpimr._output.target import OutputName
 from mpimr._output.written import Written
+from mpimr._storage.access import job_folder
 from mpimr._storage.changes import Version, version_of
 from mpimr._storage.paths import expand
 from mpimr._tables.arrow import arrow_schema, record_batch
@@ -38,6 +39,7 @@ class Result:
     path: the output's path; for a folder of parts, the folder's. If a step of `mr.steps` has left
         its result in memory, asking for this writes the file.
     counters: the engine's totals, such as "records", and those of `mr.increment`, by name.
+    outputs: a result for each of the job's named outputs that was given a path.
 
     >>> mr.run("wordcount", "book.txt", top=2).read()["key"].tolist()
     ['be', 'to']
@@ -49,13 +51,14 @@ class Result:
     _folder: str  # that the path starts from
     _version: Version  # of the file, as the job left it. A temporary result has none
     _temporary: "Temporary | None" = field(default=None, compare=False)
+    outputs: "dict[str, Result]" = field(default_factory=dict)
 
     @classmethod
     def _of(
         cls, output: str, counters: dict[str, int], written: Written, version: Version
     ) -> "Result":
         return cls(
-            os.fspath(Path(OutputName.of(output).path)), counters, written, os.getcwd(), version
+            os.fspath(Path(OutputName.of(output).path)), counters, written, job_folder(), version
         )
 
     @property
@@ -75,7 +78,15 @@ class Result:
         """Whatever process loads it will read the file."""
         if self._temporary:
             self._temporary.hand_out()
-        return Result, (self._path, self.counters, self._written, self._folder, self._version)
+        return Result, (
+            self._path,
+            self.counters,
+            self._written,
+            self._folder,
+            self._version,
+            None,
+            self.outputs,
+        )
 
     @property
     def _file(self) -> str:

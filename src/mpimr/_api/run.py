@@ -5,9 +5,10 @@ import os
 import signal
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from mpimr._inputs.files import File, Input, paths_of
 from mpimr._inputs.values import Values
 from mpimr._kinds.job import Job
 from mpimr._launch.join import join, must_launch, without_stdin
+from mpimr._output.target import OutputName
 from mpimr._report.monitor import Monitor
 from mpimr._storage.access import with_local_paths
 from mpimr._storage.changes import versions_of
@@ -87,8 +89,11 @@ def run(
         target = None if output is None else _path(output, "an output")
         if sandbox:
             given, target = sandbox.redirect(given, target)
+            values |= {name: sandbox.redirect([], values[name])[1] for name in found._outputs}
         if chain:
             chain.check_names(paths_of(given), target, may_repeat=is_told_to_overwrite)
+            for path in filter(None, (values[name] for name in found._outputs)):
+                chain.check_names([], path, may_repeat=is_told_to_overwrite)
 
         if is_here:
             world.limit_silence((chain.engine if chain else engine).silence_limit)
@@ -132,6 +137,14 @@ def _run_here(
     chain = current.get()
     is_temporary = output is None and chain is not None
     shared = chain.shared if chain else Shared()
+    others = {name: options.pop(name) for name in job._outputs}
+    if engine.incremental:
+        from mpimr._api.incremental import check_job
+
+        engine = world.once(
+            lambda: check_job(job, inputs, [output, *filter(None, others.values())], engine)
+        )
+    replaces_others = engine.overwrite or any(p in parent.launch.published for p in others.values())
     if chain:
         inputs, engine = chain.begin_step(job, inputs), chain.engine_for(engine)
         if output is None:
@@ -140,29 +153,37 @@ def _run_here(
     results = {each.name: each.written for each in inputs if each.written}
     shared = replace(shared, results=shared.results | results)
     request = shown = Request(
-        job.name, [each.name for each in inputs], options, output, time.monotonic()
+        job.name, [each.name for each in inputs], options, output, time.monotonic(), others
     )
     if chain and output == chain.request.output:
-        shown = chain.request
+        shown = replace(chain.request, outputs=others)
 
     if output in parent.launch.published:  # by an earlier attempt, in which a rank then died
         engine = replace(engine, overwrite=True)
 
     if not (result := chain.recall(job, inputs, request) if chain else None):
         with _recovery(job, inputs, request, engine, world, chain) as checkpoint:
-            if checkpoint and (checkpoint.manifest.publishing or (chain and chain.wrote(output))):
+            if checkpoint and (checkpoint.manifest.publishing or (chain and chain.wrote(request))):
                 engine = replace(engine, overwrite=True)  # any output that is there is its own
+                replaces_others = True
             monitor = chain.monitor if chain else Monitor(world, request, engine)
             this = Call(
                 shown, engine, world, monitor, checkpoint, shared, is_temporary=is_temporary
             )
+            this.name, this.replaces_others = job.name, replaces_others
+            this.takes_column = job._has_records
+            if engine.incremental:
+                from mpimr._api.incremental import recipe_of
+
+                this.recipe = world.once(lambda: recipe_of(job, request, engine))
             if chain and shown is request:
                 this.is_last = False
             elif chain:
                 this.is_last, this.older = chain.is_last, chain.older
                 this.is_temporary = chain.is_temporary
             if isinstance(job, Steps):
-                result = _run_steps(job, inputs, request, Chain(**vars(this)))
+                with monitor.as_one_step(job.name) if chain else nullcontext():
+                    result = _run_steps(job, inputs, request, Chain(**vars(this)))
             else:
                 _check_inputs(job, inputs, engine, shared)
                 planner, writes = job._planner(with_local_paths(options)), job._writes(options)
@@ -174,6 +195,8 @@ def _run_here(
         shared.derived.update(world.once(lambda: expand([path]) if os.path.isdir(path) else [path]))
         if (temporary := shared.temporaries.get(path)) and temporary.table:
             temporary.table.is_derived = True
+    if chain:
+        chain.others |= {other._path: other for other in result.outputs.values()}
     if chain and shown is not request:
         chain.result = result
     return chain.end_step(result) if chain and is_temporary else result
@@ -230,18 +253,26 @@ def _run_steps(job: Steps, inputs: list[Input], request: Request, chain: Chain) 
     engine = replace(chain.engine, overwrite=chain.engine.overwrite or resumed)
 
     def look() -> None:
-        check_files(request, job.content, paths := expand(paths_of(inputs)), engine)
+        check_files(
+            request,
+            job.content,
+            paths := expand(paths_of(inputs)),
+            engine,
+            chain.replaces_others or resumed,
+        )
         chain.shared = replace(chain.shared, versions=versions_of(paths, chain.shared.versions))
 
     chain.world.once(look)
     with chain.monitor, chain.running():
         try:
             given = (each.values if isinstance(each, Values) else each.name for each in inputs)
-            job(*given, output=request.output, **request.options)
+            job(*given, output=request.output, **request.options, **request.outputs)
         except Error:
             raise
         except (Exception, SystemExit) as error:
             raise blame(error, f"{job.name} failed") from error
         if chain.result is None:
             raise Error(f"{job.name} did not run a job with output=output")
-    return chain.result
+    paths = {n: os.fspath(Path(OutputName.of(p).path)) for n, p in request.outputs.items() if p}
+    outputs = {name: chain.others[path] for name, path in paths.items() if path in chain.others}
+    return replace(chain.result, outputs=chain.result.outputs | outputs)

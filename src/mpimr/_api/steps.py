@@ -3,12 +3,13 @@
 import inspect
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.settings import Engine, Request
 from mpimr._comm import leftovers
 from mpimr._inputs.files import Access, Input
-from mpimr._kinds.job import Function, Job
+from mpimr._kinds.job import Function, Job, output_names
 from mpimr._output.target import OutputName
 from mpimr._output.written import Content
 from mpimr._storage.changes import size_and_time
@@ -41,20 +42,31 @@ class Steps(Job):
         return tuple(option for option in super()._options() if option.name != "output")
 
 
-def steps(function: Function) -> Job:
+@overload
+def steps(function: Function) -> Job: ...
+@overload
+def steps(*, outputs: Sequence[str]) -> Callable[[Function], Job]: ...
+def steps(function: Function | None = None, *, outputs: Sequence[str] = ()) -> Any:
     """Makes one job of a function that runs others: `function(*inputs, output, **options)`.
 
     It runs on every rank. Its last `mr.run` writes `output`; those that name no output give
     temporary results, of which tables stay in memory. All use the engine that the whole was given.
+
+    outputs: those of its options that a step takes as a named output. They are checked first.
 
     >>> @mr.steps
     ... def shrink_twice(*inputs, output, window=2):
     ...     half = mr.run("maxpool", *inputs, window=window)
     ...     mr.run("maxpool", half, output=output, window=window)
     """
-    if "output" not in inspect.signature(function).parameters:
-        raise UsageError(f"{function.__name__} must take the keyword `output`, and write to it")
-    return Steps(function)
+    if function is None:
+        return partial(steps, outputs=outputs)
+    names = output_names(outputs)
+    for name in sorted({"output", *names} - inspect.signature(function).parameters.keys()):
+        raise UsageError(f"{function.__name__} must take the keyword `{name}`, and write to it")
+    made = Steps(function)
+    made._outputs = names
+    return made
 
 
 @dataclass(eq=False, repr=False)
@@ -63,13 +75,14 @@ class Chain(Call):
 
     step: int = 0
     result: Result | None = None  # of the step that wrote the output
+    others: dict[str, Result] = field(default_factory=dict)  # the steps' named outputs, by path
 
     @contextmanager
     def running(self) -> Iterator[None]:
         self._folder, self._start = self.world.once(self._name_folder), os.getcwd()
         self._has_folder = self._is_serving = False
         self._outputs: set[str] = set()  # that steps have named
-        self._stale: dict[int, Any] = {}  # the stamps of finished steps that must be done again
+        self._stale: dict[int, Any] = {}  # the finished steps that must be done again
         token, finished = current.set(self), False
         try:
             with self._undoing(), ExitStack() as self._cleanup, self.world.together():
@@ -122,6 +135,7 @@ class Chain(Call):
         Returns the inputs, with a table or a file in place of each temporary result.
         """
         self.step += 1
+        self.monitor.begin_step(self.step, job.name)
         if not (temporaries := [*self.shared.temporaries.values()]):
             return inputs
         mine = [(each.is_needed, each.is_handed_out, each.is_written) for each in temporaries]
@@ -195,17 +209,21 @@ class Chain(Call):
             return None
         from mpimr._api.finished_steps import recall
 
-        if not (result := recall(self, steps[self.step], job, inputs, request.output)):
+        if not (result := recall(self, steps[self.step], job, inputs, request)):
             for later in [step for step in steps if step >= self.step]:  # which may have read it
-                self._stale[later] = steps.pop(later)["stamp"]
+                self._stale[later] = steps.pop(later)
         return result
 
-    def wrote(self, output: str) -> bool:
-        """Whether this step is being done again, and its output is as it left it. Collective."""
-        stamp = self._stale.get(self.step)
-        return bool(stamp) and stamp == self.world.once(
-            lambda: size_and_time(OutputName.of(output).path)
-        )
+    def wrote(self, request: Request) -> bool:
+        """Whether this step is done again, and its outputs are as it left them. Collective."""
+        if not (step := self._stale.get(self.step)):
+            return False
+        left = {name: other["stamp"] for name, other in step.get("outputs", {}).items()}
+        stamps = {path: left.get(name) for name, path in request.outputs.items() if path}
+        if not request.output.startswith(self._folder):
+            stamps[request.output] = step["stamp"]
+        now = self.world.once(lambda: {p: size_and_time(OutputName.of(p).path) for p in stamps})
+        return all(stamp in (None, stamps[path]) for path, stamp in now.items())
 
     def record(self, result: Result) -> None:
         if self.checkpoint:

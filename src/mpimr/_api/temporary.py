@@ -14,7 +14,6 @@ from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.types import Column, Field, Order
 from mpimr._base.units import MIB
-from mpimr._comm import leftovers
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -91,9 +90,12 @@ class Temporary(Input):
             self.table.free()
             self.table = None
         if self.is_written and not (self.is_handed_out or keeps_file) and world.rank == 0:
-            shutil.rmtree(self.path, ignore_errors=True)
-            with suppress(OSError):
-                os.unlink(self.path)
+            self.remove_file()
+
+    def remove_file(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):
+            os.unlink(self.path)
 
 
 def _claim(table: KeptTable, wanted: bool) -> str | None:
@@ -120,7 +122,7 @@ class KeptOutput(Output):
         # As text, since an option may be an earlier result, which must not be kept alive.
         table = self._temporary.table
         assert table
-        leftovers.remove([self._temporary.path])  # of an earlier run, whose step is done again
+        self._temporary.remove_file()  # of an earlier run, whose step is done again
         table.provenance = json.dumps(provenance, default=brief)
         return table.size
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -96,6 +96,7 @@ class Engine(Reading):
     profile: Annotated[bool, "show where the job's own code spent its time"] = False
 
     overwrite: Annotated[bool, "replace an existing output"] = False
+    incremental: Annotated[bool, "for a map into parts: map only new and changed files"] = False
     keep_formulas: Annotated[bool, "in a .csv, write text such as =1+1 with no apostrophe"] = False
     report: Annotated[Path | None, "keep this HTML page up to date with the run"] = None
     stats: Annotated[Path | None, "write the run's figures to this JSON file"] = None
@@ -110,7 +111,7 @@ class Engine(Reading):
 
 # Lists each field's help text in `help(mr.Engine)`.
 Engine.__doc__ = f"{Engine.__doc__}\n" + "".join(
-    f"    {field.name}: {get_args(field.type)[-1]}\n" for field in fields(Engine)
+    f"    {each.name}: {get_args(each.type)[-1]}\n" for each in fields(Engine)
 )
 
 
@@ -128,6 +129,7 @@ class Request(Value):
     options: dict[str, Any]
     output: str
     started: float
+    outputs: dict[str, str | None] = field(default_factory=dict)  # the named ones
 
 
 def files_in(value: Any) -> Iterator[str]:

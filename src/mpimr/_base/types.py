@@ -4,7 +4,7 @@ A column is a NumPy array, `Text`, `Lists` or `Objects`. One with missing values
 or has a `mask`. What lies under a mask means nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ Order: TypeAlias = tuple[int, ...]  # says where rows go in a result, among thos
 Column: TypeAlias = Array | Text | Lists | Objects
 
 MAX_LIST = 1 << 20  # the most numbers in one list
+DOCUMENT = "document"  # names a column of dicts that are whole rows, if a table has no other
 DATE, DATETIME = np.dtype("M8[D]"), np.dtype("M8[us]")
 NARROW = "int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32"
 _NUMBERS = {kind: np.dtype(kind) for kind in ("bool", "uint64", *NARROW)}
@@ -124,6 +125,10 @@ class Field(NamedTuple):
     def __str__(self) -> str:
         name = _NAMES.get(self.kind, self.kind)
         return f"{name} array of shape {self.shape}" if self.shape else name
+
+
+def are_documents(names: Iterable[str], fields: Iterable[Field]) -> bool:
+    return [*names] == [DOCUMENT] and [*fields] == [Field("dict")]
 
 
 def raw_of(column: Text | Lists | Objects) -> Text:

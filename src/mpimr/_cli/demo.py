@@ -3,6 +3,8 @@
 import os
 import shlex
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpimr._base.errors import UsageError
@@ -14,7 +16,7 @@ FOLDER = "mpimr-demo"
 
 
 class Demo(NamedTuple):
-    inputs: dict[str, Matrix | Words | Lines]
+    inputs: dict[str, Matrix | Words | Lines | str]  # a string is the file's text
     options: dict[str, Any] = {}  # noqa: RUF012
 
 
@@ -29,6 +31,8 @@ DEMOS = {
     "matmul": Demo({"a.npy": Matrix(shape=(300, 200)), "b.npy": Matrix(shape=(200, 100), seed=1)}),
     "wordcount": Demo(_WORDS),
     "sort": Demo({"lines.txt": Lines(size=1 << 20)}),
+    "dedup": Demo({"pages.jsonl": '{"text": "to be"}\n{"text": "or not"}\n{"text": "to be"}\n'}),
+    "components": Demo({"edges.csv": "source,target\n1,2\n3,4\n5,2\n"}),
     "streaming": Demo(_WORDS, {"mapper": "tr ' ' '\\n'", "reducer": "uniq -c"}),
 }
 
@@ -42,7 +46,10 @@ def prepare(call: Invocation, world: World) -> Invocation:
     inputs = [os.path.join(FOLDER, name) for name in demo.inputs]
     engine = replace(call.engine, stats=None, report=None, checkpoint=None, time_limit=None)
     for path, data in zip(inputs, demo.inputs.values(), strict=True):
-        generate(data, path, replace(engine, overwrite=True, quiet=True), world)
+        if isinstance(data, str):
+            world.once(partial(Path(path).write_text, data))
+        else:
+            generate(data, path, replace(engine, overwrite=True, quiet=True), world)
     return replace(
         call,
         inputs=inputs,

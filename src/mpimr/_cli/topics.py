@@ -10,7 +10,15 @@ _TOPICS = {
         *("shape", "left_shape", "right_shape", "index_base", "symmetric"),
         *("missing", "duplicates", "nodata", "scale"),
     ),
-    "the result": ("dtype", "round", "output_nodata", "compress", "sparse", "keep_formulas"),
+    "the result": (
+        "dtype",
+        "round",
+        "output_nodata",
+        "compress",
+        "sparse",
+        "keep_formulas",
+        "incremental",
+    ),
     "reading": ("input_format", "encoding", "encoding_errors", "max_bad_records"),
     "the layout of text": (*TABLE_FLAGS, "columns", "tag"),
     "ranks and memory": (

@@ -38,8 +38,11 @@ class Progress:
     def advance(self, count: int) -> None:
         """Says that so many more items are done. It may set `stopped`."""
 
-    def portions(self, count: int) -> Iterator[range]:
-        """Those of the next `count` items that are to be done, as many as one call should take."""
+    def portions(self, count: int, is_whole: bool = False) -> Iterator[range]:
+        """Those of the next `count` items that are to be done, as many as one call should take.
+
+        With `is_whole`, one call takes all.
+        """
         yield range(count)
 
 

@@ -1,13 +1,15 @@
 """What a stage reads. A source of files is opened on rank 0, and broadcast to the others."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from mpimr._base.boxes import ceil_div
 from mpimr._base.classes import quick_dataclass
-from mpimr._base.types import Column
+from mpimr._base.types import Array, Column, mask_of, with_mask
 from mpimr._base.units import KIB, MIB, clamp, show_count
 from mpimr._engine.context import Context
 from mpimr._engine.splits import Split
@@ -20,9 +22,25 @@ class Batch:
     columns: list[Column]
     path: str
     describe: Callable[[int], str]  # says where a record is and what it holds, for an error
+    # Gives a number for each record that grows through its file: its offset, or its row.
+    places: Callable[[], Array] | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0])
+
+    def only(self, rows: Array) -> "Batch":
+        columns, places = [column[rows] for column in self.columns], self.places
+        return Batch(
+            [with_mask(column, mask_of(column)) for column in columns],
+            self.path,
+            lambda record: self.describe(int(rows[record])),
+            places and (lambda: places()[rows]),
+        )
+
+
+def rows_from(start: int, columns: Sequence[Column]) -> Callable[[], Array]:
+    """The places of records that are consecutive rows."""
+    return partial(np.arange, start, start + len(columns[0]))
 
 
 class Source(ABC):
@@ -35,6 +53,7 @@ class Source(ABC):
     is_pending = False  # True if an earlier stage of the plan has yet to write it
     names: Sequence[str] = ()  # of the columns, if they are known
     obeys: Collection[str] = ()  # the options for a table in text that decide how it is read
+    stored_types: Mapping[str, Any] = {}  # Arrow's, of a Parquet file's columns
     partitioning: Any = None  # how the job that made its local splits spread the rows among them
 
     @abstractmethod
@@ -86,7 +105,7 @@ class FirstRecords(Source):
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         left = self._count
         for batch in (each for source in self._sources for each in source.read_all(context)):
-            yield replace(batch, columns=[column[:left] for column in batch.columns])
+            yield batch if len(batch) <= left else batch.only(np.arange(left))
             if (left := left - len(batch)) <= 0:
                 return
 

@@ -6,6 +6,8 @@ from mpimr._kinds.tables.schema import Schema
 
 class Emitter:
     call: int
+    keep: Callable[[Any], Any] | None
+    is_storing: bool
     def __init__(
         self,
         admit: Callable[[Any, Schema | None], tuple[Schema, Any]],
@@ -15,4 +17,5 @@ class Emitter:
         longest_list: int,
     ) -> None: ...
     def run(self, calls: Iterable[Any], seconds: float) -> None: ...
+    def take_back(self) -> None: ...
     def flush(self) -> None: ...

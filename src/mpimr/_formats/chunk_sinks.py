@@ -15,7 +15,8 @@ from mpimr._base.types import Array, Shape
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._formats.format import MatrixSink, RawSink
-from mpimr._formats.npy import open_npy, write_header
+from mpimr._formats.npy import open_npy
+from mpimr._formats.npy.header import write_header
 from mpimr._output.file import Output, find_offsets
 from mpimr._output.pieces import Pieces
 

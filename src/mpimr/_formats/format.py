@@ -16,9 +16,10 @@ from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import box_at, find_runs
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error, Replan, UsageError
-from mpimr._base.types import Array, Column, Field, Order, Pair, Shape
+from mpimr._base.types import Array, Column, Field, Order, Pair, Shape, mask_of
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
+from mpimr._ext.objects import Objects
 from mpimr._output.file import Output
 from mpimr._output.written import Content, Written
 from mpimr._tables.table import Table
@@ -82,6 +83,16 @@ class RawSink(MatrixSink):
         self._output.complete(self.form.size)
 
 
+def lines_of(documents: Objects, path: str) -> Array:
+    """Documents as JSON lines, for the file of this name."""
+    from mpimr._ext.json_values import as_lines
+
+    if mask_of(documents) is not None:
+        raise Error(f"{path} cannot hold None among its documents; yield nothing to drop one")
+    lines, size = as_lines(documents.raw)
+    return lines[:size]
+
+
 @contextmanager
 def reading(path: str, format: str) -> Iterator[None]:
     """Turns what a library raises into an Error. Each of its codecs has exceptions of its own."""
@@ -119,6 +130,8 @@ class Format:
     find_stranger: Callable[[str], str | None] | None = None
     matrix_sink: Callable[[Output, ArrayForm, Context], MatrixSink] | None = None
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
+    # For a table of one column, which only a user's own job can have. It is never suggested.
+    column_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
     # Opens a file with the very values and types that were written, if `read` does not.
     read_back: Callable[[str, Written], Source] | None = None
 

@@ -19,7 +19,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array, Shape
 from mpimr._base.units import MIB
 from mpimr._formats.format import Format, reading
-from mpimr._formats.npy import read_header
+from mpimr._formats.npy.header import read_header
 from mpimr._storage.access import open_input
 from mpimr._storage.paths import split_dataset
 from mpimr._tables.table import Table

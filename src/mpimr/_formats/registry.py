@@ -127,7 +127,12 @@ def read_back(path: str, context: Context, written: Written | None = None) -> So
     """A file with the very types that it was written in. Text needs `written` to tell them."""
     if written and (format := output_format(path)) and format.read_back:
         return format.read_back(path, written)
-    return open_binary(path, Hints.of(context))
+    source = open_binary(path, Hints.of(context))
+    if written and written.has_documents:
+        from mpimr._tables.documents import RowDocuments
+
+        return RowDocuments(source)
+    return source
 
 
 def output_format(path: str) -> Format | None:
@@ -154,11 +159,17 @@ def other_outputs(content: Content | None) -> str:
 
 
 def check_output(
-    path: str, content: Content | None, inputs: Sequence[str], overwrite: bool
+    path: str,
+    content: Content | None,
+    inputs: Sequence[str],
+    overwrite: bool,
+    takes_column: bool = False,
 ) -> None:
     """Refuses an output before any work is done. With no `content`, it may be of any kind."""
     if content in ("matrix", "table"):
-        if not (format := output_format(path)) or not format.writes(content):
+        if not (format := output_format(path)) or not (
+            format.writes(content) or (takes_column and format.column_sink)
+        ):
             suffixes = ", ".join(output_suffixes(content))
             others = other_outputs(content)
             raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
@@ -197,7 +208,7 @@ def open_output(path: str, content: Content | None, context: Context) -> Output:
     if content == "folder" or (content == "table" and OutputName.of(path).has_parts):
         from mpimr._output.parts import PartFolder
 
-        endings = [end for f in formats() if f.writes("table") for end in _endings(f)]
+        endings = [end for f in formats() if f.table_sink or f.column_sink for end in _endings(f)]
         return PartFolder(path, context, endings)
     if format and format.find_stranger:
         from mpimr._output.folder import Folder
@@ -243,5 +254,6 @@ def open_table_sink(output: Output, context: Context, shape: Pair | None = None)
     if output.own_sink:
         return output.own_sink(context)
     format = output_format(output.path)
-    assert format and format.table_sink
-    return format.table_sink(output, context, shape)
+    sink = format and (format.table_sink or format.column_sink)
+    assert sink
+    return sink(output, context, shape)

@@ -8,7 +8,7 @@ import numpy as np
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Column
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, Source
+from mpimr._engine.source import Batch, Source, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._output.written import Written
@@ -82,7 +82,8 @@ class FileNames(Source):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         path = self._paths[split.input]
-        yield Batch([_column(path if is_here(path) else local_path(path))], path, lambda _: path)
+        columns = [_column(path if is_here(path) else local_path(path))]
+        yield Batch(columns, path, lambda _: path, rows_from(0, columns))
         context.trace.advance(split.size)
 
 

@@ -18,7 +18,7 @@ from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.partitioning import Partitioning
-from mpimr._engine.source import Batch, cut
+from mpimr._engine.source import Batch, cut, rows_from
 from mpimr._engine.splits import Split
 from mpimr._inputs.files import Input
 from mpimr._tables.table import Table
@@ -186,7 +186,9 @@ class KeptSource(Table):
                 start, columns = next(parts, (0, []))
             if not columns:
                 return
-            yield Batch(columns, self.path, partial(self.describe, start))
+            yield Batch(
+                columns, self.path, partial(self.describe, start), rows_from(start, columns)
+            )
             context.trace.advance(len(columns[0]) * self._row_size)
             context.poll()
 

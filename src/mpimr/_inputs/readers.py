@@ -34,10 +34,12 @@ class Reader(Value):
     takes_lines: bool = False  # whether it reads text as lines, and only other formats as tables
 
 
-def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Reader:
+def lines(kind: type = str, *, delimiter: str | bytes | None = None, group: int = 1) -> Reader:
     """Reads each line as a `kind`: str without its line end, or bytes less only the newline.
 
     With a `delimiter`, a record ends at that instead, and may span lines.
+
+    With a `group`, a record is so many lines: one string, or one for each of a mapper's parameters.
 
     >>> @mr.job(input=mr.lines(bytes), reduce=mr.count)
     ... def lengths(line):
@@ -45,7 +47,11 @@ def lines(kind: type = str, *, delimiter: str | bytes | None = None) -> Reader:
     """
     if delimiter is not None and not (isinstance(delimiter, str | bytes) and delimiter):
         raise UsageError(f"a delimiter is str or bytes, and is not empty: {delimiter!r}")
-    return _plain(kind, False, delimiter.encode() if isinstance(delimiter, str) else delimiter)
+    if not isinstance(group, int) or group < 1 or (group > 1 and delimiter):
+        raise UsageError(f"`group` is a number of lines, and goes with no delimiter: {group!r}")
+    return _plain(
+        kind, False, delimiter.encode() if isinstance(delimiter, str) else delimiter, group
+    )
 
 
 def words(kind: type = str) -> Reader:
@@ -58,20 +64,49 @@ def words(kind: type = str) -> Reader:
     return _plain(kind, words=True)
 
 
-def _plain(kind: type, words: bool, delimiter: bytes | None = None) -> Reader:
+def _plain(kind: type, words: bool, delimiter: bytes | None = None, group: int = 1) -> Reader:
     if kind not in (str, bytes):
         raise UsageError(f"text is read as str or bytes, not as {kind!r}")
 
-    def open_text(inputs: Sequence[Input], context: Context) -> list[Source]:
+    def open_text(mapper: Parameters, inputs: Sequence[Input], context: Context) -> list[Source]:
         probe = partial(_text_of, context.engine) if kind is str else TextFile.of_bytes
         texts = probe_all(probe, only_files(inputs), context)
+        if group > 1:
+            from mpimr._text.grouped import GroupedLines
+
+            if not (mapper.takes(1) or mapper.takes(group)):
+                raise UsageError(
+                    f"{mapper.function} must take a record, or each of its {group} lines"
+                )
+            return [GroupedLines(texts, group, kind is str, is_apart=not mapper.takes(1))]
         if delimiter:
             from mpimr._text.delimited import DelimitedText
 
             return [DelimitedText(texts, delimiter, utf8=kind is str)]
         return [PlainText(texts, words=words, utf8=kind is str)]
 
-    return Reader(open_text)
+    def fitted(mapper: Parameters) -> Reader:
+        return Reader(partial(open_text, mapper), fitted)
+
+    return fitted(Parameters())
+
+
+def documents() -> Reader:
+    """Reads each record of JSON lines or Parquet as one dict, of what JSON can hold.
+
+    A dict that is yielded with no key is written as that object. A batch is an `mr.Documents`.
+
+    >>> @mr.job(input=mr.documents(), sort=False)
+    ... def measured(page):
+    ...     yield None, page | {"length": len(page["text"])}
+    """
+
+    def open_all(inputs: Sequence[Input], context: Context) -> list[Source]:
+        from mpimr._inputs.documents import open_documents
+
+        return open_documents(inputs, context)
+
+    return Reader(open_all, takes="table")
 
 
 def cells(**layout: Any) -> Reader:

@@ -130,7 +130,8 @@ def _probe(query: Query, hints: Hints, before: Probe | None, may_twin: bool, giv
     if isinstance(given, KeptTable):
         return _SourceProbe(KeptSource(given))
     path, written = given.name, given.written
-    if written and written.columns and (format := output_format(path)) and format.read_back:
+    is_known = written and written.columns and not written.has_documents
+    if written and is_known and (format := output_format(path)) and format.read_back:
         # Its layout and types are known, so nothing is judged.
         by_position = query.is_csv or not path.endswith((".csv", ".jsonl"))
         return _SourceProbe(format.read_back(path, written), by_position)

@@ -14,7 +14,7 @@ from mpimr._base.errors import UsageError
 from mpimr._base.types import Column
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, Source, cut
+from mpimr._engine.source import Batch, Source, cut, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._inputs.files import Input
@@ -80,7 +80,9 @@ class ValueSource(Source):
         for start in range(split.start, split.stop, step):
             stop = min(start + step, split.stop)
             columns = [_column(values[start:stop]) for values in self._columns]
-            yield Batch(columns, self.path, partial(self._describe, start))
+            yield Batch(
+                columns, self.path, partial(self._describe, start), rows_from(start, columns)
+            )
             context.trace.advance((stop - start) * self._row_size)
             context.poll()
 

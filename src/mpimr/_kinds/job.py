@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, options_of
 from mpimr._base.reading import TABLE_FLAGS
+from mpimr._base.settings import Engine
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._inputs.files import Access, Input
@@ -33,6 +35,7 @@ class Job:
     """
 
     _has_records = False  # whether --limit applies
+    _outputs: tuple[str, ...] = ()  # its options that name more tables to write
     suffix = ".h5"  # of the default output
 
     def __init__(self, function: Function) -> None:
@@ -45,6 +48,11 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<mpimr job {self.name}>"
+
+    @property
+    def _only_maps(self) -> bool:
+        """Whether its rows follow the input's, so that --incremental applies."""
+        return False
 
     def _options(self) -> tuple[Option, ...]:
         return options_of(self._function)
@@ -82,6 +90,15 @@ class Job:
         return arguments
 
 
+def output_names(names: Sequence[str]) -> tuple[str, ...]:
+    taken = {"output", "engine", *Engine.__dataclass_fields__}
+    if isinstance(names, str) or not all(str(n).isidentifier() and n not in taken for n in names):
+        raise UsageError(
+            f'`outputs` takes a list of names that no option has, as in ["rejected"]: {names!r}'
+        )
+    return tuple(names)
+
+
 class MatrixJob(Job):
     """It has its function's options, and those that its kind shares: the fields of `_common`."""
 
@@ -96,7 +113,7 @@ class MatrixJob(Job):
         return {option.name for option in options_of(self._function)}
 
     def _ignores(self) -> set[str]:
-        return {*TABLE_FLAGS, "limit", "keep_formulas"}
+        return {*TABLE_FLAGS, "limit", "keep_formulas", "incremental"}
 
     def _writes(self, options: dict[str, Any]) -> Content:
         return "table" if options.get("sparse") else "matrix"

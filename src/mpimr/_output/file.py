@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -27,6 +27,9 @@ class Output:
     partitioning: Any = None  # how a job has spread its rows; a kept table tells its readers
     compress = False  # whether a matrix is written as compressed chunks
     own_sink: Callable[[Context], Any] | None = None  # in place of the format's table sink
+    state = "output"  # the name under which a checkpoint keeps its rows
+    others: Mapping[str, "Output | None"] = {}  # the job's named outputs; None if only counted
+    stored_types: Mapping[str, Any] = {}  # of the job's inputs, which Parquet gives documents again
 
     def __init__(self, path: str, context: Context) -> None:
         self.path, self.target, self._context = path, OutputName.of(path), context

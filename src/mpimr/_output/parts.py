@@ -22,7 +22,7 @@ from mpimr._storage.access import is_here
 SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
 MOST_PARTS = 100_000  # with more, their names would not sort
 _HADOOP_PACKINGS = ".deflate", ".gz", ".bz2", ".zst", ".snappy", ".lz4"
-_OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS)(.*?)(?:\.crc)?")
+_OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS|_INPUTS)(.*?)(?:\.crc)?")
 
 
 class PartFolder(Folder):
@@ -51,18 +51,18 @@ class PartFolder(Folder):
         return [range(*ends) for ends in pairwise([*firsts, len(sizes)])]
 
     def create_files(self, count: int, size: int, lay_out: Callable[[int, str], T]) -> list[T]:
-        return self.create(size, lambda _: [lay_out(n, self._name(n)) for n in range(count)])
+        return self.create(size, lambda _: [lay_out(n, self.name_of(n)) for n in range(count)])
 
     def create_parts(self, count: int, size: int = 0, head: bytes = b"") -> None:
         """Makes the folder for `size` bytes, and its parts, which each hold `head`. Collective."""
         self.create_files(count, size, lambda number, path: Path(path).write_bytes(head))
 
-    def _name(self, number: int) -> str:
+    def name_of(self, number: int) -> str:
         return os.path.join(self.partial, f"part-{number:05}{self.ending}")
 
     @contextmanager
     def open_file(self, number: int) -> Iterator[Write]:
-        with self.open_path(self._name(number)) as write:
+        with self.open_path(self.name_of(number)) as write:
             yield write
 
     @contextmanager
@@ -82,11 +82,11 @@ class PartFolder(Folder):
     def part_by_name(self, number: int) -> Iterator[str]:
         """A name under which a library can write a part, even on a host that does not see it."""
         with self._writing():
-            if is_here(path := self._name(number)):
+            if is_here(path := self.name_of(number)):
                 yield path
                 return
             with tempfile.TemporaryDirectory(dir=self._context.scratch) as folder:
-                yield (path := os.path.join(folder, "part"))
+                yield (path := os.path.join(folder, os.path.basename(path)))
                 with open(path, "rb") as file, self.part(number) as append:
                     for block in iter(partial(file.read, MIB), b""):
                         append(block)

@@ -23,7 +23,7 @@ class Pieces:
         self._spool = Spool(context)
         self._held: list[tuple[Order, Blob]] = []
         self._put = context.journal.state(
-            "output", lambda order, blobs: self._held.append((tuple(order), blobs[0]))
+            output.state, lambda order, blobs: self._held.append((tuple(order), blobs[0]))
         )
         self._placed: deque[tuple[int, Blob]] = deque()  # with their offsets, yet to be written
         self._size = 0

@@ -5,7 +5,7 @@ from typing import Literal
 
 from mpimr._arrays.form import ArrayForm
 from mpimr._base.classes import Value, quick_dataclass
-from mpimr._base.types import Field
+from mpimr._base.types import Field, are_documents
 from mpimr._output.target import OutputName
 from mpimr._storage.access import open_input
 from mpimr._storage.streams import TextFile
@@ -22,6 +22,10 @@ class Written(Value):
     # What text does not say of itself.
     guarded: bool = False  # whether formulas have been given an apostrophe
     optional: tuple[str, ...] = ()  # the columns in which empty text is a missing value
+
+    @property
+    def has_documents(self) -> bool:
+        return bool(self.columns and are_documents(self.columns, self.columns.values()))
 
 
 def written_file(path: str) -> TextFile:

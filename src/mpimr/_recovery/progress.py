@@ -58,10 +58,11 @@ class TimedProgress(Progress):
         self.done += count
         self.stopped = self._deadline.is_due and time.monotonic() > self._began + LEAST_WORK
 
-    def portions(self, count: int) -> Iterator[range]:
+    def portions(self, count: int, is_whole: bool = False) -> Iterator[range]:
         rest = range(self.skip(count), count)
         while rest and not self.stopped:
-            some, rest, began = rest[: self._batch.size], rest[self._batch.size :], time.monotonic()
+            size = count if is_whole else self._batch.size
+            some, rest, began = rest[:size], rest[size:], time.monotonic()
             yield some
             self._batch.adjust(len(some), time.monotonic() - began)
             self.advance(len(some))

@@ -78,6 +78,7 @@ def measure(
         "phases": {p: max(stats.phases.get(p, 0) for stats in ranks) for p in PHASES},
         "counters": {n: int(v) for n, v in counters.items()} | own,
         "job_counters": sorted(own),
+        "jobs": [step._asdict() for step in summary.steps] if summary else [],
         "notes": summary.all_notes() if summary else [],
         "total_phases": whole["phases"],
         "input_bytes": whole["input_bytes"],

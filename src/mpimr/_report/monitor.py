@@ -3,7 +3,8 @@
 import sys
 import time
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from mpimr._comm.world import World
 from mpimr._engine.trace import RankStats, StepId, Trace
 from mpimr._output.written import Written
 from mpimr._report.progress import ProgressLine
-from mpimr._report.summary import Summary
+from mpimr._report.summary import Step, Summary
 
 if TYPE_CHECKING:
     from mpimr._report.writer import ReportWriter
@@ -71,6 +72,21 @@ class Monitor:
         from mpimr._report.profile import profiled
 
         return profiled(self._profile, self._world)
+
+    def begin_step(self, number: int, job: str) -> None:
+        """Says that a chain is about to run a job."""
+        self._progress.steps[self._depth - 1 :] = [f"step {number} ({job.lstrip('_')})"]
+
+    @contextmanager
+    def as_one_step(self, job: str) -> Iterator[None]:
+        """A chain that runs in this block counts as one step of the outer chain."""
+        before = len(self.summary.steps) if self.summary else 0
+        yield
+        if self.summary and (inner := self.summary.steps[before:]):
+            bad = max(step.bad_records for step in inner)
+            self.summary.steps[before:] = [
+                Step(job.lstrip("_"), inner[0].records, inner[-1].rows, bad)
+            ]
 
     def record(self, summary: Summary, written: Written) -> None:
         """Takes note of a job that has published its output."""

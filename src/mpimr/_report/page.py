@@ -27,6 +27,7 @@ def render(run: Figures, timeline: Timeline, preview: "Preview | None" = None) -
         _alerts(run),
         _overview(run),
         _findings(run),
+        _steps(run),
         timeline_chart(run, timeline),
         tag("div.columns", _result(preview) if preview else None, traffic_chart(run)),
         work_table("Ranks", run["by_rank"], run),
@@ -126,6 +127,24 @@ def _findings(run: Figures) -> Html | None:
     ]
     title = "What limits the run so far" if run["state"] == "running" else "What limited the run"
     return tag("section", heading(title), findings, id="verdict") if findings else None
+
+
+def _steps(run: Figures) -> Html | None:
+    if len(jobs := run["jobs"]) < 2 or not any(job["records"] for job in jobs):
+        return None
+    titles = {"records": "Records in", "rows": "Rows out", "bad_records": "Bad records"}
+    head = tag("tr", tag("th", "Step"), (tag("th.number", title) for title in titles.values()))
+    rows = [
+        tag(
+            "tr",
+            tag("td", f"{number}. {show_value(job['job'])}"),
+            (tag("td.number", f"{job[name]:,}") for name in titles),
+        )
+        for number, job in enumerate(jobs[:MAX_COUNTERS], 1)
+    ]
+    remark = f"{len(rows)} of {len(jobs):,}" if len(rows) < len(jobs) else None
+    table = tag("div.scroll", tag("table.rows", head, rows))
+    return tag("section.table", heading("Steps", remark), table, id="steps")
 
 
 def _result(preview: "Preview") -> Html:

@@ -18,6 +18,7 @@ class ProgressLine:
         self._job, self._in_place = job, shown and sys.stderr.isatty()
         self._due = time.monotonic() + DELAY_SECONDS if shown else float("inf")
         self._world, self._drawn = world, False
+        self.steps: list[str] = []  # that of a chain, and those of any chains inside it
 
     def show(self, steps: list[Step], interval: float) -> None:
         """`interval` is the time between a rank's updates."""
@@ -25,7 +26,7 @@ class ProgressLine:
             return
         step, elapsed = steps[-1], now - steps[0].began
         self._due = now + (0.2 if self._in_place else min(max(elapsed / 10, DELAY_SECONDS), 60))
-        line = f"{self._job}: {show_clock(elapsed)} {step.name}"
+        line = f"{self._job}: {show_clock(elapsed)} {', '.join([*self.steps, step.name])}"
         if overdue := step.overdue(max(OVERDUE_SECONDS, 2 * interval)):
             (rank, task, seconds), more = overdue[0], len(overdue) - 1
             line += f" {step.fraction or 0:.0%}; {self._world.name(rank)} is overdue: "

@@ -64,6 +64,11 @@ def keeping_folder() -> Iterator[None]:
         os.chdir(folder)
 
 
+def job_folder() -> str:
+    """The one that relative paths start from."""
+    return _JobState.folder or os.getcwd()
+
+
 def located(path: str) -> str:
     """A name for the file that holds in any working folder."""
     is_plain = not _JobState.folder or os.fspath(path).startswith(os.sep)

@@ -80,10 +80,7 @@ def without(batch: Batch, faults: Faults, context: Context) -> Batch:
         return batch
     for row in sorted(faults):
         context.reject(partial(lambda row: f"{batch.describe(row)}: {faults[row]}", row))
-    kept = np.delete(np.arange(len(batch)), [*faults])
-    columns = [column[kept] for column in batch.columns]
-    columns = [with_mask(column, mask_of(column)) for column in columns]
-    return Batch(columns, batch.path, lambda record: batch.describe(int(kept[record])))
+    return batch.only(np.delete(np.arange(len(batch)), [*faults]))
 
 
 def column_of(values: Sequence[Any], field: Field) -> Column:

@@ -14,8 +14,10 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from mpimr._base.errors import Replan
-from mpimr._base.types import Column, Field, with_mask
+from mpimr._base.types import Array, Column, Field, with_mask
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
@@ -84,7 +86,7 @@ class ChunkedTable(TextSource):
         file, kinds = split.input, self._widened(self._findings(context) if has_findings else [])
         parser = self._parser(file, types := self._typed(kinds))
         for chunk in self._chunks(split, context):
-            describe = partial(self._describe, chunk, file)
+            starts = None
             if not (columns := parser and self._read_quickly(parser, chunk, file, types)):
                 rows = [*self._rows(chunk, file, types, wider := dict(kinds), context)]
                 if wider != kinds:
@@ -93,9 +95,15 @@ class ChunkedTable(TextSource):
                     continue
                 starts, *values = [*zip(*rows, strict=True)] or [()]
                 fields = (type.field for type in types.values())
-                columns, describe = [*map(column_of, values, fields)], partial(_at, chunk, starts)
+                columns = [*map(column_of, values, fields)]
             if columns and len(columns[0]) and kinds == self._guessed:
-                yield Batch(columns, chunk.file.path, describe)
+                if starts:
+                    yield chunk.batch(columns, np.array(starts))
+                else:
+                    describe = partial(self._describe, chunk, file)
+                    yield Batch(
+                        columns, chunk.file.path, describe, partial(self._places, chunk, file)
+                    )
 
     def read_all(self, context: Context) -> Iterator[Batch]:
         """No collective will follow, so a wrong guess must raise at once."""
@@ -129,6 +137,9 @@ class ChunkedTable(TextSource):
 
     def _describe(self, chunk: Chunk, file: int, record: int) -> str:
         return chunk.describe(next(islice(self._records(chunk, file), record, None), (0,))[0])
+
+    def _places(self, chunk: Chunk, file: int) -> Array:
+        return chunk.offset + np.array([start for start, _ in self._records(chunk, file)])
 
     # Findings are kept in tallies, so that a checkpoint saves them with the splits that were read.
 
@@ -179,7 +190,3 @@ def with_day_order(spelling: Spelling, file: TextFile, wanted: Wanted) -> Spelli
             if any(int(number) > 12 for date in dates for number in date):
                 return spelling._replace(dates=day_order(dates))
     return spelling
-
-
-def _at(chunk: Chunk, starts: Sequence[int], record: int) -> str:
-    return chunk.describe(starts[record])

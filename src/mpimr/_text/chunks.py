@@ -18,10 +18,10 @@ import numpy as np
 
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
-from mpimr._base.types import Array
+from mpimr._base.types import Array, Column
 from mpimr._base.units import KIB, MIB, clamp, show_size
 from mpimr._engine.context import Context
-from mpimr._engine.source import Source, cut
+from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
 from mpimr._storage.access import open_input
@@ -68,6 +68,15 @@ class Chunk:
         text = line.decode(errors="replace")
         shown = repr(text[:100]) + ("..." if len(text) > 100 else "")
         return ": ".join(filter(None, [self.where(at), fault, shown]))
+
+    def batch(self, columns: list[Column], starts: Array, offset: int = 0) -> Batch:
+        """Of records that begin at these places in the buffer, counted from `offset`."""
+        return Batch(
+            columns,
+            self.file.path,
+            lambda record: self.describe(offset + int(starts[record])),
+            lambda: self.offset + offset + starts,
+        )
 
     def where(self, at: int) -> str:
         if self.line is None:

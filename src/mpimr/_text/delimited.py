@@ -36,14 +36,15 @@ class DelimitedText(TextSource):
             marks = self._delimiter.finditer(chunk.buffer, 0, chunk.stop)
             edges = [0, *(edge for mark in marks for edge in mark.span()), chunk.stop]
             spans = np.reshape(edges[:-2] if edges[-2] == chunk.stop else edges, (-1, 2))
-            if self._utf8 and not _is_utf8(chunk, 0, chunk.stop):
-                sound = np.array([_is_utf8(chunk, *span) for span in spans])
+            if self._utf8 and not is_utf8(chunk, 0, chunk.stop):
+                sound = np.array([is_utf8(chunk, *span) for span in spans])
                 for start, _ in spans[~sound]:
                     context.reject(partial(_describe, chunk, [start], 0, f": {misencoded()}"))
                 spans = spans[sound]
             if len(spans):
                 text = Text(chunk.data, spans, self._utf8)
-                yield Batch([text], chunk.file.path, partial(_describe, chunk, spans[:, 0]))
+                batch = chunk.batch([text], spans[:, 0])
+                yield replace(batch, describe=partial(_describe, chunk, spans[:, 0]))
 
     def _find_end(self, buffer: bytearray, size: int) -> int:
         """From the left, since a delimiter may overlap itself."""
@@ -51,7 +52,7 @@ class DelimitedText(TextSource):
         return last[0].end() if last else 0
 
 
-def _is_utf8(chunk: Chunk, start: int, stop: int) -> bool:
+def is_utf8(chunk: Chunk, start: int, stop: int) -> bool:
     try:
         chunk.buffer[start:stop].decode()
     except UnicodeError:

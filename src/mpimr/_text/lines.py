@@ -39,7 +39,7 @@ class PlainText(TextSource):
                         count, used = split_lines(data, spans, self._utf8)
                     if count:
                         text = Text(data, spans[:count], self._utf8)
-                        yield Batch([text], chunk.file.path, partial(_describe, chunk, start, text))
+                        yield chunk.batch([text], text.spans[:, 0], start)
                     start += used
 
 
@@ -56,7 +56,3 @@ def _valid(chunk: Chunk, context: Context) -> Iterator[tuple[int, int]]:
         context.reject(partial(chunk.describe, at, misencoded()))
         start = chunk.line_end(at)
     yield start, chunk.stop
-
-
-def _describe(chunk: Chunk, start: int, text: Text, record: int) -> str:
-    return chunk.describe(start + int(text.spans[record, 0]))

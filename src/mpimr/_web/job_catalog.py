@@ -28,7 +28,12 @@ Kind = Literal[
 ]
 
 # The kinds of text options. A "word" is from a fixed list, which a converter or the engine checks.
-_BUILT_IN_KINDS: dict[str, Kind] = {"kernel": "kernel", "bias": "bias", "layer": "layer"}
+_BUILT_IN_KINDS: dict[str, Kind] = {
+    "kernel": "kernel",
+    "bias": "bias",
+    "layer": "layer",
+    "field": "text",
+}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
 # These are matched whole and not by name, as a user's job may have an option of the same name.
 _MATRIX_OPTIONS = options_of(MatrixOptions)
@@ -172,7 +177,7 @@ def load_catalog(config: Config) -> dict[str, CatalogEntry]:
 
 
 def _entry(name: str, spec: str, job: Job, known: dict[str, Kind]) -> CatalogEntry:
-    fields = _fields("job", job._options(), known)
+    fields = _fields("job", [o for o in job._options() if o.name not in job._outputs], known)
     for option in job._options():
         if option.default is REQUIRED and not _kind(option, known):
             raise UsageError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpimr._base.types import DATE, DATETIME, Column, with_mask
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, cut
+from mpimr._engine.source import Batch, cut, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
@@ -79,6 +79,8 @@ class Hdf5Table(Table):
                 stop = min(start + step, split.stop)
                 with context.trace.phase("read"):
                     columns = [read_column(file, name, start, stop) for name in self.names]
-                yield Batch(columns, self.path, partial(self.describe, start))
+                yield Batch(
+                    columns, self.path, partial(self.describe, start), rows_from(start, columns)
+                )
                 context.trace.advance(len(columns[0]) * self._row_size)
                 context.poll()

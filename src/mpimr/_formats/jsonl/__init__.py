@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Column, Field, Order, Pair
+from mpimr._base.types import Column, Field, Order, Pair, are_documents
 from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -14,7 +14,7 @@ from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
 from mpimr._ext.render import render_json
 from mpimr._ext.text import Text
-from mpimr._formats.format import Format, TableSink
+from mpimr._formats.format import Format, TableSink, lines_of
 from mpimr._output.file import Output
 from mpimr._output.pieces import Pieces
 from mpimr._output.written import Written, written_file
@@ -33,6 +33,9 @@ class _Sink(TableSink):
             context.notes.append(f"JSON lines do not record the shape, {show_shape(shape)}")
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
+        if isinstance(first := columns[0], Objects) and are_documents(names, [Field.of(first)]):
+            self._pieces.add(order, lines_of(first, self._output.path))
+            return
         try:
             self._pieces.add(order, render_json(columns, Text.of(names, True)))
         except UnicodeDecodeError as error:
@@ -65,8 +68,11 @@ def _count_not_finite(column: Column) -> int:
 
 
 def _read_back(path: str, written: Written) -> Source:
+    from mpimr._formats.jsonl.documents import JsonDocuments
     from mpimr._formats.jsonl.table import JsonTable, parse
 
+    if written.has_documents:
+        return JsonDocuments([written_file(path)])
     return JsonTable.of_result(parse, written_file(path), written.columns or {})
 
 

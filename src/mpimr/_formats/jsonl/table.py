@@ -31,12 +31,12 @@ _ROLES = ROLES | {"text": "t", "bytes": "t", "ints": "I", "floats": "F"}
 
 def probe(file: TextFile, query: Query) -> KeyedProbe | None:
     is_stated = query.options.input_format == "jsonl"
-    if is_stated or (not query.is_csv and not query.options.separator and _is_json(file)):
+    if is_stated or (not query.is_csv and not query.options.separator and is_json(file)):
         return KeyedProbe(file, query, parse, JsonTable)
     return None
 
 
-def _is_json(file: TextFile) -> bool:
+def is_json(file: TextFile) -> bool:
     """Whether it starts with an object, and not with a table's field that holds one.
 
     If its name says JSON lines, a first line of other text is broken JSON, and not a table.

@@ -13,7 +13,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Column
 from mpimr._base.units import MIB, clamp, parse_pair
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch
+from mpimr._engine.source import Batch, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._storage.access import open_input
@@ -74,6 +74,10 @@ class ParquetTable(Table):
             with suppress(ValueError):  # another program has its own use for this key
                 self.shape = parse_pair(shape.decode())
 
+    @property
+    def stored_types(self) -> dict[str, Any]:  # type: ignore[override]
+        return {field.name: field.type for field in footer_of(self)[1]}
+
     def has_missing(self) -> bool:
         footer, _ = footer_of(self)
         groups = map(footer.row_group, range(footer.num_row_groups))
@@ -131,7 +135,12 @@ class ParquetTable(Table):
         while row < stop:
             try:
                 for columns, faults in self._read(group, range(row, stop), is_usual, context):
-                    batch = Batch(columns, self.path, partial(self.describe, first + row))
+                    batch = Batch(
+                        columns,
+                        self.path,
+                        partial(self.describe, first + row),
+                        rows_from(first + row, columns),
+                    )
                     if len(kept := without(batch, faults, context)):
                         yield kept
                     row += len(batch)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpimr._base.types import Column, Field, Order, Pair, joined
+from mpimr._base.types import Column, Field, Order, Pair, are_documents, joined
 from mpimr._base.units import MIB, show_shape
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
@@ -71,13 +71,14 @@ class ParquetSink(TableSink):
         self._output, self._context, self._spool = output, context, Spool(context)
         self._metadata = {"shape": show_shape(shape)} if shape else {}
         self._held: list[tuple[Order, HeldBatch | _Encoded]] = []
-        self._saved = Dataset("the rows").open("output", context)
+        self._saved = Dataset("the rows").open(output.state, context)
         self._order: Order = ()
         self._run = _Run()
 
     def add(self, order: Order, names: Sequence[str], columns: list[Column]) -> None:
         self._fields: Sequence[Field] = [*map(Field.of, columns)]
-        if self._context.journal.is_needed:  # which keeps batches, and not their pages
+        # A journal keeps batches, and not their pages. Documents get their columns at the end.
+        if self._context.journal.is_needed or are_documents(names, self._fields):
             self._saved.add(columns, order)
             return
         if order != self._order:
@@ -143,6 +144,11 @@ class ParquetSink(TableSink):
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         world, output, self._fields = self._context.world, self._output, fields
+        if are_documents(names, fields):
+            from mpimr._formats.parquet.documents import write_documents
+
+            write_documents(self._saved, output, self._context)
+            return
         self._end_run()
         mine = dict(self._encode_rest())
         footers: list[tuple[int, bytes]] = []  # of each file, with its place. On rank 0

@@ -1,5 +1,6 @@
 """The names of the compiled reducers."""
 
+from numbers import Integral, Real
 from typing import Literal
 
 from mpimr._base.classes import Value, quick_dataclass
@@ -31,6 +32,46 @@ class Fold(Value):
 
 sum, min, max, count, mean = map(Fold, ("sum", "min", "max", "count", "mean"))
 std, fsum, median, count_distinct = map(Fold, ("std", "fsum", "median", "count_distinct"))
+
+
+@quick_dataclass
+class Quantile(Fold):
+    q: float
+
+    def __repr__(self) -> str:
+        return f"mr.quantile({self.q})"
+
+
+def quantile(q: float) -> Fold:
+    """A compiled reducer: NumPy's quantile of each key's numbers, exactly, for `q` from 0 to 1.
+
+    >>> @mr.job(reduce=(mr.quantile(0.05), mr.quantile(0.95)))
+    ... def spread(line):
+    ...     yield from ((word[0], len(word)) for word in line.split())
+    """
+    if not isinstance(q, Real) or not 0 <= float(q) <= 1:
+        raise UsageError(f"mr.quantile takes a number from 0 to 1, not {q!r}")
+    return Quantile("quantile", float(q))
+
+
+@quick_dataclass
+class Largest(Value):
+    count: int
+
+
+def largest(k: int) -> Largest:
+    """A compiled reducer: a row for each of a key's `k` greatest values, the greatest first.
+
+    Tuples are ordered as Python orders them. A value is passed over if it, or its first field, is
+    missing or NaN.
+
+    >>> @mr.job(reduce=mr.largest(3))
+    ... def longest(line):
+    ...     yield from ((word[0], (len(word), word)) for word in line.split())
+    """
+    if not isinstance(k, Integral) or not 0 < int(k) <= 100_000:
+        raise UsageError(f"mr.largest takes a number from 1 to 100,000, not {k!r}")
+    return Largest(int(k))
 
 
 @quick_dataclass

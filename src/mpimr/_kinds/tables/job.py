@@ -11,15 +11,17 @@ from mpimr._base.errors import UsageError
 from mpimr._base.options import Option
 from mpimr._base.reading import TABLE_FLAGS, table_flags
 from mpimr._base.settings import Engine
+from mpimr._base.types import DOCUMENT
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
 from mpimr._inputs.files import Access, Input, paths_of
 from mpimr._inputs.readers import Reader, fit, natural
-from mpimr._kinds.job import Function, Inputs, Job, Planner
+from mpimr._kinds.job import Function, Inputs, Job, Planner, output_names
 from mpimr._kinds.tables import folds
-from mpimr._kinds.tables.folds import Fold, Join
+from mpimr._kinds.tables.folds import Fold, Join, Largest
 from mpimr._kinds.tables.mappers import Mappers
+from mpimr._kinds.tables.ordering import Sort
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, parameters_of
 from mpimr._kinds.tables.stage import SortedReduceStage, TableStage
@@ -38,14 +40,15 @@ class TableJob(Job):
 
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec.mappers[0].function)
-        self._spec = spec
+        self._spec, self._outputs = spec, spec.outputs
 
     def also(
-        self, *, input: Reader | None = None, batch: bool = False
+        self, *, input: Reader | None = None, batch: bool = False, batch_size: int | None = None
     ) -> Callable[[Function], Function]:
-        """Decorates the mapper of the job's next input. `input` and `batch` are as in `mr.job`.
+        """Decorates the mapper of the job's next input.
 
-        A reducer with one parameter of values for each input, as here, makes the job a join.
+        `input`, `batch` and `batch_size` are as in `mr.job`. A reducer with one parameter of
+        values for each input, as here, makes the job a join.
 
         >>> @mr.job(reduce=lambda line, first, second: [(line, len(first) - len(second))])
         ... def surplus(line):
@@ -56,10 +59,16 @@ class TableJob(Job):
         """
 
         def add(function: Function) -> Function:
-            self._spec.mappers.append(_mapper(function, input, batch))
+            self._spec.mappers.append(_mapper(function, input, batch, batch_size))
             return function
 
         return add
+
+    @property
+    def _only_maps(self) -> bool:
+        spec = self._spec
+        is_ordered = spec.sort or spec.top or spec.shuffle is not None
+        return len(spec.mappers) == 1 and not (spec.reduce or is_ordered)
 
     def _options(self) -> tuple[Option, ...]:
         return self._spec.options()
@@ -102,6 +111,9 @@ def job(
     suffix: str = ".h5",
     stream_values: bool = False,
     descending: bool = False,
+    batch_size: int | None = None,
+    shuffle: int | None = None,
+    outputs: Sequence[str] = (),
 ) -> Callable[[Function], TableJob]:
     """Makes a job of a mapper: a generator of keys and values.
 
@@ -127,6 +139,9 @@ def job(
     suffix: that of the default output.
     stream_values: `reduce` gets an iterator and not a list, so a key may have any number of values.
     descending: the result's keys go from greatest to least.
+    batch_size: as `batch`, with so many records in each but the last of a split.
+    shuffle: a seed. The result's rows come in a random order, which is the same on any ranks.
+    outputs: the names of more tables, which `mr.write` adds to. Each is an option: its path.
 
     >>> @mr.job(reduce=mr.sum, columns=["word", "count"])
     ... def words(line, *, shortest=1):
@@ -141,7 +156,7 @@ def job(
 
     def make(function: Function) -> TableJob:
         spec = TableSpec(
-            [_mapper(function, input, batch)],
+            [_mapper(function, input, batch, batch_size)],
             tuple(reduce) if isinstance(reduce, list) else reduce,
             combine,
             batch_reduce,
@@ -155,6 +170,8 @@ def job(
             dict(setup or {}),
             stream_values,
             descending,
+            shuffle,
+            output_names(outputs),
         )
         made = TableJob(spec)
         made.suffix = suffix
@@ -163,13 +180,17 @@ def job(
     return make
 
 
-def _mapper(function: Function, input: Reader | None, batch: bool) -> Mapper:
+def _mapper(function: Function, input: Reader | None, batch: bool, size: int | None) -> Mapper:
+    if _outside(size, 1 << 31):
+        raise UsageError(f"`batch_size` is a number of records from 1 up, not {size!r}")
     if not isinstance(input, Reader | None):
         raise UsageError(
             f"`input` takes a way to read, such as mr.lines() or mr.cells(): {input!r}"
         )
     mapper = parameters_of(function)
-    return Mapper(function, fit(input, mapper) if input else natural(mapper), batch)
+    return Mapper(
+        function, fit(input, mapper) if input else natural(mapper), batch or bool(size), size
+    )
 
 
 def _takes_only_values(function: object) -> bool:
@@ -187,7 +208,10 @@ def _check(spec: TableSpec) -> None:
     faults = {
         "`reduce` takes a generator of (key, values), or mr.sum, mr.max and the like": (
             _takes_only_values(spec.reduce)
-            or not (callable(spec.reduce) or isinstance(spec.reduce, Fold | Join | tuple | None))
+            or not (
+                callable(spec.reduce)
+                or isinstance(spec.reduce, Fold | Join | Largest | tuple | None)
+            )
         ),
         "several reducers must all be compiled ones, such as mr.sum": (
             spec.reduce == () or not all(isinstance(fold, Fold) for fold in spec.folds)
@@ -208,6 +232,16 @@ def _check(spec: TableSpec) -> None:
             _takes_only_values(spec.combine)
             or not (callable(spec.combine) or spec.combine in (None, *_COMBINERS))
         ),
+        "`shuffle` takes a seed from 0 up, and does not go with `top` or `descending`": (
+            spec.shuffle is not None
+            and (
+                spec.top
+                or spec.descending
+                or type(spec.shuffle) is bool
+                or not isinstance(spec.shuffle, Integral)
+                or not 0 <= spec.shuffle < 1 << 63
+            )
+        ),
         "a join has no combiner": spec.combine and spec.is_join,
         "`partition` goes with a reducer": spec.partition and not spec.reduce,
         f"`top` is from 1 to {MAX_TOP:,}": _outside(spec.top, MAX_TOP),
@@ -225,11 +259,14 @@ def plan_table(
 ) -> Plan:
     sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
     by_ranges = context.journal.remember("by ranges", lambda: spec.reduces_in_order)
-    mappers, rows = Mappers(spec, options, context), Rows(spec, output, context, by_ranges)
+    mappers = Mappers(spec, options, [each.name for given in inputs for each in given], context)
+    for each in filter(None, [output, *output.others.values()]):
+        each.stored_types = _stored_types(sources)
+    rows = Rows(spec, output, context, by_ranges)
     if by_ranges:
         last = SortedReduceStage(mappers, sources, rows, context)
         return Plan(last.after(last.first), rows.summarise)
-    if rows.later and not spec.reduce and spec.top is None:
+    if isinstance(rows.later, Sort) and not spec.reduce:
         return Plan(
             rows.later.after(TableStage("map", mappers, sources, rows, context)), rows.summarise
         )
@@ -239,7 +276,14 @@ def plan_table(
         stages = join_stages(mappers, sources, rows, context)
     else:
         stages = [TableStage("map", mappers, sources, rows, context)]
-    return Plan([*stages, rows.later] if rows.later else stages, rows.summarise)
+    return Plan([*stages, *rows.later.stages()] if rows.later else stages, rows.summarise)
+
+
+def _stored_types(sources: list[tuple[int, Source]]) -> dict[str, Any]:
+    """Those that the sources of documents agree on."""
+    each = [source.stored_types for _, source in sources if [*source.names] == [DOCUMENT]]
+    first = each[0] if each else {}
+    return {name: type for name, type in first.items() if all(o.get(name) == type for o in each)}
 
 
 def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple[int, Source]]:

@@ -1,44 +1,53 @@
 """A job's mappers, with their inputs and the types that they have yielded."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Column, Field, as_list
 from mpimr._engine.context import Context
 from mpimr._engine.journal import Progress
-from mpimr._engine.source import Source
+from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage
 from mpimr._ext.codec import unpack
 from mpimr._ext.text import Text, without_head
 from mpimr._kinds.tables import folds, running
 from mpimr._kinds.tables.calls import Caller
-from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.folds import Fold, Join, Largest
+from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
-from mpimr._kinds.tables.spec import Arguments, TableSpec, name_of
+from mpimr._kinds.tables.spec import Arguments, Mapper, TableSpec, name_of
+from mpimr._kinds.tables.writes import Writes
 
 Sources = Sequence[tuple[int, Source]]  # each with its side: the number of the mapper that reads it
 Emit = Callable[[int, Schema, list[Column]], None]  # takes a side, and some of its records
+INPUT = "mapped input "  # starts a tally that gives the file of a split's input number
 _SIDE_SIZE = 8
 _RESUMED = 1 << 62  # more than any count of rows
 
 
 class Mappers:
-    def __init__(self, spec: TableSpec, options: dict[str, Any], context: Context) -> None:
-        self.spec, self._options, self._context = spec, options, context
+    def __init__(
+        self, spec: TableSpec, options: dict[str, Any], inputs: Sequence[str], context: Context
+    ) -> None:
+        self.spec, self._options, self._inputs, self._context = spec, options, inputs, context
         self._callers: dict[int, Caller] = {}
 
-    def start(self, stage: Stage, rows: SchemaTracker) -> None:
-        """Makes the side data. `rows` has the types of the job's result. Collective."""
-        spec = self.spec
+    def start(self, stage: Stage, rows: Rows) -> None:
+        """Makes the side data. Collective."""
+        spec, self._rows = self.spec, rows
         self.bind = Arguments(spec, self._options, self._context).bind
         self._context.counters["records"] += 0
         # A join matches keys, and a compiled reducer other than a count takes values.
-        takes_values = {*spec.folds} - {folds.count} or isinstance(spec.combine, Fold)
+        takes_values = (
+            {*spec.folds} - {folds.count}
+            or isinstance(spec.combine, Fold)
+            or isinstance(spec.reduce, Largest)
+        )
         required = ["key"] * spec.is_join + ["value"] * bool(takes_values)
         self.types = [
             SchemaTracker(
@@ -47,7 +56,7 @@ class Mappers:
             for side, mapper in enumerate(spec.mappers)
         ]
         if not spec.is_join:  # only the sides of a join may differ in their values
-            self.types = [self.types[0] if spec.reduce else rows] * len(spec.mappers)
+            self.types = [self.types[0] if spec.reduce else rows.types] * len(spec.mappers)
 
     def map(
         self, splits: Iterable[Split], sources: Sources, emit: Emit, may_stop: bool = True
@@ -65,10 +74,15 @@ class Mappers:
             number, own = untag(split)
             side, source = sources[number]
             caller = self._callers[side] = self._callers.get(side) or self._make_caller(side)
-            for batch in progress.reading(source.batches(own, context)):
-                running.now.path = batch.path
-                if self.spec.mappers[side].batch:
-                    count = caller.batches(batch.columns, batch.describe, progress)
+            mapper = self.spec.mappers[side]
+            for batch in progress.reading(_batches(mapper, source, own, context)):
+                running.now.path, caller.ids = batch.path, cache(partial(self._ids_of, batch))
+                if context.engine.incremental:
+                    context.tallies[f"{INPUT}{split.input} {batch.path}"] = 1
+                if mapper.batch:
+                    count = caller.batches(
+                        batch.columns, batch.describe, progress, bool(mapper.batch_size)
+                    )
                 else:
                     count = caller.each([*map(as_list, batch.columns)], batch.describe, progress)
                 context.counters["records"] += count
@@ -80,7 +94,27 @@ class Mappers:
 
     def _make_caller(self, side: int) -> Caller:
         function, deliver = self.bind(self.spec.mappers[side].function), partial(self._take, side)
-        return Caller(function, self.types[side], deliver, self._context, tolerant=True)
+        # Each side of a join numbers its inputs from 0.
+        first = (side << 60) * isinstance(self.spec.reduce, Join)
+        writes = Writes(self._rows, lambda: (first + self.place[0], *self.place[1:]), self._context)
+        return Caller(function, self.types[side], deliver, self._context, True, writes)
+
+    def _ids_of(self, batch: Batch) -> Array:
+        """The file's number, and then the record's place in it."""
+        if self._context.engine.incremental:
+            raise UsageError("mr.record_id() does not go with --incremental, as files come and go")
+        if not batch.places or batch.path not in self._numbers:
+            raise UsageError(
+                f"mr.record_id() is for lines, tables and documents, unlike {batch.path}"
+            )
+        bits = 63 - max(len(self._inputs).bit_length(), 16)
+        if (places := batch.places())[-1] >> bits:
+            raise UsageError(f"{batch.path} is too long for mr.record_id(), among so many files")
+        return places + (self._numbers[batch.path] << bits)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self._inputs)}
 
     def _take(self, side: int, schema: Schema, columns: list[Column], calls: Array | None) -> None:
         self._context.counters["mapped_records"] += len(columns[0])
@@ -112,6 +146,14 @@ class Mappers:
             if types.schema and types.schema.key != common:
                 types.learn(types.schema._replace(key=common))
         return common
+
+
+def _batches(mapper: Mapper, source: Source, split: Split, context: Context) -> Iterator[Batch]:
+    if not mapper.batch_size:
+        return source.batches(split, context)
+    from mpimr._kinds.tables.batching import batches_of
+
+    return batches_of(mapper.batch_size, source, split, context)
 
 
 def _mixes_floats(common: Part, key: Part) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, Field, concatenate
+from mpimr._base.types import Array, Column, Field, concatenate, mask_of
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Backlog, Groups, by_key
@@ -27,11 +27,12 @@ from mpimr._kinds.tables.aggregates import Aggregate, States, make_aggregate
 from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.combiners import Combiner, FoldingCombiner, GroupingCombiner, Send
 from mpimr._kinds.tables.distinct import CountDistinct
-from mpimr._kinds.tables.folds import Fold
+from mpimr._kinds.tables.folds import Fold, Largest
 from mpimr._kinds.tables.mappers import Mappers, by_side
 from mpimr._kinds.tables.median import LargeMedian, Median
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema
+from mpimr._kinds.tables.writes import Writes
 
 
 class Reducer(ABC):
@@ -85,9 +86,9 @@ class FoldReducer(Reducer):
 
     def _new_states(self, large: bool = False) -> States:
         def make(fold: Fold, value: Part) -> Aggregate:
-            if fold != folds.median:
+            if fold.name not in ("median", "quantile"):
                 return make_aggregate(fold, value)
-            return LargeMedian(value, Spool(self._context)) if large else Median(value)
+            return LargeMedian(fold, value, Spool(self._context)) if large else Median(fold, value)
 
         tasks = (task for task in self._tasks if task[0] != folds.count_distinct)
         return States([(make(fold, value), which) for fold, value, which in tasks])
@@ -170,6 +171,46 @@ def _assign_fields(reduce: Fold | tuple[Fold, ...], value: Part) -> list[tuple[F
     return [(fold, Part(value.fields[i : i + 1]), slice(i, i + 1)) for i, fold in enumerate(each)]
 
 
+class LargestReducer(Reducer):
+    def __init__(self, count: int, schema: Schema, rows: Rows, context: Context) -> None:
+        super().__init__(schema, rows, context)
+        self._count = count
+        if any(field.shape or field.kind in ("dict", "json") for field in schema.value.fields[:1]):
+            raise Error(f"mr.largest cannot put values of {schema.value} in order")
+
+    def combiner(self, send: Send) -> Combiner:
+        return GroupingCombiner(lambda groups: send(*self._best(groups)), self._context)
+
+    def _best(self, groups: Groups) -> tuple[Text, Text]:
+        """Keys and values, with each key's greatest first."""
+        value = self.schema.value
+        (first,) = unpack(groups.values, value.fields[:1], len(value.fields) == 1)
+        is_ranked = np.ones(len(first), bool) if (mask := mask_of(first)) is None else ~mask
+        if value.fields[0].is_number:
+            is_ranked &= ~np.isnan(np.asarray(first))
+        order = sort(value.to_sortable(groups.values), groups.bounds)[0][::-1]
+        order = order[is_ranked[order]]
+        numbers = groups.numbers()[order]  # which descend
+        places = np.arange(len(order)) - (-numbers).searchsorted(-numbers)
+        kept = places < self._count
+        return groups.keys[numbers[kept]], groups.values[order[kept]]
+
+    def reduce_whole(self, groups: Groups) -> None:
+        keys, values = self._best(groups)
+        if len(keys):
+            key, value = self.schema
+            columns = unpack(keys, key.fields) + unpack(values, value.fields)
+            self._rows.add((self._partition, 0), self.schema, columns, pack([], len(keys)))
+
+    def reduce_large(self, key: Text, parts: Iterator[Groups]) -> None:
+        best = Text.of([])
+        for part in parts:
+            values = concatenate([best, part.values])
+            _, best = self._best(Groups(key, np.array([0, len(values)]), values))
+        if len(best):
+            self.reduce_whole(Groups(key, np.array([0, len(best)]), best))
+
+
 class PythonReducer(Reducer):
     """A user's function. In a join it gets a list for each input."""
 
@@ -178,7 +219,11 @@ class PythonReducer(Reducer):
         spec, bind, types = mappers.spec, mappers.bind, mappers.types[0]
         assert callable(spec.reduce)
         self._spec, self._sides = spec, mappers.values() if spec.is_join else None
-        self._reduce = Caller(bind(spec.reduce), rows.types, self._add_rows, context)
+        # After all that the mappers wrote.
+        writes = Writes(
+            rows, lambda: (1 << 62, self._partition, context.journal.progress.resumed), context
+        )
+        self._reduce = Caller(bind(spec.reduce), rows.types, self._add_rows, context, writes=writes)
         self._combines = spec.combine is not None and not context.engine.no_combine
         if isinstance(spec.combine, Fold):
             self._fold = FoldReducer(spec.combine, schema, rows, context)
@@ -322,4 +367,6 @@ class PythonReducer(Reducer):
 def make_reducer(mappers: Mappers, schema: Schema, rows: Rows, context: Context) -> Reducer:
     if isinstance(reduce := mappers.spec.reduce, Fold | tuple):
         return FoldReducer(reduce, schema, rows, context)
+    if isinstance(reduce, Largest):
+        return LargestReducer(reduce.count, schema, rows, context)
     return PythonReducer(mappers, schema, rows, context)

@@ -2,29 +2,39 @@
 
 import operator
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from mpimr._base.errors import UsageError
-from mpimr._engine.context import ENGINE_COUNTERS
+from mpimr._engine.context import ENGINE_COUNTERS, Context
 
 
 class _Now(threading.local):
-    counters: Counter[str] | None = None
+    context: Context | None = None
     path: str | None = None
+    caller: Any = None  # the `Caller` of the function that is running
 
 
 now = _Now()
 
 
 @contextmanager
-def counting_in(counters: Counter[str]) -> Iterator[None]:
-    outer, now.counters = now.counters, counters
+def calling(caller: object) -> Iterator[None]:
+    outer, now.caller = now.caller, caller
     try:
         yield
     finally:
-        now.counters, now.path = outer, None
+        now.caller = outer
+
+
+@contextmanager
+def running_in(context: Context) -> Iterator[None]:
+    outer, now.context = now.context, context
+    try:
+        yield
+    finally:
+        now.context, now.path = outer, None
 
 
 def increment(name: str, amount: int = 1) -> None:
@@ -37,8 +47,42 @@ def increment(name: str, amount: int = 1) -> None:
     """
     if name in ENGINE_COUNTERS:
         raise UsageError(f"the counter {name!r} is the engine's own; choose another name")
-    if now.counters is not None:  # a mapper may be called by itself, in a test
-        now.counters[str(name)] += operator.index(amount)
+    if now.context:  # a mapper may be called by itself, in a test
+        now.context.user_counters[name := str(name)] += (amount := operator.index(amount))
+        if now.caller:
+            now.caller.note_count(name, amount)
+
+
+def write(name: str, row: Any) -> None:
+    """Adds a `row` to the job's output of this `name`: a dict, a tuple of fields, or one field.
+
+    A batch function gives whole columns.
+
+    >>> @mr.job(outputs=["short"], sort=False)
+    ... def long_lines(line):
+    ...     if len(line) < 80:
+    ...         mr.write("short", line)
+    ...     else:
+    ...         yield None, line
+    """
+    if now.caller:
+        now.caller.write(name, row)
+    elif now.context:
+        raise UsageError("mr.write() is for use in a mapper or a reducer")
+
+
+def record_id() -> Any:
+    """An integer for the mapper's present record, or an array for a batch.
+
+    It grows in the order of the input, with gaps, and is the same on any ranks and splits.
+
+    >>> @mr.job(reduce=mr.min)
+    ... def first_seen(line):
+    ...     yield line, mr.record_id()
+    """
+    if not now.caller:
+        raise UsageError("mr.record_id() is for use in a mapper, while its job runs")
+    return now.caller.record_id()
 
 
 def input_file() -> str:

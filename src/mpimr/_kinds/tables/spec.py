@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any
 
 from mpimr._base.classes import Value, quick_dataclass
-from mpimr._base.errors import Error, blame
+from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.options import Option, Parameters, options_of
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._inputs.readers import Reader
 from mpimr._kinds.job import Function
-from mpimr._kinds.tables.folds import Fold, Join
+from mpimr._kinds.tables.folds import Fold, Join, Largest
 
-Reduce = Fold | tuple[Fold, ...] | Join | Function
+Reduce = Fold | tuple[Fold, ...] | Join | Largest | Function
 
 
 @quick_dataclass
@@ -24,6 +24,7 @@ class Mapper(Value):
     function: Function
     input: Reader
     batch: bool
+    batch_size: int | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +45,8 @@ class TableSpec:
     setup: Mapping[str, Function] = field(default_factory=dict)
     stream_values: bool = False
     descending: bool = False
+    shuffle: int | None = None
+    outputs: tuple[str, ...] = ()
 
     @property
     def folds(self) -> tuple[Fold, ...]:
@@ -56,7 +59,7 @@ class TableSpec:
     def reduces_in_order(self) -> bool:
         """Whether one shuffle, by ranges of keys, both groups the records and sorts the rows."""
         reordered = self.descending or self.top or self.partition or self.partitions
-        return bool(self.folds and self.sort and not reordered)
+        return bool(self.folds and self.sort and not reordered and self.shuffle is None)
 
     @property
     def is_join(self) -> bool:
@@ -78,6 +81,10 @@ class TableSpec:
             for option in options_of(function):
                 if option.name not in self.side and option.name not in self.setup:
                     found.setdefault(option.name, option)
+        for name in self.outputs:
+            if name in found:
+                raise UsageError(f"{name} cannot be both an option and an output")
+            found[name] = Option(name, str, None, f"the table to write the {name} rows to")
         return tuple(found.values())
 
 

@@ -48,7 +48,7 @@ class MapStage(Stage):
 
     def start(self) -> None:
         self._rows.start(self)
-        self._mappers.start(self, self._rows.types)
+        self._mappers.start(self, self._rows)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         self._store = store

@@ -69,7 +69,7 @@ def _emitted(column: Column, field: Field) -> list[Any]:
 def columns_of(pair: Any) -> tuple[Schema, list[Column]] | None:
     """What a batch function yielded, with single values repeated; None if it has no rows."""
     items = _items(pair)
-    many = [isinstance(item, Text | Lists | list) or np.ndim(item) > 0 for item in items]
+    many = [isinstance(item, Text | Lists | Objects | list) or np.ndim(item) > 0 for item in items]
     lengths = {len(item) for item, is_many in zip(items, many, strict=True) if is_many} or {1}
     if len(lengths) > 1:
         raise Mistyped(f"it yielded columns of different lengths, {sorted(lengths)}")
@@ -105,7 +105,7 @@ def _repeated(column: Column, count: int) -> Column:
 
 
 def _typed(items: Any) -> tuple[Field, Column]:
-    if isinstance(items, Text | Lists):
+    if isinstance(items, Text | Lists | Objects):
         return Field.of(items), items
     if not isinstance(items, list):
         items = _as_array(items)

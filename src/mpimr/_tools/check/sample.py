@@ -85,7 +85,9 @@ class Sample(Source):
         excerpt = self._excerpts[split.input]
         rows = range(split.start, split.stop)[:: -1 if self._backwards else 1]
         columns = [column[np.array(rows)] for column in excerpt.columns]
-        yield Batch(columns, excerpt.path, partial(excerpt.describe, rows, context))
+        yield Batch(
+            columns, excerpt.path, partial(excerpt.describe, rows, context), partial(np.array, rows)
+        )
 
 
 def _reader(context: Context, split_size: int | None) -> Context:

@@ -1,0 +1,71 @@
+"""Union-find over nodes of any type, within the budget of the job that is running."""
+
+from collections.abc import Iterator
+from copy import copy
+
+import numpy as np
+
+from mpimr._base.types import Array, Column, Field, mask_of, widened, with_mask
+from mpimr._engine.numbering import Numbering, pack_keys
+from mpimr._ext.codec import unpack
+from mpimr._ext.combine import grown
+from mpimr._ext.records import hashes
+from mpimr._ext.text import Text
+from mpimr._ext.union_find import find_least, unite
+from mpimr._kinds.tables.running import now
+from mpimr._kinds.tables.schema import Mistyped
+
+
+class Forest:
+    def __init__(self) -> None:
+        assert now.context
+        self._budget = copy(now.context.budget)
+        self._room = self._budget.table = self._budget.total // 2
+        self.clear()
+
+    def clear(self) -> None:
+        self._nodes = Numbering(self._budget, min(self._room // 256, 1 << 21))
+        self._parents = np.empty(0, np.int32)
+
+    @property
+    def is_full(self) -> bool:
+        count = self._nodes.count
+        return count > 64 and (self._nodes.nbytes + 4 * count > self._room or count > 1 << 30)
+
+    def add(self, sources: Column, targets: Column) -> tuple[Array, Array]:
+        """Returns the places of the edges that joined two trees, and of new nodes' loops."""
+        ends, before = [*map(_nodes, (sources, targets))], self._nodes.count
+        self._field, other = map(Field.of, ends)
+        if other != self._field or not (other.is_string or other.is_array) or other.shape:
+            raise Mistyped(f"nodes must be of one plain type, not {self._field} and {other}")
+        first, second = (self._nodes.number([column], len(column)) for column in ends)
+        self._parents = grown(self._parents, before, count := self._nodes.count)
+        self._parents[before:count] = np.arange(before, count)
+        loops = np.flatnonzero((first == second) & (first >= before))
+        return unite(self._parents, first, second), loops
+
+    def least_nodes(self) -> Iterator[tuple[Column, Column]]:
+        """Each node with the least of its tree, in batches."""
+        count, step = self._nodes.count, self._budget.chunk // 4
+        if not count:
+            return
+        keys, roots = self._nodes.keys(0, count), self._parents[:count]
+        self.clear()
+        least = find_least(roots, keys)
+        for start in range(0, count, step):
+            rows = slice(start, start + step)
+            nodes, labels = (unpack(k, [self._field])[0] for k in (keys[rows], keys[least[rows]]))
+            yield nodes, labels
+
+
+def _nodes(column: Column) -> Column:
+    if mask_of(column) is not None:
+        raise Mistyped("an edge lacks one of its nodes")
+    if isinstance(column, np.ndarray) and column.dtype.kind in "TO":  # as a result gives text
+        return Text.of(column.tolist(), column.dtype.kind == "T")
+    return widened(with_mask(column, None))
+
+
+def priorities(nodes: Column, seed: int) -> Array:
+    """A random number for each node, which is the same on every rank."""
+    return hashes(pack_keys([nodes], len(nodes)), seed)

@@ -1,0 +1,91 @@
+"""--incremental gives what a whole run would, from only the files that have changed."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import pytest
+from corpora import load, run, run_in_pieces, save
+
+import mpimr as mr
+from harness import on_one_rank_and_two, stops
+from records import rows
+
+
+@mr.job(input=mr.documents(), outputs=["odd"], sort=False)
+def even(document, *, add=0):
+    if (n := document["n"] + add) % 2:
+        mr.write("odd", (n, "=x" if n % 5 else None))
+    else:
+        yield None, document | {"n": n}
+
+
+def shard(name, numbers, **more):
+    save(({"n": n, **more} for n in numbers), f"in/{name}.jsonl")
+
+
+def update_both(suffix="jsonl.gz", **options):
+    """Returns the number of records that were mapped."""
+    paths = {"output": f"out/*.{suffix}", "odd": "odd/*.csv"}
+    result = run(even, "in", incremental=True, overwrite=False, split_size=200, **paths, **options)
+    whole = run(even, "in", output=f"whole.{suffix}", odd="whole.csv", **options | {"ranks": None})
+    assert rows(result.read()) == rows(whole.read())
+    assert rows(result.outputs["odd"].read()) == rows(whole.outputs["odd"].read())
+    return result.counters["records"]
+
+
+@pytest.mark.parametrize(("suffix", "ranks"), [("jsonl.gz", 2), ("parquet", None), ("h5", None)])
+def test_only_changes_are_mapped(suffix, ranks):
+    update = partial(update_both, ranks=ranks)
+    shard("b", range(100))
+    shard("d", [1, 3])
+    assert update(suffix) == 102
+    assert update(suffix) == 0
+    shard("a", range(200, 230))
+    assert update(suffix) == 30
+    shard("b", range(10))
+    assert update(suffix) == 10
+    os.remove("in/a.jsonl")
+    assert update(suffix) == 0
+    assert update(suffix, add=2) == 12
+    min(Path("out").glob("part-*")).write_bytes(b"damaged")
+    assert update(suffix, add=2) == 10
+
+
+def test_parquet_parts_stay_alike():
+    shard("a", range(10))
+    assert update_both("parquet") == 10
+    shard("b", range(4), late={"x": 1})
+    assert update_both("parquet") == 14
+
+
+@on_one_rank_and_two
+def test_a_failure_leaves_the_earlier_result(ranks):
+    shard("a", range(10))
+    update_both()
+    before = {path: path.read_bytes() for path in Path().glob("o*/*")}
+    shard("b", [2, "x"])
+    with stops("b.jsonl:2"):
+        update_both(ranks=ranks)
+    assert before == {path: path.read_bytes() for path in Path().glob("o*/*")}
+    assert not [*Path().glob(".mpimr*")]
+
+
+def test_it_resumes():
+    shard("a", range(10))
+    options = {"output": "out/*.jsonl", "incremental": True, "split_size": 200}
+    run(even, "in", **options)
+    shard("b", range(100, 200))
+    assert run_in_pieces(even, "in", **options)[1] > 2
+    assert load("out") == [{"n": n} for n in (*range(0, 10, 2), *range(100, 200, 2))]
+
+
+def test_what_is_refused():
+    shard("a", range(10))
+    with stops("folders of parts"):
+        run(even, "in", incremental=True)
+    with stops("one mapper with sort=False"):
+        run("wordcount", "in", output="out/*.csv", incremental=True)
+    run(even, "in", output="out/*.jsonl")
+    with stops("out exists"):
+        run(even, "in", output="out/*.jsonl", incremental=True, overwrite=False)
