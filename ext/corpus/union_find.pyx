@@ -34,19 +34,24 @@ def unite(int32_t[::1] parents, const int32_t[::1] sources, const int32_t[::1] t
     return result[:count]
 
 
-def find_least(int32_t[::1] parents, Text keys):
-    """For each node, the node of its tree whose key has the least bytes. It flattens the trees."""
-    result = np.empty(parents.shape[0], np.int32)
+def flatten(int32_t[::1] parents):
+    """Makes each node's root its parent."""
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(parents.shape[0]):
+            parents[i] = parents[parents[i]]
+
+
+def least_texts(const int32_t[::1] roots, Text names):
+    """For each root, the node of its tree that has the least name."""
+    result = np.arange(roots.shape[0], dtype=np.int32)
     cdef int32_t[::1] least = result
     cdef Py_ssize_t i, best
     cdef int order
     with nogil:
-        for i in range(parents.shape[0]):
-            parents[i], least[i] = parents[parents[i]], i
-            best = least[parents[i]]
-            order = memcmp(keys.at(i), keys.at(best), min(keys.size(i), keys.size(best)))
-            if order < 0 or (order == 0 and keys.size(i) < keys.size(best)):
-                least[parents[i]] = i
-        for i in range(parents.shape[0]):
-            least[i] = least[parents[i]]
+        for i in range(roots.shape[0]):
+            best = least[roots[i]]
+            order = memcmp(names.at(i), names.at(best), min(names.size(i), names.size(best)))
+            if order < 0 or (order == 0 and names.size(i) < names.size(best)):
+                least[roots[i]] = i
     return result

@@ -1,6 +1,7 @@
 """`mr.documents()`: what is read is written back, in any format."""
 
 import json
+import os
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -9,7 +10,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from corpora import load, run, save
+from corpora import load, pages, run, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -17,6 +18,7 @@ import mpimr as mr
 from harness import on_one_rank_and_two, stops
 from mpimr._ext.json_values import decode, encode
 from mpimr._ext.text import Text
+from mpimr._output import parts, streamed
 
 copy = mr.job(input=mr.documents(), sort=False)(lambda document: [(None, document)])
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False)
@@ -131,3 +133,27 @@ def test_a_batch_passes_documents_on_unparsed():
 
     run(longer, "in.jsonl")
     assert Path("out.jsonl").read_text() == "".join(lines[1:])
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz"])
+def test_long_runs_become_parts_at_once(suffix, monkeypatch):
+    monkeypatch.setattr(parts, "SMALLEST_PART", 30_000)
+    monkeypatch.setattr(streamed, "BUFFER", 8192)
+    documents = pages(200)
+    for name, some in enumerate(
+        [slice(2), slice(2, 90), slice(90, 93), slice(93, 95), slice(95, 200)]
+    ):
+        save(documents[some], f"in/{name}.jsonl")
+    options = {"output": f"out/*.{suffix}", "memory_per_rank": "256K", "split_size": "1M"}
+    run(copy, "in", **options)
+    assert load("out") == documents
+    assert len([*Path("out").glob("part-*")]) == 4
+    with stops("ZeroDivisionError"):
+        run(
+            mr.job(input=mr.documents(), sort=False)(
+                lambda d: [(None, d | {"x": 1 / (d["id"] - 199)})]
+            ),
+            "in",
+            **options,
+        )
+    assert (load("out"), sorted(os.listdir())) == (documents, ["in", "out"])

@@ -78,7 +78,7 @@ class Output:
 
         def checked() -> T:
             self.check_room(size)
-            with self._writing():
+            with self.writing():
                 self._make_hidden()
                 return lay_out(self.partial)
 
@@ -94,7 +94,7 @@ class Output:
     def _open(self) -> None:
         world = self._context.world
         if self._file is None:
-            with self._writing():
+            with self.writing():
                 self._file = world.open(self.partial, self.is_durable)
             world.barrier()  # a rank that fails removes the name, so all must hold it by then
 
@@ -113,7 +113,7 @@ class Output:
         """Cuts the data into equal runs, one for each offset."""
         assert self._file
         raw, size, wrote = bytes_of(data), data.nbytes // len(offsets), self._context.journal.wrote
-        with self._writing():
+        with self.writing():
             for number, offset in enumerate(offsets):
                 self._file.write(offset, run := raw[number * size : (number + 1) * size])
                 wrote(self.partial, offset, run)
@@ -145,13 +145,13 @@ class Output:
                     f"cannot write {self.path}: {sum(written)} of {size} bytes were written"
                 )
             if convert:
-                with self._writing():
+                with self.writing():
                     self._context.journal.release(self.partial)
                     os.rename(self.partial, self.draft)
                     create_private(self.partial)
                     convert(self.draft, self.partial)
 
-        with self._writing():
+        with self.writing():
             if self._file and self.is_durable and not convert:
                 self._file.sync()  # rank 0 cannot reach what another host has cached
             self._close()
@@ -159,7 +159,7 @@ class Output:
 
     def publish(self, provenance: dict[str, Any]) -> int:
         """Gives the file its name, on rank 0, and returns its size."""
-        with self._writing():
+        with self.writing():
             if os.path.exists(self._real) and not self._context.engine.overwrite:
                 raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
             self._context.journal.release(self.partial, publishing=True)
@@ -189,7 +189,7 @@ class Output:
             file.close()
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         try:
             with self._context.trace.phase("write"):
                 yield

@@ -38,25 +38,25 @@ class Folder(Output):
         """A file in the folder that exists already."""
 
         def write(offset: int, data: Array) -> None:
-            with self._writing():
+            with self.writing():
                 file.write(offset, bytes_of(data))
             self._context.tallies[self.partial] += data.nbytes
 
-        with self._writing():
+        with self.writing():
             file = self._context.world.open(path, self.is_durable)
         try:
             yield write
             if self.is_durable:
-                with self._writing():
+                with self.writing():
                     file.sync()
         finally:
-            with self._writing():
+            with self.writing():
                 file.close()
 
     def add_file(self, name: str, data: Array) -> None:
         """Any rank may call it. Rank 0 makes the file for a host that does not see the folder."""
         path, world = os.path.join(self.partial, name), self._context.world
-        with self._writing():
+        with self.writing():
             world.ask(Path(path).touch, world.rank if os.path.isdir(self.partial) else 0)()
         with self.open_path(path) as write:
             write(0, data)
@@ -77,7 +77,7 @@ class Folder(Output):
 
     def publish(self, provenance: dict[str, Any]) -> int:
         older = self.older or self.partial + ".older"
-        with self._writing():
+        with self.writing():
             self._finish_files(provenance)
             size = size_of(self.partial)
             self._check_replaceable()

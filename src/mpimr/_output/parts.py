@@ -13,19 +13,23 @@ from typing import Any
 import numpy as np
 
 from mpimr._base.boxes import ceil_div
+from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.units import MIB, clamp
+from mpimr._comm import leftovers
 from mpimr._engine.context import Context
 from mpimr._output.file import Output, T, Write
 from mpimr._output.folder import Folder
 from mpimr._storage.access import is_here
 
 SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
-MOST_PARTS = 100_000  # with more, their names would not sort
+MOST_PARTS = 100_000
 _HADOOP_PACKINGS = ".deflate", ".gz", ".bz2", ".zst", ".snappy", ".lz4"
 _OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS|_INPUTS)(.*?)(?:\.crc)?")
 
 
 class PartFolder(Folder):
+    _digits = 5
+
     def __init__(self, path: str, context: Context, endings: Collection[str] = ()) -> None:
         """It may replace a folder of parts that have one of these `endings`, or none."""
         super().__init__(path, context, partial(_find_stranger, {"", *_HADOOP_PACKINGS, *endings}))
@@ -36,6 +40,16 @@ class PartFolder(Folder):
         file = Output(self._real + ".draft", self._context)
         file.path, file.is_durable = self.path, False  # the path is for errors
         return file
+
+    def may_stream(self) -> bool:
+        """Whether this rank can write parts before the folder is made."""
+        return not self._context.journal.is_needed and is_here(os.path.dirname(self._real))
+
+    def name_draft(self) -> str:
+        """A new name for such a part."""
+        leftovers.note(self.draft)
+        os.makedirs(self.draft, PRIVATE_FOLDER, exist_ok=True)
+        return os.path.join(self.draft, os.urandom(8).hex())
 
     def parts_for(self, size: int) -> int:
         """How many parts so many bytes should make: one for each rank, if that is sensible."""
@@ -51,6 +65,7 @@ class PartFolder(Folder):
         return [range(*ends) for ends in pairwise([*firsts, len(sizes)])]
 
     def create_files(self, count: int, size: int, lay_out: Callable[[int, str], T]) -> list[T]:
+        self._digits = max(len(str(count - 1)), 5)  # so that the names sort
         return self.create(size, lambda _: [lay_out(n, self.name_of(n)) for n in range(count)])
 
     def create_parts(self, count: int, size: int = 0, head: bytes = b"") -> None:
@@ -58,7 +73,7 @@ class PartFolder(Folder):
         self.create_files(count, size, lambda number, path: Path(path).write_bytes(head))
 
     def name_of(self, number: int) -> str:
-        return os.path.join(self.partial, f"part-{number:05}{self.ending}")
+        return os.path.join(self.partial, f"part-{number:0{self._digits}}{self.ending}")
 
     @contextmanager
     def open_file(self, number: int) -> Iterator[Write]:
@@ -81,7 +96,7 @@ class PartFolder(Folder):
     @contextmanager
     def part_by_name(self, number: int) -> Iterator[str]:
         """A name under which a library can write a part, even on a host that does not see it."""
-        with self._writing():
+        with self.writing():
             if is_here(path := self.name_of(number)):
                 yield path
                 return

@@ -1,9 +1,11 @@
 """Bytes that the ranks make a piece at a time, on their way to one file or to a folder."""
 
+import os
 from bisect import bisect
 from collections import deque
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,15 +13,24 @@ from mpimr._base.types import Array, Order
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.spool import Spool
+from mpimr._output import parts
 from mpimr._output.file import Output, find_offsets, in_order
 from mpimr._output.parts import PartFolder
+
+if TYPE_CHECKING:
+    from mpimr._output.streamed import StreamedPart
 
 
 class Pieces:
     """Holds pieces, compressed if need be, until all their sizes and so their places are known."""
 
-    def __init__(self, output: Output, context: Context) -> None:
+    def __init__(self, output: Output, context: Context, is_bare: bool = False) -> None:
+        """With `is_bare` there is no head, so a long run of one order can be a part at once."""
         self._output, self._context = output, context
+        self._may_stream = is_bare and isinstance(output, PartFolder) and output.may_stream()
+        self._stream: StreamedPart | None = None
+        self._streamed: list[tuple[int, StreamedPart]] = []  # each after so many held pieces
+        self._run = self._run_size = 0  # the last held pieces that have one order
         self._spool = Spool(context)
         self._held: list[tuple[Order, Blob]] = []
         self._put = context.journal.state(
@@ -31,7 +42,39 @@ class Pieces:
     def add(self, order: Order, text: Array) -> None:
         if self._placed:
             self._write_next()
-        self._put(order, [self._spool.keep(self._packed(text))])
+        if not len(text) and self._may_stream:
+            return
+        if self._stream and self._stream.order != order:
+            self._end_stream()
+        if self._stream:
+            with self._output.writing():
+                self._stream.append(self._packed(text))
+            return
+        self._put(order, [blob := self._spool.keep(self._packed(text))])
+        if self._may_stream:
+            if not (self._run and self._held[-2][0] == order):
+                self._run = self._run_size = 0
+            self._run, self._run_size = self._run + 1, self._run_size + blob.size
+            if self._run_size >= parts.SMALLEST_PART // 2:
+                self._begin_stream(order)
+
+    def _begin_stream(self, order: Order) -> None:
+        from mpimr._output.streamed import StreamedPart
+
+        assert isinstance(self._output, PartFolder)
+        run, self._held[-self._run :], self._run = self._held[-self._run :], [], 0
+        with self._output.writing():
+            self._stream = StreamedPart(self._output.name_draft(), order)
+            self._context.cleanup.callback(self._stream.close)
+            self._streamed.append((len(self._held), self._stream))
+            for _, blob in run:
+                self._stream.append(blob.read(0, blob.size))
+
+    def _end_stream(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            with self._output.writing():
+                stream.finish()
 
     def _packed(self, text: Array) -> Array:
         if not (codec := self._output.target.codec):
@@ -103,24 +146,37 @@ class Pieces:
 
     def _has_text(self) -> bool:
         """Collective."""
-        return bool(self._size or self._context.total(len(self._held)))
+        return bool(self._size or self._context.total(len(self._held) + len(self._streamed)))
 
     def _write_parts(self, folder: PartFolder, head: Array) -> None:
         """A part is a run of whole pieces, and each is written by the rank that made it."""
-        world = self._context.world
+        world, sizes = self._context.world, self.sizes()
+        self._end_stream()
+        streams = {before + n: part for n, (before, part) in enumerate(self._streamed)}
+        for place, part in streams.items():
+            sizes.insert(place, (part.order, part.size))
 
-        def plan(pieces: list[list[tuple[Order, int]]]) -> list[tuple[list[int], list[int], int]]:
-            offsets, size = in_order(pieces)
+        def plan(ranks: list[tuple[list[tuple[Order, int]], list[int]]]) -> list[Any]:
+            offsets, size = in_order([pieces for pieces, _ in ranks])
             starts = sorted({0, size, *(at for held in offsets for at in held)})
-            parts = folder.deal(np.diff(starts).tolist())
-            cuts = [starts[part.start] for part in parts]
+            fixed = {0, size}  # a streamed part has no other pieces
+            for own, (pieces, places) in zip(offsets, ranks, strict=True):
+                fixed.update(own[n] + end for n in places for end in (0, pieces[n][1]))
+            cuts = []
+            for low, high in pairwise(sorted(fixed) if size else (0, 0)):
+                between = starts[bisect(starts, low) - 1 : bisect(starts, high)]
+                cuts += [between[part.start] for part in folder.deal(np.diff(between).tolist())]
             return [(own, cuts, size) for own in offsets]
 
-        offsets, cuts, size = world.share_out(self.sizes(), plan)
-        folder.create_parts(len(cuts), size, head.tobytes())
-        pieces = self.take()
-        for number, mine in groupby(offsets, lambda at: bisect(cuts, at) - 1):
+        offsets, cuts, size = world.share_out((sizes, [*streams]), plan)
+        streamed = world.merge(sum(part.size for part in streams.values()), sum)
+        folder.create_parts(len(cuts), size - streamed, head.tobytes())
+        for place, part in streams.items():
+            with folder.writing():
+                os.replace(part.path, folder.name_of(bisect(cuts, offsets[place]) - 1))
+        pieces, rest = self.take(), (at for n, at in enumerate(offsets) if n not in streams)
+        for number, mine in groupby(rest, lambda at: bisect(cuts, at) - 1):
             with folder.open_file(number) as write:
                 for offset in mine:
                     write(len(head) + offset - cuts[number], next(pieces))
-        folder.complete(size)
+        folder.complete(size - streamed)

@@ -28,7 +28,7 @@ _NOT_FINITE = "floats that JSON has no number for"
 
 class _Sink(TableSink):
     def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
-        self._output, self._context, self._pieces = output, context, Pieces(output, context)
+        self._output, self._context, self._pieces = output, context, Pieces(output, context, True)
         if shape:
             context.notes.append(f"JSON lines do not record the shape, {show_shape(shape)}")
 

@@ -44,6 +44,7 @@ class FoldingCombiner(Combiner):
         super().__init__(send)
         self._states, self._budget = states, context.budget
         self._table, self._folded = Numbering(self._budget), 0
+        self._room = self._budget.table
         self._bypass = math.inf if context.engine.no_combine else 0  # for so many more records
 
     def add_columns(self, keys: list[Column], values: list[Column]) -> None:
@@ -70,7 +71,12 @@ class FoldingCombiner(Combiner):
         size, distinct = table.nbytes + states.nbytes, table.count / self._folded
         # Among so many records, keys of which a table could hold all would have begun to repeat.
         is_futile = table.count > 1 << 18 and distinct > 0.99
-        if is_futile or size > self._budget.table:
+        # If keys are drawn evenly, their repeats tell how many there are. A table of them all
+        # may take the memory of the records that it saves.
+        expected = size / max(2 * (1 - distinct), 1e-9)
+        if size > self._room and distinct > 0.75 and expected < self._room + self._budget.free:
+            self._room = self._budget.table + self._budget.free
+        if is_futile or size > self._room:
             self._bypass = 16 * self._folded * (distinct > 0.75)
             self.flush()
         elif states.collect and size > 8 * MIB and distinct < 1 / 128:  # while it is in cache
@@ -79,7 +85,7 @@ class FoldingCombiner(Combiner):
     def flush(self) -> None:
         if self._table.count:
             self._send_states(self._table.count, self._table.keys)
-            self._table, self._folded = Numbering(self._budget), 0
+            self._table, self._folded, self._room = Numbering(self._budget), 0, self._budget.table
 
     def _send_states(self, count: int, keys: Callable[[int, int], Text]) -> None:
         states = self._states.states()

@@ -5,13 +5,13 @@ from copy import copy
 
 import numpy as np
 
-from mpimr._base.types import Array, Column, Field, mask_of, widened, with_mask
+from mpimr._base.types import Array, Column, Field, concatenate, mask_of, widened, with_mask
 from mpimr._engine.numbering import Numbering, pack_keys
 from mpimr._ext.codec import unpack
 from mpimr._ext.combine import grown
 from mpimr._ext.records import hashes
 from mpimr._ext.text import Text
-from mpimr._ext.union_find import find_least, unite
+from mpimr._ext.union_find import flatten, least_texts, unite
 from mpimr._kinds.tables.running import now
 from mpimr._kinds.tables.schema import Mistyped
 
@@ -49,13 +49,18 @@ class Forest:
         count, step = self._nodes.count, self._budget.chunk // 4
         if not count:
             return
-        keys, roots = self._nodes.keys(0, count), self._parents[:count]
+        starts, roots = range(0, count, step), self._parents[:count]
+        nodes = concatenate(
+            [unpack(self._nodes.keys(at, at + step), [self._field])[0] for at in starts]
+        )
         self.clear()
-        least = find_least(roots, keys)
-        for start in range(0, count, step):
-            rows = slice(start, start + step)
-            nodes, labels = (unpack(k, [self._field])[0] for k in (keys[rows], keys[least[rows]]))
-            yield nodes, labels
+        flatten(roots)
+        if isinstance(nodes, Text):
+            least = nodes[least_texts(roots, nodes)]
+        else:
+            np.minimum.at(least := nodes.copy(), roots, nodes)
+        for at in starts:
+            yield nodes[at : at + step], least[roots[at : at + step]]
 
 
 def _nodes(column: Column) -> Column:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mpimr._base.errors import Error, blame
 from mpimr._base.types import Column
+from mpimr._base.units import KIB, MIB
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.partitioning import Partitioning, RangePartitioning
@@ -102,7 +103,11 @@ class TableStage(MapStage):
         self, name: str, mappers: Mappers, sources: Sources, rows: Rows, context: Context
     ) -> None:
         super().__init__(name, mappers, sources, rows, rows.destination, context)
-        self.partitions = self._spec.partitions or partitions_for(self.size, context)
+        # A record of two numbers takes a reducer nine times the bytes that it had in the input.
+        share = min(context.budget.partition // 12, 4 * MIB)
+        self.partitions = self._spec.partitions or partitions_for(
+            self.size, context, max(share, 256 * KIB)
+        )
 
     def _send(self, keys: Text, values: Text) -> None:
         if self._spec.partition is None:
