@@ -51,8 +51,12 @@ def _open(path: Path, files: ExitStack) -> np.ndarray | h5py.Dataset | list[str]
     if path.suffix in (".nc", ".zarr"):
         import xarray
 
-        (values,) = files.enter_context(xarray.open_dataset(path)).data_vars.values()
-        return values.to_numpy()
+        found = files.enter_context(xarray.open_dataset(path)).data_vars
+        return (
+            max(found.values(), key=lambda it: it.size * (it.dtype.kind == "f"))
+            .squeeze()
+            .to_numpy()
+        )
     if path.suffix == ".tsv":
         return path.read_text(encoding="utf-8").splitlines()
     result = files.enter_context(h5py.File(path))["result"]

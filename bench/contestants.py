@@ -16,6 +16,7 @@ from bench.workspace import BENCH, CORES, MPIMR, BenchError, Workspace
 
 # What each peer needs: a Python module, and a program on the PATH.
 PEERS = {
+    "cdo": (None, "cdo"),
     "dask": ("dask", None),
     "datatrove": ("datatrove", None),
     "duckdb": ("duckdb", None),

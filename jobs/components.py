@@ -5,7 +5,7 @@ groups are the nodes of a smaller graph. A quarter of the nodes or more can be e
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -17,9 +17,13 @@ EDGES, LABELS = ["source", "target"], ["node", "label"]
 
 
 @mr.steps
-def components(*edges: str, output: str) -> None:
+def components(
+    *edges: str,
+    output: str,
+    text: Annotated[bool, "read the nodes of CSV as strings, so 007 is not 7"] = False,
+) -> None:
     """The connected components of a table of edges. Each is named by its least node."""
-    labels = _labels(mr.run(_spanning, *edges, loops=True), 0)
+    labels = _labels(mr.run(_spanning_text if text else _spanning, *edges, loops=True), 0)
     mr.run(_components, labels, output=output)
 
 
@@ -47,6 +51,17 @@ def _spanning(source: Any, target: Any, *, forest: Any, loops: bool) -> Pairs:
         forest.clear()
     for places in forest.add(source, target)[: 1 + loops]:
         yield source[places], target[places]
+
+
+@mr.job(
+    input=mr.csv(source=str, target=str),
+    batch=True,
+    sort=False,
+    columns=EDGES,
+    setup={"forest": Forest},
+)
+def _spanning_text(source: Any, target: Any, *, forest: Any, loops: bool) -> Pairs:
+    return _spanning(source, target, forest=forest, loops=loops)
 
 
 @mr.job(batch=True, sort=False, columns=LABELS)

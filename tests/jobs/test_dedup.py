@@ -148,6 +148,15 @@ def test_components(graph, memory, ranks):
 def test_edges_in_text():
     Path("e.csv").write_text("weight,source,target\n0.5,3,2\n1,7,7\n2,2,1\n")
     assert rows(compute("components", "e.csv")) == [(1, 1), (2, 1), (3, 1), (7, 7)]
+    Path("e.csv").write_text("source,target\n1.10,1.2\n1.1,1.3\n")
+    with stops("--text reads"):
+        compute("components", "e.csv")
+    assert compute("components", "e.csv", text=True)["component"].tolist() == [
+        "1.1",
+        "1.10",
+        "1.10",
+        "1.1",
+    ]
     Path("e.csv").write_text("source,target\n3,2\n7,\n")
     with stops("e.csv:3", "lacks one of its nodes"):
         compute("components", "e.csv")

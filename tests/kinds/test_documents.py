@@ -107,6 +107,9 @@ def test_parquet_keeps_the_types_that_json_lacks():
             "score": pa.array([0.1, 2], pa.float32()),
             "price": [Decimal("1.10"), Decimal("123456789012345678.25")],
             "meta": [{"tags": ["a"]}, None],
+            "vector": pa.array([[0.1], []], pa.list_(pa.float32())),
+            "counts": pa.array([{"a": 1}, {}], pa.map_(pa.string(), pa.int8())),
+            "unset": pa.array([None, None], pa.string()),
         }
     )
     pq.write_table(table, "in.parquet")
@@ -157,3 +160,32 @@ def test_long_runs_become_parts_at_once(suffix, monkeypatch):
             **options,
         )
     assert (load("out"), sorted(os.listdir())) == (documents, ["in", "out"])
+
+
+@pytest.mark.parametrize("options", [{}, {"max_bad_records": 1}])
+def test_edits_in_a_batch_count(options):
+    @mr.job(input=mr.documents(), batch_size=3, sort=False)
+    def edited(documents):
+        for document in documents[1:]:
+            document["n"] += 10
+        documents[0]["first"] = True
+        yield None, documents
+
+    run(edited, save({"n": n} for n in range(3)), **options)
+    assert load("out.jsonl") == [{"n": 0, "first": True}, {"n": 11}, {"n": 12}]
+
+
+@pytest.mark.parametrize("format", ["parquet", "json"])
+def test_the_keys_of_folders_are_kept(format):
+    rows = "from values ('a', 'en', 7), ('b', 'fr', 8) t(text, lang, year)"
+    duckdb.sql(f"copy ({rows}) to 'in' (format {format}, partition_by (lang, year))")
+    run("dedup", "in")
+    assert load("out.jsonl") == [
+        {"text": "a", "lang": "en", "year": 7},
+        {"text": "b", "lang": "fr", "year": 8},
+    ]
+
+
+def test_parquet_refuses_half_of_a_character():
+    with stops("half of a character"):
+        run(copy, save([{"text": "a\ud83d"}]), output="out.parquet")

@@ -1,7 +1,7 @@
 """Takes one job from its inputs to a published output: find, plan, run, publish."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
@@ -16,6 +16,7 @@ from mpimr._base.settings import Engine, Request, files_in
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.plan import Plan, run_plan
+from mpimr._formats.format import Format
 from mpimr._formats.registry import check_output, import_readers, open_output
 from mpimr._inputs.files import File, Input, paths_of
 from mpimr._kinds.job import Planner
@@ -83,7 +84,7 @@ class Call:
     older: str | None = None  # where to keep the result that it replaces, until its chain ends
     name: str = ""  # of the job, if `request` is that of its chain
     replaces_others: bool = False  # as --overwrite, for its named outputs
-    takes_column: bool = False  # whether its table may turn out to have a single column
+    may_suit: Callable[[Format], object] = lambda format: False  # as `check_output` takes it
     recipe: str = ""  # a digest of the job and its options, for --incremental
 
 
@@ -93,7 +94,7 @@ def drive(planner: Planner, writes: Content | None, given: list[Input], call: Ca
     inputs = world.once(lambda: [_expand(each, call.shared) for each in given])
     paths = [path for files in inputs for path in paths_of(files)]
     world.once(
-        lambda: check_files(request, writes, paths, engine, call.replaces_others, call.takes_column)
+        lambda: check_files(request, writes, paths, engine, call.replaces_others, call.may_suit)
     )
     watched = [*paths, *sidecars_of(paths), *_paths_in(request.options)] if world.rank == 0 else []
     versions = versions_of(watched, call.shared.versions)
@@ -233,7 +234,7 @@ def check_files(
     inputs: list[str],
     engine: Engine,
     replaces_others: bool,
-    takes_column: bool = False,
+    may_suit: Callable[[Format], object],
 ) -> None:
     """Refuses any file that the job could not write, before work is done."""
     # Asking a result for its path could write a file, which would then have to stay.
@@ -241,11 +242,11 @@ def check_files(
         each._path if isinstance(each, Result) else each for each in request.options.values()
     ]
     inputs = inputs + [path for value in options for path in files_in(value)]
-    check_output(request.output, writes, inputs, engine.overwrite, takes_column)
+    check_output(request.output, writes, inputs, engine.overwrite, may_suit)
     places = {"the output": os.path.realpath(OutputName.of(request.output).path) + os.sep}
     for name, other in request.outputs.items():
         if other:
-            check_output(other, "table", inputs, replaces_others, takes_column=True)
+            check_output(other, "table", inputs, replaces_others, lambda format: format.column_sink)
             place = os.path.realpath(OutputName.of(other).path) + os.sep
             for whose in (
                 n for n, p in places.items() if p.startswith(place) or place.startswith(p)

@@ -47,6 +47,8 @@ def fingerprint(inputs: list[Input], job: Job, request: Request, engine: Engine)
         "output": os.path.realpath(request.output),
         **{_flag(name): path and os.path.realpath(path) for name, path in request.outputs.items()},
     }
+    if job._is_cut_by_budget:
+        parts["--memory-per-rank"] = engine.memory_per_rank
     for name, value in options.items():
         flag = _flag(name.removeprefix("engine "))
         parts[flag] = parts.get(flag), value, [*map(stamp_of, files_in(value))]

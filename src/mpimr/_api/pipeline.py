@@ -33,7 +33,7 @@ def _layer(given: Any) -> Layer:
     if isinstance(given, Layer):
         return given
     if isinstance(given, WindowJob):
-        return given._make_layer(**resolve(options_of(given._function), {}, given.name))
+        return given._layer(resolve(given._provided.options([given._function]), {}, given.name))
     if not isinstance(given, str):
         raise UsageError(f"a {type(given).__name__} cannot be a layer")
     try:
@@ -58,4 +58,4 @@ def _parse(words: list[str]) -> Layer:
         if not equals:
             value = "true" if options[flag].type is bool else next(rest, "")
         given[options[flag].name] = value
-    return job._make_layer(**resolve(options.values(), given, job.name))
+    return job._layer(resolve(options.values(), given, job.name))

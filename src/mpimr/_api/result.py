@@ -125,6 +125,8 @@ class Result:
         2
         """
         if form := self._written.matrix:
+            if len(form.shape) == 1:
+                return iter([self[:]])
             return self._bands(self._open_matrix(), form)
         fields = self._fields()
         return (dict(zip(fields, map(_as_array, each), strict=True)) for each in self._columns())
@@ -133,6 +135,8 @@ class Result:
         """Indexes a matrix as NumPy does, but reads only the rows that a slice spans."""
         if not (form := self._written.matrix):
             raise UsageError(f"{self._path} is not a matrix; call read() or batches()")
+        if len(form.shape) == 1:
+            return self._open_matrix().read_whole().astype(form.dtype, copy=False)[key]
         keys, axis = [*key] if isinstance(key, tuple) else [key], len(form.shape) - 2
         rows = range(form.shape[axis])
         if len(keys) > axis and all(map(_is_plain, keys)):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ from mpimr._comm.signals import catching
 from mpimr._comm.world import World
 from mpimr._inputs.files import File, Input, paths_of
 from mpimr._inputs.values import Values
-from mpimr._kinds.job import Job
+from mpimr._kinds.job import Job, MatrixJob
 from mpimr._launch.join import join, must_launch, without_stdin
 from mpimr._output.target import OutputName
 from mpimr._report.monitor import Monitor
@@ -138,6 +139,10 @@ def _run_here(
     is_temporary = output is None and chain is not None
     shared = chain.shared if chain else Shared()
     others = {name: options.pop(name) for name in job._outputs}
+    if isinstance(job, MatrixJob) and re.search(r"^all$|,", options.get("variables") or ""):
+        from mpimr._api.variables import for_each_variable
+
+        job = for_each_variable(job, output, run)
     if engine.incremental:
         from mpimr._api.incremental import check_job
 
@@ -171,7 +176,7 @@ def _run_here(
                 shown, engine, world, monitor, checkpoint, shared, is_temporary=is_temporary
             )
             this.name, this.replaces_others = job.name, replaces_others
-            this.takes_column = job._has_records
+            this.may_suit = job._may_suit
             if engine.incremental:
                 from mpimr._api.incremental import recipe_of
 
@@ -259,6 +264,7 @@ def _run_steps(job: Steps, inputs: list[Input], request: Request, chain: Chain) 
             paths := expand(paths_of(inputs)),
             engine,
             chain.replaces_others or resumed,
+            job._may_suit,
         )
         chain.shared = replace(chain.shared, versions=versions_of(paths, chain.shared.versions))
 

@@ -94,9 +94,15 @@ def plain(attributes: Any) -> Attributes:
 
 def choose(path: str, variables: Variables, name: str | None, hints: Hints) -> Variable:
     """The named variable, or else the only one that suits the job's windows."""
+    if not name and hints.variable not in (None, "all"):
+        name = "/" + str(hints.variable).lstrip("/")
     if name in variables:
         return variables[name]
     arrays = [each for each in data_variables(variables) if _is_matrix(each)]
+    if hints.takes_vectors and not arrays:
+        arrays = [each for each in data_variables(variables) if len(each.shape) == 1]
+    if hints.variable == "all" and arrays and not name:
+        return arrays[0]
     wanted, names = hints.window_axes, {axis.casefold() for axis in hints.window_axes if axis}
     if names:
         suited = [each for each in arrays if names <= {*map(str.casefold, each.axes)}]
@@ -152,6 +158,7 @@ def decode(
         if variable.axes and stored.dtype.kind == "f" and not np.isnan(markers).any():
             markers.append(math.nan)  # as xarray has it
         source = decoded(stored, replace(decoding, markers=tuple(markers)))
+    source.siblings = tuple(it.name for it in data_variables(variables) if _is_matrix(it))
     if variable.axes:
         name = posixpath.basename(variable.name) or "result"
         labels = Labels(
@@ -184,6 +191,12 @@ def _coordinates(
             coordinate = Coordinate(posixpath.basename(name), found.axes, found.load, attributes)
             is_in_degrees = coordinate.role in ("latitude", "longitude") and name not in sizes
             yield replace(coordinate, load=partial(_values, found, is_in_degrees))
+
+
+def check_shared(name: str, one: Array, other: Array) -> None:
+    """Results that go into one file may have a coordinate in common, but nothing else."""
+    if not np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f"):
+        raise Error(f"the results differ in {name}, so they cannot share a file")
 
 
 def _nothing() -> Array:

@@ -96,7 +96,7 @@ class ArrayView(ArraySource):
         super().__init__(source.path, source.shape, dtype or source.dtype)
         self.source, self.grain, self.nodata = source, source.grain, source.nodata
         self.place, self.labels, self.marker = source.place, source.labels, source.marker
-        self.format = source.format
+        self.format, self.siblings = source.format, source.siblings
 
     @property
     def stored(self) -> ArraySource:

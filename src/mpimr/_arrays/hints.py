@@ -14,6 +14,8 @@ class Hints(NamedTuple):
     # A name, or "", for each axis that the job's windows cover. It helps to choose a variable.
     window_axes: tuple[str, ...] = ()
     may_be_unbroken: bool = False  # whether to guess that integers have no cell without data
+    takes_vectors: bool = False  # whether an array may have one axis
+    variable: str | None = None  # the one to take, if the path names none; "all" for the first
 
     @classmethod
     def of(cls, context: Context, window_axes: tuple[str, ...] = ()) -> "Hints":

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.roles import ROLES, roles_of
-from mpimr._arrays.source import CellSource
+from mpimr._arrays.source import CellSource, make_cells
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, mask_of
 from mpimr._base.units import show_shape
@@ -106,3 +106,46 @@ class Mirrored(CellSource):
 
     def verify(self, context: Context) -> None:
         self.half.verify(context)
+
+
+class Turned(CellSource):
+    """The transpose."""
+
+    def __init__(self, source: CellSource) -> None:
+        self._source, self.shape, self.estimate = (
+            source,
+            source.shape and source.shape[::-1],
+            source.estimate[::-1],
+        )
+        for name in (
+            "path",
+            "format",
+            "size",
+            "dtype",
+            "nodata",
+            "index_base",
+            "has_stated_base",
+            "duplicates",
+            "full",
+            "may_be_rows",
+        ):
+            setattr(self, name, getattr(source, name))
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._source.splits(context)
+
+    def locate(self, split: Split) -> str:
+        return self._source.locate(split)
+
+    def cells(self, split: Split, context: Context) -> Iterator[Array]:
+        for cells in self._source.cells(split, context):
+            yield make_cells(cells["col"], cells["row"], cells["value"])
+
+    def show_cell(self, row: int, col: int) -> str:
+        return self._source.show_cell(col, row)
+
+    def verify(self, context: Context) -> None:
+        self._source.verify(context)
+
+    def confirm(self, context: Context) -> None:
+        self._source.confirm(context)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -39,6 +39,18 @@ def _number(value: Any) -> float:
             raise ValueError("a number, or nan") from None
 
 
+def _pairs(value: Any) -> str:
+    return (
+        ",".join(map("{0[0]}={0[1]}".format, value.items()))
+        if isinstance(value, dict)
+        else str(value)
+    )
+
+
+def _names(value: Any) -> str:
+    return ",".join(value) if isinstance(value, list | tuple) else str(value)
+
+
 # The parsers of cells take a separator of one byte.
 _separator = matching(r"[\t !$&*,/:;=@^|~]", "tab, space, or one mark such as ; or |")
 
@@ -70,13 +82,28 @@ class MatrixOptions(CommonReading):
         float | None, _number, "the value that marks no data in the result"
     ] = None
     compress: Annotated[bool, "write netCDF, Zarr or TIFF in compressed chunks"] = False
+    chunks: Annotated[str | None, _pairs, "the chunks of netCDF or Zarr, as in time=all,lat=20"] = (
+        None
+    )
+    select: Annotated[list[str] | None, _pairs, "a range of an axis, as in lat=30:70"] = None
+    variables: Annotated[str | None, _names, "those to take, as in tas,pr; or all"] = None
+    transpose: Annotated[str | None, _names, "the order in which to take the input's axes"] = None
     symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
 
     separator: Annotated[str | None, _separator, "between fields: tab, space, or a mark"] = None
     columns: Annotated[str | None, _columns, "the fields of a cell, as in -,col,row,value"] = None
     tag: Annotated[str | None, "read only the cells with this tag"] = None
 
+    takes_vectors: ClassVar[bool] = False  # whether an input may have one axis
+
     def __post_init__(self) -> None:
         convert_fields(self)
         if self.nodata == 0 and self.missing == "zero":  # an unlisted cell holds the marker
             object.__setattr__(self, "missing", "skip")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ArrayOptions(MatrixOptions):
+    """Those of a job that takes an array of any number of axes."""
+
+    takes_vectors: ClassVar[bool] = True

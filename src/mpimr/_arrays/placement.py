@@ -51,6 +51,8 @@ class Placement:
 
 def place_of(labels: Labels) -> Placement | None:
     """The placement of an array whose last two axes have evenly spaced coordinates."""
+    if len(labels.axes) < 2:
+        return None
     names = [name for name in labels.mappings[:1] if name in labels.coordinates]
     mapping = labels.coordinates[names[0]].attributes if names else {}
     stated = _stated(mapping)

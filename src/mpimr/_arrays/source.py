@@ -113,12 +113,13 @@ class ArraySource(MatrixSource):
     labels: "Labels | None" = None
     marker: float | None = None  # the file's own for no data, if `nodata` is NaN in its place
     format = ""
+    siblings: tuple[str, ...] = ()  # the names of all the arrays in its file, if it has variables
     lists_gaps = False  # whether a cell with no data is a record too, with NaN
 
     def __init__(self, path: str, shape: Shape, dtype: DType) -> None:
         if dtype.kind not in "biuf" or dtype.itemsize > 8:
             raise Error(f"{path} holds {dtype.name} values; a matrix holds integers or floats")
-        if len(shape) < 2 or 0 in shape:
+        if not shape or 0 in shape:
             raise Error(f"{path} has the shape {shape}; a matrix has rows and columns")
         self.path, self.shape, self.dtype = path, shape, dtype.newbyteorder("=")
         self.names = ("channel", "row", "col", "value")[-1 - len(shape) :]

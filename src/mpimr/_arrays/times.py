@@ -79,3 +79,22 @@ def as_numbers(dtype: np.dtype) -> Attributes:
     if dtype.kind == "m":
         return {"units": _UNITS[unit]}
     return {"units": f"{_UNITS[unit]} since 1970-01-01", "calendar": "proleptic_gregorian"}
+
+
+def dates_of(time: Coordinate) -> Array:
+    """As cftime's dates, which know every calendar."""
+    try:
+        import cftime
+    except ImportError:
+        raise UsageError("dates need an extra: pip install 'mpimr[netcdf]'") from None
+    values, units = np.asarray(time.load()), time.units
+    if (coarse := re.sub(r"(?i)^(nanoseconds?|ns) ", "microseconds ", units)) != units:
+        values = values // 1000
+    try:
+        if " since " not in units or not np.isfinite(values).all():
+            raise ValueError("it needs units such as 'days since 2000-01-01', and no gaps")
+        return np.asarray(
+            cftime.num2date(values, coarse, time.attributes.get("calendar", "standard"))
+        )
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Error(f"{time.name}, in {units!r}, cannot be decoded as dates: {error}") from None

@@ -188,7 +188,8 @@ def concatenate(parts: Sequence[Any]) -> Any:
     else:
         data = np.concatenate([raw_of(part).joined() for part in parts])
         sizes = np.concatenate([raw_of(part).sizes() for part in parts])
-        column = Field.of(first).column(Text.packed(data, sizes))
+        raw = Text.packed(data, sizes)
+        column = first.with_raw(raw) if isinstance(first, Objects) else Field.of(first).column(raw)
     if all(mask is None for mask in masks):
         return column
     filled = [np.zeros(len(p), bool) if m is None else m for p, m in zip(parts, masks, strict=True)]

@@ -27,6 +27,7 @@ DEMOS = {
     **dict.fromkeys(("maxpool", "minpool", "avgpool", "sumpool"), _POOL),
     "conv2d": Demo(_CELLS, {"kernel": "gaussian:5", "stride": 3}),
     "pipeline": Demo(_CELLS, {"layer": ["conv2d --kernel sobel-x", "relu", "maxpool --window 2"]}),
+    "aggregate": Demo({"cube.npy": Matrix(shape=(300, 200))}, {"over": "row", "stat": "mean,max"}),
     "convert": Demo(_CELLS),
     "matmul": Demo({"a.npy": Matrix(shape=(300, 200)), "b.npy": Matrix(shape=(200, 100), seed=1)}),
     "wordcount": Demo(_WORDS),

@@ -15,10 +15,12 @@ _TOPICS = {
         "round",
         "output_nodata",
         "compress",
+        "chunks",
         "sparse",
         "keep_formulas",
         "incremental",
     ),
+    "parts and axes": ("select", "variables", "transpose", "transpose_left", "transpose_right"),
     "reading": ("input_format", "encoding", "encoding_errors", "max_bad_records"),
     "the layout of text": (*TABLE_FLAGS, "columns", "tag"),
     "ranks and memory": (

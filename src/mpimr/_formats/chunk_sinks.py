@@ -90,7 +90,7 @@ def chunks_within(tile: Shape, form: ArrayForm) -> Shape:
     sizes = [*tile]
     while math.prod(sizes) * form.dtype.itemsize > CHUNK:
         leading = (axis for axis, size in enumerate(sizes[:-2]) if size > 1)
-        axis = next(leading, -2 if sizes[-2] > sizes[-1] else -1)
+        axis = next(leading, -2 if sizes[-2:][0] > sizes[-1] else -1)
         size, is_whole = sizes[axis], tile[axis] >= form.shape[axis]
         parts = 2 if is_whole else next(n for n in range(2, size + 1) if size % n == 0)
         sizes[axis] = ceil_div(size, parts)

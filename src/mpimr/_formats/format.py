@@ -132,6 +132,8 @@ class Format:
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
     # For a table of one column, which only a user's own job can have. It is never suggested.
     column_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
+    # Takes the paths of results with one variable each, and makes a file of all under a last one.
+    gather: Callable[[Sequence[str], str], None] | None = None
     # Opens a file with the very values and types that were written, if `read` does not.
     read_back: Callable[[str, Written], Source] | None = None
 

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +16,7 @@ from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import ChunkedArray
-from mpimr._base.boxes import corner_of, grid, slices
+from mpimr._base.boxes import corner_of, grid, grow, slices
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Shape
 from mpimr._engine.context import Context
@@ -30,7 +31,7 @@ LEVEL = 1  # of deflate. Higher ones take far longer, and save little after the 
 _LACKING = {"bool": np.uint8, "float16": np.float32}  # netCDF has these in place of those
 
 
-def _open(path: str, mode: Literal["r", "w"] = "r") -> Any:
+def _open(path: str, mode: Literal["r", "w", "a"] = "r") -> Any:
     import netCDF4
 
     file = netCDF4.Dataset(os.path.abspath(path), mode)  # which cannot be taken for a URL
@@ -177,6 +178,39 @@ def _open_sink(output: Output, form: ArrayForm, context: Context) -> MatrixSink:
     return RawSink(output, form, partial(_allocate, form))
 
 
+def _gather(paths: Sequence[str], target: str) -> None:
+    shutil.copyfile(paths[0], target)
+    with _open(target, "a") as file:
+        for path in paths[1:]:
+            with _open(path) as part:
+                for name, axis in part.dimensions.items():
+                    if name not in file.dimensions:
+                        file.createDimension(name, len(axis))
+                for name, variable in part.variables.items():
+                    if name not in file.variables:
+                        _copy_variable(variable, file)
+                    else:
+                        cf.check_shared(name, file[name][...], variable[...])
+
+
+def _copy_variable(variable: Any, file: Any) -> None:
+    attributes, chunks = dict(vars(variable)), variable.chunking()
+    storage = (
+        {"chunksizes": chunks, "compression": "zlib", "complevel": LEVEL}
+        if chunks != "contiguous"
+        else {}
+    )
+    fill = attributes.pop("_FillValue", None)
+    copy = file.createVariable(
+        variable.name, variable.dtype, variable.dimensions, fill_value=fill, **storage
+    )
+    copy.set_auto_maskandscale(False)
+    copy.setncatts(attributes)
+    steps = grow(chunks if storage else [1] * variable.ndim, variable.shape, 1 << 22)
+    for box in grid(tuple(map(range, variable.shape)), steps):
+        copy[slices(box) or ...] = variable[slices(box) or ...]
+
+
 FORMAT = Format(
     name="netcdf",
     read=_read,
@@ -184,6 +218,7 @@ FORMAT = Format(
     suffixes=(".nc",),
     compresses_chunks=True,
     matrix_sink=_open_sink,
+    gather=_gather,
     library="netCDF4",
     extra="netcdf",
 )

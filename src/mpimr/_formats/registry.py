@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -119,6 +119,8 @@ def open_binary(name: str, hints: Hints, format: Format | None = None) -> ArrayS
         raise Error(f"{name} is none of {', '.join(READABLE)}; see --input-format")
     format.check_installed()
     source = format.read(name, hints)
+    if isinstance(source, ArraySource) and len(source.shape) < 2 and not hints.takes_vectors:
+        raise Error(f"{source.path} has the shape {source.shape}; a matrix has rows and columns")
     source.format = format.name
     return source
 
@@ -127,7 +129,7 @@ def read_back(path: str, context: Context, written: Written | None = None) -> So
     """A file with the very types that it was written in. Text needs `written` to tell them."""
     if written and (format := output_format(path)) and format.read_back:
         return format.read_back(path, written)
-    source = open_binary(path, Hints.of(context))
+    source = open_binary(path, Hints.of(context)._replace(takes_vectors=bool(written)))
     if written and written.has_documents:
         from mpimr._tables.documents import RowDocuments
 
@@ -158,21 +160,25 @@ def other_outputs(content: Content | None) -> str:
     return f"{' or '.join(CODECS)} may follow {', '.join(texts)}{parts}"
 
 
+def unsuited(path: str, content: Content) -> UsageError:
+    suffixes, others = ", ".join(output_suffixes(content)), other_outputs(content)
+    return UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
+
+
 def check_output(
     path: str,
     content: Content | None,
     inputs: Sequence[str],
     overwrite: bool,
-    takes_column: bool = False,
+    may_suit: Callable[[Format], object] = lambda format: False,
 ) -> None:
-    """Refuses an output before any work is done. With no `content`, it may be of any kind."""
+    """Refuses an output before any work is done. With no `content`, it may be of any kind.
+
+    `may_suit` allows more formats, which only some of a job's results fit.
+    """
     if content in ("matrix", "table"):
-        if not (format := output_format(path)) or not (
-            format.writes(content) or (takes_column and format.column_sink)
-        ):
-            suffixes = ", ".join(output_suffixes(content))
-            others = other_outputs(content)
-            raise UsageError(f"{path}: this job writes {suffixes}; name one of those. {others}")
+        if not (format := output_format(path)) or not (format.writes(content) or may_suit(format)):
+            raise unsuited(path, content)
         format.check_installed()
         content = "folder" if format.find_stranger else content
     if (target := OutputName.of(path)).has_parts:
@@ -228,7 +234,11 @@ def check_compress(path: str) -> None:
 def chunk_unit(output: Output) -> Pair | None:
     """For a result in chunks, what the last two sides of a tile must be multiples of."""
     format = output_format(output.path)
-    return (format.tile or (1, 1)) if format and (output.compress or format.find_stranger) else None
+    return (
+        (format.tile or (1, 1))
+        if format and (output.compress or output.has_chunks or format.find_stranger)
+        else None
+    )
 
 
 def open_matrix_sink(
@@ -241,7 +251,9 @@ def open_matrix_sink(
         return format.matrix_sink(output, form, context)
     from mpimr._formats.chunk_sinks import StagedSink, chunks_within
 
-    if format.tile:
+    if form.chunks:
+        chunks = form.chunks
+    elif format.tile:
         chunks = (1,) * (len(form.shape) - 2) + format.tile
     else:
         chunks = chunks_within(tile or form.shape, form)

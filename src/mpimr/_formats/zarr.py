@@ -4,6 +4,8 @@ import base64
 import json
 import os
 import re
+import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -30,6 +32,7 @@ from mpimr._storage.access import local_path
 from mpimr._storage.paths import STORE_MARKS, is_store, split_dataset
 
 AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
+GATHERED = "_mpimr_arrays"  # an attribute of a result that has several variables
 ZSTD = {"id": "zstd", "level": 1}
 _METADATA = {*STORE_MARKS, ".zattrs", ".zmetadata"}
 _CHUNK = re.compile(r"c|(c[./])?\d+([./]\d+)*")
@@ -208,17 +211,36 @@ class _Sink(ChunkSink):
         self._context.world.once(lambda: sync(os.path.join(folder.partial, name)))
 
 
+def _gather(paths: Sequence[str], target: str) -> None:
+    import zarr
+
+    names = []
+    for path in paths:
+        for name in (name[1:] for name in _arrays_in(_open(path))):
+            if name in names:
+                cf.check_shared(name, _load(target, name), _load(path, name))
+            else:
+                shutil.copytree(Path(path, name), Path(target, name))
+                names.append(name)
+    attributes = dict(_open(paths[0]).attrs) | {GATHERED: names}
+    zarr.open_group(Path(target), mode="a", zarr_format=2).attrs.update(attributes)
+    zarr.consolidate_metadata(Path(target))
+    for each in Path(target).rglob("*"):
+        sync(str(each))
+
+
 def _find_stranger(path: str) -> str | None:
-    """A result is one variable with its coordinates, and nothing else."""
+    """A result is the variables that it was made with, and their coordinates, and nothing else."""
     if not is_store(path):
         return min(os.listdir(path), default=None)
     try:
         with reading(path, "Zarr"):
-            arrays = _arrays_in(_open(path))
+            arrays = _arrays_in(root := _open(path))
             variables = {key: _describe(path, key, array) for key, array in arrays.items()}
     except Error:
         return "metadata that cannot be read"
-    if len(data := cf.data_variables(variables)) > 1:
+    data = cf.data_variables(variables)
+    if len(data) > 1 and not {each.name[1:] for each in data} <= {*root.attrs.get(GATHERED, ())}:
         return "several variables, such as " + " and ".join(each.name[1:] for each in data[:2])
     for file in filter(Path.is_file, sorted(Path(path).rglob("*"))):
         name = "/" + file.relative_to(path).as_posix()
@@ -236,6 +258,7 @@ FORMAT = Format(
     compresses_chunks=True,
     find_stranger=_find_stranger,
     matrix_sink=_Sink,
+    gather=_gather,
     library="zarr",
     extra="zarr",
 )

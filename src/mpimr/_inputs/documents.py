@@ -1,5 +1,6 @@
 """Opens the inputs of `mr.documents`."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -13,11 +14,12 @@ from mpimr._engine.source import Source
 from mpimr._formats.jsonl.documents import JsonDocuments
 from mpimr._formats.jsonl.table import is_json
 from mpimr._formats.registry import identify, open_binary
-from mpimr._inputs.files import Input, probe_all
+from mpimr._inputs.files import Input, paths_of, probe_all
 from mpimr._inputs.kept import KeptSource, KeptTable
 from mpimr._inputs.values import Values
+from mpimr._storage.paths import folder_values
 from mpimr._storage.streams import TextFile
-from mpimr._tables.documents import RowDocuments
+from mpimr._tables.documents import RowDocuments, WithFolders
 from mpimr._tables.table import Table
 
 
@@ -31,7 +33,10 @@ def open_documents(inputs: Sequence[Input], context: Context) -> list[Source]:
         for table in run:
             table.plan_splits(len(inputs), context)
             sources.append(RowDocuments(table))
-    return sources
+    if not (found := [pair for path in paths_of(inputs) for pair in folder_values(path).items()]):
+        return sources
+    others = {key for key, text in found if text and not re.fullmatch(r"0|-?[1-9][0-9]*", text)}
+    return [WithFolders(source, {key for key, _ in found} - others) for source in sources]
 
 
 def _probe(options: Reading, hints: Hints, given: Input) -> Any:

@@ -50,7 +50,9 @@ def open_matrix(
     layouts, stored = _probe_all(inputs := _in_order(inputs), options, window_axes, context)
     if stored:
         source = _override(_assemble(stored, options, "file" in window_axes, context), options)
-        return scaled(source, options.scale or context.engine.scale or "apply")
+        if options.variables and not (isinstance(stored[0], ArraySource) and stored[0].siblings):
+            raise UsageError(f"--variables is for netCDF, Zarr and HDF5, unlike {source.path}")
+        return scaled(_viewed(source, options), options.scale or context.engine.scale or "apply")
     tags = sorted({tag for layout in layouts for tag in layout.tags})
     if len(tags) > 1 and not options.tag:
         raise Error(
@@ -59,7 +61,36 @@ def open_matrix(
     if options.tag and not _all_tagged(layouts):
         raise Error(f"--tag is {options.tag}, but some lines have no tag, as in A,0,1,5")
     wanted = (options.tag, "*") if options.tag else ("".join(tags), "")
-    return _override(_open_text(layouts, options, context, name, wanted), options)
+    return _viewed(_override(_open_text(layouts, options, context, name, wanted), options), options)
+
+
+def _viewed(source: Matrix, options: MatrixOptions) -> Matrix:
+    if not isinstance(source, ArraySource):
+        for flag in (
+            name for name in ("select", "variables", "transpose") if getattr(options, name)
+        ):
+            raise UsageError(
+                f"--{flag} takes a binary array; `mpimr run convert` makes one of {source.path}"
+            )
+        return source
+    if options.select or options.transpose:
+        from mpimr._arrays.views import Permuted, Selected
+
+        source = Selected(source, options.select) if options.select else source
+        source = Permuted(source, options.transpose) if options.transpose else source
+    return source
+
+
+def open_array(
+    inputs: Sequence[Input], options: MatrixOptions, context: Context, how: str | None
+) -> ArraySource:
+    """For a job that reads boxes. `how` is the default of --scale."""
+    source = open_matrix(inputs, replace(options, scale="raw"), context)
+    if not isinstance(source, ArraySource):
+        raise UsageError(
+            f"this job takes a binary array; `mpimr run convert` makes one of {source.path}"
+        )
+    return scaled(source, options.scale or context.engine.scale or how)
 
 
 def open_for_mapper(inputs: Sequence[Input], context: Context, **layout: Any) -> Matrix:
@@ -105,7 +136,7 @@ def open_operands(
         raise UsageError("give two matrices, or cells that all have one of two tags, as in A,0,1,5")
     a, b = sorted(tags)
     left, right = (
-        _override(_open_text(layouts, own, context, name, wanted), own)
+        _viewed(_override(_open_text(layouts, own, context, name, wanted), own), own)
         for own, name, wanted in zip(options, ("left", "right"), ((a, b), (b, a)), strict=True)
     )
     return left, right
@@ -134,7 +165,14 @@ def _probe_all(
     stated_format(stated)
     if not inputs:
         raise Error("the input holds no files")
-    probe = partial(_probe, options, context.engine, Hints.of(context, window_axes))
+    probe = partial(
+        _probe,
+        options,
+        context.engine,
+        Hints.of(context, window_axes)._replace(
+            takes_vectors=options.takes_vectors, variable=options.variables
+        ),
+    )
     found = probe_all(probe, inputs, context)
     layouts = [each for each in found if isinstance(each, Layout)]
     if 0 < len(layouts) < len(found):
@@ -226,9 +264,9 @@ def _assemble(
 
         if tables := [source.path for source in sources if isinstance(source, Table)]:
             raise UsageError(f"{tables[0]} lists cells, so it must be the matrix's only file")
-        source = join(
-            [each for each in sources if isinstance(each, ArraySource)], is_by_file, context.notes
-        )
+        arrays = [each for each in sources if isinstance(each, ArraySource)]
+        source = join(arrays, is_by_file, context.notes)
+        source.siblings = arrays[0].siblings
     if isinstance(source, ArraySource):
         if source.labels and not source.place:
             from mpimr._arrays.placement import place_of

@@ -31,6 +31,7 @@ class Reader(Value):
     takes: Access = "file"  # how it needs a temporary result of an earlier step
     columns: "Wanted | None" = None  # those that it names, if it may read a table
     is_matrix: bool = False
+    is_cut_by_budget: bool = False
     takes_lines: bool = False  # whether it reads text as lines, and only other formats as tables
 
 

@@ -12,7 +12,9 @@ from mpimr._base.reading import TABLE_FLAGS
 from mpimr._base.settings import Engine
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
+from mpimr._formats.format import Format
 from mpimr._inputs.files import Access, Input
+from mpimr._kinds.provided import Provided
 from mpimr._output.file import Output
 from mpimr._output.written import Content
 
@@ -35,6 +37,9 @@ class Job:
     """
 
     _has_records = False  # whether --limit applies
+    _is_cut_by_budget = (
+        False  # whether its splits, and so a checkpoint, depend on --memory-per-rank
+    )
     _outputs: tuple[str, ...] = ()  # its options that name more tables to write
     suffix = ".h5"  # of the default output
 
@@ -73,6 +78,10 @@ class Job:
         """What the output holds, which decides the formats that it may have. None if unknown."""
         return None
 
+    def _may_suit(self, format: Format) -> object:
+        """Whether some of its results fit a format that is not for what it writes."""
+        return self._has_records and format.column_sink
+
     def _takes(self, values: object) -> bool:
         """Whether an input may be this range, list or array."""
         return self._has_records
@@ -103,14 +112,18 @@ class MatrixJob(Job):
     """It has its function's options, and those that its kind shares: the fields of `_common`."""
 
     _common: type
+    _provided = Provided({}, {})
+
+    def _functions(self) -> list[Function]:
+        return [self._function, *self._provided.functions]
 
     def _options(self) -> tuple[Option, ...]:
-        own = options_of(self._function)
+        own = self._provided.options([self._function])
         names = {option.name for option in own}
         return own + tuple(o for o in options_of(self._common) if o.name not in names)
 
     def _own_options(self) -> set[str]:
-        return {option.name for option in options_of(self._function)}
+        return {option.name for option in self._provided.options([self._function])}
 
     def _ignores(self) -> set[str]:
         return {*TABLE_FLAGS, "limit", "keep_formulas", "incremental"}
@@ -124,5 +137,5 @@ class MatrixJob(Job):
     def _divide(self, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The function's own options, and a `_common` made of the rest."""
         rest = dict(options)
-        own = {option.name: rest.pop(option.name) for option in options_of(self._function)}
+        own = {name: rest.pop(name) for name in self._own_options()}
         return own, self._common(**rest)

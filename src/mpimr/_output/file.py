@@ -26,6 +26,7 @@ Write = Callable[[int, Array], None]  # writes an array's bytes at an offset in 
 class Output:
     partitioning: Any = None  # how a job has spread its rows; a kept table tells its readers
     compress = False  # whether a matrix is written as compressed chunks
+    has_chunks = False  # whether the user has chosen them
     own_sink: Callable[[Context], Any] | None = None  # in place of the format's table sink
     state = "output"  # the name under which a checkpoint keeps its rows
     others: Mapping[str, "Output | None"] = {}  # the job's named outputs; None if only counted

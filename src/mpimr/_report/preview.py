@@ -37,6 +37,8 @@ class Preview:
 def look_at(output: str, written: Written) -> Preview:
     path = OutputName.of(output).path
     try:
+        if written.matrix and len(written.matrix.shape) == 1:
+            return Preview(error="it has one axis; write it as .csv to see its values")
         if written.matrix:
             rows, cols = written.matrix.shape[-2:]
             return Preview(draw([path], SIDE, shape=(rows, cols), budget=BUDGET))

@@ -1,5 +1,7 @@
 """The rows of a table as documents. A table whose one column is `DOCUMENT` holds them already."""
 
+from collections.abc import Container
+from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -14,6 +16,7 @@ from mpimr._ext.documents import Documents
 from mpimr._ext.json_values import encode, number
 from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
+from mpimr._storage.paths import folder_values
 from mpimr._tables.convert import without
 from mpimr._tables.views import View
 
@@ -31,7 +34,9 @@ class RowDocuments(View):
                 faults = dict.fromkeys(np.flatnonzero(missing).tolist(), "it is missing")
         else:
             encoded = []
-            for row, values in enumerate(zip(*map(_values, batch.columns), strict=True)):
+            for row, values in enumerate(
+                zip(*map(_values, batch.columns, map(self.stored_types.get, names)), strict=True)
+            ):
                 try:
                     encoded.append(encode(dict(zip(names, values, strict=True)), _as_json))
                 except ValueError as error:
@@ -42,9 +47,38 @@ class RowDocuments(View):
         return without(documents, faults, context)
 
 
-def _values(column: Column) -> list[Any]:
+class WithFolders(View):
+    """Gives documents the keys of folders such as lang=en, unless they have those."""
+
+    def __init__(self, source: Source, numbers: Container[str]) -> None:
+        """`numbers` are the keys whose values are all integers."""
+        super().__init__(source, source.names)
+        self.stored_types, self._numbers = source.stored_types, numbers
+
+    def _change(self, batch: Batch, context: Context) -> Batch:
+        given = folder_values(batch.path).items()
+        if not (
+            more := {
+                key: int(text) if text and key in self._numbers else text for key, text in given
+            }
+        ):
+            return batch
+        filled = (
+            it | {key: more[key] for key in more if key not in it}
+            for it in as_list(batch.columns[0])
+        )
+        return replace(batch, columns=[Documents(Text.of([*map(encode, filled)]), "dict")])
+
+
+def _values(column: Column, stored: Any) -> list[Any]:
+    """`stored` is Arrow's type of it, if it has one."""
     if isinstance(column, np.ndarray) and column.dtype.kind == "M":  # which may have nanoseconds
-        return as_list(with_mask(np.datetime_as_string(np.asarray(column)), mask_of(column)))
+        zone: Any = "UTC" if getattr(stored, "tz", None) else "naive"
+        return as_list(
+            with_mask(np.datetime_as_string(np.asarray(column), timezone=zone), mask_of(column))
+        )
+    if isinstance(column, Text) and hasattr(stored, "scale"):  # a decimal too long for a float
+        return [text and number(text) for text in column]
     return as_list(column)
 
 

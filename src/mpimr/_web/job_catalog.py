@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +34,7 @@ _BUILT_IN_KINDS: dict[str, Kind] = {
     "layer": "layer",
     "field": "text",
 }
+_BUILT_IN_KINDS |= {"by": "text", "over": "text", "stat": "text", "weights": "choice"}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
 # These are matched whole and not by name, as a user's job may have an option of the same name.
 _MATRIX_OPTIONS = options_of(MatrixOptions)
@@ -177,7 +178,12 @@ def load_catalog(config: Config) -> dict[str, CatalogEntry]:
 
 
 def _entry(name: str, spec: str, job: Job, known: dict[str, Kind]) -> CatalogEntry:
-    fields = _fields("job", [o for o in job._options() if o.name not in job._outputs], known)
+    options = [o for o in job._options() if o.name not in job._outputs]
+    if known.get("weights") == "choice":  # its other values are paths, which a form must not take
+        options = [
+            replace(o, choices=("area", "none")) if o.name == "weights" else o for o in options
+        ]
+    fields = _fields("job", options, known)
     for option in job._options():
         if option.default is REQUIRED and not _kind(option, known):
             raise UsageError(

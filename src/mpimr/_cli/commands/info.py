@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from mpimr._arrays.hints import Hints
-from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.options import ArrayOptions, MatrixOptions
 from mpimr._arrays.roles import ROLES
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, Replan, UsageError
@@ -42,7 +42,7 @@ from mpimr._text.dialect import MIXED, Dialect
 from mpimr._text.keyed import KeyedTable, inner_names
 
 Facts = dict[str, Any]
-_OF_RESULTS = "dtype", "round", "output_nodata", "compress"  # options
+_OF_RESULTS = "dtype", "round", "output_nodata", "compress", "chunks"  # options
 _ANY = Parameters(("row",))  # of a mapper for which no table is in doubt of being a matrix
 _MARKS = {",": "comma", ";": "semicolon", "\t": "tab", " ": "blanks", MIXED: "comma and tab"}
 
@@ -58,7 +58,7 @@ def main(arguments: list[str]) -> None:
     reading = engine_options("input_format", "encoding", "encoding_errors", *own)
     parser.add_options("engine", with_formats(reading))
     parsed = parser.parse(arguments)
-    options = MatrixOptions(**given(parsed, "matrix"))
+    options = ArrayOptions(**given(parsed, "matrix"))
     stated = {name: getattr(options, name) for name in shared & {*TABLE_FLAGS}}
     context = Context.alone(Engine(**given(parsed, "engine"), **stated))
     for path in expand(parsed.files):
@@ -78,7 +78,12 @@ def _show(value: Any) -> str:
 
 
 def _binary(format: Format, path: str, options: MatrixOptions, context: Context) -> Facts:
-    if isinstance(table := open_binary(path, Hints.of(context), format), Table):
+    if isinstance(
+        table := open_binary(
+            path, Hints.of(context)._replace(takes_vectors=True, variable=options.variables), format
+        ),
+        Table,
+    ):
         facts = {"rows": table.rows, "columns": table.names} | _stored_types(path, context)
         facts["shape"] = table.shape and show_shape(table.shape)
     else:

@@ -5,6 +5,7 @@ and then have PyArrow convert them: each rank some parts, or rank 0 the one file
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
@@ -127,9 +128,12 @@ def _check_keys(kinds: dict[str, Kind]) -> None:
 
 def _kind_of(value: Any) -> Kind:
     if isinstance(value, str):
-        with suppress(UnicodeError):  # half of a surrogate pair
-            return "text" if value.isascii() or value.encode() else None
-        return "json"
+        if not value.isascii() and (half := re.search("[\ud800-\udfff]", value)):
+            text = value[max(half.start() - 30, 0) : half.end()]
+            raise Error(
+                f"Parquet cannot hold {text!r}, which ends in half of a character; write .jsonl"
+            )
+        return "text"
     if type(value) is int:
         return "int" if abs(value) <= 2**53 else "long" if -(2**63) <= value < 2**63 else "json"
     if isinstance(value, dict):
@@ -169,15 +173,23 @@ def _as_stored(values: list[Any], type: Any) -> Any:
     test, kinds = pa.types, {*map(_kind_of_scalar, values)} - {None}
     with suppress(ValueError, TypeError, OverflowError, NotImplementedError):
         if (test.is_date(type) or test.is_timestamp(type)) and kinds <= {"text"}:
-            plain = pa.timestamp(type.unit) if test.is_timestamp(type) else type
-            return pa.array(values, pa.string()).cast(plain).cast(type)
+            return pa.array(values, pa.string()).cast(type)
         if test.is_decimal(type) and kinds <= {"text", "float", "int"}:
-            return pa.array([v if v is None else str(v) for v in values], pa.string()).cast(type)
+            return pa.array(
+                [v if v is None else getattr(v, "text", str(v)) for v in values], pa.string()
+            ).cast(type)
         if test.is_integer(type) and kinds <= {"int"}:
             return pa.array(values, type)
         if test.is_floating(type) and kinds <= {"float"}:
             array = pa.array(values, pa.float64()).cast(type)
             return array if json.dumps(array.to_pylist()) == json.dumps(values) else None
+        if test.is_nested(type) or not kinds:
+            array = pa.array(values, type)
+            return (
+                array
+                if encode(array.to_pylist(maps_as_pydicts="strict")) == encode(values)
+                else None
+            )
     return None
 
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any
 
+from mpimr._arrays.axes import axes_of
 from mpimr._arrays.form import ArrayForm
+from mpimr._arrays.listed import Turned
 from mpimr._arrays.options import MatrixOptions, parse_shape
-from mpimr._arrays.source import ArraySource, CellSource, guess_cells
+from mpimr._arrays.source import ArraySource, CellSource, Matrix, guess_cells
 from mpimr._base.errors import Replan, UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import show_count
@@ -40,6 +42,8 @@ class ProductOptions(MatrixOptions):
     )
     left_shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of the left one"] = None
     right_shape: Annotated[Pair | None, parse_shape, "ROWSxCOLS of the right one"] = None
+    transpose_left: Annotated[bool, "multiply by the transpose of the left one"] = False
+    transpose_right: Annotated[bool, "multiply by the transpose of the right one"] = False
     sparse: Sparse = False
 
 
@@ -51,6 +55,10 @@ def plan_product(
         for shape in (options.left_shape, options.right_shape)
     )
     sources = context.world.once(lambda: open_operands(inputs, (left, right), context))
+    sources = (
+        _turned(sources[0], options.transpose_left),
+        _turned(sources[1], options.transpose_right),
+    )
     target = Destination(output, context, options, options.sparse)
     product = Product(sources, options.missing, target, context)
     if algorithm in ("one-pass", "two-pass"):
@@ -68,6 +76,17 @@ def plan_product(
     if context.corrections.get("sparse") or _prefers_cells(product, algorithm):
         return _by_cell(product, "two-pass", "; blocks would hold mostly zeros", context)
     return _by_block(product, algorithm, output, context)
+
+
+def _turned(source: Matrix, is_wanted: bool) -> Matrix:
+    if not is_wanted:
+        return source
+    if isinstance(source, CellSource):
+        return Turned(source)
+    from mpimr._arrays.views import Permuted
+
+    *first, down, across = axes_of(source.form)
+    return Permuted(source, [*first, across, down])
 
 
 def _prefers_rows(product: Product, context: Context) -> bool:

@@ -15,11 +15,12 @@ from mpimr._base.units import MIB, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.journal import Progress
 from mpimr._ext.emit import Emitter
+from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
 from mpimr._kinds.job import Function
+from mpimr._kinds.provided import name_of
 from mpimr._kinds.tables.running import calling
 from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker
-from mpimr._kinds.tables.spec import name_of
 from mpimr._kinds.tables.writes import Writes
 from mpimr._kinds.tables.yields import columns_of, pair_of, recast, record_of
 
@@ -269,13 +270,13 @@ def _kept(item: Any) -> Any:
         return [*map(_kept, item)]
     if isinstance(item, dict):
         return {key: _kept(value) for key, value in item.items()}
-    return item.copy() if isinstance(item, np.ndarray) else item
+    return item.copy() if isinstance(item, np.ndarray | Objects) else item
 
 
 def _copies(columns: Sequence[Column], rows: range) -> list[Column]:
     """A function may change its columns in place, and these rows may be tried again."""
     parts = (column[rows.start : rows.stop] for column in columns)
-    return [part.copy() if isinstance(part, np.ndarray) else part for part in parts]
+    return [_kept(part) for part in parts]
 
 
 def _halves(rows: range) -> list[range]:

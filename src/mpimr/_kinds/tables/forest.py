@@ -5,6 +5,7 @@ from copy import copy
 
 import numpy as np
 
+from mpimr._base.errors import Error
 from mpimr._base.types import Array, Column, Field, concatenate, mask_of, widened, with_mask
 from mpimr._engine.numbering import Numbering, pack_keys
 from mpimr._ext.codec import unpack
@@ -36,8 +37,15 @@ class Forest:
         """Returns the places of the edges that joined two trees, and of new nodes' loops."""
         ends, before = [*map(_nodes, (sources, targets))], self._nodes.count
         self._field, other = map(Field.of, ends)
-        if other != self._field or not (other.is_string or other.is_array) or other.shape:
-            raise Mistyped(f"nodes must be of one plain type, not {self._field} and {other}")
+        if (
+            other != self._field
+            or other.kind not in ("int", "uint64", "text", "bytes")
+            or other.shape
+        ):
+            raise Error(
+                f"nodes must all be integers or all be strings, but the columns hold {self._field} "
+                f"and {other}. --text reads the nodes of a CSV file as strings"
+            )
         first, second = (self._nodes.number([column], len(column)) for column in ends)
         self._parents = grown(self._parents, before, count := self._nodes.count)
         self._parents[before:count] = np.arange(before, count)

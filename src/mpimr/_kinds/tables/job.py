@@ -18,12 +18,13 @@ from mpimr._engine.source import FirstRecords, Source
 from mpimr._inputs.files import Access, Input, paths_of
 from mpimr._inputs.readers import Reader, fit, natural
 from mpimr._kinds.job import Function, Inputs, Job, Planner, output_names
+from mpimr._kinds.provided import Provided, name_of
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join, Largest
 from mpimr._kinds.tables.mappers import Mappers
 from mpimr._kinds.tables.ordering import Sort
 from mpimr._kinds.tables.rows import Rows
-from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, name_of, parameters_of
+from mpimr._kinds.tables.spec import Mapper, Reduce, TableSpec, parameters_of
 from mpimr._kinds.tables.stage import SortedReduceStage, TableStage
 from mpimr._output.file import Output
 from mpimr._output.written import Content
@@ -63,6 +64,10 @@ class TableJob(Job):
             return function
 
         return add
+
+    @property
+    def _is_cut_by_budget(self) -> bool:  # type: ignore[override]
+        return any(mapper.input.is_cut_by_budget for mapper in self._spec.mappers)
 
     @property
     def _only_maps(self) -> bool:
@@ -151,8 +156,7 @@ def job(
     """
     if uncalled:
         raise UsageError("mr.job takes keywords only; with none, write @mr.job()")
-    if not all(map(callable, [*(side or {}).values(), *(setup or {}).values()])):
-        raise UsageError("`side` and `setup` take a function for each name, which makes its value")
+    provided = Provided(side, setup)
 
     def make(function: Function) -> TableJob:
         spec = TableSpec(
@@ -166,8 +170,8 @@ def job(
             sort_values,
             top,
             tuple(columns) if columns else None,
-            dict(side or {}),
-            dict(setup or {}),
+            provided.side,
+            provided.setup,
             stream_values,
             descending,
             shuffle,

@@ -15,12 +15,13 @@ from mpimr._engine.splits import Split, untag
 from mpimr._engine.stage import Stage
 from mpimr._ext.codec import unpack
 from mpimr._ext.text import Text, without_head
+from mpimr._kinds.provided import Arguments, Provided, name_of
 from mpimr._kinds.tables import folds, running
 from mpimr._kinds.tables.calls import Caller
 from mpimr._kinds.tables.folds import Fold, Join, Largest
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Part, Schema, SchemaTracker
-from mpimr._kinds.tables.spec import Arguments, Mapper, TableSpec, name_of
+from mpimr._kinds.tables.spec import Mapper, TableSpec
 from mpimr._kinds.tables.writes import Writes
 
 Sources = Sequence[tuple[int, Source]]  # each with its side: the number of the mapper that reads it
@@ -40,7 +41,9 @@ class Mappers:
     def start(self, stage: Stage, rows: Rows) -> None:
         """Makes the side data. Collective."""
         spec, self._rows = self.spec, rows
-        self.bind = Arguments(spec, self._options, self._context).bind
+        self.bind = Arguments(
+            Provided(spec.side, spec.setup), self._options, self._context.world
+        ).bind
         self._context.counters["records"] += 0
         # A join matches keys, and a compiled reducer other than a count takes values.
         takes_values = (

@@ -16,9 +16,10 @@ from mpimr._engine.stage import Stage
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
 from mpimr._formats.registry import open_table_sink
+from mpimr._kinds.provided import name_of
 from mpimr._kinds.tables.ordering import Ordering, Shuffle, Sort, Top
 from mpimr._kinds.tables.schema import UNKNOWN, Part, Schema, SchemaTracker, retyped
-from mpimr._kinds.tables.spec import TableSpec, name_of
+from mpimr._kinds.tables.spec import TableSpec
 from mpimr._output.file import Output
 
 _PLACEHOLDERS = {"none": Field("text"), "list": Field("ints")}  # for a type that no row has shown

@@ -1,19 +1,15 @@
 """A job of keys and values, as it was declared."""
 
 import inspect
-import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 from mpimr._base.classes import Value, quick_dataclass
-from mpimr._base.errors import Error, UsageError, blame
-from mpimr._base.options import Option, Parameters, options_of
-from mpimr._comm.world import World
-from mpimr._engine.context import Context
+from mpimr._base.errors import UsageError
+from mpimr._base.options import Option, Parameters
 from mpimr._inputs.readers import Reader
 from mpimr._kinds.job import Function
+from mpimr._kinds.provided import Provided, name_of
 from mpimr._kinds.tables.folds import Fold, Join, Largest
 
 Reduce = Fold | tuple[Fold, ...] | Join | Largest | Function
@@ -76,57 +72,12 @@ class TableSpec:
 
     def options(self) -> tuple[Option, ...]:
         """Every function's keyword-only parameters, less those that `side` and `setup` provide."""
-        found: dict[str, Option] = {}
-        for function in self.functions():
-            for option in options_of(function):
-                if option.name not in self.side and option.name not in self.setup:
-                    found.setdefault(option.name, option)
+        found = {o.name: o for o in Provided(self.side, self.setup).options(self.functions())}
         for name in self.outputs:
             if name in found:
                 raise UsageError(f"{name} cannot be both an option and an output")
             found[name] = Option(name, str, None, f"the table to write the {name} rows to")
         return tuple(found.values())
-
-
-class Arguments:
-    """The keyword arguments that a job's functions may ask for, on one rank."""
-
-    def __init__(self, spec: TableSpec, options: dict[str, Any], context: Context) -> None:
-        self._values = dict(options)
-        for name, load in spec.side.items():
-            self._values[name] = self._share(name, load, context.world)
-        for name, make in spec.setup.items():
-            self._values[name] = self._call(make)
-
-    def bind(self, function: Function) -> Function:
-        wanted = {
-            o.name: self._values[o.name] for o in options_of(function) if o.name in self._values
-        }
-        return partial(function, **wanted) if wanted else function
-
-    def _share(self, name: str, load: Function, world: World) -> Any:
-        value = self._call(load) if world.rank == 0 else None
-        if world.size == 1:
-            return value
-        pickled = world.once(lambda: _pickled(name, value))
-        return value if world.rank == 0 else pickle.loads(pickled)
-
-    def _call(self, function: Function) -> Any:
-        try:
-            return self.bind(function)()
-        except (Exception, SystemExit) as error:
-            raise blame(error, f"{name_of(function)} failed") from error
-
-
-def _pickled(name: str, value: Any) -> bytes:
-    import cloudpickle  # for lambdas, and the classes of a notebook
-
-    try:
-        return cloudpickle.dumps(value)
-    except (TypeError, pickle.PicklingError) as error:
-        raise Error(
-            f"the side data {name!r} cannot be sent to other ranks: {error}. Make it in `setup`"
-        ) from error
 
 
 def positional(function: Function) -> list[inspect.Parameter]:
@@ -142,7 +93,3 @@ def parameters_of(mapper: Function) -> Parameters:
     named = [p for p in found if p.kind is not p.VAR_POSITIONAL]
     required = sum(p.default is p.empty for p in named)
     return Parameters(tuple(p.name for p in named), required, named != found, name_of(mapper))
-
-
-def name_of(function: Any) -> str:
-    return getattr(getattr(function, "func", function), "__name__", "the function")

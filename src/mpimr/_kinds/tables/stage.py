@@ -17,13 +17,13 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Phases, Recombine, Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
+from mpimr._kinds.provided import name_of
 from mpimr._kinds.tables.calls import FAULTS
 from mpimr._kinds.tables.combiners import Combiner
 from mpimr._kinds.tables.mappers import Mappers, Sources, with_side
 from mpimr._kinds.tables.reducers import Reducer, make_reducer
 from mpimr._kinds.tables.rows import Rows
 from mpimr._kinds.tables.schema import Schema
-from mpimr._kinds.tables.spec import name_of
 
 
 class MapStage(Stage):

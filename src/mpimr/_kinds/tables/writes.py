@@ -41,7 +41,7 @@ class Writes:
                 for form, alike in groupby(rows, _form_of):
                     for value in alike if is_batch and form != "dict" else [_columns([*alike])]:
                         self._add(name, value)
-            except Mistyped as error:
+            except (Mistyped, ValueError) as error:
                 raise Error(f"mr.write({name!r}, ...) failed: {error}") from None
 
     def _add(self, name: str, value: Any) -> None:

@@ -105,7 +105,9 @@ def _repeated(column: Column, count: int) -> Column:
 
 
 def _typed(items: Any) -> tuple[Field, Column]:
-    if isinstance(items, Text | Lists | Objects):
+    if isinstance(items, Objects):  # with any edits to its dicts
+        return Field.of(items), Objects(items.raw, items.kind)
+    if isinstance(items, Text | Lists):
         return Field.of(items), items
     if not isinstance(items, list):
         items = _as_array(items)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mpimr._arrays.axes import axes_of, by_axis
 from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.source import ArraySource, blocks
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, DType, Field, Shape
-from mpimr._base.units import GIB, show_count, show_shape, show_size
+from mpimr._base.units import GIB, MIB, show_count, show_shape, show_size
 from mpimr._engine.context import Context
 from mpimr._formats.format import MatrixSink
 from mpimr._formats.npy import open_npy
@@ -23,6 +24,7 @@ from mpimr._formats.registry import (
     open_matrix_sink,
     open_table_sink,
     output_format,
+    unsuited,
 )
 from mpimr._output.file import Output
 from mpimr._output.written import Written
@@ -50,8 +52,13 @@ class Destination:
             check_compress(output.path)
         if sparse and options.output_nodata is not None:
             raise UsageError("a sparse result has no marker of no data; leave out --output-nodata")
-        output.compress = options.compress
-        self.chunk_unit = chunk_unit(output)
+        if options.chunks:
+            format = output_format(output.path)
+            if not (format and format.compresses_chunks and not format.tile):
+                raise UsageError(f"--chunks is for .nc and .zarr, unlike {output.path}")
+        output.compress, output.has_chunks = options.compress, bool(options.chunks)
+        self.chunk_unit = None if options.chunks else chunk_unit(output)
+        self._lists = self._lists_matrices = False
 
     def __str__(self) -> str:
         return str(self._output)
@@ -62,6 +69,29 @@ class Destination:
         format = output_format(self._output.path)
         return bool(format and format.name == "tiff")
 
+    def expect(self, has_labels: bool, lists_matrices: bool = False) -> None:
+        """Says whether the result's axes will have names, so that it can be a table.
+
+        A matrix in .csv is then one too, with `lists_matrices`. Without, it stays a list of cells.
+        """
+        format = output_format(self._output.path)
+        assert format
+        self._lists = bool(has_labels and format.table_sink and format.suffixes != (".h5",))
+        self._lists_matrices = not format.matrix_sink or (
+            lists_matrices and self._output.suffix != ".txt"
+        )
+        if not (self.sparse or self._lists or format.matrix_sink):
+            raise unsuited(self._output.path, "matrix")
+
+    def chunks_of(self, form: ArrayForm) -> Shape | None:
+        """Those that the user has chosen. An axis that is not named is whole."""
+        if not (chosen := self._options.chunks):
+            return None
+        sizes = by_axis(chosen, axes_of(form), "--chunks")
+        return tuple(
+            min(sizes.get(name, n), n) for name, n in zip(axes_of(form), form.shape, strict=True)
+        )
+
     def check_stack(self, leading: Shape) -> None:
         """Refuses a result with these axes before its last two, if the output cannot hold it."""
         path, format = self._output.path, output_format(self._output.path)
@@ -69,7 +99,7 @@ class Destination:
             raise UsageError(
                 f"--sparse writes one matrix, but the result is a stack of {show_shape(leading)}"
             )
-        if leading and not self.sparse and format and not format.holds_stacks:
+        if leading and not (self.sparse or self._lists) and format and not format.holds_stacks:
             raise UsageError(f"{path}: a stack of matrices is written as .h5 or .npy")
 
     def check(self, result: ArrayForm, given: tuple[int, ...], input_size: int) -> None:
@@ -100,7 +130,26 @@ class Destination:
             self.form = replace(self.form, nodata=True, marker=marker, is_marked=True)
         if self.sparse:
             self.sink: MatrixSink = _SparseSink(self._output, self.form, self._context)
+        elif self._lists and (self._lists_matrices or len(result.shape) != 2):
+            from mpimr._formats.listing_sink import ListingSink
+
+            self.sink = ListingSink(self._output, self.form, self._context)
         else:
+            if len(result.shape) < 2 and self._output.suffix in (".tif", ".tiff"):
+                raise UsageError(f"{self._output.path} needs two axes, but the result has one")
+            if chunks := self.chunks_of(self.form):
+                self.form = replace(self.form, chunks=chunks)
+                if math.prod(chunks) * dtype.itemsize > max(self._context.budget.total // 4, MIB):
+                    raise UsageError(
+                        f"a chunk of {show_shape(chunks)} is over a quarter of --memory-per-rank"
+                    )
+                sides = zip(tile or (), chunks, result.shape, strict=False)
+                tile = (
+                    tile if all(n % chunk == 0 or n >= side for n, chunk, side in sides) else None
+                )
+            elif self.chunk_unit not in (None, (1, 1)) and tile:
+                sides = zip(tile[-2:], self.chunk_unit or (), result.shape[-2:], strict=True)
+                tile = tile if all(n % unit == 0 or n >= side for n, unit, side in sides) else None
             self.sink = open_matrix_sink(self._output, self.form, self._context, tile)
 
     def put(self, corner: Shape, block: Array) -> None:
@@ -129,7 +178,8 @@ class Destination:
         """Completes the sink, and records what was written. Collective."""
         self.sink.complete()
         table = Written(columns=_columns(self.form))
-        self._output.written = table if self.sparse else Written(matrix=self.form)
+        if not self._output.written.columns:  # as a sink that lists the cells has said
+            self._output.written = table if self.sparse else Written(matrix=self.form)
 
     def write_band(self, background: Background, rows: range, parts: Iterator["Values"]) -> None:
         """Writes these rows of the result: the cells in `parts`, and `background` between them."""

@@ -4,15 +4,20 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from mpimr._base.options import Option
-from mpimr._kinds.job import Function, Job, MatrixJob, Planner
+from mpimr._comm.world import World
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._formats.format import Format
+from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.provided import Arguments, Makers, Provided
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.layer import Layer, PaddingMode
 from mpimr._kinds.windows.passes import WindowOptions, plan_windows
 from mpimr._kinds.windows.stencil import Stencil
+from mpimr._output.file import Output
 
 # 5, "5x3", (3, 5, 5), "lat=4,lon=4" or {"time": "all"}
 Size = int | str | tuple[int | str, ...] | dict[str, int | str]
@@ -30,7 +35,8 @@ _HELP = {
 class WindowJob(MatrixJob):
     _common = WindowOptions
 
-    def __init__(self, function: Function, make_layer: Callable[..., Layer]) -> None:
+    def __init__(self, function: Function, make_layer: Callable[[Function], Layer]) -> None:
+        """`make_layer` gets the function, with its options given."""
         super().__init__(function)
         self._make_layer = make_layer
 
@@ -39,7 +45,20 @@ class WindowJob(MatrixJob):
 
     def _planner(self, options: dict[str, Any]) -> Planner:
         own, common = self._divide(options)
-        return partial(plan_windows, partial(self._make_layer, **own), common)
+
+        def plan(inputs: Inputs, output: Output, context: Context) -> Plan:
+            return plan_windows(self._layer(own, context.world), common, inputs, output, context)
+
+        return plan
+
+    def _layer(self, options: dict[str, Any], world: World | None = None) -> Layer:
+        """With no `world`, each rank makes its own side data."""
+        return self._make_layer(
+            Arguments(self._provided, options, world or World()).bind(self._function)
+        )
+
+    def _may_suit(self, format: Format) -> object:
+        return format.table_sink  # if its input has coordinates
 
 
 def windows(function: Callable[..., Layer]) -> Job:
@@ -51,7 +70,7 @@ def windows(function: Callable[..., Layer]) -> Job:
     ... def shrink(*, by: mr.Size = 2):
     ...     return mr.Pool("mean", by)
     """
-    return WindowJob(function, function)
+    return WindowJob(function, lambda bound: bound())
 
 
 def stencil(
@@ -61,6 +80,8 @@ def stencil(
     padding: Any = 0,
     padding_mode: PaddingMode | None = None,
     stack: bool = False,
+    side: Makers = None,
+    setup: Makers = None,
 ) -> Callable[[Function], Job]:
     """Makes a job of a function from a tile of whole windows to a value for each window.
 
@@ -69,6 +90,7 @@ def stencil(
     window, stride, padding: each an `mr.Size`, such as 5 or "3x5x5". The padding may be "same".
     padding_mode: as in `mr.Pool`. With "nodata", the padding is NaN.
     stack: a tile has all the bands, as (bands, rows, cols). The result may have bands too.
+    side, setup: as in `mr.job`.
 
     >>> @mr.stencil(window=(1, 2))
     ... def slope(tile):
@@ -82,10 +104,12 @@ def stencil(
             parameters = inspect.signature(function).parameters.values()
             arity = max(sum(p.kind in positional and p.default is p.empty for p in parameters), 1)
 
-        def make_layer(**options: Any) -> Layer:
+        def make_layer(bound: Function) -> Layer:
             extent = Extent.parse(window, stride, padding, ceil=False, is_disjoint=False)
-            return Stencil(partial(function, **options), extent, padding_mode, stack, arity)
+            return Stencil(bound, extent, padding_mode, stack, arity)
 
-        return WindowJob(function, make_layer)
+        made = WindowJob(function, make_layer)
+        made._provided = Provided(side, setup)
+        return made
 
     return make

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Annotated, Literal
@@ -41,13 +41,12 @@ class WindowOptions(MatrixOptions):
 
 
 def plan_windows(
-    make_layer: Callable[[], Layer],
+    layer: Layer,
     options: WindowOptions,
     inputs: Inputs,
     output: Output,
     context: Context,
 ) -> Plan:
-    layer = make_layer()
     if (arity := layer.parts[0].arity) == 1:
         inputs = [[each for given in inputs for each in given]]
     elif len(inputs) != arity:
@@ -65,13 +64,29 @@ def plan_windows(
         ]
     )
     target = Destination(output, context, options, options.sparse)
+    target.expect(isinstance(sources[0], ArraySource) and bool(sources[0].labels))
     for source in sources:
         layer = layer.padded_for(source.form) if isinstance(source, ArraySource) else layer
     how = options.scale or context.engine.scale or _default_scale(layer, sources[0], target)
     sources = [scaled(source, how) for source in sources]
+    if (
+        options.chunks
+        and isinstance(first := sources[0], ArraySource)
+        and _only_copies(layer, first)
+    ):
+        from mpimr._kinds.blocks.copying import plan_copy
+
+        return plan_copy(first, target, context)
     if options.sparse:
         _check_sparse(layer, sources[0], options.missing)
     return _Passes(layer, sources, options, output, target, context).plan()
+
+
+def _only_copies(layer: Layer, source: ArraySource) -> bool:
+    if not isinstance(layer, Pool):
+        return False
+    result = (bound := layer.bind(source.form)).result(source.form)
+    return {*bound.window} == {1} and (result.shape, result.dtype) == (source.shape, source.dtype)
 
 
 def _default_scale(layer: Layer, source: Matrix, target: Destination) -> str | None:

@@ -113,8 +113,8 @@ def redescribe(labels: Labels, axes: tuple[Axis, ...], meaning: Meaning, method:
         picture = replace(picture, colours=colours, palette=None)
     return replace(
         labels,
-        attributes=_without_grid(attributes),
-        file_attributes=_without_grid(labels.file_attributes),
+        attributes=without_grid(attributes),
+        file_attributes=without_grid(labels.file_attributes),
         picture=picture,
     )
 
@@ -123,7 +123,7 @@ def _only(attributes: Attributes, names: tuple[str, ...]) -> Attributes:
     return {name: value for name, value in attributes.items() if name in names}
 
 
-def _without_grid(attributes: Attributes) -> Attributes:
+def without_grid(attributes: Attributes) -> Attributes:
     return {
         name: value for name, value in attributes.items() if not re.fullmatch(_OF_THE_GRID, name)
     }

@@ -12,8 +12,9 @@ from mpimr._base.errors import Error, Interrupted, UsageError
 from mpimr._base.units import GIB, KIB
 from mpimr._comm.world import World
 from mpimr._kinds.job import Job
+from mpimr._kinds.provided import name_of
 from mpimr._kinds.tables.job import TableJob
-from mpimr._kinds.tables.spec import TableSpec, name_of
+from mpimr._kinds.tables.spec import TableSpec
 from mpimr._launch.mpirun import find_mpirun
 from mpimr._tools.check.sample import PIECES
 from mpimr._tools.check.trial import Trial

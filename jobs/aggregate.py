@@ -1,0 +1,3 @@
+from mpimr._kinds.blocks.aggregate import AggregateJob
+
+aggregate = AggregateJob()

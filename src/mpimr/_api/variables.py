@@ -1,0 +1,81 @@
+"""--variables with several names: the job runs for each, and the results go into one file."""
+
+from copy import copy
+from functools import partial
+from typing import Any
+
+from mpimr._api.steps import Steps
+from mpimr._arrays.options import ArrayOptions
+from mpimr._base.errors import UsageError
+from mpimr._base.options import Option
+from mpimr._base.units import show_count
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._formats.registry import output_format
+from mpimr._inputs.files import find_files, paths_of
+from mpimr._inputs.matrix import open_array
+from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
+from mpimr._launch.join import join
+from mpimr._output.file import Output
+from mpimr._output.written import Content
+from mpimr._storage.paths import size_of
+
+
+class _EachVariable(Steps):
+    content = "matrix"
+
+    def __init__(self, job: MatrixJob, suffix: str, run: Function) -> None:
+        super().__init__(self._run)
+        self.name, self._job, self._run_step = job.name, copy(job), run
+        self._job.suffix = suffix
+
+    def _options(self) -> tuple[Option, ...]:
+        return self._job._options()
+
+    def _functions(self) -> list[Function]:
+        return self._job._functions()
+
+    def _run(self, *inputs: Any, output: str, variables: str, **options: Any) -> None:
+        names = [*dict.fromkeys(name.strip() for name in variables.split(","))]
+        if variables == "all":
+            first = ArrayOptions(variables="all")
+            names = join().once(
+                lambda: [
+                    *open_array(
+                        find_files(str(inputs[0]))[:1], first, Context.alone(), "raw"
+                    ).siblings
+                ]
+            )
+        results = [
+            self._run_step(self._job, *inputs, variables=f"/{name.lstrip('/')}", **options)
+            for name in names
+        ]
+        self._run_step(_Together(), *results, output=output)
+
+
+class _Together(Job):
+    def __init__(self) -> None:
+        super().__init__(self._plan)
+        self.name = "together"
+
+    def _writes(self, options: dict[str, Any]) -> Content:
+        return "matrix"
+
+    def _planner(self, options: dict[str, Any]) -> Planner:
+        return self._plan
+
+    def _plan(self, inputs: Inputs, output: Output, context: Context) -> Plan:
+        format, paths = output_format(output.path), [paths_of(given)[0] for given in inputs]
+        assert format and format.gather
+        output.create(
+            sum(map(size_of, paths)) if context.world.rank == 0 else 0,
+            partial(format.gather, paths),
+        )
+        output.complete(0)
+        return Plan([], lambda: [show_count(len(paths), "variable")])
+
+
+def for_each_variable(job: MatrixJob, output: str | None, run: Function) -> Steps:
+    if not (format := output_format(output or "")) or not format.gather:
+        raise UsageError("several variables go into one .nc or .zarr; name such an output")
+    return _EachVariable(job, format.suffixes[0], run)

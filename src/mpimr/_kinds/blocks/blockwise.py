@@ -1,0 +1,303 @@
+"""The decorator `mr.blockwise`, and `mr.blocks`."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpimr._arrays.axes import by_axis, find_axes
+from mpimr._arrays.form import ArrayForm
+from mpimr._arrays.options import ArrayOptions
+from mpimr._arrays.source import ArraySource
+from mpimr._base.boxes import corner_of, within
+from mpimr._base.errors import Error, UsageError, blame
+from mpimr._base.types import Array, Box
+from mpimr._engine.blob import Blob
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._engine.source import Batch, Source, cut
+from mpimr._engine.splits import Split
+from mpimr._engine.spool import Spool
+from mpimr._formats.format import Format
+from mpimr._inputs.files import Input
+from mpimr._inputs.matrix import open_array
+from mpimr._inputs.readers import Reader
+from mpimr._kinds.blocks.cutting import Cutting, Tiles, steady_budget
+from mpimr._kinds.blocks.stage import BlockStage
+from mpimr._kinds.blocks.xarrays import Wrapper, describe, import_xarray, labels_of
+from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.provided import Arguments, Makers, Provided, name_of
+from mpimr._kinds.tables.spec import parameters_of
+from mpimr._kinds.windows.destination import Destination
+from mpimr._output.file import Output
+
+Axes = str | Sequence[str]
+Sizes = int | str | Mapping[str, int]
+
+
+class _Rules(NamedTuple):
+    whole: Axes
+    halo: Sizes
+    align: Sizes
+
+    def cutting(self, sources: Sequence[ArraySource]) -> Cutting:
+        (cutting := Cutting(sources)).check_alike()
+        cutting.whole = find_axes(self.whole, cutting.axes, "`whole`")
+        free = [axis for axis in cutting.axes if axis not in cutting.whole]
+
+        def sizes(given: Sizes, whose: str) -> dict[str, int]:
+            named = given if isinstance(given, str | Mapping) else dict.fromkeys(free, given)
+            found = by_axis(named, cutting.axes, whose) if given else {}
+            return {axis: size for axis, size in found.items() if axis in free}
+
+        cutting.halo, cutting.align = sizes(self.halo, "`halo`"), sizes(self.align, "`align`")
+        return cutting
+
+
+class BlockwiseJob(MatrixJob):
+    _common = ArrayOptions
+
+    def __init__(self, function: Function, rules: _Rules, provided: Provided) -> None:
+        super().__init__(function)
+        self._rules, self._provided = rules, provided
+
+    def _may_suit(self, format: Format) -> object:
+        return format.table_sink
+
+    def _planner(self, options: dict[str, Any]) -> Planner:
+        return partial(self._plan, *self._divide(options))
+
+    def _plan(
+        self,
+        own: dict[str, Any],
+        options: ArrayOptions,
+        inputs: Inputs,
+        output: Output,
+        context: Context,
+    ) -> Plan:
+        import_xarray()
+        if (arity := max(parameters_of(self._function).required, 1)) == 1:
+            inputs = [[each for given in inputs for each in given]]
+        elif len(inputs) != arity:
+            raise UsageError(f"{self.name} takes {arity} inputs, not {len(inputs)}")
+
+        def open_all() -> tuple[Cutting, list[Wrapper]]:
+            sources = [open_array(given, options, context, None) for given in inputs]
+            return self._rules.cutting(sources), [*map(Wrapper, sources)]
+
+        cutting, wrappers = context.world.once(open_all)
+        (target := Destination(output, context, options)).expect(
+            True, bool(cutting.sources[0].labels)
+        )
+        function = Arguments(self._provided, own, context.world).bind(self._function)
+        stage = _FunctionStage(function, wrappers, cutting, target, context)
+        return Plan([stage], lambda: [f"{cutting.sources[0].form} -> {target.form}"])
+
+
+def blockwise(
+    *,
+    whole: Axes = (),
+    halo: Sizes = 0,
+    align: Sizes = 0,
+    side: Makers = None,
+    setup: Makers = None,
+) -> Callable[[Function], Job]:
+    """Makes a job of a function from a large block of each input, as a `DataArray`, to an array.
+
+    The result may drop, add or resize whole axes, and keeps the others. No data is NaN.
+
+    whole: the axes that are never cut, such as "time". Axes with no names are "row" and "col".
+    halo: cells of overlap, which are trimmed from the result: for every cut axis, or by name.
+    align: a multiple for every block's start, likewise.
+    side, setup: as in `mr.job`.
+
+    >>> @mr.blockwise(whole="row")
+    ... def centred(block):
+    ...     return block - block.mean("row")
+    """
+    rules, provided = _Rules(whole, halo, align), Provided(side, setup)
+    return lambda function: BlockwiseJob(function, rules, provided)
+
+
+class _FunctionStage(BlockStage):
+    """Only the function can tell the result's form, so its blocks are held until all are known."""
+
+    def __init__(
+        self,
+        function: Function,
+        wrappers: list[Wrapper],
+        cutting: Cutting,
+        target: Destination,
+        context: Context,
+    ) -> None:
+        super().__init__(cutting, target, context)
+        self._function, self._wrappers, self._name = function, wrappers, name_of(function)
+        self._cut = tuple(axis for axis in cutting.axes if axis not in cutting.whole)
+        self._first = max(range(len(wrappers)), key=lambda n: (len(self._sources[n].shape), -n))
+
+    def start(self) -> None:
+        super().start()
+        self._spool, self._held = Spool(self.context), list[tuple[Any, Blob]]()
+        self._put = self.context.journal.state(
+            self.state("results"), lambda label, blobs: self._held.append((label, blobs[0]))
+        )
+
+    def take(self, box: Box, arrays: list[Array]) -> None:
+        cutting, outer = self._cutting, self._cutting.with_halo(box)
+        blocks = [
+            w.wrap(a, cutting.of_input(n, outer))
+            for n, (w, a) in enumerate(zip(self._wrappers, arrays, strict=True))
+        ]
+        where = ", ".join(f"{a}={r.start}:{r.stop}" for a, r in zip(cutting.axes, box, strict=True))
+        try:
+            result = self._function(*blocks)
+        except (Exception, SystemExit) as error:
+            raise blame(error, f"{self._name} failed on the block {where}") from error
+        result = self._labelled(result, blocks[self._first])
+        own = {
+            a: (r, o) for a, r, o in zip(cutting.axes, box, outer, strict=True) if a in self._cut
+        }
+        values = result.values[
+            tuple(within(*own[a]) if a in own else slice(None) for a in result.dims)
+        ]
+        corner = [own[axis][0].start if axis in own else 0 for axis in result.dims]
+        lengths = [(a, None if a in own else n) for a, n in result.sizes.items()]
+        label = (
+            corner,
+            values.shape,
+            values.dtype.str,
+            json.dumps(lengths),
+            describe(result, blocks[self._first], self._cut),
+        )
+        self._put(
+            label, [self._spool.keep(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
+        )
+
+    def _labelled(self, result: Any, block: Any) -> Any:
+        """As a `DataArray`, once it is known to have the cut axes as the block has them."""
+        xarray = import_xarray()
+        if not isinstance(result, xarray.DataArray):
+            values = (
+                result.astype(np.result_type(np.float32, result)).filled(np.nan)
+                if np.ma.is_masked(result)
+                else np.asarray(result)
+            )
+            axes = (
+                block.dims
+                if values.ndim == block.ndim
+                else [a for a in block.dims if a in self._cut]
+            )
+            if values.ndim == len(axes) and values.dtype.kind in "biuf":
+                kept = {a for a, n in zip(axes, values.shape, strict=True) if block.sizes[a] == n}
+                coordinates = {n: c.variable for n, c in block.coords.items() if {*c.dims} <= kept}
+                result = xarray.DataArray(values, coordinates, axes)
+        is_sound = (
+            isinstance(result, xarray.DataArray) and result.dtype.kind in "biuf" and result.size
+        )
+        if not is_sound or any(result.sizes.get(axis) != block.sizes[axis] for axis in self._cut):
+            found = getattr(result, "sizes", None) or getattr(result, "shape", None)
+            found = dict(found) if isinstance(found, Mapping) else found
+            raise Error(
+                f"{self._name} gave a {type(result).__name__}{f' of {found}' * bool(found)} for a "
+                f"block of {dict(block.sizes)}. It must give an array of numbers. Only the axes "
+                "that `whole` names may change, and a new one needs a DataArray"
+            )
+        for axis in self._cut:
+            if axis in result.indexes and not result.indexes[axis].equals(block.indexes[axis]):
+                raise Error(
+                    f"{self._name} changed the coordinate {axis}, which is cut; name it in `whole`"
+                )
+        return result if result.ndim else result.expand_dims("index")
+
+    def finish(self) -> None:
+        mine = {tuple(label[2:]) for label, _ in self._held}
+        dtypes, lengths, descriptions = map(
+            sorted,
+            map(
+                set,
+                zip(*self.context.world.merge(mine, lambda each: set().union(*each)), strict=True),
+            ),
+        )
+        if (
+            len(lengths) > 1
+            or len({json.dumps(json.loads(d)["coordinates"]) for d in descriptions}) > 1
+        ):
+            raise Error(
+                f"{self._name} gave other axes or coordinates for some blocks than for others"
+            )
+        self._target.open(
+            *self._form(np.result_type(*dtypes), json.loads(lengths[0]), descriptions[0])
+        )
+        self._held.sort(key=lambda held: held[0][0], reverse=True)
+        while self._held:
+            (corner, shape, dtype, *_), blob = self._held.pop()
+            self._target.put(tuple(corner), blob.read(0, blob.size).view(dtype).reshape(shape))
+            self.context.poll()
+        self._target.complete()
+
+    def _form(
+        self, dtype: Any, lengths: list[tuple[str, int | None]], description: str
+    ) -> tuple[ArrayForm, tuple[int, ...]]:
+        """The result's, and the shape of its blocks."""
+        cutting, source = self._cutting, self._sources[self._first]
+        axes = tuple(axis for axis, _ in lengths)
+        shape, tile = (
+            tuple(n or sizes[cutting.axes.index(a)] for a, n in lengths)
+            for sizes in (cutting.shape, cutting.tiles.steps)
+        )
+        labels = labels_of(
+            description, axes, given := self._wrappers[self._first].labels, self._cut
+        )
+        has_grid = axes[-2:] == given.axes[-2:] and shape[-2:] == source.shape[-2:]
+        has_grid &= all(labels.coordinates.get(a) is given.coordinates.get(a) for a in axes[-2:])
+        is_plain = not source.labels and not labels.coordinates and len(axes) > 1
+        has_gaps = dtype.kind == "f" and any(each.nodata is not None for each in self._sources)
+        form = ArrayForm(
+            shape, dtype, has_gaps, source.place if has_grid else None, None if is_plain else labels
+        )
+        return form, tile
+
+
+def blocks(*, whole: Axes = (), halo: Sizes = 0, align: Sizes = 0) -> Reader:
+    """Reads an array as large blocks, each a `DataArray`.
+
+    whole, halo, align: as in `mr.blockwise`.
+
+    >>> @mr.job(input=mr.blocks(whole="col"), reduce=mr.sum)
+    ... def gram(x):
+    ...     yield None, x.values.T @ x.values
+    """
+
+    def open_blocks(inputs: Sequence[Input], context: Context) -> list[Source]:
+        source = open_array(inputs, ArrayOptions(), context, None)
+        cutting = _Rules(whole, halo, align).cutting([source])
+        cutting.tiles = Tiles(cutting.shape, cutting.choose(*steady_budget(context)))
+        return [_Blocks(cutting, Wrapper(source))]
+
+    return Reader(open_blocks, is_matrix=True, is_cut_by_budget=True)
+
+
+class _Blocks(Source):
+    names, format = ("block",), "blocks of an array"
+
+    def __init__(self, cutting: Cutting, wrapper: Wrapper) -> None:
+        self._cutting, self._wrapper, (self._source,) = cutting, wrapper, cutting.sources
+        self.path, self.size = self._source.path, self._source.size
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return cut([count := len(self._cutting.tiles)], context, max(self.size // count, 1))
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        for number in range(split.start, split.stop):
+            box, column = self._cutting.with_halo(self._cutting.tiles[number]), np.empty(1, object)
+            with context.trace.phase("read"):
+                column[0] = self._wrapper.wrap(self._source.read_box(box), box)
+            where = f"{self.path}, the block from {corner_of(box)}"
+            yield Batch([column], self.path, partial(_named, where), partial(np.full, 1, number))
+            context.trace.advance(self.size // len(self._cutting.tiles))
+
+
+def _named(where: str, record: int) -> str:
+    return where

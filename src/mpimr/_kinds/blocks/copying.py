@@ -1,0 +1,28 @@
+"""`convert` with --chunks: blocks of whole chunks of the result, which are written as they are."""
+
+from mpimr._arrays.source import ArraySource
+from mpimr._base.boxes import corner_of
+from mpimr._base.types import Array, Box
+from mpimr._engine.context import Context
+from mpimr._engine.plan import Plan
+from mpimr._kinds.blocks.cutting import Cutting
+from mpimr._kinds.blocks.stage import BlockStage
+from mpimr._kinds.windows.destination import Destination
+
+
+def plan_copy(source: ArraySource, target: Destination, context: Context) -> Plan:
+    cutting = Cutting([source])
+    cutting.align = dict(zip(cutting.axes, target.chunks_of(source.form) or (), strict=True))
+    return Plan([_CopyStage(cutting, target, context)], lambda: [f"{target.form}"])
+
+
+class _CopyStage(BlockStage):
+    def start(self) -> None:
+        super().start()
+        self._target.open(self._sources[0].form, self._cutting.tiles.steps)
+
+    def take(self, box: Box, arrays: list[Array]) -> None:
+        self._target.put(corner_of(box), self._sources[0].with_nan(arrays[0]))
+
+    def finish(self) -> None:
+        self._target.complete()

@@ -1,0 +1,155 @@
+"""Cuts several arrays alike into blocks, by the names of their axes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from mpimr._arrays.axes import axes_of, coordinates_of
+from mpimr._arrays.grids import difference, difference_in_units, has_same_values
+from mpimr._arrays.source import ArraySource
+from mpimr._base.boxes import ceil_div, grow, overlap
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.types import Box, Shape
+from mpimr._base.units import MIB, show_shape, show_size
+from mpimr._engine.context import Context
+
+BYTES_PER_CELL = 40  # a block, the copies that a function makes of it, and its result
+FAIR_SIZE = 1 << 23  # cells, beyond which a block gains nothing
+
+
+class Tiles:
+    """A shape in boxes of one size, which are numbered row by row."""
+
+    def __init__(self, shape: Shape, steps: Sequence[int]) -> None:
+        self.shape, self.steps = shape, tuple(steps)
+        self.counts = tuple(map(ceil_div, shape, steps))
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __getitem__(self, number: int) -> Box:
+        places = zip(
+            map(int, np.unravel_index(number, self.counts)), self.steps, self.shape, strict=True
+        )
+        return tuple(range(at * step, min((at + 1) * step, n)) for at, step, n in places)
+
+    def meeting(self, box: Box) -> Iterator[int]:
+        sides = zip(box, self.steps, strict=True)
+        for places in product(*(range(r.start // n, ceil_div(r.stop, n)) for r, n in sides)):
+            yield int(np.ravel_multi_index(places, self.counts))
+
+
+class Cutting:
+    """Its axes are those of all the arrays. An array that lacks one is the same all along it."""
+
+    tiles: Tiles
+
+    def __init__(self, sources: Sequence[ArraySource]) -> None:
+        self.sources, self._own = sources, [axes_of(source.form) for source in sources]
+        lengths: dict[str, int] = {}
+        for source in sorted(sources, key=lambda source: -source.count):
+            lengths |= {
+                n: lengths.get(n, size)
+                for n, size in zip(axes_of(source.form), source.shape, strict=True)
+            }
+        self.axes, self.shape = tuple(lengths), tuple(lengths.values())
+        self.whole: tuple[str, ...] = ()
+        self.halo: Mapping[str, int] = {}
+        self.align: Mapping[str, int] = {}
+
+    def check_alike(self) -> None:
+        """Refuses arrays that differ along an axis that they share. It reads their coordinates."""
+        for number, one in enumerate(self.sources):
+            for other in self.sources[:number]:
+                if fault := _difference(other, one):
+                    raise Error(f"{other.path} and {one.path} {fault}")
+
+    def choose(self, total: int, ranks: int) -> Shape:
+        """The blocks' shape: of whole chunks if those fit, and else as small as is allowed."""
+        depth = sum(s.count for s in self.sources) / math.prod(self.shape)
+        most = int(total / BYTES_PER_CELL / max(depth, 1))
+        least = [
+            n if a in self.whole else min(self.align.get(a, 1), n)
+            for a, n in zip(self.axes, self.shape, strict=True)
+        ]
+        if (size := self._cells(least) * max(s.dtype.itemsize for s in self.sources)) > max(
+            total // 4, MIB
+        ):
+            named = ", ".join(map("{}={}".format, self.axes, least))
+            raise UsageError(
+                f"the least block, of {named} and any halo, takes {show_size(size)}; "
+                f"it needs --memory-per-rank {ceil_div(4 * size, MIB)}M"
+            )
+        first = max(range(len(self.sources)), key=lambda n: self.sources[n].count)
+        grain = dict(zip(self._own[first], self.sources[first].grain, strict=True))
+        unit = [
+            min(n * ceil_div(grain.get(a, 1), n), side)
+            for a, n, side in zip(self.axes, least, self.shape, strict=True)
+        ]
+        is_by_chunks = self._cells(unit) <= most
+        sizes = unit if is_by_chunks else least
+        share = math.prod(self.shape) // (4 * ranks)
+        wanted = min(most, FAIR_SIZE, max(share, 1 << 16))
+        if not self.halo:
+            return grow(sizes, self.shape, wanted)
+        # The side with the most halo for its length doubles, until the block is large enough.
+        while axes := [n for n, side in enumerate(self.shape) if sizes[n] < side]:
+            at = max(axes[::-1], key=lambda n: self.halo.get(self.axes[n], 0) / sizes[n])
+            larger = [*sizes[:at], min(2 * sizes[at], self.shape[at]), *sizes[at + 1 :]]
+            if self._cells(larger) > most or math.prod(larger) > wanted:
+                break
+            sizes = larger
+        return tuple(sizes)
+
+    def _cells(self, sizes: Sequence[int]) -> int:
+        sides = zip(self.axes, sizes, self.shape, strict=True)
+        return math.prod(min(n + 2 * self.halo.get(axis, 0), side) for axis, n, side in sides)
+
+    def rereads(self, number: int) -> float:
+        """How often each chunk of an input would be decoded if every block read its own cells."""
+        steps = dict(zip(self.axes, self.tiles.steps, strict=True))
+        source = self.sources[number]
+        sides = zip(self._own[number], source.grain, source.shape, strict=True)
+        return math.prod(max(min(grain, side) / steps[axis], 1) for axis, grain, side in sides)
+
+    def with_halo(self, box: Box) -> Box:
+        sides = zip((self.halo.get(axis, 0) for axis in self.axes), box, self.shape, strict=True)
+        return tuple(
+            overlap(range(r.start - halo, r.stop + halo), range(n)) for halo, r, n in sides
+        )
+
+    def of_input(self, number: int, box: Box) -> Box:
+        return tuple(box[self.axes.index(axis)] for axis in self._own[number])
+
+    def from_input(self, number: int, box: Box) -> Box:
+        own = dict(zip(self._own[number], box, strict=True))
+        return tuple(own.get(axis, range(n)) for axis, n in zip(self.axes, self.shape, strict=True))
+
+    def __str__(self) -> str:
+        return f"{len(self.tiles):,} blocks of {show_shape(self.tiles.steps)}"
+
+
+def steady_budget(context: Context) -> tuple[int, int]:
+    """A budget and a number of ranks to cut by, where the cuts must be the same on any ranks."""
+    return context.engine.memory_per_rank or 256 * MIB, 4
+
+
+def _difference(one: ArraySource, other: ArraySource) -> str | None:
+    ours, theirs = (dict(zip(axes_of(s.form), s.shape, strict=True)) for s in (one, other))
+    if not (ours.keys() <= theirs.keys() or theirs.keys() <= ours.keys()):
+        listed = f"({', '.join(ours)}) and ({', '.join(theirs)})"
+        return f"have the axes {listed}; one must have all of the other's"
+    if [*ours] == [*theirs]:
+        return difference(one.form, other.form)
+    along = coordinates_of(one.form), coordinates_of(other.form)
+    for axis in (axis for axis in ours if axis in theirs):
+        if ours[axis] != theirs[axis]:
+            return f"differ in the length of {axis}: {ours[axis]:,} and {theirs[axis]:,}"
+        if (a := along[0].get(axis)) and (b := along[1].get(axis)):
+            if fault := difference_in_units(a, b):
+                return fault
+            if not has_same_values(a, b):
+                return f"lie on different grids: their values of {axis} differ"
+    return None

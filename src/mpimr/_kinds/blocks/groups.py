@@ -1,0 +1,116 @@
+"""What `aggregate` groups an axis by, and what it weighs the cells with."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mpimr._arrays.axes import find_axis
+from mpimr._arrays.labels import Coordinate, Labels
+from mpimr._arrays.times import dates_of
+from mpimr._base.errors import Error, UsageError
+from mpimr._base.types import Array
+
+PARTS = {
+    "year": "year",
+    "season": "month",
+    "month": "month",
+    "dayofyear": "dayofyr",
+    "hour": "hour",
+}
+_SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
+RADIUS = 6_371_000  # of the Earth, in metres
+MOST_PERIODS = 1 << 24
+
+
+class Grouping(NamedTuple):
+    axis: str
+    groups: Array  # the number of each step's
+    coordinate: Coordinate  # of the axis that takes its place
+    count: int  # type: ignore[assignment]
+
+
+def by_part(labels: Labels, said: str) -> Grouping:
+    name, _, part = said.rpartition(".")
+    if not name or part not in PARTS:
+        raise UsageError(
+            f"--by takes an axis and one of {', '.join(PARTS)}, as in time.month, not {said}"
+        )
+    axis = find_axis(name, labels.axes, "--by")
+    if not (time := labels.along(labels.axes.index(axis))):
+        raise Error(f"--by needs dates, but the axis {axis} has no coordinate")
+    keys = np.array([getattr(date, PARTS[part]) for date in dates_of(time)])
+    values, groups = np.unique(
+        _SEASONS[keys % 12 // 3] if part == "season" else keys, return_inverse=True
+    )
+    return Grouping(
+        axis, groups, Coordinate(part, (part,), partial(np.asarray, values), {}), len(values)
+    )
+
+
+def by_period(labels: Labels, period: str) -> Grouping:
+    """Every period from the first to the last, named by its start."""
+    times = [c for at in range(len(labels.axes)) if (c := labels.along(at)) and c.role == "time"]
+    if len(times) != 1:
+        raise Error(f"--per needs one axis of time, but the array has {', '.join(labels.axes)}")
+    dates, (time,) = dates_of(times[0]), times
+    first = min(dates).replace(hour=0, minute=0, second=0, microsecond=0)
+    if period == "day":
+        groups = np.array([(date - first).days for date in dates])
+    else:
+        months = 1 if period == "month" else 12
+        numbers = np.array([(12 * date.year + date.month - 1) // months for date in dates])
+        groups = numbers - numbers.min()
+    if (count := int(groups.max()) + 1) > MOST_PERIODS:
+        raise Error(
+            f"{time.name} goes from {min(dates)} to {max(dates)}: over {MOST_PERIODS:,} {period}s"
+        )
+    if period == "day":
+        days = np.arange(count)
+    else:
+        first = first.replace(day=1, month=1 if period == "year" else first.month)
+        steps = (divmod(first.month - 1 + n * months, 12) for n in range(count))
+        days = np.array(
+            [(first.replace(year=first.year + y, month=m + 1) - first).days for y, m in steps]
+        )
+    kept = {
+        k: v
+        for k, v in time.attributes.items()
+        if k in ("calendar", "standard_name", "long_name", "axis")
+    }
+    units = {"units": f"days since {first.isoformat()[:-9]}"}
+    return Grouping(
+        time.name,
+        groups,
+        replace(time, load=partial(np.asarray, days), attributes=kept | units),
+        count,
+    )
+
+
+def areas(labels: Labels) -> dict[str, Array]:
+    """Factors by axis, whose product is a cell's area in square metres.
+
+    A cell's edges lie halfway to its neighbours.
+    """
+    along = {c.role: c for at in range(len(labels.axes)) if (c := labels.along(at))}
+    if not (latitude := along.get("latitude")):
+        raise Error(
+            "--weights area needs an axis of latitude; for another grid, give a file of weights"
+        )
+    factors = {
+        latitude.name: RADIUS**2
+        * abs(np.diff(np.sin(np.radians(_edges(latitude.load()).clip(-90, 90)))))
+    }
+    if longitude := along.get("longitude"):
+        factors[longitude.name] = abs(
+            np.diff(np.radians(_edges(np.unwrap(longitude.load().astype(float), period=360))))
+        )
+    return factors
+
+
+def _edges(centres: Array) -> Array:
+    if len(centres) == 1:
+        return centres.astype(float) + np.array([-0.5, 0.5])
+    padded = np.pad(centres.astype(float), 1, "reflect", reflect_type="odd")
+    return (padded[1:] + padded[:-1]) / 2

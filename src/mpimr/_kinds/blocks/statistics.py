@@ -1,0 +1,76 @@
+"""What `aggregate` keeps of a group's cells, and the statistics that follow from that."""
+
+import numpy as np
+
+from mpimr._base.errors import Error
+from mpimr._base.types import Array, DType
+from mpimr._ext import totals as kernels
+
+NAMES = "mean", "sum", "min", "max", "std", "count"
+COUNT, SUM, WEIGHT, LEAST, GREATEST, SQUARES = range(6)  # the lanes, as in totals.pyx
+EXACT = 2**53
+
+
+class Statistics:
+    """Totals are float64, shaped (groups, before, lanes, after)."""
+
+    def __init__(
+        self, names: tuple[str, ...], given: DType, is_weighted: bool, may_be_empty: bool
+    ) -> None:
+        self.names, self._is_whole = names, given.kind != "f"
+        self.lanes = 6 if "std" in names else 5 if {"min", "max"} & {*names} else 2 + is_weighted
+        real = given if given.kind == "f" and not is_weighted else np.dtype(float)
+        real, stays_whole = np.result_type(np.float32, real), self._is_whole and not may_be_empty
+        dtypes = {"count": np.dtype(np.int64), "mean": real, "std": real}
+        dtypes["sum"] = np.dtype(np.int64) if stays_whole and not is_weighted else real
+        dtypes["min"] = dtypes["max"] = given if stays_whole or not self._is_whole else real
+        self.dtype = dtypes[names[0]] if len(names) == 1 else np.dtype(float)
+
+    def start(self, groups: int, before: int, after: int) -> Array:
+        totals = np.zeros((groups, before, self.lanes, after))
+        if self.lanes > LEAST:
+            totals[:, :, LEAST], totals[:, :, GREATEST] = np.inf, -np.inf
+        return totals
+
+    def add(self, totals: Array, values: Array, groups: Array, weights: Array | None) -> None:
+        if self._is_whole and values.itemsize == 8:
+            self._check_exact(values)
+        values = np.ascontiguousarray(values, values.dtype if values.dtype == np.float32 else float)
+        if self.lanes <= SQUARES:
+            kernels.add(totals, values, groups, weights)
+            return
+        present, own = np.unique(groups, return_inverse=True)
+        first = int(present[0] < 0)
+        fresh, own = (
+            self.start(len(present) - first, len(values), values.shape[2]),
+            (own - first).astype(np.int32),
+        )
+        kernels.add(fresh, values, own, weights)
+        kernels.add_squares(fresh, values, own, weights)
+        kernels.merge(totals, fresh, present[first:])
+
+    def finish(self, totals: Array, is_absent: Array) -> Array:
+        """Shaped (statistics, groups, before, after). A group `is_absent` if it has no steps."""
+        lanes = np.moveaxis(totals, 2, 0)
+        weight, results = lanes[WEIGHT if self.lanes > WEIGHT else COUNT], []
+        for name in self.names:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                if name == "count":
+                    result = lanes[COUNT]
+                elif name == "sum":
+                    result = np.where(is_absent[:, None, None], np.nan, lanes[SUM])
+                    self._check_exact(result)
+                elif name in ("min", "max"):
+                    result = np.where(
+                        lanes[COUNT], lanes[LEAST if name == "min" else GREATEST], np.nan
+                    )
+                else:
+                    result = (
+                        lanes[SUM] / weight if name == "mean" else np.sqrt(lanes[SQUARES] / weight)
+                    )
+            results.append(result.astype(self.dtype))
+        return np.stack(results)
+
+    def _check_exact(self, values: Array) -> None:
+        if self._is_whole and ((values >= EXACT) | (values <= -EXACT)).any():
+            raise Error("aggregate adds in float64, which cannot hold integers from 2**53 up")

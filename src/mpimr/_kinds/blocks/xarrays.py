@@ -1,0 +1,115 @@
+"""Between blocks and xarray's objects. It is the only module that imports xarray."""
+
+import json
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mpimr._arrays.axes import axes_of, spelled_out
+from mpimr._arrays.cf import plain
+from mpimr._arrays.labels import Coordinate, Labels
+from mpimr._arrays.source import ArraySource
+from mpimr._base.boxes import slices
+from mpimr._base.errors import UsageError
+from mpimr._base.types import Array, Box
+
+
+def import_xarray() -> Any:
+    try:
+        import xarray
+    except ImportError:
+        raise UsageError("blocks need an extra: pip install 'mpimr[xarray]'") from None
+    return xarray
+
+
+class Wrapper:
+    """Makes a `DataArray` of any box of an array. It is made on rank 0, and sent to the others."""
+
+    def __init__(self, source: ArraySource) -> None:
+        self.labels, self._source = spelled_out(source.form), source
+        self._loaded = {
+            name: (c.axes, np.asarray(c.load()), c.attributes)
+            for name, c in self.labels.coordinates.items()
+        }
+
+    @cached_property
+    def coordinates(self) -> Any:
+        """A `Dataset` of them, with dates decoded."""
+        xarray = import_xarray()
+        try:
+            return xarray.decode_cf(xarray.Dataset(coords=self._loaded), mask_and_scale=False)
+        except ValueError as error:
+            raise UsageError(f"{self._source.path}: {str(error).partition('. Try')[0]}") from None
+
+    def wrap(self, values: Array, box: Box) -> Any:
+        source, axes = self._source, axes_of(self._source.form)
+        part = self.coordinates.isel(
+            dict(zip(axes, slices(box), strict=True)), missing_dims="ignore"
+        )
+        indices = {
+            a: np.arange(r.start, r.stop)
+            for a, r in zip(axes, box, strict=True)
+            if a not in part.coords
+        }
+        if source.nodata is not None and source.nodata == source.nodata:
+            values = source.with_nan(values)
+        name = self.labels.name if source.labels else None
+        return import_xarray().DataArray(
+            values, part.assign_coords(indices).coords, axes, name, dict(self.labels.attributes)
+        )
+
+
+def describe(result: Any, block: Any, cut: tuple[str, ...]) -> str:
+    """What a result says of itself, besides the axes that are cut, as JSON.
+
+    A coordinate is None if it is the block's own.
+    """
+    xarray, coordinates = import_xarray(), dict[str, Any]()
+    for name, coordinate in result.coords.items():
+        if name in block.coords and coordinate.variable.equals(block.coords[name].variable):
+            coordinates[name] = None
+        elif not {*coordinate.dims} & {*cut}:
+            stored = xarray.conventions.encode_cf_variable(
+                coordinate.variable.to_base_variable(), name=name
+            )
+            attributes = {k: v for k, v in plain(stored.attrs.items()).items() if k[0] != "_"}
+            coordinates[name] = stored.dims, stored.values, stored.dtype.str, attributes
+    said = {
+        "name": result.name,
+        "attributes": plain(result.attrs.items()),
+        "coordinates": coordinates,
+    }
+    return json.dumps(said, default=lambda value: value.tolist())
+
+
+def labels_of(
+    description: str, axes: tuple[str, ...], given: Labels, cut: tuple[str, ...]
+) -> Labels:
+    """The result's, from what `describe` said and from those of the block's array."""
+    said = json.loads(description)
+    coordinates = {
+        name: c for name, c in given.coordinates.items() if c.axes and {*c.axes} <= {*cut}
+    }
+    for name, own in said["coordinates"].items():
+        if own:
+            load = partial(np.array, own[1], own[2])
+            coordinates[name] = Coordinate(name, tuple(own[0]), load, plain(own[3].items()))
+        elif name in given.coordinates:
+            coordinates[name] = given.coordinates[name]
+    attributes = {
+        k: v
+        for k, v in plain(said["attributes"].items()).items()
+        if k != "grid_mapping" and k[0] != "_"
+    }
+    if given.mappings and {*given.axes[-2:]} <= {
+        *cut,
+        *(n for n, own in said["coordinates"].items() if not own),
+    }:
+        coordinates |= {name: given.coordinates[name] for name in given.mappings}
+        attributes["grid_mapping"] = given.attributes["grid_mapping"]
+    name = str(said["name"] or given.name)
+    return replace(
+        given, axes=axes, name=name, attributes=attributes, coordinates=coordinates, gaps=()
+    )
