@@ -157,7 +157,7 @@ def anomalies(tas):
 def test_blocks_across_the_chunks(seed, ranks, output):
     tas = cube(seed, chunks=(1, 6, 8) if seed < 2 else (800, 2, 2))
     done = run(anomalies, "tas.nc", output=output, memory_per_rank="256K", ranks=ranks)
-    assert bool(done.counters["shuffled_records"]) == (seed < 2)
+    assert bool(done.counters["shuffled_records"]) == (seed < 2)  # Zarr takes blocks as they are
     assert_alike(xr.load_dataarray(output), anomalies(tas))
 
 

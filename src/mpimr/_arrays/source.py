@@ -143,7 +143,9 @@ class ArraySource(MatrixSource):
 
     def with_nan(self, values: Array) -> Array:
         """With NaN for no data, so that a marker is never taken for a value."""
-        return values if self.nodata is None else np.where(values == self.nodata, np.nan, values)
+        if self.nodata is None or (math.isnan(self.nodata) and values.dtype.kind == "f"):
+            return values
+        return np.where(values == self.nodata, np.nan, values)
 
     @property
     def stored(self) -> "ArraySource":

@@ -190,9 +190,11 @@ class AggregateStage(Stage):
             ).reshape(-1)
             with self.context.trace.phase("read"):
                 values = self._source.read_box(box)
-            if self._source.nodata is not None and not math.isnan(self._source.nodata):
-                values = self._source.with_nan(values)
-            values = values.transpose(self._order).reshape(before, len(groups), after)
+            values = (
+                self._source.with_nan(values)
+                .transpose(self._order)
+                .reshape(before, len(groups), after)
+            )
             self._statistics.add(totals, values, groups, self._weights(box, values.shape))
             self.context.poll()
         return present, totals

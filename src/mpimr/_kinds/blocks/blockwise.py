@@ -26,6 +26,7 @@ from mpimr._inputs.matrix import open_array
 from mpimr._inputs.readers import Reader
 from mpimr._kinds.blocks.cutting import Cutting, Tiles, steady_budget
 from mpimr._kinds.blocks.stage import BlockStage
+from mpimr._kinds.blocks.writing import WritingStage
 from mpimr._kinds.blocks.xarrays import Wrapper, describe, import_xarray, labels_of
 from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
 from mpimr._kinds.provided import Arguments, Makers, Provided, name_of
@@ -93,7 +94,7 @@ class BlockwiseJob(MatrixJob):
         )
         function = Arguments(self._provided, own, context.world).bind(self._function)
         stage = _FunctionStage(function, wrappers, cutting, target, context)
-        return Plan([stage], lambda: [f"{cutting.sources[0].form} -> {target.form}"])
+        return Plan([stage, stage.writing], lambda: [f"{cutting.sources[0].form} -> {target.form}"])
 
 
 def blockwise(
@@ -134,6 +135,7 @@ class _FunctionStage(BlockStage):
     ) -> None:
         super().__init__(cutting, target, context)
         self._function, self._wrappers, self._name = function, wrappers, name_of(function)
+        self.writing = WritingStage(target, context)
         self._cut = tuple(axis for axis in cutting.axes if axis not in cutting.whole)
         self._first = max(range(len(wrappers)), key=lambda n: (len(self._sources[n].shape), -n))
 
@@ -227,15 +229,9 @@ class _FunctionStage(BlockStage):
             raise Error(
                 f"{self._name} gave other axes or coordinates for some blocks than for others"
             )
-        self._target.open(
-            *self._form(np.result_type(*dtypes), json.loads(lengths[0]), descriptions[0])
-        )
-        self._held.sort(key=lambda held: held[0][0], reverse=True)
-        while self._held:
-            (corner, shape, dtype, *_), blob = self._held.pop()
-            self._target.put(tuple(corner), blob.read(0, blob.size).view(dtype).reshape(shape))
-            self.context.poll()
-        self._target.complete()
+        form = self._form(np.result_type(*dtypes), json.loads(lengths[0]), descriptions[0])
+        self.writing.take([(label[:3], blob) for label, blob in self._held], *form)
+        self._held.clear()
 
     def _form(
         self, dtype: Any, lengths: list[tuple[str, int | None]], description: str

@@ -15,7 +15,7 @@ from mpimr._base.types import Box, Shape
 from mpimr._base.units import MIB, show_shape, show_size
 from mpimr._engine.context import Context
 
-BYTES_PER_CELL = 40  # a block, the copies that a function makes of it, and its result
+BYTES_PER_CELL = 80  # a block, the copies that a function makes of it, and its result
 FAIR_SIZE = 1 << 23  # cells, beyond which a block gains nothing
 
 
@@ -69,7 +69,8 @@ class Cutting:
     def choose(self, total: int, ranks: int) -> Shape:
         """The blocks' shape: of whole chunks if those fit, and else as small as is allowed."""
         depth = sum(s.count for s in self.sources) / math.prod(self.shape)
-        most = int(total / BYTES_PER_CELL / max(depth, 1))
+        # Smaller blocks would have too much halo, and functions with one mostly copy little.
+        most = int(total / (BYTES_PER_CELL / 2 if self.halo else BYTES_PER_CELL) / max(depth, 1))
         least = [
             n if a in self.whole else min(self.align.get(a, 1), n)
             for a, n in zip(self.axes, self.shape, strict=True)

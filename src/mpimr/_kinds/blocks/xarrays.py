@@ -53,8 +53,7 @@ class Wrapper:
             for a, r in zip(axes, box, strict=True)
             if a not in part.coords
         }
-        if source.nodata is not None and source.nodata == source.nodata:
-            values = source.with_nan(values)
+        values = source.with_nan(values)
         name = self.labels.name if source.labels else None
         return import_xarray().DataArray(
             values, part.assign_coords(indices).coords, axes, name, dict(self.labels.attributes)
