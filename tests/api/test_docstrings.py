@@ -27,6 +27,8 @@ EXAMPLES = NAMES | {"StreamingJob": mr.StreamingJob.__init__, "also": TableJob.a
 
 # The inputs for a job that an example defines. Any other reads book.txt.
 INPUTS = {
+    "blocks": ["matrix.npy"],
+    "blockwise": ["matrix.npy"],
     "documents": ["pages.jsonl"],
     "Documents": ["pages.jsonl"],
     "join": ["book.txt"] * 2,

@@ -73,6 +73,7 @@ def test_text_with_no_blanks_is_compared_by_parts(letters):
     assert kept([first, other, edited], near=True) == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("near", [False, True])
 def test_very_many_copies(near):
     texts = ["not found on this server, sorry"] * 3000 + ["other"]
@@ -121,7 +122,11 @@ def test_after_a_kill():
 
 @pytest.mark.parametrize(
     ("memory", "ranks"),
-    [("1G", None), ("48K", None), pytest.param("16K", 2, marks=pytest.mark.slow)],
+    [
+        ("1G", None),
+        pytest.param("48K", None, marks=pytest.mark.slow),
+        pytest.param("16K", 2, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize("graph", ["random", "path", "star", "pairs", "names"])
 def test_components(graph, memory, ranks):
@@ -143,6 +148,14 @@ def test_components(graph, memory, ranks):
     found = compute("components", "e.parquet", memory_per_rank=memory, ranks=ranks)
     assert [*found] == ["node", "component"]
     assert rows(found) == [(spell(node), spell(least[node])) for node in np.unique(edges)]
+
+
+def test_a_graph_that_must_be_contracted():
+    nodes = np.random.default_rng(0).permutation(1200)
+    found = compute(
+        "components", np.column_stack([nodes, (nodes + 3) % 1200]), memory_per_rank="32K"
+    )
+    assert rows(found) == [(node, node % 3) for node in range(1200)]
 
 
 def test_edges_in_text():

@@ -1,6 +1,7 @@
 """`aggregate`, `blockwise` and the views, against xarray."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ import mpimr as mr
 from harness import cli, compute, on_one_rank_and_two, stops
 from records import rows
 
+slow = partial(pytest.param, marks=pytest.mark.slow)
 CALENDARS = "standard", "360_day", "noleap", "all_leap"
 
 
@@ -49,7 +51,7 @@ def assert_alike(found, expected):
 
 
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("stat", ["mean", "sum", "min", "max", "std"])
+@pytest.mark.parametrize("stat", ["mean", *map(slow, ["sum", "min", "max", "std"])])
 def test_statistics_are_xarrays(stat, seed):
     tas = cube(seed, chunks=[(1, 6, 8), (800, 2, 3), (7, 3, 8), (50, 6, 1)][seed % 4])
     asked, grouped = [
@@ -68,7 +70,7 @@ def test_statistics_are_xarrays(stat, seed):
     assert_alike(found, getattr(grouped, stat)())
 
 
-@pytest.mark.parametrize("over", ["time", "lat,lon", "lat", "time,lon", "lon"])
+@pytest.mark.parametrize("over", ["lat,lon", *map(slow, ["time", "lat", "time,lon", "lon"])])
 @pytest.mark.parametrize("dtype", ["f4", "i2"])
 def test_whole_axes(over, dtype):
     tas, axes = cube(len(over), dtype=dtype, steps=200), over.split(",")

@@ -444,6 +444,7 @@ def test_kills_at_random_moments(words, kind, seed):
 
 
 @pytest.mark.parametrize("reduce", [None, mr.count])
+@pytest.mark.slow
 def test_a_sort_from_a_sample_resumes_after_every_step(reduce):
     numbers = np.random.default_rng(0).integers(3000, size=12_000)
     Path("in.csv").write_text(
