@@ -1,7 +1,8 @@
 import mpimr as mr
+from mpimr._kinds.blocks.copying import CopyJob
 
 
-@mr.windows
+@CopyJob
 def convert() -> mr.Pool:
     """The same matrix in another format, so that slow text is parsed only once."""
     return mr.Pool("max", window=1)

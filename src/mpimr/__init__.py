@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from mpimr._kinds.tables.job import job as job
     from mpimr._kinds.tables.running import increment as increment
     from mpimr._kinds.tables.running import input_file as input_file
+    from mpimr._kinds.tables.running import local_rank as local_rank
     from mpimr._kinds.tables.running import record_id as record_id
     from mpimr._kinds.tables.running import write as write
     from mpimr._kinds.windows.conv import Conv2d as Conv2d
@@ -84,7 +85,7 @@ _HOMES = {
         "count count_distinct fsum join largest max mean median min quantile std sum"
     ),
     "_kinds.tables.job": "job",
-    "_kinds.tables.running": "increment input_file record_id write",
+    "_kinds.tables.running": "increment input_file local_rank record_id write",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

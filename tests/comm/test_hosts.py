@@ -10,7 +10,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+from corpora import load, pages, save
 from numpy.lib.stride_tricks import sliding_window_view
 
 import mpimr as mr
@@ -251,3 +253,44 @@ def test_a_shared_folder_without_locks_is_written_by_one_host(hosts):
     )
     run(hosts, "job.py:maxpool", "m.npy", "--window", 1, "--split-size", "64K", "-o", "o.h5")
     assert_same(read_matrix("o.h5"), MATRIX)
+
+
+def test_many_ranks_get_their_splits_through_their_hosts(hosts):
+    Path("job.py").write_text(
+        "import mpimr as mr\n"
+        "from mpimr._engine import context, dealing\n"
+        "context.MANY_MAPPERS, serve = 2, dealing.Dealing._serve_host\n"
+        "def noting(*arguments):\n"
+        "    print('a host asked', flush=True)\n"
+        "    serve(*arguments)\n"
+        "dealing.Dealing._serve_host = noting\n"
+        "job = mr.job(batch=True, reduce=mr.sum)(lambda row, col, value: [(row, value)])\n"
+    )
+    spread = ",".join(f"{host}:3" for host in HOSTS)
+    words = "job.py", write_cells("m.csv", MATRIX), "-o", "a.tsv", "--stats", "stats.json"
+    asked = python(hosts, "-m", "mpimr", "run", "--hosts", spread, *words).stdout.count("asked")
+    assert np.array_equal(np.loadtxt("a.tsv")[:, 1], MATRIX.sum(axis=1))
+    assert 0 < asked < json.loads(Path("stats.json").read_text())["counters"]["splits"]
+
+
+def test_corpora_and_labels_with_no_shared_disk(hosts, hidden):
+    save(documents := pages(300))
+    run(hosts, "dedup", "in.jsonl", "--near", "-o", "out/*.parquet", "--removed", "no/*.jsonl")
+    kept = pq.read_table("out").to_pylist()
+    assert kept == [page for page in documents if page["id"] % 5 < 3]
+    assert len(load("no")) == 120
+    np.save("m.npy", MATRIX)
+    run(
+        hosts,
+        "aggregate",
+        "m.npy",
+        "--over",
+        "col",
+        "--stat",
+        "sum",
+        "-o",
+        "a.tsv",
+        "--memory-per-rank",
+        "1M",
+    )
+    assert np.array_equal(np.loadtxt("a.tsv")[:, 1], MATRIX.sum(axis=1))

@@ -117,6 +117,24 @@ class Result:
             for name, type in fields.items()
         }
 
+    def save(self, path: "str | os.PathLike[str]", **options: Any) -> "Result":
+        """Copies it to a `path`, in any format. `options` are those of `mr.run`.
+
+        >>> mr.run("wordcount", "book.txt", temporary=True).save("words.csv")
+        <mpimr result words.csv>
+        """
+        import mpimr as mr
+
+        def save(*columns: Any) -> Iterator[tuple[None, Any]]:
+            yield None, columns
+
+        job: Any = "convert"
+        if not self._written.matrix:
+            reader = mr.documents() if self._written.has_documents else mr.table()
+            job = mr.job(input=reader, batch=True, sort=False, columns=[*self._fields()])(save)
+        options.setdefault("quiet", True)
+        return mr.run(job, self, output=path, **options)
+
     def batches(self) -> Iterator[Any]:
         """The result in order, a few megabytes of rows at a time, each as `read` would give them.
 

@@ -46,7 +46,7 @@ PathLike = str | os.PathLike[str]
 def run(
     job: Job | PathLike,
     /,
-    *inputs: PathLike | range | list[Any] | Array,
+    *inputs: PathLike | range | list[Any] | Array | Any,
     output: PathLike | None = None,
     engine: Engine | None = None,
     **options: Any,
@@ -56,9 +56,11 @@ def run(
     job: a decorated function, or a name as `mpimr run` takes it.
     inputs: files, folders, globs or earlier results; or a range, a list or a NumPy array, whose
         items are the records of a job of keys and values. A matrix job takes an array whole.
+        Also a `DataArray`, and a table of Arrow, Polars, pandas or DuckDB.
     output: the file to write. Its extension picks the format; the default is JOB.h5 for most jobs.
     engine: an `mr.Engine`, which says how to run the job.
     options: the job's own, or else fields of the engine, such as `overwrite=True`.
+        With `temporary=True` and no output, the result lasts while something refers to it.
 
     >>> mr.run("maxpool", "matrix.npy", output="pooled.npy", window=2, ranks=2)
     <mpimr result pooled.npy>
@@ -71,6 +73,14 @@ def run(
         own = {option.name for option in found._options()}
         for name in own & {"output", "engine"}:
             raise UsageError(f"{found.name} cannot have an option named `{name}`, as mr.run does")
+        if "temporary" not in own and options.pop("temporary", False):
+            if output is not None:
+                raise UsageError("a temporary result takes no `output`; its `save` makes a copy")
+            if not chain:
+                from mpimr._api.passing import for_a_while
+
+                this = partial(run, found, *inputs, engine=engine, **options)
+                return for_a_while(this, found.name + found.suffix, world)
         if not isinstance(engine, Engine | None):
             raise UsageError(f"engine takes an Engine, as in mr.Engine(ranks=2), not {engine!r}")
         settings = {
@@ -104,7 +114,11 @@ def run(
     from mpimr._launch.remote import call_on_ranks
 
     sent = [
-        each.name if isinstance(each, File) and not each.written else value
+        each.name
+        if isinstance(each, File) and not each.written
+        else each.values
+        if isinstance(each, Values)
+        else value
         for each, value in zip(given, inputs, strict=True)
     ]
     call = partial(run, job, *sent, output=output, engine=engine, **options)
@@ -113,6 +127,10 @@ def run(
 
 def _input(value: Any, chain: Chain | None) -> Input:
     if isinstance(value, range | list) or (isinstance(value, np.ndarray) and value.ndim):
+        return Values(value)
+    if not isinstance(value, Result) and (
+        hasattr(value, "__arrow_c_stream__") or hasattr(value, "coords")
+    ):
         return Values(value)
     if not isinstance(value, Result):
         return File(_path(value, "an input"))

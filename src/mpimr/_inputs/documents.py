@@ -15,6 +15,7 @@ from mpimr._formats.jsonl.documents import JsonDocuments
 from mpimr._formats.jsonl.table import is_json
 from mpimr._formats.registry import identify, open_binary
 from mpimr._inputs.files import Input, paths_of, probe_all
+from mpimr._inputs.held import HeldTable
 from mpimr._inputs.kept import KeptSource, KeptTable
 from mpimr._inputs.values import Values
 from mpimr._storage.paths import folder_values
@@ -43,6 +44,8 @@ def _probe(options: Reading, hints: Hints, given: Input) -> Any:
     """Returns a `TextFile` or a `Table`."""
     if isinstance(given, KeptTable):
         return KeptSource(given)
+    if isinstance(given, Values) and given.is_table:
+        return HeldTable(given)
     if isinstance(given, Values):
         raise UsageError(f"this job reads documents from files, not {given.name}")
     if isinstance(found := identify(given.name), TextFile):

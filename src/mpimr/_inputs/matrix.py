@@ -185,6 +185,10 @@ def _probe_all(
 def _probe(
     options: MatrixOptions, reading: Reading, hints: Hints, given: Input
 ) -> Layout | ArraySource | Table:
+    if isinstance(given, Values) and given.is_labelled:
+        from mpimr._inputs.held import labelled_array
+
+        return labelled_array(given)
     if isinstance(given, Values):
         return HeldArray(given.name, given.values)
     path, stated = given.name, stated_format(reading.input_format)

@@ -12,6 +12,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Source
 from mpimr._formats.registry import binary_format, identify
 from mpimr._inputs.files import Access, File, FileNames, Input, only_files, probe_all
+from mpimr._inputs.values import Values, ValueSource
 from mpimr._storage.streams import TextFile
 from mpimr._text.lines import PlainText
 
@@ -70,6 +71,12 @@ def _plain(kind: type, words: bool, delimiter: bytes | None = None, group: int =
         raise UsageError(f"text is read as str or bytes, not as {kind!r}")
 
     def open_text(mapper: Parameters, inputs: Sequence[Input], context: Context) -> list[Source]:
+        if (
+            inputs
+            and all(isinstance(each, Values) for each in inputs)
+            and not (words or delimiter or group > 1)
+        ):
+            return [_listed_lines(each, kind) for each in inputs if isinstance(each, Values)]
         probe = partial(_text_of, context.engine) if kind is str else TextFile.of_bytes
         texts = probe_all(probe, only_files(inputs), context)
         if group > 1:
@@ -222,6 +229,12 @@ def natural(mapper: Parameters) -> Reader:
 
 def fit(input: Reader, mapper: Parameters) -> Reader:
     return input.fitted(mapper) if input.fitted else input
+
+
+def _listed_lines(given: Values, kind: type) -> Source:
+    if not isinstance(given.values, list) or not all(type(line) is kind for line in given.values):
+        raise UsageError(f"this job reads files, or a list of {kind.__name__}, not {given.name}")
+    return ValueSource(given, ["line"])
 
 
 def _text_of(options: Reading, path: str) -> TextFile:

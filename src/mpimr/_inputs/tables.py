@@ -124,6 +124,10 @@ def _probe_all(inputs: Sequence[Input], query: Query, context: Context) -> list[
 
 def _probe(query: Query, hints: Hints, before: Probe | None, may_twin: bool, given: Input) -> Probe:
     """`before` is the probe of an earlier file."""
+    if isinstance(given, Values) and given.is_table:
+        from mpimr._inputs.held import HeldTable
+
+        return _SourceProbe(HeldTable(given))
     if isinstance(given, Values):
         names = [*query.wanted] or query.parameters.names[: query.parameters.required]
         return _SourceProbe(ValueSource(given, names))

@@ -22,8 +22,19 @@ from mpimr._inputs.files import Input
 
 class Values(Input):
     def __init__(self, values: Any) -> None:
+        self.is_labelled = hasattr(type(values), "coords")
+        self.is_table = hasattr(values, "__arrow_c_stream__") and not self.is_labelled
+        if self.is_table:
+            import pyarrow as pa
+
+            try:
+                values = pa.RecordBatchReader.from_stream(values).read_all()
+            except pa.ArrowException as error:
+                raise UsageError(
+                    f"a {type(values).__name__} cannot be read as a table: {error}"
+                ) from None
         shape = show_shape(getattr(values, "shape", [len(values)]))
-        kind = "a list" if isinstance(values, list) else "an array"
+        kind = "a list" if isinstance(values, list) else "a table" if self.is_table else "an array"
         self.name = str(values) if isinstance(values, range) else f"{kind} of {shape}"
         self.values = values
 
@@ -54,6 +65,8 @@ class ValueSource(Source):
     format = "values in memory"
 
     def __init__(self, given: Values, parameters: Sequence[str]) -> None:
+        if given.is_labelled:
+            raise UsageError("a job of keys and values takes a DataArray by input=mr.blocks()")
         values, width = given.values, len(parameters)
         self.path, self._rows = given.name, len(values)
         self._columns: list[Any] = [values]

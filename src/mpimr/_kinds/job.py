@@ -132,7 +132,7 @@ class MatrixJob(Job):
         return "table" if options.get("sparse") else "matrix"
 
     def _takes(self, values: object) -> bool:
-        return isinstance(values, np.ndarray)
+        return isinstance(values, np.ndarray) or hasattr(type(values), "coords")
 
     def _divide(self, options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The function's own options, and a `_common` made of the rest."""

@@ -87,10 +87,21 @@ def without_stdin(world: "World") -> Iterator[None]:
         return
     with open(os.devnull) as nothing, open(os.dup(0)) as usual:
         os.dup2(nothing.fileno(), 0)
+        hook, sys.breakpointhook = sys.breakpointhook, _refuse_breakpoint
         try:
             yield
         finally:
+            sys.breakpointhook = hook
             os.dup2(usual.fileno(), 0)
+
+
+def _refuse_breakpoint(*arguments: object, **options: object) -> None:
+    if os.environ.get("PYTHONBREAKPOINT", "") not in ("", "pdb.set_trace"):
+        sys.__breakpointhook__(*arguments, **options)  # which is off, or needs no terminal
+    else:
+        raise UsageError(
+            "breakpoint() needs a terminal, which ranks lack; run the job in one process"
+        )
 
 
 def _srun_tasks() -> int:

@@ -38,6 +38,7 @@ class BatchScript:
     tasks: Annotated[Count, "the number of ranks in all (the same as -n)"] = None
     tasks_per_node: Annotated[Count, "the number of ranks on each node"] = None
     cpus_per_task: Annotated[Count, "cores for each rank, and so its BLAS threads"] = None
+    gpus_per_task: Annotated[Count, "GPUs for each rank; see mr.local_rank()"] = None
     mem: Annotated[str | None, "the memory of each node, as in 64G"] = None
     time: Annotated[str | None, "Slurm's time limit, as in 1:30:00"] = None
     partition: Annotated[str | None, "the partition"] = None
@@ -75,12 +76,17 @@ class BatchScript:
         spread = self.tasks_per_node and self.nodes and self.tasks_per_node * self.nodes
         if len(totals := set(filter(None, (self.tasks, engine.ranks, spread)))) > 1:
             raise UsageError("-n, --tasks and --nodes times --tasks-per-node disagree; give one")
+        if self.gpus_per_task and not totals and self.nodes:  # Slurm then needs the tasks too
+            totals = {self.nodes}
+        elif self.gpus_per_task and not (totals or self.tasks_per_node):
+            totals = {1}
         values = {
             "job-name": self.job_name or f"mpimr-{name}",
             "nodes": self.nodes,
             "ntasks": totals.pop() if totals else None if self.nodes else self.tasks_per_node,
             "ntasks-per-node": self.tasks_per_node,
             "cpus-per-task": self.cpus_per_task,
+            "gpus-per-task": self.gpus_per_task,
             "mem": self.mem,
             "time": self.time,
             "partition": self.partition,

@@ -28,7 +28,7 @@ class ArrowReader:
             if (batch := next(self._batches, None)) is None:
                 raise pa.ArrowInvalid("a row group has fewer rows than the footer says")
             struct = batch.to_struct_array()
-            self._arrays = [_decoded(_find(struct, name)) for name in self._names]
+            self._arrays = [decoded(_find(struct, name)) for name in self._names]
             width = sum(max(array.nbytes / len(batch), 8) for array in self._arrays)
             self._file.reader.set_batch_size(clamp(int(self._target / width), 1, 32 * len(batch)))
         return min(wanted, len(self._arrays[0]))
@@ -77,5 +77,10 @@ def _find(struct: Any, name: str) -> Any:
     raise KeyError(name)
 
 
-def _decoded(array: Any) -> Any:
-    return array.dictionary_decode() if hasattr(array, "dictionary_decode") else array
+def decoded(array: Any) -> Any:
+    if not hasattr(array, "dictionary_decode"):
+        return array
+    values = array.dictionary  # Arrow cannot pick from views
+    return (values.cast(pa.large_string()) if values.type == pa.string_view() else values).take(
+        array.indices
+    )

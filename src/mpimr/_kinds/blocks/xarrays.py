@@ -1,4 +1,4 @@
-"""Between blocks and xarray's objects. It is the only module that imports xarray."""
+"""Between blocks and xarray's objects."""
 
 import json
 from dataclasses import replace

@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Column, Field, concatenate, mask_of, with_mask
+from mpimr._base.types import Array, Column, Field, Order, concatenate, mask_of, with_mask
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.groups import Groups, by_key
@@ -23,9 +23,20 @@ from mpimr._ext.records import hashes
 from mpimr._ext.text import Text
 from mpimr._kinds.tables.folds import Join
 from mpimr._kinds.tables.schema import Schema
+from mpimr._kinds.tables.spec import TableSpec
+from mpimr._output.file import Output
 
-if TYPE_CHECKING:
-    from mpimr._kinds.tables.rows import Rows
+
+class Rows(Protocol):
+    """What these stages need of the rows that they put in order."""
+
+    spec: TableSpec
+    output: Output
+    schema: Schema
+
+    def write(self, order: Order, schema: Schema, columns: list[Column]) -> None: ...
+    def reached(self, order: Order) -> None: ...
+    def complete(self) -> None: ...
 
 
 class Ordering(SortStage):
@@ -48,7 +59,7 @@ class Ordering(SortStage):
 class Sort(Ordering):
     """By key."""
 
-    def __init__(self, rows: "Rows", context: Context) -> None:
+    def __init__(self, rows: Rows, context: Context) -> None:
         super().__init__("sort", "the rows", rows.output, context)
         self._rows, self._added, self._descending = rows, 0, rows.spec.descending
         self._repeats = not rows.spec.folds  # whether rows may share a key
@@ -101,7 +112,7 @@ class Top(Ordering):
     one zero in it, so a row that has any -0.0 also has a value: a byte for each field's sign.
     """
 
-    def __init__(self, rows: "Rows", context: Context) -> None:
+    def __init__(self, rows: Rows, context: Context) -> None:
         super().__init__("top", "the rows", rows.output, context)
         self._rows, self._wanted = rows, rows.spec.top or 0
         self._held: list[tuple[Text, Text]] = []
@@ -157,7 +168,7 @@ class Top(Ordering):
 class Shuffle(Ordering):
     """Sorts by a hash of each row, so the order depends only on the seed and on the rows."""
 
-    def __init__(self, rows: "Rows", context: Context) -> None:
+    def __init__(self, rows: Rows, context: Context) -> None:
         super().__init__("shuffle", "the numbered rows", rows.output, context)
         self._rows, self._copies = rows, _Copies(self.dataset, rows.spec.shuffle or 0, context)
 

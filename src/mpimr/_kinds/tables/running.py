@@ -8,6 +8,7 @@ from typing import Any
 
 from mpimr._base.errors import UsageError
 from mpimr._engine.context import ENGINE_COUNTERS, Context
+from mpimr._launch.join import join
 
 
 class _Now(threading.local):
@@ -83,6 +84,17 @@ def record_id() -> Any:
     if not now.caller:
         raise UsageError("mr.record_id() is for use in a mapper, while its job runs")
     return now.caller.record_id()
+
+
+def local_rank() -> int:
+    """This rank's number among those on its host, from 0, by which to choose a GPU.
+
+    >>> @mr.job(setup={"device": lambda: f"cuda:{mr.local_rank()}"})
+    ... def devices(line, *, device):
+    ...     yield line, device
+    """
+    world = now.context.world if now.context else join()
+    return world.hosts[: world.rank].count(world.hosts[world.rank])
 
 
 def input_file() -> str:

@@ -69,24 +69,9 @@ def plan_windows(
         layer = layer.padded_for(source.form) if isinstance(source, ArraySource) else layer
     how = options.scale or context.engine.scale or _default_scale(layer, sources[0], target)
     sources = [scaled(source, how) for source in sources]
-    if (
-        options.chunks
-        and isinstance(first := sources[0], ArraySource)
-        and _only_copies(layer, first)
-    ):
-        from mpimr._kinds.blocks.copying import plan_copy
-
-        return plan_copy(first, target, context)
     if options.sparse:
         _check_sparse(layer, sources[0], options.missing)
     return _Passes(layer, sources, options, output, target, context).plan()
-
-
-def _only_copies(layer: Layer, source: ArraySource) -> bool:
-    if not isinstance(layer, Pool):
-        return False
-    result = (bound := layer.bind(source.form)).result(source.form)
-    return {*bound.window} == {1} and (result.shape, result.dtype) == (source.shape, source.dtype)
 
 
 def _default_scale(layer: Layer, source: Matrix, target: Destination) -> str | None:

@@ -1,0 +1,72 @@
+"""Other libraries' objects as inputs: a table of Arrow's, and a `DataArray` of xarray's."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpimr._arrays.cf import plain
+from mpimr._arrays.labels import Coordinate, Labels
+from mpimr._arrays.stored import HeldArray
+from mpimr._engine.context import Context
+from mpimr._engine.source import Batch, cut, rows_from
+from mpimr._engine.splits import Split
+from mpimr._inputs.values import Values
+from mpimr._tables.table import Table
+
+
+class HeldTable(Table):
+    format = "a table in memory"
+
+    def __init__(self, given: Values) -> None:
+        self._table, self.path = given.values, given.name
+        self.names = [n for n in self._table.column_names if not n.startswith("__index_level_")]
+        self.rows, self.size = len(self._table), self._table.nbytes
+        self.stored_types = {field.name: field.type for field in self._table.schema}
+        self._row_size = max(self.size // max(self.rows, 1), 8)
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return cut([self.rows], context, self._row_size)
+
+    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        from mpimr._formats.parquet.columns import column_for
+        from mpimr._formats.parquet.library import decoded
+
+        kinds = [each.kind if each else None for each in map(self.wanted.get, self.names)]
+        start, part = split.start, self._table[split.start : split.stop].select(self.names)
+        for batch in filter(len, part.to_batches(context.budget.batch // self._row_size + 1)):
+            # Copies, since a mapper may change them.
+            columns = [
+                column.copy() for column in map(column_for, map(decoded, batch.columns), kinds)
+            ]
+            yield Batch(
+                columns, self.path, partial(self.describe, start), rows_from(start, columns)
+            )
+            start += len(batch)
+            context.trace.advance(len(batch) * self._row_size)
+            context.poll()
+
+
+def labelled_array(given: Values) -> HeldArray:
+    from xarray.conventions import encode_cf_variable
+
+    array = given.values
+    source = HeldArray(given.name, np.asarray(array))
+    source.nodata = np.nan if source.dtype.kind == "f" else None
+    labels = Labels(tuple(map(str, array.dims)), str(array.name or "result"), _public(array.attrs))
+    for name, coordinate in array.coords.items():
+        (variable := coordinate.variable.to_base_variable().copy(deep=False)).encoding = {}
+        stored = encode_cf_variable(variable, name=name)
+        load = partial(np.asarray, stored.values)
+        labels.coordinates[str(name)] = Coordinate(
+            str(name), tuple(map(str, stored.dims)), load, _public(stored.attrs)
+        )
+    if mapping := labels.attributes.pop("grid_mapping", array.encoding.get("grid_mapping")):
+        labels.attributes.update({"grid_mapping": mapping} if mapping in array.coords else {})
+    source.labels = labels
+    return source
+
+
+def _public(attributes: Any) -> dict[str, Any]:
+    return {name: value for name, value in plain(attributes.items()).items() if name[0] != "_"}
