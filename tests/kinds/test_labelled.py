@@ -317,3 +317,39 @@ def test_what_blockwise_refuses():
     np.save("large.npy", np.zeros((400_000, 2)))
     with stops("the least block, of row=400000, col=1", "needs --memory-per-rank 13M"):
         run(mr.blockwise(whole="row")(abs), "large.npy", output="a.npy", memory_per_rank="1M")
+
+
+def test_areas_follow_the_bounds_and_the_whole_axis():
+    ones = xr.ones_like(cube(steps=101).isel(time=0, drop=True))
+    ones.to_netcdf("ones.nc")
+    options, sphere = (
+        {"over": "lat,lon", "weights": "area", "stat": "sum"},
+        4 * np.pi * 6_371_000**2,
+    )
+    assert compute("aggregate", "ones.nc", select="lat=15,lon=45", **options) == pytest.approx(
+        sphere / 32
+    )
+    ones.lat.attrs["bounds"] = "edges"
+    edges = [[90, 80], [80, 70], [70, 0], [0, -20], [-20, -50], [-50, -90]]
+    ones.to_dataset().assign(edges=(("lat", "two"), edges)).to_netcdf("ones.nc")
+    share = np.sin(np.radians(70)) / 2
+    assert compute("aggregate", "ones.nc", select="lat=15", **options) == pytest.approx(
+        sphere * share
+    )
+
+
+def test_a_function_may_crop_and_flip_a_map():
+    raster("a.tif", values := np.arange(48, dtype="f4").reshape(1, 6, 8), left=70)
+    crop = mr.blockwise(whole="y,x")(lambda a: a.isel(y=slice(3, 0, -1), x=slice(2, 5)))
+    run("convert", run(crop, "a.tif", output="b.nc"), output="c.tif")
+    for path in run(crop, "a.tif", output="b.tif"), "c.tif":
+        with rasterio.open(path) as file:
+            assert (file.crs, file.bounds.left) == ("EPSG:32633", 90)
+            assert next(file.sample([(95, -15)])) == values[0, 1, 2]
+
+
+def test_a_product_checks_its_inner_coordinate():
+    (left := xr.DataArray(np.eye(3), {"s": [1, 2, 3], "p": [1, 2, 4]})).to_netcdf("a.nc")
+    left[::-1].to_netcdf("b.nc")
+    with stops("differ in their values of s"):
+        compute("matmul", "a.nc", "b.nc", transpose_left=True)

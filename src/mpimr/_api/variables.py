@@ -6,7 +6,7 @@ from typing import Any
 
 from mpimr._api.steps import Steps
 from mpimr._arrays.options import ArrayOptions
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.options import Option
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
@@ -46,10 +46,14 @@ class _EachVariable(Steps):
                     ).siblings
                 ]
             )
-        results = [
-            self._run_step(self._job, *inputs, variables=f"/{name.lstrip('/')}", **options)
-            for name in names
-        ]
+        results = []
+        for name in (name.lstrip("/") for name in names):
+            try:
+                results.append(self._run_step(self._job, *inputs, variables=f"/{name}", **options))
+            except Error as error:
+                if type(error) not in (Error, UsageError):
+                    raise
+                raise type(error)(f"for the variable {name}: {error}") from error
         self._run_step(_Together(), *results, output=output)
 
 

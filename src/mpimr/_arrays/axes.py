@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpimr._arrays.form import ArrayForm
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 
 if TYPE_CHECKING:
@@ -84,3 +84,17 @@ def readable(coordinate: "Coordinate") -> Array:
         calendar == "standard" and min(dates).year > 1582
     )
     return texts.astype("M8[us]") if is_usual else texts
+
+
+def bounds_of(coordinate: "Coordinate") -> Array:
+    """The two edges of each cell along an axis: the file's, or else halfway to its neighbours."""
+    if coordinate.load_bounds:
+        return np.asarray(coordinate.load_bounds(), float)
+    if len(centres := np.asarray(coordinate.load(), float)) < 2:
+        raise Error(
+            f"{coordinate.name} has one value and no bounds, so its cells have no known size"
+        )
+    centres = np.unwrap(centres, period=360) if coordinate.role == "longitude" else centres
+    padded = np.pad(centres, 1, "reflect", reflect_type="odd")
+    edges = (padded[1:] + padded[:-1]) / 2
+    return np.column_stack([edges[:-1], edges[1:]])

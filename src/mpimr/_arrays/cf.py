@@ -190,6 +190,10 @@ def _coordinates(
             attributes |= times.as_numbers(found.dtype) if found.dtype.kind in "mM" else {}
             coordinate = Coordinate(posixpath.basename(name), found.axes, found.load, attributes)
             is_in_degrees = coordinate.role in ("latitude", "longitude") and name not in sizes
+            beside = (posixpath.join(group, it) for it in found.refers_to("bounds"))
+            bounds = variables.get(next(beside, ""))
+            if bounds and bounds.shape == (*found.shape, 2):
+                coordinate = replace(coordinate, load_bounds=partial(_values, bounds, False))
             yield replace(coordinate, load=partial(_values, found, is_in_degrees))
 
 

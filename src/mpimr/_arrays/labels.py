@@ -28,6 +28,7 @@ class Coordinate:
     axes: tuple[str, ...]
     load: Callable[[], Array]  # only rank 0 calls it, so no other rank holds the values
     attributes: Attributes
+    load_bounds: Callable[[], Array] | None = None  # the two edges of each cell, if they are known
 
     @property
     def units(self) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.axes import axes_of, coordinates_of, find_axes, find_axis, spelled_out
+from mpimr._arrays.axes import axes_of, bounds_of, coordinates_of, find_axes, find_axis, spelled_out
 from mpimr._arrays.decoding import ArrayView
 from mpimr._arrays.labels import Coordinate, Labels
+from mpimr._arrays.placement import place_of
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.times import dates_of
 from mpimr._base.boxes import shape_of, slices
@@ -106,10 +107,11 @@ def _numbers(ends: str, dtype: np.dtype[Any], said: str) -> tuple[float, float]:
 
 
 def _within(labels: Labels, box: dict[str, range]) -> Labels:
-    coordinates = {
-        name: replace(c, load=partial(_part, c.load, tuple(box[axis] for axis in c.axes)))
-        for name, c in labels.coordinates.items()
-    }
+    coordinates = {}
+    for name, whole in labels.coordinates.items():
+        own = tuple(box[axis] for axis in whole.axes)
+        bounds = partial(_part, partial(bounds_of, whole), own) if len(own) == 1 else None
+        coordinates[name] = replace(whole, load=partial(_part, whole.load, own), load_bounds=bounds)
     gaps = (g for g in labels.gaps if g.index in box[g.axis][1:])
     bands = slices((box[labels.axes[-3]],))[0] if len(box) > 2 else slice(None)
     has_lost_bands = (
@@ -143,7 +145,10 @@ class Permuted(_Reshaped):
             if len(labels.scaling) > 1:
                 raise UsageError("the bands have scales of their own; pass --scale apply")
             self.labels = replace(spelled_out(source.form), axes=names, scaling=labels.scaling)
-        self.place = source.place if names[-2:] == axes[-2:] else None
+        if names[-2:] != axes[-2:]:
+            self.place = (
+                place_of(self.labels) if self.labels and {*names[-2:]} == {*axes[-2:]} else None
+            )
 
     def read_box(self, box: Box) -> Array:
         own = tuple(box[self._order.index(at)] for at in range(len(box)))

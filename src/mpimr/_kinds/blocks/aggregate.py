@@ -158,7 +158,8 @@ def _weights(
 ) -> list[tuple[tuple[int, ...], Array | ArraySource]]:
     if asked.weights is None and {"mean", "std"} & {*asked.stat.split(",")}:
         for each in labels.coordinates.values():
-            if each.role == "latitude" and {*each.axes} & {*over}:
+            is_rotated = each.attributes.get("standard_name") == "grid_latitude"
+            if (each.role == "latitude" or is_rotated) and {*each.axes} & {*over}:
                 raise UsageError(
                     "cells shrink toward the poles, so a mean over latitude needs --weights: "
                     "area, as CDO has it; none, as xarray has it; or a file"

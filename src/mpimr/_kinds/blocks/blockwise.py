@@ -10,6 +10,7 @@ import numpy as np
 from mpimr._arrays.axes import by_axis, find_axes
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import ArrayOptions
+from mpimr._arrays.placement import place_of
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import corner_of, within
 from mpimr._base.errors import Error, UsageError, blame
@@ -203,7 +204,8 @@ class _FunctionStage(BlockStage):
             found = dict(found) if isinstance(found, Mapping) else found
             raise Error(
                 f"{self._name} gave a {type(result).__name__}{f' of {found}' * bool(found)} for a "
-                f"block of {dict(block.sizes)}. It must give an array of numbers. Only the axes "
+                f"block of {dict(block.sizes)}. It must give numbers, and not dates or text. "
+                "Only the axes "
                 "that `whole` names may change, and a new one needs a DataArray"
             )
         for axis in self._cut:
@@ -248,11 +250,11 @@ class _FunctionStage(BlockStage):
         )
         has_grid = axes[-2:] == given.axes[-2:] and shape[-2:] == source.shape[-2:]
         has_grid &= all(labels.coordinates.get(a) is given.coordinates.get(a) for a in axes[-2:])
+        is_on_a_map = source.labels and {*axes[-2:]} == {*given.axes[-2:]} and labels.along(-1)
+        place = source.place if has_grid else place_of(labels) if is_on_a_map else None
         is_plain = not source.labels and not labels.coordinates and len(axes) > 1
         has_gaps = dtype.kind == "f" and any(each.nodata is not None for each in self._sources)
-        form = ArrayForm(
-            shape, dtype, has_gaps, source.place if has_grid else None, None if is_plain else labels
-        )
+        form = ArrayForm(shape, dtype, has_gaps, place, None if is_plain else labels)
         return form, tile
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpimr._arrays.axes import find_axis
+from mpimr._arrays.axes import bounds_of, find_axis
 from mpimr._arrays.labels import Coordinate, Labels
 from mpimr._arrays.times import dates_of
 from mpimr._base.errors import Error, UsageError
@@ -89,28 +89,18 @@ def by_period(labels: Labels, period: str) -> Grouping:
 
 
 def areas(labels: Labels) -> dict[str, Array]:
-    """Factors by axis, whose product is a cell's area in square metres.
-
-    A cell's edges lie halfway to its neighbours.
-    """
+    """Factors by axis, whose product is a cell's area in square metres."""
     along = {c.role: c for at in range(len(labels.axes)) if (c := labels.along(at))}
     if not (latitude := along.get("latitude")):
         raise Error(
             "--weights area needs an axis of latitude; for another grid, give a file of weights"
         )
-    factors = {
-        latitude.name: RADIUS**2
-        * abs(np.diff(np.sin(np.radians(_edges(latitude.load()).clip(-90, 90)))))
-    }
+    edges = np.radians(bounds_of(latitude).clip(-90, 90))
+    factors = {latitude.name: RADIUS**2 * abs(np.diff(np.sin(edges))[:, 0])}
     if longitude := along.get("longitude"):
-        factors[longitude.name] = abs(
-            np.diff(np.radians(_edges(np.unwrap(longitude.load().astype(float), period=360))))
+        widths = abs(np.diff(bounds_of(longitude))[:, 0])
+        # A cell whose edges are 359.5 and 0.5 is one degree wide.
+        factors[longitude.name] = np.radians(
+            np.where((widths > 180) & (widths < 360), 360 - widths, widths)
         )
     return factors
-
-
-def _edges(centres: Array) -> Array:
-    if len(centres) == 1:
-        return centres.astype(float) + np.array([-0.5, 0.5])
-    padded = np.pad(centres.astype(float), 1, "reflect", reflect_type="odd")
-    return (padded[1:] + padded[:-1]) / 2

@@ -102,10 +102,7 @@ def labels_of(
         for k, v in plain(said["attributes"].items()).items()
         if k != "grid_mapping" and k[0] != "_"
     }
-    if given.mappings and {*given.axes[-2:]} <= {
-        *cut,
-        *(n for n, own in said["coordinates"].items() if not own),
-    }:
+    if given.mappings and {*given.axes[-2:]} <= {*cut, *said["coordinates"]} & {*axes}:
         coordinates |= {name: given.coordinates[name] for name in given.mappings}
         attributes["grid_mapping"] = given.attributes["grid_mapping"]
     name = str(said["name"] or given.name)

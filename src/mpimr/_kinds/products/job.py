@@ -11,7 +11,7 @@ from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.listed import Turned
 from mpimr._arrays.options import MatrixOptions, parse_shape
 from mpimr._arrays.source import ArraySource, CellSource, Matrix, guess_cells
-from mpimr._base.errors import Replan, UsageError
+from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.types import Pair
 from mpimr._base.units import show_count
 from mpimr._engine.context import Context
@@ -59,6 +59,7 @@ def plan_product(
         _turned(sources[0], options.transpose_left),
         _turned(sources[1], options.transpose_right),
     )
+    context.world.once(lambda: _check_inner(*sources))
     target = Destination(output, context, options, options.sparse)
     product = Product(sources, options.missing, target, context)
     if algorithm in ("one-pass", "two-pass"):
@@ -76,6 +77,16 @@ def plan_product(
     if context.corrections.get("sparse") or _prefers_cells(product, algorithm):
         return _by_cell(product, "two-pass", "; blocks would hold mostly zeros", context)
     return _by_block(product, algorithm, output, context)
+
+
+def _check_inner(left: Matrix, right: Matrix) -> None:
+    """A product goes by position, so an axis of one name must have one order."""
+    ours, theirs = (getattr(source, "labels", None) for source in (left, right))
+    if ours and theirs and (a := ours.along(-1)) and (b := theirs.along(-2)) and a.name == b.name:
+        from mpimr._arrays.grids import has_same_values
+
+        if not has_same_values(a, b):
+            raise Error(f"{left.path} and {right.path} differ in their values of {a.name}")
 
 
 def _turned(source: Matrix, is_wanted: bool) -> Matrix:
