@@ -342,7 +342,7 @@ def test_a_function_may_crop_and_flip_a_map():
     raster("a.tif", values := np.arange(48, dtype="f4").reshape(1, 6, 8), left=70)
     crop = mr.blockwise(whole="y,x")(lambda a: a.isel(y=slice(3, 0, -1), x=slice(2, 5)))
     run("convert", run(crop, "a.tif", output="b.nc"), output="c.tif")
-    for path in run(crop, "a.tif", output="b.tif"), "c.tif":
+    for path in run(crop, "a.tif", output="b.tif").path, "c.tif":
         with rasterio.open(path) as file:
             assert (file.crs, file.bounds.left) == ("EPSG:32633", 90)
             assert next(file.sample([(95, -15)])) == values[0, 1, 2]
