@@ -121,3 +121,6 @@ def assert_same(actual, expected):
 
 
 on_one_rank_and_two = pytest.mark.parametrize("ranks", [None, 2])
+on_two_ranks_in_ci = pytest.mark.parametrize(
+    "ranks", [None, pytest.param(2, marks=pytest.mark.slow)]
+)

@@ -8,7 +8,7 @@ import pytest
 from corpora import load, run, run_in_pieces, save
 
 import mpimr as mr
-from harness import on_one_rank_and_two, stops
+from harness import on_two_ranks_in_ci, stops
 from records import rows
 
 
@@ -59,7 +59,7 @@ def test_parquet_parts_stay_alike():
     assert update_both("parquet") == 14
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 def test_a_failure_leaves_the_earlier_result(ranks):
     shard("a", range(10))
     update_both()

@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 
 import mpimr as mr
-from harness import cli, compute, on_one_rank_and_two, python, stops
+from harness import cli, compute, on_two_ranks_in_ci, python, stops
 from records import rows
 
 SALES = {
@@ -45,7 +45,7 @@ def test_a_mapper_cannot_change_the_table():
     assert table["n"].to_pylist() == [*range(9)]
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 def test_a_data_array(ranks):
     time = xr.date_range("2001-01-01", periods=90, calendar="360_day", use_cftime=True)
     array = xr.DataArray(np.arange(360.0).reshape(90, 4), {"time": time, "x": [*"abcd"]}, name="v")
@@ -61,7 +61,7 @@ def test_a_list_of_lines():
         compute(job, [1])
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 def test_a_temporary_result_and_its_copies(ranks):
     job = mr.job(columns=["n", "odd", "text"])(lambda n: [(n, (n % 2 or None, f"={n}"))])
     result = mr.run(job, range(5), temporary=True, ranks=ranks, quiet=True)

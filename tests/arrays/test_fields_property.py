@@ -156,7 +156,7 @@ def check_raster(path, expected, system):
     np.testing.assert_allclose(y, expected.y[[0, -1]])
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_libraries_read_back_their_own_computation(ranks):
     jobs, answers = [], {}
     for number in range(CASES):

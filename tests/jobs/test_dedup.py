@@ -94,6 +94,7 @@ def test_a_bad_document(line):
     assert load("out.jsonl") + load("copies.jsonl") == [{"text": text} for text in "aba"]
 
 
+@pytest.mark.slow
 def test_it_resumes():
     options = {"near": True, "split_size": 200_000, "removed": "copies.jsonl"}
     assert run_in_pieces("dedup", save(PAGES), **options)[1] > 2

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpimr as mr
-from harness import on_one_rank_and_two, stops
+from harness import on_two_ranks_in_ci, stops
 from mpimr._ext.json_values import decode, encode
 from mpimr._ext.text import Text
 from mpimr._output import parts, streamed
@@ -46,7 +46,7 @@ def test_json_that_is_cut_short_is_never_read():
             decode(Text.of([line[:size]]))
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 @pytest.mark.parametrize("between", ["a.jsonl.zst", "a.h5", "parts/*.jsonl.gz"])
 def test_order_nesting_and_digits_are_kept(between, ranks):
     Path("in.jsonl").write_text(text := (ODD + "{}\n") * 40)
@@ -78,7 +78,7 @@ def test_other_files_are_refused():
         run(copy, "in.csv")
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 @pytest.mark.parametrize("output", ["out.parquet", "out/*.parquet"])
 def test_parquet_keeps_the_nesting(output, ranks):
     documents = [

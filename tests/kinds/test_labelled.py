@@ -14,7 +14,7 @@ from rasterio.transform import Affine
 from scipy import ndimage, sparse
 
 import mpimr as mr
-from harness import cli, compute, on_one_rank_and_two, stops
+from harness import cli, compute, on_two_ranks_in_ci, stops
 from records import rows
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
@@ -88,6 +88,7 @@ def test_whole_axes(over, dtype):
         assert_alike(found, getattr(tas.weighted(weights), stat)(axes))
 
 
+@pytest.mark.slow
 def test_the_same_bits_on_any_ranks_and_after_stops():
     cube(chunks=(5, 3, 8), dtype="f8")
     options = {
@@ -104,7 +105,7 @@ def test_the_same_bits_on_any_ranks_and_after_stops():
     assert np.array_equal(plain, found.read())
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 def test_one_axis_and_tables(ranks):
     tas = cube(steps=150)
     expected, options = tas.max(["lat", "lon"]), {"over": "lat,lon", "stat": "max", "ranks": ranks}
@@ -132,7 +133,7 @@ def raster(path, values, nodata=None, left=0):
         file.write(values)
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 def test_zones(ranks):
     draw = np.random.default_rng(0)
     zones = (draw.integers(-3, 40, (1, 10, 9)) * 1001).repeat(7, 1).repeat(5, 2).astype("i4")
@@ -198,7 +199,7 @@ def test_inputs_are_cut_alike():
         result(less, "tas.nc", "flipped.nc")
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 def test_a_halo_and_blocks_for_a_mapper(ranks):
     np.save("v.npy", volume := np.random.default_rng(0).random((30, 40, 50)))
     options = {"memory_per_rank": "512K", "ranks": ranks}

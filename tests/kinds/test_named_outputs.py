@@ -7,7 +7,7 @@ import pytest
 from corpora import load, pages, run, run_in_pieces, save
 
 import mpimr as mr
-from harness import cli, on_one_rank_and_two, stops
+from harness import cli, on_two_ranks_in_ci, stops
 
 PAGES = pages(100)
 
@@ -30,7 +30,7 @@ def check(kept, rejected, without=-1):
     assert load(rejected) == [page for page in sound if not page["id"] % 3]
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 @pytest.mark.parametrize("sizes", ["sizes.h5", "sizes.parquet", "sizes/*.csv", None])
 def test_each_output_has_its_rows_in_order(sizes, ranks):
     options = {"split_size": 5000, "memory_per_rank": "64K", "ranks": ranks, "speculate": True}

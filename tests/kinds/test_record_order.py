@@ -11,7 +11,7 @@ import pytest
 from corpora import run, run_in_pieces, save
 
 import mpimr as mr
-from harness import compute, on_one_rank_and_two, stops
+from harness import compute, on_two_ranks_in_ci, stops
 from mpimr._output import parts
 from records import rows
 
@@ -58,7 +58,7 @@ def test_batches_of_one_size(size):
         compute(sizes, "in.txt", memory_per_rank="16K", fails="1234")
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 @pytest.mark.parametrize("name", ["plain", "crlf", "gzip", "blank end", "no end"])
 def test_groups_of_lines(name, ranks):
     text = {"crlf": FASTQ.replace("\n", "\r\n"), "blank end": FASTQ + "\n", "no end": FASTQ[:-1]}
