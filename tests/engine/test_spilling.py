@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -103,3 +104,16 @@ def test_text_that_is_not_cached(piece, monkeypatch):
     for memory in ("64K", "1G"):
         compute("sort", "in.txt", output="out.txt", memory_per_rank=memory, split_size=70_001)
         assert Path("out.txt").read_bytes() == expected
+
+
+def test_two_threads_read_what_is_still_being_written():
+    kept, draw = (
+        spool.Spool(Context.alone(mr.Engine(memory_per_rank="1K"))),
+        np.random.default_rng(0),
+    )
+    for _ in range(10):
+        parts = [draw.integers(256, size=200_000, dtype=np.uint8) for _ in range(8)]
+        blobs = [*map(kept.keep, parts)]
+        with ThreadPoolExecutor(2) as threads:
+            found = threads.map(lambda blob: blob.read(0, blob.size), blobs[::-1])
+            assert np.array_equal([*found], parts[::-1])

@@ -3,12 +3,13 @@
 import errno
 import os
 import tempfile
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from mpimr._ext.records import read_extents
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
+M = TypeVar("M", bound=Callable[..., Any])
 SMALL_READ = 8 * KIB  # copying so many bytes takes about as long as a system call
 SMALL_GAP = 64 * KIB  # and a disk reads so many in the time that it takes to start another read
 
@@ -82,12 +84,22 @@ class _Window(NamedTuple):
     reading: "Future[None]"
 
 
+def _locked(method: M) -> M:
+    @wraps(method)
+    def alone(self: "DirectFile", *arguments: Any) -> Any:
+        with self.lock:
+            return method(self, *arguments)
+
+    return cast(M, alone)
+
+
 class DirectFile(ScratchFile):
     """Threads write and read it past the page cache, while the rank goes on computing."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         bypass_cache(self.descriptor)
+        self.lock = threading.RLock()  # the thread that answers other ranks reads it too
         self._piece = whole_blocks(clamp(context.budget.run // 2, 256 * KIB, 4 * MIB))
         self._writes: deque[tuple[int, Future[None]]] = deque()  # each with its offset
         self._tail, self._filled = np.empty(0, np.uint8), 0  # bytes that will follow `size`
@@ -99,6 +111,7 @@ class DirectFile(ScratchFile):
 
         return ThreadPoolExecutor(2)
 
+    @_locked
     def keep(self, parts: Iterable[Array], size: int) -> "DirectBlob":
         """Appends a copy of some bytes. Small blobs are gathered, and written together."""
         blob = DirectBlob(self, self.size + self._filled, size)
@@ -112,6 +125,7 @@ class DirectFile(ScratchFile):
                     self._flush()
         return blob
 
+    @_locked
     def append(self, size: int, blocks: Iterable[Array]) -> "DirectBlob":
         """Appends aligned blocks, which a thread takes one by one."""
         self._flush()
@@ -131,9 +145,11 @@ class DirectFile(ScratchFile):
         self.size += whole_blocks(size)
         self.context.counters["spilled_bytes"] += size
 
+    @_locked
     def is_written(self, stop: int) -> bool:
         return stop <= self.size and all(work.done() for at, work in self._writes if at < stop)
 
+    @_locked
     def finish_writing(self, stop: int) -> None:
         """Returns once all the bytes before `stop` are on the disk."""
         if stop > self.size:
@@ -142,6 +158,7 @@ class DirectFile(ScratchFile):
             self.wait(self._writes[0][1])
             self._writes.popleft()
 
+    @_locked
     def read_range(self, start: int, stop: int) -> Array:
         """A reader that goes on where it was gets whole pieces, and the next is read ahead."""
         self.finish_writing(stop)
