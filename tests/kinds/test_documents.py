@@ -189,3 +189,11 @@ def test_the_keys_of_folders_are_kept(format):
 def test_parquet_refuses_half_of_a_character():
     with stops("half of a character"):
         run(copy, save([{"text": "a\ud83d"}]), output="out.parquet")
+
+
+def test_parquet_loses_no_digits():
+    Path("in.jsonl").write_text(
+        '{"a":[12345678901234567890.12],"b":0.10000000000000001,"c":1.50}\n'
+    )
+    run(copy, run(copy, "in.jsonl", output="a.parquet"))
+    assert Path("out.jsonl").read_text() == '{"a":[12345678901234567890.12],"b":0.1,"c":1.5}\n'

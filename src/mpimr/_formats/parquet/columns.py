@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpimr._base.types import Column, with_mask
+from mpimr._ext.json_values import number
 from mpimr._ext.text import Text
 from mpimr._tables.arrow import from_arrow, objects_of, values_of
 
@@ -24,7 +25,9 @@ def column_for(array: Any, kind: str | None) -> Column:
         if type.extension_name == "arrow.uuid" and kind != "bytes":
             return Text.of([it and str(UUID(bytes=it)) for it in array.storage.to_pylist()], True)
         if type.extension_name == "arrow.json" and kind not in ("text", "bytes"):
-            return objects_of([it and json.loads(it) for it in array.storage.to_pylist()])
+            return objects_of(
+                [it and json.loads(it, parse_float=number) for it in array.storage.to_pylist()]
+            )
         return column_for(array.storage, kind)
     if kind == "text" and (test.is_date(type) or test.is_timestamp(type)):
         return _times_as_text(array)

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -140,7 +141,18 @@ def _kind_of(value: Any) -> Kind:
         return {key: _kind_of(item) for key, item in value.items()}
     if isinstance(value, list):
         return [reduce(_joined, map(_kind_of, value), None)]
+    if hasattr(value, "text") and _is_rounded(value.text, value):
+        return "json"  # which keeps its digits
     return None if value is None else "bool" if isinstance(value, bool) else "float"
+
+
+def _is_rounded(text: str, value: float) -> bool:
+    """Whether a number says more than its double does, to as many digits as it has."""
+    exact = Decimal(text)
+    return (
+        Decimal(f"{value:.{len(exact.as_tuple().digits) - 1}e}") != exact
+        and Decimal(repr(value)) != exact
+    )
 
 
 def _joined(kind: Kind, other: Kind) -> Kind:
