@@ -49,6 +49,45 @@ def test_the_command_enlarges_a_small_matrix():
     assert "channel 2" in refusal("cat", "m.npy", "--png", "n.png", "--channel", 2, status=2)
 
 
+LAT, LON = np.array([60.0, 20, 10]), np.array([340.0, 350, 0, 30])  # as a map has them
+MAP = np.arange(12.0).reshape(3, 4)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(("down", "across"), [(-1, 1), (1, -1)])
+@pytest.mark.parametrize("grid", ["axes", "curved", "raster"])
+def test_north_is_up_however_it_is_stored(grid, down, across, is_transposed, monkeypatch):
+    def stored(plane):
+        return plane[::down, ::across].T if is_transposed else plane[::down, ::across]
+
+    if grid == "raster":
+        import rasterio
+
+        a, e = 10 * across, -10 * down
+        steps = (0, a, 500, e, 0, 900) if is_transposed else (a, 0, 500, 0, e, 900)
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine(*steps), "dtype": "float64"}
+        with rasterio.open("m", "w", "GTiff", *stored(MAP).shape[::-1], 1, **place) as file:
+            file.write(stored(MAP), 1)
+    else:
+        import xarray as xr
+
+        axes = ["lat", "lon"] if grid == "axes" else ["j", "i"]
+        axes = axes[:: -1 if is_transposed else 1]
+        lons, lats = ((axes, stored(each)) for each in np.meshgrid(LON, LAT))
+        said = (LAT[::down], LON[::across]) if grid == "axes" else (lats, lons)
+        xr.DataArray(stored(MAP), {"lat": said[0], "lon": said[1]}, axes, "v").to_netcdf("m")
+    monkeypatch.setattr(picture, "THINNEST", 1)
+    assert_shows(picture.draw(["m"], 4), MAP)
+
+
+def test_axes_that_are_not_of_a_map_stay_as_they_are(monkeypatch):
+    import xarray as xr
+
+    monkeypatch.setattr(picture, "THINNEST", 1)
+    xr.DataArray(MAP, {"month": [1, 2, 3], "band": [4, 3, 2, 1]}, name="v").to_netcdf("m.nc")
+    assert_shows(picture.draw(["m.nc"], 4), MAP)
+
+
 def test_a_table_is_not_drawn():
     Path("in.txt").write_text("a b")
     with pytest.raises(mr.Error):

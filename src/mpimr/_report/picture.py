@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
+from mpimr._arrays.labels import Coordinate
 from mpimr._arrays.options import MatrixOptions
+from mpimr._arrays.placement import _is_y
 from mpimr._arrays.source import ArraySource, CellSource
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, UsageError
@@ -25,6 +28,24 @@ MAX_MAGNITUDE = 1e280  # values are clipped to this, so that their sums stay fin
 # Both colour maps vary evenly in lightness, so they suit greyscale and colour-blind readers.
 SEQUENTIAL = ("#1b1149", "#34489a", "#1f8a9a", "#5cc36e", "#f8ec5a")
 AROUND_ZERO = ("#14407f", "#5f9fd6", "#f6f4f0", "#ea8c5c", "#8f1622")
+_X_NAMES = {"x", "rlon", "easting", "projection_x_coordinate", "grid_longitude"}
+
+
+class Orientation(NamedTuple):
+    """How a matrix is turned for its picture. The reversals are of the picture's sides."""
+
+    is_transposed: bool = False
+    is_down_reversed: bool = False
+    is_across_reversed: bool = False
+
+    def apply(self, pixels: Array) -> Array:
+        pixels = pixels.T if self.is_transposed else pixels
+        return pixels[
+            :: -1 if self.is_down_reversed else 1, :: -1 if self.is_across_reversed else 1
+        ]
+
+
+_AS_STORED = Orientation()
 
 
 @dataclass(frozen=True)
@@ -35,6 +56,7 @@ class Picture:
     low: float
     high: float
     sampled: bool
+    orientation: Orientation
 
 
 class _Canvas:
@@ -142,7 +164,47 @@ def _draw_array(source: ArraySource, side: int, channel: int, budget: int | None
         for left in lefts:
             rows, cols = range(top, min(top + tall, height)), range(left, min(left + wide, width))
             canvas.add_block(top, left, source.read_channel(channel, rows, cols))
-    return _paint(canvas.means(False), canvas.size, source.shape, sampled)
+    return _paint(canvas.means(False), canvas.size, source.shape, sampled, _orient(source))
+
+
+def _orient(source: ArraySource) -> Orientation:
+    """Puts north at the top and east at the right, if the array says where those are."""
+    east, north = _slopes(source)
+    is_transposed = abs(east[0] * north[1]) > abs(east[1] * north[0])
+    down, across = (1, 0) if is_transposed else (0, 1)
+    return Orientation(bool(is_transposed), bool(north[down] > 0), bool(east[across] < 0))
+
+
+def _slopes(source: ArraySource) -> Array:
+    """How far east, and how far north, a step down and a step across each lead."""
+    slopes, labels, place = np.zeros((2, 2)), source.labels, source.place
+    if place and not (labels and labels.along(-1)):  # a raster
+        if place.affine is not None:
+            return place.affine[:, 1::-1]
+        assert place.points is not None
+        centred = place.points - place.points.mean(axis=0)
+        return np.linalg.lstsq(centred[:, 1::-1], centred[:, 2:4], rcond=None)[0].T
+    plane = labels.axes[-2:] if labels else ()
+    # A coordinate of one axis comes first, since latitude has no one direction on a polar grid.
+    for each in sorted(labels.coordinates.values() if labels else (), key=lambda c: len(c.axes)):
+        way = _way(each)
+        if way is None or slopes[way].any() or not {*each.axes} & {*plane}:
+            continue
+        if (values := np.asarray(each.load())).dtype.kind in "iuf":
+            for side, axis in enumerate(plane):
+                if axis in each.axes:
+                    steps = np.diff(values.astype(float), axis=each.axes.index(axis))
+                    steps = (steps + 180) % 360 - 180 if each.role == "longitude" else steps
+                    slopes[way, side] = np.nansum(steps) / max(steps.size, 1)
+    return slopes
+
+
+def _way(coordinate: Coordinate) -> int | None:
+    """0 if it grows to the east, and 1 if to the north."""
+    said = coordinate.name, *map(coordinate.attributes.get, ("axis", "standard_name"))
+    if coordinate.role == "longitude" or _X_NAMES & {str(word).lower() for word in said}:
+        return 0
+    return 1 if _is_y(coordinate) else None
 
 
 def _draw_cells(source: CellSource, side: int, budget: int | None, context: Context) -> Picture:
@@ -170,7 +232,13 @@ def _extent(source: CellSource, context: Context) -> Pair:
     return rows, cols
 
 
-def _paint(means: Array, size: list[int], shape: tuple[int, ...], sampled: bool) -> Picture:
+def _paint(
+    means: Array,
+    size: list[int],
+    shape: tuple[int, ...],
+    sampled: bool,
+    orientation: Orientation = _AS_STORED,
+) -> Picture:
     known = np.isfinite(means)
     low, high = _range(means[known])
     colours = SEQUENTIAL
@@ -183,8 +251,8 @@ def _paint(means: Array, size: list[int], shape: tuple[int, ...], sampled: bool)
     stops = np.array([[*bytes.fromhex(colour[1:]), 255] for colour in colours])
     ramp = [np.interp(np.linspace(0, 4, 255), range(5), part) for part in stops.T]
     palette = np.vstack([np.transpose(ramp).round(), [0, 0, 0, 0]])
-    image = png.encode(pixels[np.ix_(*spread)], palette)
-    return Picture(image, shape, colours, low, high, sampled)
+    image = png.encode(orientation.apply(pixels[np.ix_(*spread)]), palette)
+    return Picture(image, shape, colours, low, high, sampled, orientation)
 
 
 def _range(values: Array) -> tuple[float, float]:

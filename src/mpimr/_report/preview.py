@@ -1,6 +1,5 @@
 """A look at the result, which costs little whatever its size."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,11 +10,11 @@ from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.units import MIB
 from mpimr._engine.context import Context
-from mpimr._formats.registry import read_back
+from mpimr._formats.registry import output_format, read_back
 from mpimr._output.target import OutputName
 from mpimr._output.written import Written
 from mpimr._report.picture import Picture, draw
-from mpimr._storage.paths import expand
+from mpimr._storage.paths import expand, size_of
 from mpimr._storage.streams import TextFile
 from mpimr._tables.table import Table
 from mpimr._text.dialect import Dialect
@@ -39,14 +38,11 @@ def look_at(output: str, written: Written) -> Preview:
     try:
         if written.matrix and len(written.matrix.shape) == 1:
             return Preview(error="it has one axis; write it as .csv to see its values")
-        if written.matrix:
-            rows, cols = written.matrix.shape[-2:]
-            return Preview(draw([path], SIDE, shape=(rows, cols), budget=BUDGET))
-        names = list(written.columns or ())
-        files = expand([path])
-        if names == ["row", "col", "value"] and sum(map(os.path.getsize, files)) <= BUDGET:
-            with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
-                return Preview(draw(files, SIDE))
+        if picture := picture_of(path, written):
+            return Preview(picture)
+        if not written.columns and (format := output_format(path)) and format.gather:
+            return Preview(error="it holds several variables")
+        names, files = list(written.columns or ()), expand([path])
         found = (
             row for file in files for row in (read_rows(file, written) if names else _lines(file))
         )
@@ -55,6 +51,19 @@ def look_at(output: str, written: Written) -> Preview:
         return Preview(None, names, first[:ROWS] if has_more else first, has_more)
     except (Error, OSError) as error:  # the result is sound, and so the job has succeeded
         return Preview(error=str(error))
+
+
+def picture_of(path: str, written: Written, side: int = SIDE, channel: int = 0) -> Picture | None:
+    """Of a matrix, or of a small table of its cells. Other tables have none."""
+    if written.matrix:
+        rows, cols = written.matrix.shape[-2:]
+        return draw([path], side, channel=channel, shape=(rows, cols), budget=BUDGET)
+    if [*(written.columns or ())] == ["row", "col", "value"]:
+        files = expand([path])
+        if sum(map(size_of, files)) <= BUDGET:
+            with suppress(Error):  # it may be a sparse matrix, of which a sample would mislead
+                return draw(files, side)
+    return None
 
 
 def read_rows(path: str, written: Written, start: int = 0) -> Iterator[tuple[Any, ...]]:
