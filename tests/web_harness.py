@@ -1,5 +1,7 @@
 """A launcher for tests: in this process with a scheduler that is stepped by hand, or for real."""
 
+import base64
+import html
 import json
 import re
 import urllib.parse
@@ -14,13 +16,16 @@ from harness import cli, finish, start, until, write_cells
 from mpimr._web.app import create_app
 from mpimr._web.config import Config
 from mpimr._web.site import Site
+from watching import decode_png
 
 MATRIX = np.random.default_rng(7).integers(0, 256, (12, 18))
 POOLED = MATRIX.reshape(4, 3, 6, 3).max(axis=(1, 3))
+TAS = np.arange(3 * 8 * 12.0).reshape(3, 8, 12)
 
 # Jobs for an operator to list. `gated` holds at each line until a file of that name exists. So does
 # `slow`, but it yields as it waits, which lets its rank attend to the report.
 JOBS = """
+import os
 import time
 from pathlib import Path
 
@@ -43,6 +48,11 @@ def slow(lines):
 def grep(line, *, pattern="", command="", tag="", stop: Path | None = None, most: int = 9):
     if pattern in line:
         yield line, 1
+
+@mr.job(reduce=mr.sum)
+def killed(line):
+    os.kill(os.getpid(), 9)
+    yield line, 1
 
 def scale(key, values, *, factor: float):
     yield key, factor * sum(values)
@@ -68,6 +78,39 @@ def make_root():
     Path("outside/secret.txt").write_text("1,2\n3,4\n")
     Path("listed.py").write_text(JOBS)
     return Path("root").resolve()
+
+
+def make_climate():
+    """`root/climate/two.nc`, whose latitudes start in the south. `tas` grows north and east."""
+    import netCDF4
+
+    Path("root/climate").mkdir()
+    axes = {
+        "time": ("days since 2001-01-01", [0, 31, 59]),
+        "lat": ("degrees_north", np.arange(-70.0, 90, 20)),
+        "lon": ("degrees_east", np.arange(0.0, 360, 30)),
+    }
+    with netCDF4.Dataset("root/climate/two.nc", "w") as file:
+        for name, (units, values) in axes.items():
+            file.createDimension(name, len(values))
+            file.createVariable(name, "f8", [name])[:] = values
+            file[name].units = units
+        for name, units, values in (("pr", "mm", -TAS), ("tas", "K", TAS)):
+            file.createVariable(name, "f4", [*axes])[:] = values
+            file[name].units = units
+
+
+def make_crawl():
+    """`root/crawl`, with six documents of which two are copies."""
+    Path("root/crawl").mkdir()
+    for name, texts in {"a": ["one", "<b>two", "one"], "b": ["three", "<b>two", "four"]}.items():
+        pages = ({"text": text, "meta": {"at": f"{name}{n}"}} for n, text in enumerate(texts))
+        Path(f"root/crawl/{name}.jsonl").write_text("".join(f"{json.dumps(p)}\n" for p in pages))
+
+
+def drawn(address):
+    """The levels of the pixels in a heat map's data: address."""
+    return decode_png(base64.b64decode(address.partition(",")[2]))[0]
 
 
 class Stepped:
@@ -112,6 +155,11 @@ class Stepped:
 
 def form_key(page):
     return re.search(r'name="csrf" value="([^"]+)"', page.text)[1]
+
+
+def hidden(page):
+    found = re.findall(r'<input type="hidden" name="([\w.]+)" value="([^"]*)"', page.text)
+    return {name: html.unescape(value) for name, value in found}
 
 
 def submit(client, job, inputs, **fields):

@@ -11,7 +11,7 @@ import pytest
 
 from harness import assert_same, read_matrix, until, write_cells
 from https_proxy import HOST, https_proxy
-from web_harness import POOLED, add_user, ask, make_root, serving
+from web_harness import POOLED, add_user, ask, drawn, make_climate, make_crawl, make_root, serving
 
 pytestmark = pytest.mark.system
 
@@ -65,6 +65,10 @@ class Visitor:
         self.click("#sign-in")
         self.sees("#user", self.name)
 
+    def use_screen(self, width, height, mobile=False):
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": mobile}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
     def go(self, path):
         self.driver.get(self.url + path)
 
@@ -83,6 +87,11 @@ class Visitor:
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map((e) => e.textContent)"
         return self.driver.execute_script(script, selector)
+
+    def visible(self):
+        """All the text that is displayed, in the page and in its report."""
+        report = "document.querySelector('iframe:not(.loading)')?.contentDocument.body?.innerText"
+        return self.driver.execute_script(f"return document.body.innerText + {report}")
 
     def value(self, selector):
         return self.find(selector).get_attribute("value")
@@ -137,7 +146,7 @@ def _root(monkeypatch):
 @pytest.fixture
 def visit():
     with ExitStack() as stack:
-        listed = "--job=listed.py:gated", "--job=listed.py:slow"
+        listed = (f"--job=listed.py:{name}" for name in ("gated", "slow", "killed"))
         server = stack.enter_context(serving("--ranks", "4", *listed))
         stack.callback(Path("open").touch)  # so that no job is left waiting
 
@@ -180,7 +189,7 @@ def test_two_users_at_once(visit):
 
     Path("open").touch()
     ann.sees("#state", "finished", framed=True)
-    assert "open" in ann.text("#result", framed=True)
+    ann.sees("#result", "open")
     assert ann.driver.execute_script("return window.neverReloaded")
     bob.sees("#job-3", "finished")
     assert bob.download("sort-3.txt").read_text() == "be quick\nto be or not to be\n"
@@ -199,12 +208,12 @@ def test_failing_cancelling_and_deleting(visit):
     ann.click("#picker .file")
     ann.fill(job_window="wide", ranks="1")
     ann.click("#start")
-    ann.sees(".fault", "--window takes")
+    ann.sees(".fault", "“Window” takes")
     ann.photograph("refused")
     ann.fill(job_window="2")
     ann.click("#start")
     ann.sees("#status", "failed")
-    ann.sees("#error", f"{MARKUP}:4", framed=True)
+    assert ann.text("#error").startswith(f"{MARKUP}:4")
     ann.photograph("failed")
     assert MARKUP in ann.text(".heading")
 
@@ -215,6 +224,7 @@ def test_failing_cancelling_and_deleting(visit):
     ann.click(".cancel")
     ann.sees("#status", "cancelled")
     ann.photograph("cancelled")
+    assert "You cancelled this job after" in ann.visible() and "SIGTERM" not in ann.visible()
     ann.click(".delete")
     ann.driver.switch_to.alert.accept()
     ann.sees("#job-1", MARKUP)
@@ -245,9 +255,9 @@ def test_filling_in_a_form(visit):
     ann.click("[name='job.compress']")
 
     for field, value, words in [
-        ("engine.split_size", "big", "--split-size takes"),
-        ("job.window", "0", "--window is from 1"),  # which only planning the job shows
-        ("engine.input_format", "excel", "--input-format takes"),
+        ("engine.split_size", "big", "“Split size” takes"),
+        ("job.window", "0", "“Window” is from 1"),  # which only planning the job shows
+        ("engine.input_format", "excel", "“Input format” takes"),
     ]:
         ann.fill(**{field: value})
         ann.send()
@@ -287,14 +297,14 @@ def test_reading_and_reusing_results(visit):
     counts = [text for i in range(250) for text in (f"w{i:03}", str(250 - i))]
     ann = visit("ann")
     ann.start("wordcount", inputs="words.txt", job_top="20", ranks="1")
-    ann.sees("#values", "20 rows")
+    ann.sees("#result", "20 rows")
     assert ann.texts("#values td") == counts[:40] and not ann.texts(".pager")
     box = ann.find(".values")
     assert box.get_property("scrollHeight") == box.get_property("clientHeight")
     ann.photograph("small-result")
 
     ann.start("wordcount", inputs="words.txt", ranks="1")
-    ann.sees("#values", "250 rows")
+    ann.sees("#result", "250 rows")
     ann.click(".pager .next")
     ann.sees(".pager", "Rows 101")
     assert ann.texts("#values td") == counts[200:400]
@@ -328,6 +338,129 @@ def test_reading_and_reusing_results(visit):
     ann.sees(".pager", "Rows 201")
 
 
+def test_pooling_a_cube(visit):
+    make_climate()
+    ann = visit("ann")
+    ann.use_screen(1280, 800)
+    ann.go("/new/maxpool")
+    ann.pick("climate", "two.nc")
+    ann.sees("#variables", "Choose a variable of climate/two.nc")
+    assert ann.texts(".variable b") == ["pr", "tas"]
+    assert ann.texts(".variable code") == ["time=3, lat=8, lon=12"] * 2
+    ann.photograph("variables")
+
+    ann.send()
+    advised = re.search(r"name one as (\S+):/path, from (/\w+)", ann.text(".fault"))
+    ann.fill(inputs=f"{advised[1]}:{advised[2]}")
+    ann.sees(".variable[aria-pressed=true]", "pr")
+    ann.click(".variable[aria-pressed=false]")
+    ann.sees(".variable[aria-pressed=true]", "tas")
+    assert ann.value("#inputs") == "climate/two.nc:/tas"
+    assert "lat -70 to 70 degrees_north" in ann.text("#variables")
+
+    ann.fill(job_window="lat=4 lon=4", ranks="1")
+    ann.send()
+    ann.sees("#result", "time=3, lat=2, lon=3")
+    assert ann.driver.execute_script(IN_VIEW, ".plot")
+    assert ann.texts(".plot .title") == ["lat (degrees_north)", "lon (degrees_east)"]
+    assert ann.texts(".ruler text") == ["40", "-40", "45", "165", "285"]
+    pixels = drawn(ann.find(".drawing image").get_dom_attribute("href"))
+    assert (pixels[0, -1], pixels[-1, 0]) == (254, 0)
+    ann.photograph("cube")
+    ann.click("#pager-0 option:last-child")
+    ann.sees("#pager-0", "3 of 3")
+    assert ann.text("#pager-0 :checked") == "2001-03-01" and ann.texts("#values td")[-1] == "287"
+    ann.sees("#state", "finished", framed=True)
+    assert "mpimr-root" not in ann.text("html", framed=True) + ann.text("html")
+
+
+def test_aggregate_and_dedup(visit):
+    make_climate()
+    make_crawl()
+    ann = visit("ann")
+    ann.use_screen(1280, 800)
+    ann.go("/new/aggregate")
+    ann.fill(inputs="climate/two.nc:/tas", job_over="lat,lon", job_stat="mean,max", ranks="1")
+    ann.send()
+    assert "needs “Weights”: area" in ann.text("[id='job.weights-note'] .fault")
+    ann.fill(job_weights="none")
+    ann.send()
+    ann.sees("#status", "finished")
+    assert ann.texts("#values th")[:4] == ["time", "mean", "max", "2001-01-01"]
+    assert ann.texts("#values td") == ["47.5", "95", "143.5", "191", "239.5", "287"]
+    assert ann.texts(".title.down") == ["mean", "max"]
+    assert ann.driver.execute_script(IN_VIEW, ".plot + .plot path")
+    ann.photograph("aggregate")
+
+    ann.go("/new/dedup")
+    ann.pick("crawl", "Use this folder")
+    ann.click("[name='job.near']")
+    ann.fill(ranks="1")
+    ann.send()
+    ann.sees("#result", "4 documents kept, 2 removed")
+    assert ann.texts("#values td")[::2] == ["one", "<b>two", "three", "four"]
+    ann.photograph("dedup")
+    assert len(ann.download("dedup-2.jsonl").read_text().splitlines()) == 4
+
+
+def test_advice_suits_the_form(visit):
+    ann = visit("ann")
+    ann.go("/new/conv2d")
+    ann.fill(inputs="s3://bucket/a.nc", job_kernel="sobel")
+    ann.send()
+    assert "takes no URL" in ann.text("#inputs-note .fault")
+    assert "try sobel-x or sobel-y" in ann.text("[id='job.kernel-note'] .fault")
+    for ranks in "12":
+        ann.start("killed", inputs="gate.txt", ranks=ranks)
+        ann.sees("#error", "killed or crashed")
+        assert not re.search("--checkpoint|SIG|signal", ann.visible())
+    ann.photograph("killed")
+
+
+def test_two_tabs(visit):
+    ann = visit("ann")
+    tabs = ann.driver.switch_to
+
+    def sign_in():
+        ann.sees("h1", "Sign in")
+        ann.fill(token=ann.token)
+        ann.click("#sign-in")
+        ann.sees("#user", "ann")
+
+    def sign_out():
+        tabs.window(first)
+        ann.go("/")
+        ann.click("#sign-out")
+        ann.sees("h1", "Sign in")
+
+    first = ann.driver.current_window_handle
+    sign_out()
+    tabs.new_window()
+    second = ann.driver.current_window_handle
+    ann.go("/new/maxpool")
+    tabs.window(first)
+    sign_in()
+    tabs.window(second)
+    sign_in()
+
+    ann.fill(inputs="cells.csv", job_window="3", ranks="1")
+    ann.click("[name='job.ceil']")
+    for action in ("[data-browse=inputs]", "#start"):
+        sign_out()
+        tabs.window(second)
+        ann.click(action)
+        ann.sees("main", "Your form is kept")
+        ann.photograph("signed-out")
+        sign_in()
+        ann.sees("#restored", "has not been started")
+        assert [ann.value("#inputs"), ann.value("[name='job.window']")] == ["cells.csv", "3"]
+        assert ann.find("[name='job.ceil']").is_selected()
+    ann.photograph("restored")
+    ann.send()
+    ann.sees("h1", "maxpool #1")
+    ann.sees("#status", "finished")
+
+
 def test_a_phone_shows_all(visit):
     def fits(name):
         ann.photograph(f"phone-{name}")
@@ -336,8 +469,7 @@ def test_a_phone_shows_all(visit):
     long = "a_name_with_no_place_to_break_it_" * 2 + ".csv"
     write_cells(f"root/{long}", np.ones((300, 300), int))
     ann = visit("ann")
-    phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
-    ann.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    ann.use_screen(360, 740, mobile=True)
     ann.go("/new/matmul")
     ann.fill(inputs=f"{long}\n{long}", ranks="3")
     for fold in ann.driver.find_elements("css selector", "summary"):
@@ -356,6 +488,14 @@ def test_a_phone_shows_all(visit):
     ann.go("/")
     assert re.search(r"(?s)3 ranks.*\d s", ann.find("#job-1").text)
     fits("list")
+
+    make_climate()
+    ann.go("/new/maxpool?inputs=climate:/tas&ranks=1")
+    ann.find(".variable")
+    fits("variables")
+    ann.send()
+    ann.find(".plot")
+    fits("map")
 
 
 def test_watching_a_scan(visit):

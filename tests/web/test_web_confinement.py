@@ -212,6 +212,8 @@ def test_a_file_in_an_option(root, server, ann):
             ("conv2d", {"job_kernel": name}),
             ("conv2d", {"job_kernel": "box:3", "job_bias": name}),
             ("grep", {"job_stop": name}),
+            ("aggregate", {"job_weights": name}),
+            ("aggregate", {"job_zones": name}),
             ("pipeline", {"job_layer": f"relu\nconv2d --kernel {name}"}),
             ("pipeline", {"job_layer": f"conv2d --kernel box:3 '--bias={name}'"}),
         ]:
@@ -230,9 +232,30 @@ def test_a_file_in_an_option(root, server, ann):
         "--flip",
     ]
     assert arguments(server, "pipeline", layer="conv2d --flip --kernel 'my k.npy'\r\nrelu") == [
-        "--layer=conv2d --flip '--kernel=data/my k.npy'",
+        "--layer=conv2d --flip '--kernel=mpimr-root/my k.npy'",
         "--layer=relu",
     ]
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://a/b", "https://me:secret@a.test/b", "simplecache::cells.csv"]
+)
+def test_no_field_takes_a_url(root, server, ann, url):
+    (path := root / url).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("1\n")  # so that it would do as a path
+    cases = [("sort", "inputs", f"books\n{url}"), ("sort", "inputs", f"./{url}")]
+    cases += [("pipeline", "job.layer", f"conv2d --kernel {url[:2]}''{url[2:]}")]
+    cases += [
+        (job, field.key, url)
+        for job in ("conv2d", "aggregate", "dedup", "grep")
+        for field in server.site.catalog[job].all_fields
+    ]
+    for job, key, value in cases:
+        fault = ann.post(f"/new/{job}", data={"inputs": "books", key: value}).json["fields"][key]
+        assert "takes no URL" in fault and url not in fault
+    assert ann.get("/").json["jobs"] == []
+    assert "takes no URL" in ann.get("/files", query_string={"in": url}).json["error"]
+    assert url not in [entry["name"] for entry in ann.get("/files").json["entries"]]
 
 
 def test_only_what_is_on_offer(root, server, ann):
@@ -253,7 +276,7 @@ def test_only_what_is_on_offer(root, server, ann):
         assert "no field" in refusal(ann, "sort", "cells.csv", **{f"engine_{name}": "1"})
     assert "no field" in refusal(ann, "grep", "cells.csv", job_command="true")
     assert "no field" in refusal(ann, "grep", "cells.csv", job_tag="as a matrix has")
-    assert "--separator takes" in refusal(ann, "maxpool", "cells.csv", job_separator="/etc")
+    assert "“Separator” takes" in refusal(ann, "maxpool", "cells.csv", job_separator="/etc")
     assert "one of" in refusal(ann, "sort", "cells.csv", format="/../x.txt")
     assert arguments(server, "grep", pattern="-x $(y) /z") == ["--pattern=-x $(y) /z"]
 

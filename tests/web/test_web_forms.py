@@ -1,6 +1,5 @@
 """What the form and the picker offer, and what is caught before a job is queued."""
 
-import html
 import json
 import re
 from pathlib import Path
@@ -10,9 +9,8 @@ import pytest
 
 import mpimr as mr
 from mpimr._web import picker
-from mpimr._web.job_catalog import ENGINE_FIELDS
 from mpimr._web.preflight import field_at_fault
-from web_harness import Stepped, form_key, make_root, submit
+from web_harness import Stepped, form_key, hidden, make_climate, make_root, submit
 
 
 @pytest.fixture
@@ -24,11 +22,6 @@ def server():
 @pytest.fixture
 def unplanned(monkeypatch):
     monkeypatch.setattr("mpimr._web.starting.find_fault", lambda *_: None)
-
-
-def hidden(page):
-    found = re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', page.text)
-    return {name: html.unescape(value) for name, value in found}
 
 
 def test_a_form_that_is_sent_twice_starts_one_job(unplanned):
@@ -59,7 +52,7 @@ def test_a_job_is_planned_before_it_is_queued(server):
     ann = server.browser()
     page = submit(ann, "maxpool", "cells.csv", job_padding="2", **hidden(ann.get("/new/maxpool")))
     assert page.status_code == 400 and not server.site.runs.active()
-    assert re.search(r'id="job.padding-note">\s*<p class="fault"[^>]*>--padding is at', page.text)
+    assert re.search(r'id="job.padding-note">\s*<p class="fault"[^>]*>“Padding” is at', page.text)
     assert not [*Path("root/.mpimr-serve").glob("plan-*")]
 
 
@@ -70,8 +63,9 @@ def test_a_job_is_planned_before_it_is_queued(server):
         ("--stride is wrong for this --window", "job.window"),
         ("the window 50x50 is larger than the matrix", "job.window"),
         ("`window` is from 1 up", "job.window"),
-        ("data/k.txt:1: not a matrix of numbers", "job.kernel"),
-        ("data/window.csv is not a matrix; see --input-format", "inputs"),
+        ("k.txt:1: not a matrix of numbers", "job.kernel"),
+        ("window.csv is not a matrix; see --input-format", "inputs"),
+        ("a mean over latitude needs --weights: area", "job.weights"),
     ],
 )
 def test_a_fault_goes_to_the_filled_field_that_it_names(server, message, key):
@@ -79,7 +73,7 @@ def test_a_fault_goes_to_the_filled_field_that_it_names(server, message, key):
         server.site.catalog,
         {"job.window": "5", "job.padding": "9", "job.kernel": "k.txt"},
     )
-    fields = catalog["maxpool"].fields + catalog["conv2d"].fields + ENGINE_FIELDS
+    fields = [f for job in ("maxpool", "conv2d", "aggregate") for f in catalog[job].all_fields]
     assert field_at_fault(message, fields, form) == key
 
 
@@ -91,6 +85,14 @@ def test_sizes_are_taken_as_their_hint_spells_them(server):
         assert [*submit(ann, "maxpool", "cells.csv", job_window=size).json["fields"]] == [
             "job.window"
         ]
+
+
+@pytest.mark.parametrize("typed", ["lat=4 lon=4", "lat = 4 , lon=4", " lat=4,  lon =4"])
+def test_blanks_may_part_the_sizes_of_axes(server, typed):
+    form = {"inputs": "cells.csv", "job.window": typed}
+    assert server.site.validator.validate("ann", "maxpool", form).arguments[2:] == [
+        "--window=lat=4,lon=4"
+    ]
 
 
 def test_no_more_ranks_map_than_the_job_has(server):
@@ -122,6 +124,7 @@ def test_a_chain_is_offered_no_format_that_its_form_refuses():
     ("job", "fields"),
     [
         ("sort", {"inputs": "books\r\n@1"}),
+        ("maxpool", {"inputs": "@1:/result"}),
         ("conv2d", {"inputs": "cells.csv", "job_kernel": "@01"}),
         ("pipeline", {"inputs": "cells.csv", "job_layer": "relu\nconv2d --kernel='@1' --flip"}),
     ],
@@ -151,7 +154,7 @@ def test_whatever_the_picker_lists_can_be_chosen(server):
     for name in names:
         form = {"inputs": listed[name], "job.kernel": listed[name]}
         arguments = server.site.validator.validate("ann", "conv2d", form).arguments
-        assert arguments == ["conv2d", f"data/{name}", f"--kernel=data/{name}"]
+        assert arguments == ["conv2d", f"mpimr-root/{name}", f"--kernel=mpimr-root/{name}"]
     assert submit(ann, "sort", ann.get("/files").json["value"]).status_code == 201
 
 
@@ -166,3 +169,40 @@ def test_the_picker_reaches_every_file_and_result(server, monkeypatch):
     values = [each["value"] for key in ("entries", "results") for each in first[key] + second[key]]
     assert values == ["books", "cells.csv", "gate.txt", "@3", "@2", "@1"]
     assert [each["value"] for each in ann.get("/files?find=GATE").json["results"]] == ["@2"]
+
+
+def test_the_variables_of_an_input(server):
+    make_climate()
+    server.finished("convert", "climate/two.nc", ".nc", variables="all")
+    mr.run("convert", "root/climate/two.nc", output="root/s.zarr", variables="all", quiet=True)
+    ann = server.script("ann")
+
+    def listed(name):
+        return ann.get("/variables", query_string={"input": name}).json["variables"]
+
+    for name in ("climate/two.nc", "climate", "climate/*.nc", "s.zarr", "@1"):
+        assert [(v["value"], v["meaning"], v["sizes"], v["chosen"]) for v in listed(name)] == [
+            (f"{name}:/pr", "mm", "time=3, lat=8, lon=12", False),
+            (f"{name}:/tas", "K", "time=3, lat=8, lon=12", False),
+        ]
+        assert submit(ann, "maxpool", f"{name}:/tas").status_code == 201
+        assert listed(f"{name}:/tas")[1]["ranges"] == [
+            "time 2001-01-01 to 2001-03-01",
+            "lat -70 to 70 degrees_north",
+            "lon 0 to 330 degrees_east",
+        ]
+    assert not ann.get("/files?find=zarr").json["entries"][0]["folder"]
+
+    Path("root/cut.nc").write_bytes(Path("root/climate/two.nc").read_bytes()[:999])
+    Path("root/climate").rename("outside/climate")
+    Path("root/link.nc").symlink_to("../outside/climate/two.nc")
+    for name in ("cells.csv", "cut.nc", "absent", "link.nc", "../outside/climate", "@9", ""):
+        assert listed(name) == []
+    assert server.script("bob").get("/variables?input=@1").json["variables"] == []
+
+
+def test_a_slow_file_still_lists_all_its_variables(server, monkeypatch):
+    make_climate()
+    monkeypatch.setattr(picker, "TIME_LIMIT", 0)
+    pr, tas = server.script("ann").get("/variables?input=climate:/tas").json["variables"]
+    assert pr == {"name": "pr", "value": "climate:/pr", "chosen": False} and tas["ranges"]

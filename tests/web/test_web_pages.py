@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from web_harness import Stepped, form_key, make_root, submit
+from web_harness import Stepped, form_key, hidden, make_root, submit
 
 MARKUP = "<img src=x onerror=alert(1)>\"'"
 
@@ -75,11 +75,11 @@ def test_signing_in_leads_on_only_to_a_page_of_this_server(server):
 
 def test_forms_from_other_sites_are_refused(server):
     token = server.site.users.add("ann")
-    ann, bob = server.browser(token), server.browser(server.site.users.add("bob"))
+    ann, bob = server.browser(token), server.browser(other := server.site.users.add("bob"))
     key = form_key(ann.get("/"))
     assert submit(ann, "sort", "books", csrf=key).location == "/jobs/1"
     for path in ("/new/sort", "/jobs/1/cancel", "/jobs/1/delete", "/logout", "/login"):
-        form = {"inputs": "books", "token": token}
+        form = {"inputs": "books", "token": other}
         for wrong in ({}, {"csrf": ""}, {"csrf": "é"}, {"csrf": form_key(bob.get("/"))}):
             assert ann.post(path, data=form | wrong).status_code == 403
         for origin in ("cross-site", "same-site"):
@@ -87,6 +87,34 @@ def test_forms_from_other_sites_are_refused(server):
             assert ann.post(path, data=form | {"csrf": key}, headers=headers).status_code == 403
     assert ann.get("/jobs/1/cancel").status_code == 405
     assert [run.state for run in server.site.runs.active()] == ["queued"]
+
+
+def test_a_second_tab_signs_in_too(server):
+    token, client = server.site.users.add("ann"), server.app.test_client()
+    form = hidden(client.get("/login")) | {"token": token}
+    assert [client.post("/login?next=/new", data=form).location for _ in "12"] == ["/new"] * 2
+    client.post("/logout", data=hidden(client.get("/")))
+    again = client.post("/login", data=form)
+    assert "out of date" in again.text and client.get("/").status_code == 303
+    assert client.post("/login", data=form | hidden(again)).location == "/"
+
+
+def test_a_form_outlasts_its_session_but_is_not_started(server):
+    ann = server.browser(token := server.site.users.add("ann"))
+    inputs = "\n".join([MARKUP, *["a/long/name.csv" * 10] * 150])
+    form = hidden(ann.get("/new/maxpool")) | {"inputs": inputs, "job.window": "2x3"}
+    ann.post("/logout", data=form)
+    page = ann.post("/new/maxpool", data=form)
+    for typed in ("wrong", token):
+        assert "Your form is kept" in page.text and "<img src=x" not in page.text
+        address = re.search('action="([^"]*)"', page.text)[1]
+        page = ann.post(address, data=(sent := hidden(page) | {"token": typed}))
+    assert (page.status_code, page.location) == (307, "/new/maxpool")
+    for again in (sent, form):  # as the browser sends it on, and as another tab would
+        back = ann.post("/new/maxpool", data=again)
+        assert f">{inputs}</textarea>" in html.unescape(back.text) and 'value="2x3"' in back.text
+        assert "has not been started" in back.text and token not in back.text
+    assert not server.site.runs.active()
 
 
 def test_the_cookie_is_guarded():
@@ -131,7 +159,7 @@ def test_a_refused_form_comes_back_as_it_was_sent(server):
     fields = {"job_window": "five", "job_stride": "2x3", "ranks": "3"}
     page = submit(ann, "maxpool", "absent", csrf=form_key(ann.get("/")), **fields)
     assert page.status_code == 400
-    for expected in ("absent: no such file", "--window takes", "at most 2 ranks", 'value="2x3"'):
+    for expected in ("absent: no such file", "“Window” takes", "at most 2 ranks", 'value="2x3"'):
         assert expected in page.text
 
 
@@ -170,6 +198,8 @@ def test_limits():
     ("job", "offered"),
     [
         ("wordcount", ".h5|.csv|.tsv|.txt|.jsonl|.parquet"),
+        ("dedup", ".jsonl|.h5|.csv|.tsv|.txt|.parquet"),
+        ("aggregate", ".h5|.npy|.csv|.tsv|.txt|.tif|.nc|.jsonl|.parquet"),
         ("sort", ".txt|.h5|.csv|.tsv|.jsonl|.parquet"),
         (
             "maxpool",

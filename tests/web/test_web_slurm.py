@@ -50,7 +50,8 @@ def test_jobs_go_through_slurm_and_outlive_the_server():
             post("/jobs/1/cancel")
             jobs = [until(lambda n=number: ended(n)) for number in (1, 2, 3, 4)]
             assert [job["state"] for job in jobs] == ["cancelled"] * 2 + ["finished", "failed"]
-            assert "data/books/" in jobs[3]["error"] and queue() == []
+            assert "books/" in jobs[3]["error"] and "mpimr-root" not in jobs[3]["error"]
+            assert queue() == []
             curl("/jobs/3/result", "-o", "got.npy")
             assert_same(np.load("got.npy"), POOLED)
             assert json.loads(curl("/jobs/3/stats"))["ranks"] == 5

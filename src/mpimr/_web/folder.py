@@ -1,14 +1,16 @@
 """A run's own folder, which is the working directory of its ranks.
 
-Inputs appear there under the links `data` (the root) and `run-N` (the same user's results). So no
-argument starts with a dash, and no page shows a path of the server.
+Inputs appear there under links to the root and to the same user's results. So no argument starts
+with a dash or a URL's scheme, and no page shows a path of the server.
 """
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-DATA = "data"
+# The links have unusual names, so that they can be told from users' own text in a message.
+DATA, RESULT = "mpimr-root", "mpimr-job-"
 REPORT, STATS, LOG = "report.html", "stats.json", "log.txt"
 LOG_SHOWN = 16 << 10
 
@@ -41,8 +43,15 @@ class Folder:
         except FileNotFoundError:
             return ""
 
+    def as_typed(self, text: str) -> str:
+        """Spells the paths in the run's message, log or report as the form takes them."""
+        text = text.replace(f"{self.path}/", "")  # some libraries make a path absolute
+        text = re.sub(rf"{RESULT}(\d+)/result\.\w+", r"@\1", text)
+        text = re.sub(rf"{DATA}/(?=\s|</|@\d|$)", "./", text)
+        return text.replace(f"{DATA}/", "")
+
     def log(self) -> str:
-        return self.read(LOG, -LOG_SHOWN)
+        return self.as_typed(self.read(LOG, -LOG_SHOWN))
 
     def error(self) -> str:
         """Why the run failed: its error message, or else the last lines of its log."""

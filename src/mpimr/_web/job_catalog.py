@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -16,26 +16,38 @@ from mpimr._api.catalog import built_in_names, find_job
 from mpimr._arrays.options import MatrixOptions
 from mpimr._base.errors import UsageError
 from mpimr._base.options import REQUIRED, Option, options_of
+from mpimr._base.reading import TABLE_FLAGS
 from mpimr._base.settings import engine_options
 from mpimr._base.types import Pair
 from mpimr._formats.registry import output_format, output_suffixes
+from mpimr._kinds.blocks import statistics
+from mpimr._kinds.blocks.aggregate import AggregateJob
 from mpimr._kinds.job import Job, MatrixJob
+from mpimr._kinds.windows import kernel
 from mpimr._output.written import Content
 from mpimr._web.config import Config
 
 Kind = Literal[
-    "switch", "choice", "number", "size", "word", "text", "file", "kernel", "bias", "layer"
+    "switch", "choice", "number", "size", "word", "text", "file", "name or file", "bias", "layer"
 ]
 
 # The kinds of text options. A "word" is from a fixed list, which a converter or the engine checks.
 _BUILT_IN_KINDS: dict[str, Kind] = {
-    "kernel": "kernel",
+    "kernel": "name or file",
+    "weights": "name or file",
     "bias": "bias",
     "layer": "layer",
     "field": "text",
 }
-_BUILT_IN_KINDS |= {"by": "text", "over": "text", "stat": "text", "weights": "choice"}
+_BUILT_IN_KINDS |= {"by": "text", "over": "text", "stat": "text"}
+_SUGGESTIONS = {
+    "kernel": kernel.NAMES.replace(":N", ":5").split(", "),
+    "weights": ["area", "none"],
+    "by": [f"time.{part}" for part in ("month", "season", "year", "dayofyear", "hour")],
+    "stat": [*statistics.NAMES],
+}
 _ENGINE_KINDS: dict[str, Kind] = {"input_format": "word", "encoding": "word"}
+_ENGINE_KINDS |= dict.fromkeys(TABLE_FLAGS, "text")
 # These are matched whole and not by name, as a user's job may have an option of the same name.
 _MATRIX_OPTIONS = options_of(MatrixOptions)
 _ENGINE = (
@@ -49,6 +61,7 @@ class Field:
     key: str  # the name of the form's input
     option: Option
     kind: Kind
+    suggestions: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
@@ -60,7 +73,7 @@ class Field:
 
     @property
     def takes_file(self) -> bool:
-        return self.kind in ("file", "kernel", "bias")
+        return self.kind in ("file", "name or file", "bias")
 
     @property
     def default(self) -> str:
@@ -84,6 +97,11 @@ class CatalogEntry:
     spec: str  # as `mpimr run` takes it
     job: Job
     fields: tuple[Field, ...]
+    engine_fields: tuple[Field, ...]
+
+    @property
+    def all_fields(self) -> tuple[Field, ...]:
+        return self.fields + self.engine_fields
 
     @property
     def summary(self) -> str:
@@ -100,10 +118,16 @@ class CatalogEntry:
 
     def suffixes(self, sparse: bool) -> list[str]:
         """Those that the result may have, with the job's default first."""
-        content = self.job._writes({"sparse": sparse})
+        content = self._content(sparse)
         kinds: list[Content] = [content] if content else ["matrix", "table"]
+        if isinstance(self.job, AggregateJob):  # its axes have names, so it can always be listed
+            kinds.append("table")
         files = (s for k in kinds for s in output_suffixes(k) if s != ".zarr")  # it is a folder
         return [*dict.fromkeys([self.job.suffix, *files])]
+
+    def _content(self, sparse: bool) -> Content | None:
+        """Only running a chain shows what it writes, but the built-in ones all write tables."""
+        return self.job._writes({"sparse": sparse}) or ("table" if self.spec == self.name else None)
 
     def is_sparse(self, flags: list[str]) -> bool:
         by_default = any(o.name == "sparse" and o.default is True for o in self.job._options())
@@ -111,7 +135,8 @@ class CatalogEntry:
 
     @property
     def formats(self) -> list[Offer]:
-        dense, sparse = self.suffixes(False), self.suffixes(True)
+        may_be_sparse = any(option.name == "sparse" for option in self.job._options())
+        dense, sparse = self.suffixes(False), self.suffixes(may_be_sparse)
         return [self._offer(s, s in dense, s in sparse) for s in dict.fromkeys(dense + sparse)]
 
     def _offer(self, suffix: str, dense: bool, sparse: bool) -> Offer:
@@ -120,9 +145,8 @@ class CatalogEntry:
             needs["job.sparse"], condition = sparse, "with Sparse" if sparse else "not with Sparse"
         if isinstance(self.job, MatrixJob) and format and not format.compresses_chunks:
             needs["job.compress"] = False
-        # Only running a chain shows what it writes.
         if (
-            not self.job._writes({})
+            not self._content(False)
             and format
             and format.writes("matrix") != format.writes("table")
         ):
@@ -149,10 +173,12 @@ def _kind(option: Option, known: dict[str, Kind]) -> Kind | None:
 
 def _fields(prefix: str, options: Iterable[Option], known: dict[str, Kind]) -> tuple[Field, ...]:
     kinds = ((option, _kind(option, known)) for option in options)
-    return tuple(Field(f"{prefix}.{option.name}", option, kind) for option, kind in kinds if kind)
-
-
-ENGINE_FIELDS = _fields("engine", engine_options(*_ENGINE.split()), _ENGINE_KINDS)
+    suggestions = _SUGGESTIONS if known is _BUILT_IN_KINDS else {}
+    return tuple(
+        Field(f"{prefix}.{option.name}", option, kind, tuple(suggestions.get(option.name, ())))
+        for option, kind in kinds
+        if kind
+    )
 
 
 def load_catalog(config: Config) -> dict[str, CatalogEntry]:
@@ -179,10 +205,6 @@ def load_catalog(config: Config) -> dict[str, CatalogEntry]:
 
 def _entry(name: str, spec: str, job: Job, known: dict[str, Kind]) -> CatalogEntry:
     options = [o for o in job._options() if o.name not in job._outputs]
-    if known.get("weights") == "choice":  # its other values are paths, which a form must not take
-        options = [
-            replace(o, choices=("area", "none")) if o.name == "weights" else o for o in options
-        ]
     fields = _fields("job", options, known)
     for option in job._options():
         if option.default is REQUIRED and not _kind(option, known):
@@ -190,7 +212,11 @@ def _entry(name: str, spec: str, job: Job, known: dict[str, Kind]) -> CatalogEnt
                 f"{name} needs {option.flag}, which takes free text. Declare it as a Path if it "
                 f"names a file to read; if it is harmless, pass --allow-text {name}.{option.name}"
             )
-    return CatalogEntry(name, spec, job, fields)
+    # Errors about a table in text advise its reading options, so a job that may read one has them.
+    lacking = job._ignores() | {option.name for option in job._options()}
+    reading = [flag for flag in TABLE_FLAGS if flag not in lacking]
+    engine = _fields("engine", engine_options(*_ENGINE.split(), *reading), _ENGINE_KINDS)
+    return CatalogEntry(name, spec, job, fields, engine)
 
 
 def _absolute_spec(spec: str) -> str:

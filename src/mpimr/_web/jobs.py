@@ -23,9 +23,10 @@ from flask.typing import ResponseReturnValue
 
 from mpimr._web.current import site, wants_json
 from mpimr._web.folder import LOG, REPORT, STATS
-from mpimr._web.result import SIDES, read_page
+from mpimr._web.result import PLACES, read_page
 from mpimr._web.runs import Conflict, Run
 from mpimr._web.scheduler import start_order
+from mpimr._web.wording import reword
 
 pages = Blueprint("jobs", __name__)
 PAGE = 50
@@ -37,7 +38,8 @@ _REPORT_POLICY = (
     "base-uri 'none'; frame-ancestors 'self'"
 )
 # A framed report hides the parts that the job's page shows itself.
-_FRAMED = b"body > header, #result.table { display: none } body { padding-block: 0 }"
+_FRAMED = "body > header, .alert, #result { display: none } body { padding-block: 0 }"
+_ADVICE = r'(?<=<span class="soft">)[^<]+'  # of a finding
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def page(number: int) -> ResponseReturnValue:
 
 
 def _show(status: Status, readers: Sequence[Run] = ()) -> str:
-    starts = {axis: request.args.get(axis, 0, int) for axis in SIDES if axis in request.args}
+    starts = {name: request.args.get(name, 0, int) for name in PLACES if name in request.args}
     return render_template(
         "job.html",
         status=status,
@@ -154,10 +156,13 @@ def _show(status: Status, readers: Sequence[Run] = ()) -> str:
 @pages.get(f"{_JOB}/report")
 def report(number: int) -> Response:
     # Not send_file: the report may be replaced between finding its size and opening it.
-    text = _path(_own_run(number), REPORT).read_bytes()
+    run = _own_run(number)
+    text = run.folder.as_typed(_path(run, REPORT).read_text("utf-8"))
     if "frame" in request.args:
-        text = re.sub(rb'<meta http-equiv="refresh"[^>]*>', b"", text, count=1)
-        text = text.replace(b"</style>", _FRAMED + b"</style>", 1)
+        fields = site.validator.fields_of(run.job)
+        text = re.sub(_ADVICE, lambda advice: reword(advice[0], fields), text)
+        text = re.sub(r'<meta http-equiv="refresh"[^>]*>', "", text, count=1)
+        text = text.replace("</style>", _FRAMED + "</style>", 1)
     return Response(text, headers={"Content-Security-Policy": _REPORT_POLICY})
 
 

@@ -1,18 +1,25 @@
-"""What the file picker lists: a folder of the root, and the user's results."""
+"""What there is to pick: the files of a folder, the user's results, and a file's variables."""
 
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from flask import Blueprint, abort, g, request
 
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import show_size
+from mpimr._formats.registry import binary_format
+from mpimr._web.arrays import axes_in, open_variable, reading, show_meaning, show_sizes
 from mpimr._web.current import site
+from mpimr._web.root import PathChecker, is_folder
 from mpimr._web.runs import Run
 from mpimr._web.submission import as_typed
 
 pages = Blueprint("picker", __name__)
 MAX_LISTED = 500  # of each list at a time
+TIME_LIMIT = 2  # seconds; the variables that have not been opened by then have only their names
+_WITH_VARIABLES = "hdf5", "netcdf", "zarr"
 
 
 @pages.get("/files")
@@ -46,7 +53,7 @@ def _entry(path: Path) -> dict[str, Any]:
     return {
         "name": path.name,
         "value": as_typed(str(path.relative_to(site.root.path))),
-        "folder": path.is_dir(),
+        "folder": is_folder(path),
         "note": "" if path.is_dir() else show_size(path.stat().st_size),
     }
 
@@ -60,3 +67,40 @@ def _result(run: Run) -> dict[str, Any] | None:
         "detail": run.inputs[:200],
         "note": show_size(size),
     }
+
+
+@pages.get("/variables")
+def variables() -> dict[str, Any]:
+    """Those of an input's first file. A fault is left for the form to show, when it is sent."""
+    name = request.args.get("input", "")
+    file, mark, dataset = name.rpartition(":/")
+    file, chosen = (file, f"/{dataset}") if mark else (name, None)
+    with suppress(Error, OSError):
+        path = _first_file(name)
+        if path and (format := binary_format(str(path))) and format.name in _WITH_VARIABLES:
+            with reading:
+                return {"file": file, "variables": _variables(path, file, chosen)}
+    return {"file": file, "variables": []}
+
+
+def _first_file(name: str) -> Path | None:
+    if run := site.validator.finished_run(g.user, name):
+        return run.result
+    (paths := PathChecker(site.root)).input(name)
+    return paths.first_file()
+
+
+def _variables(path: Path, file: str, chosen: str | None) -> list[dict[str, Any]]:
+    names = open_variable(str(path), "all").siblings[:MAX_LISTED]
+    chosen = chosen or (names[0] if len(names) == 1 else None)
+    deadline, listed = time.monotonic() + TIME_LIMIT, []
+    for name in names:
+        entry = {"name": name[1:], "value": f"{file}:{name}", "chosen": name == chosen}
+        if name == chosen or time.monotonic() < deadline:
+            with suppress(Error):
+                array = open_variable(f"{path}:{name}")
+                entry |= {"meaning": show_meaning(array), "sizes": show_sizes(array)}
+                if name == chosen:
+                    entry["ranges"] = [axis.extent for axis in axes_in(array) if axis.coordinate]
+        listed.append(entry)
+    return listed

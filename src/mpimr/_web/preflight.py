@@ -7,12 +7,12 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mpimr._launch.join import child_environment
 from mpimr._web.config import Config
-from mpimr._web.folder import DATA, Folder
+from mpimr._web.folder import Folder
 from mpimr._web.job_catalog import Field
 from mpimr._web.submission import Submission
 
@@ -39,18 +39,21 @@ def find_fault(submission: Submission, config: Config) -> str | None:
             )
         except subprocess.TimeoutExpired:
             return None
-    message = done.stderr.partition("mpimr: error: ")[2].strip()
+    message = folder.as_typed(done.stderr.partition("mpimr: error: ")[2].strip())
     return message if message and "\n" not in message else None
 
 
-def field_at_fault(message: str, fields: Iterable[Field], form: Mapping[str, str]) -> str:
+def field_at_fault(message: str, fields: Sequence[Field], form: Mapping[str, str]) -> str:
     """The key of the first filled field that a message names, or else of the inputs.
 
-    A message may also name an empty field, but only as advice.
+    A message may also name an empty field, but only as advice, unless the job needs it.
     """
+    for field in fields:
+        if re.search(rf"(needs|takes one of) {field.option.flag}(?![\w-])", message):
+            return field.key
     filled = [field for field in fields if form.get(field.key)]
     for field in filled:
-        if field.takes_file and message.startswith(f"{DATA}/{form[field.key].strip()}:"):
+        if field.takes_file and message.startswith(f"{form[field.key].strip()}:"):
             return field.key
     keys = {field.option.flag[2:]: field.key for field in filled}
     words = re.findall(r"--([\w-]+)", message) + message.replace("`", "").split()

@@ -15,9 +15,32 @@ MAX_ENTRIES = 100_000  # the most files that the server examines for one job
 MAX_DEPTH = 64
 
 
+class NoSuchFile(UsageError):
+    pass
+
+
 def can_be_typed(text: str) -> bool:
     """Whether it has no control character, and no byte that is not UTF-8."""
     return not re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", text)
+
+
+def is_folder(path: Path) -> bool:
+    """A Zarr store counts as one file."""
+    return path.is_dir() and not is_store(str(path))
+
+
+def may_be_url(text: str) -> bool:
+    """Stricter than the engine, since a listed job may hand any part of a text to fsspec."""
+    return "://" in text or "::" in text
+
+
+def check_no_url(text: str) -> None:
+    """The message does not repeat the URL, which may hold a password or a signature."""
+    if may_be_url(text):
+        raise UsageError(
+            "the web launcher takes no URL, and nothing else with :// or :: in it. "
+            "Copy the data into the data folder, and give its path there"
+        )
 
 
 @dataclass(frozen=True)
@@ -32,6 +55,7 @@ class Root:
 
     def relative(self, name: str) -> str:
         """Makes a typed name relative to the root. It checks the text, and not the file system."""
+        check_no_url(name)
         typed = name.removeprefix(f"{self.path}/").removeprefix("./")
         if not can_be_typed(typed):
             raise UsageError(f"{name!r} holds a character that cannot be printed")
@@ -49,10 +73,10 @@ class Root:
         shown = [
             entry
             for entry in path.iterdir()
-            if can_be_typed(entry.name) and entry.name[0] != "." and self.contains(entry)
-            if os.path.isdir(entry) or os.path.isfile(entry)
+            if can_be_typed(entry.name) and entry.name[0] != "." and not may_be_url(entry.name)
+            if self.contains(entry) and (os.path.isdir(entry) or os.path.isfile(entry))
         ]
-        return sorted(shown, key=lambda entry: (not entry.is_dir(), entry.name.casefold()))
+        return sorted(shown, key=lambda entry: (not is_folder(entry), entry.name.casefold()))
 
 
 class PathChecker:
@@ -63,7 +87,7 @@ class PathChecker:
 
     def __init__(self, root: Root) -> None:
         self._root, self._entries = root, 0
-        self._visited: set[Path] = set()
+        self._visited: dict[Path, None] = {}  # in order
 
     def input(self, name: str) -> str:
         """Checks a file, a folder, a glob or `file.h5:/path`, and returns it as a relative name."""
@@ -72,7 +96,7 @@ class PathChecker:
         meanings = filter(None, (relative or ".", relative.rpartition(":/")[0]))
         matches = [match for meaning in meanings for match in self._matches(meaning)]
         if not matches:
-            raise UsageError(f"{name}: no such file or folder")
+            raise NoSuchFile(f"{name}: no such file or folder")
         for match in matches:
             self._visit(match)
         return relative.rstrip("/")  # with the slash, the engine would take a file's name as a glob
@@ -83,6 +107,10 @@ class PathChecker:
         if not os.path.isfile(split_dataset(f"{self._root.path}/{relative}")[0]):
             raise UsageError(f"{name} is not a single file")
         return relative
+
+    def first_file(self) -> Path | None:
+        """The first of those that the checked names lead to."""
+        return next((path for path in self._visited if not is_folder(path)), None)
 
     def _matches(self, name: str) -> list[Path]:
         path, parts = self._root.path, Path(name).parts
@@ -110,7 +138,7 @@ class PathChecker:
     def _visit(self, path: Path) -> None:
         if path in self._visited:
             return
-        self._visited.add(self._enter(path))
+        self._visited[self._enter(path)] = None
         if os.path.isdir(path):
             in_store = any(map(is_store, map(str, (path, *path.parents))))
             if is_store(str(path.parent)):  # whose coordinates are read too

@@ -14,7 +14,7 @@ from mpimr._web.database import Database
 from mpimr._web.folder import Folder
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
-RESULT_NAME = re.compile(r"@[0-9]{1,18}")
+RESULT_NAME = re.compile(r"@([0-9]{1,18})(:/[^:]+)?")  # perhaps with one of its variables
 _ACTIVE = "state IN ('queued', 'running')"
 
 
@@ -65,9 +65,9 @@ class Run:
 
 def _results_read(form: dict[str, str]) -> set[int]:
     """The runs that a form names: as an input, as an option's file, or within a layer."""
-    layers = re.findall(r"[\s='\"]@([0-9]{1,18})(?![^\s'\"])", form.get("job.layer", ""))
+    layers = re.findall(r"[\s='\"]@([0-9]{1,18})(?![^\s'\":])", form.get("job.layer", ""))
     lines = (line.strip() for value in form.values() for line in value.split("\n"))
-    return {*map(int, layers), *(int(line[1:]) for line in lines if RESULT_NAME.fullmatch(line))}
+    return {*map(int, layers), *(int(it[1]) for it in map(RESULT_NAME.fullmatch, lines) if it)}
 
 
 class Runs:

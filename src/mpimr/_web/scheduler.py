@@ -11,6 +11,7 @@ from mpimr._web.config import Config
 from mpimr._web.launchers import Launcher, Local, Slurm
 from mpimr._web.runs import Run, Runs
 from mpimr._web.submission import Validator
+from mpimr._web.wording import why_failed
 
 TICK = 0.2
 _log = logging.getLogger(__name__)
@@ -94,7 +95,8 @@ class Scheduler:
             elif run.cancelling:
                 self._runs.end(run, "cancelled", ended=ended[run.id])
             else:
-                self._runs.end(run, "failed", run.folder.error(), ended[run.id])
+                error = why_failed(run.folder.error(), self._validator.fields_of(run.job))
+                self._runs.end(run, "failed", error, ended[run.id])
 
     def _start(self, run: Run) -> bool:
         name = "slurm" if self._config.slurm else "local"

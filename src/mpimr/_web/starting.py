@@ -7,23 +7,22 @@ from typing import Any
 from flask import Blueprint, abort, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from mpimr._web.access import CSRF_FIELD
+from mpimr._web.access import CSRF_FIELD, FORM_ID, StaleForm
 from mpimr._web.current import site, wants_json
-from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry
+from mpimr._web.job_catalog import CatalogEntry, Field
 from mpimr._web.preflight import field_at_fault, find_fault
 from mpimr._web.runs import QueueFull
-from mpimr._web.submission import KERNELS, InvalidForm, Submission
+from mpimr._web.submission import InvalidForm, Submission
+from mpimr._web.wording import reword
 
 pages = Blueprint("starting", __name__)
-
-FORM_ID = "form_id"  # a hidden field that only the form's page sends, new each time it is drawn
 
 
 @pages.get("/new")
 def choose() -> ResponseReturnValue:
     if wants_json():
         return {
-            name: {field.key: field.option.help for field in entry.fields + ENGINE_FIELDS}
+            name: {field.key: field.option.help for field in entry.all_fields}
             for name, entry in site.catalog.items()
         }
     return render_template("choose.html", catalog=site.catalog, inputs=request.args.get("inputs"))
@@ -56,14 +55,24 @@ def submit(job: str) -> ResponseReturnValue:
     return redirect(page, 303)
 
 
+@pages.errorhandler(StaleForm)
+def _stale(error: StaleForm) -> ResponseReturnValue:
+    entry = site.catalog.get((request.view_args or {})["job"])
+    if not entry:
+        return redirect(url_for(".choose"), 303)
+    return _show(entry, request.form, {}, is_restored=True), 403
+
+
 def _entry(job: str) -> CatalogEntry:
     return site.catalog.get(job) or abort(404, f"There is no job {job!r} here.")
 
 
 def _plan(entry: CatalogEntry, submission: Submission, sent: Mapping[str, str]) -> None:
     if fault := find_fault(submission, site.config):
-        key = field_at_fault(fault, entry.fields + ENGINE_FIELDS, sent)
-        raise InvalidForm({"format" if fault.startswith(submission.output) else key: fault})
+        key = field_at_fault(fault, entry.all_fields, sent)
+        if fault.startswith(submission.output) and submission.output not in sent["inputs"]:
+            key = "format"
+        raise InvalidForm({key: reword(fault, entry.all_fields)})
 
 
 def _refuse(
@@ -74,15 +83,27 @@ def _refuse(
     return _show(entry, sent, errors or {"queue": str(error)})
 
 
-def _show(entry: CatalogEntry, values: Mapping[str, str], errors: dict[str, str]) -> str:
+def _hint(field: Field, entry: CatalogEntry) -> str:
+    """It starts with a capital, unless its first word is a value to type."""
+    hint = reword(field.option.help, entry.all_fields)
+    return hint if hint.partition(",")[0] in field.suggestions else hint[:1].upper() + hint[1:]
+
+
+def _show(
+    entry: CatalogEntry,
+    values: Mapping[str, str],
+    errors: dict[str, str],
+    is_restored: bool = False,
+) -> str:
     return render_template(
         "form.html",
         entry=entry,
         catalog=site.catalog,
         own=entry.own_fields,
         common=[field for field in entry.fields if field not in entry.own_fields],
-        engine=ENGINE_FIELDS,
-        kernels=KERNELS,
+        engine=entry.engine_fields,
+        hints={field.key: _hint(field, entry) for field in entry.all_fields},
+        is_restored=is_restored,
         max_ranks=site.config.max_ranks,
         form_id=secrets.token_urlsafe(12),
         values=values,

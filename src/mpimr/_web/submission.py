@@ -9,19 +9,19 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least
 from mpimr._base.units import show_count
-from mpimr._kinds.windows import kernel
-from mpimr._web.folder import DATA
-from mpimr._web.job_catalog import ENGINE_FIELDS, CatalogEntry, Field
-from mpimr._web.root import PathChecker, Root, can_be_typed
+from mpimr._web.folder import DATA, RESULT
+from mpimr._web.job_catalog import CatalogEntry, Field
+from mpimr._web.root import NoSuchFile, PathChecker, Root, can_be_typed, check_no_url
 from mpimr._web.runs import RESULT_NAME, Run
+from mpimr._web.wording import reword
 
 MAX_VALUES = 200  # the inputs of a job, or the values of one option
-KERNELS = [name.replace(":N", ":5") for name in kernel.NAMES.split(", ")]
 
 _RANKS = Option("ranks", int, converter=at_least(1))
 _DECIMAL = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
@@ -30,7 +30,7 @@ _PATTERNS = {
     "number": (rf"(?i){_DECIMAL} ?([KMGT]i?)?B?|nan|[-+]?inf", "a number"),
     "size": (
         rf"{_SIDE}([xX\u00d7,]{_SIDE})*|\w+={_SIDE}(, ?\w+={_SIDE})*|same",
-        "a whole number, or ROWSxCOLS such as 5x3",
+        "a whole number, or sizes such as 5x3, or sizes by axis such as lat=4,lon=4",
     ),
     "word": (r"[A-Za-z0-9][\w-]*", "a name of letters and digits"),
 }
@@ -64,6 +64,20 @@ class Validator:
             raise InvalidForm({"job": f"{job} is not on offer"})
         return _FormReader(self, user).read(self.catalog[job], form)
 
+    def fields_of(self, job: str) -> tuple[Field, ...]:
+        """A job that is no longer on offer has none."""
+        return self.catalog[job].all_fields if job in self.catalog else ()
+
+    def finished_run(self, user: str, name: str) -> Run | None:
+        """The run whose result a name such as @12 stands for. None if the name is a path."""
+        if not (found := RESULT_NAME.fullmatch(name)):
+            return None
+        self.root.relative(name)  # a variable's name is held to the rules of a path
+        run = self.find_run(user, int(found[1]))
+        if run is None or run.state != "finished":
+            raise UsageError(f"@{found[1]} is not a finished job of yours")
+        return run
+
 
 class _FormReader:
     def __init__(self, validator: Validator, user: str) -> None:
@@ -74,7 +88,7 @@ class _FormReader:
 
     def read(self, entry: CatalogEntry, form: Mapping[str, str]) -> Submission:
         submission = self._submission
-        offered = {"inputs", "ranks", "format", *(f.key for f in entry.fields + ENGINE_FIELDS)}
+        offered = {"inputs", "ranks", "format", *(f.key for f in entry.all_fields)}
         for key in sorted(form.keys() - offered):
             self._errors[key] = f"{entry.name} has no field {key!r} here"
         with self._checking("ranks"):
@@ -82,7 +96,7 @@ class _FormReader:
             if submission.ranks > self._validator.max_ranks:
                 raise UsageError(f"a job has at most {self._validator.max_ranks} ranks here")
 
-        submission.arguments += [*self._flags(ENGINE_FIELDS, form), entry.spec]
+        submission.arguments += [*self._flags(entry.engine_fields, form), entry.spec]
         for key in {"engine.map_ranks", "engine.reduce_ranks"} - self._errors.keys():
             if (
                 "ranks" not in self._errors
@@ -99,7 +113,7 @@ class _FormReader:
             formats = Option("format", str, choices=tuple(suffixes))
             submission.output = "result" + formats.convert(form.get("format") or suffixes[0])
         if self._errors:
-            raise InvalidForm(self._errors)
+            raise InvalidForm({k: reword(e, entry.all_fields) for k, e in self._errors.items()})
         return submission
 
     @contextmanager
@@ -122,6 +136,7 @@ class _FormReader:
 
     def _flag(self, field: Field, typed: str) -> str | None:
         option, value = field.option, typed if field.kind == "text" else typed.strip()
+        check_no_url(value)
         if not can_be_typed(value):
             raise UsageError(f"{option.flag} holds a character that cannot be printed")
         match field.kind:
@@ -129,30 +144,41 @@ class _FormReader:
                 if (on := option.convert(value)) is option.default:
                     return None
                 return option.flag if on else "--no-" + option.flag[2:]
-            case "kernel" if re.sub(r":[0-9]+$", ":5", value) in KERNELS:
-                pass
+            case "name or file":
+                value = self._name_or_file(field, value)
             case "bias" if all(re.fullmatch(_DECIMAL, n) for n in re.split(r"[,; ]+", value)):
                 pass
-            case "file" | "kernel" | "bias":
+            case "file" | "bias":
                 value = self._path(value, self._paths.file)
             case "layer":
                 value = self._layer(value)
             case kind:
+                if kind == "size":  # a blank may stand for the comma, as in lat=4 lon=4
+                    value = re.sub(r" *([=,]) *| +(?=\w+ *=)", lambda it: it[1] or ",", value)
                 # The pattern is checked first, so that no converter is ever handed a path.
                 pattern, expected = _PATTERNS.get(kind, (".*", ""))
                 if not re.fullmatch(pattern, value):
-                    raise UsageError(f"{option.flag} takes {expected}, not {value!r}")
+                    raise UsageError(f"{option.flag} takes {expected}, not {typed.strip()!r}")
                 option.convert(value)
         return f"{option.flag}={value}"
 
+    def _name_or_file(self, field: Field, value: str) -> str:
+        if re.sub(r":[0-9]+$", ":5", value) in field.suggestions:
+            return value
+        try:
+            return self._path(value, self._paths.file)
+        except NoSuchFile:
+            close = get_close_matches(value.lower(), field.suggestions, cutoff=0.75)
+            names = " or ".join(sorted(close)) or f"one of {', '.join(field.suggestions)}"
+            raise UsageError(
+                f"{value!r} is neither a known name nor a file in the data folder; try {names}"
+            ) from None
+
     def _path(self, name: str, check: Callable[[str], str]) -> str:
-        if not RESULT_NAME.fullmatch(name):
+        if not (run := self._validator.finished_run(self._user, name)):
             return f"{DATA}/{check(name)}"
-        run = self._validator.find_run(self._user, int(name[1:]))
-        if run is None or run.state != "finished":
-            raise UsageError(f"{name} is not a finished job of yours")
-        self._submission.links[f"run-{run.id}"] = run.folder.path
-        return f"run-{run.id}/{run.output}"
+        self._submission.links[f"{RESULT}{run.id}"] = run.folder.path
+        return f"{RESULT}{run.id}/{run.output}{name.lstrip('@0123456789')}"
 
     def _layer(self, text: str) -> str:
         """A layer is a command line of its own, and is held to the same rules."""

@@ -82,6 +82,14 @@ document.addEventListener("submit", (event) => {
   if (ask && !confirm(ask)) event.preventDefault();
 });
 
+document.addEventListener("change", ({ target }) => {
+  if ("leads" in target.dataset) location.href = target.value;
+});
+// Going back must not restore a choice that differs from what the page shows.
+addEventListener("pageshow", () => {
+  for (const option of document.querySelectorAll("[data-leads] [selected]")) option.selected = true;
+});
+
 localiseTimes(document);
 for (const frame of document.querySelectorAll("iframe")) {
   frame.onload = () => fit(frame);

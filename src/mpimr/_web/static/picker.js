@@ -1,4 +1,6 @@
-// The file picker. Names go into the page only as text.
+// The file picker.
+
+import { button, make } from "./elements.js";
 
 const dialog = document.getElementById("picker");
 const [crumbs, filter, list] = ["nav", "input", "ul"].map((tag) => dialog.querySelector(tag));
@@ -7,14 +9,6 @@ const useFolder = document.getElementById("use-folder");
 let field, asked = 0;
 let trail = []; // the folders that have been entered; null while the results are shown
 
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
-
-const button = (className, onclick, ...children) =>
-  make("button", { type: "button", className, onclick }, ...children);
 const remark = (text) => make("li", { className: "remark" }, text);
 
 function choose(value) {
@@ -47,13 +41,19 @@ function enter(folders) {
   return load();
 }
 
+// The server answers a form that has no session with the sign-in page, and keeps the form.
+function signIn() {
+  field.form.submit();
+  return { error: "You were signed out." };
+}
+
 async function load(skip = 0) {
   const mine = ++asked;
   const query = new URLSearchParams({ in: trail?.join("/") ?? "", find: filter.value, skip });
   const found = await fetch(`${dialog.dataset.source}?${query}`, {
     headers: { Accept: "application/json" },
   })
-    .then((response) => response.json())
+    .then((response) => (response.status === 401 ? signIn() : response.json()))
     .catch(() => ({ error: "The server does not answer." }));
   if (mine !== asked) return; // a later request has replaced this one
   list.inert = false;
