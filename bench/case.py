@@ -1,12 +1,15 @@
 """A case says what to time and what to expect. An outcome is what running it gave."""
 
 import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bench.contestants import Contestant
 from bench.measure import Sample
 from bench.targets import Target, Verdict
+from bench.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Case:
     repeats: int = 5
     any_order: bool = False  # of the rows of a table, which must then agree exactly
     floor: bool = True  # whether to time the floor of the first contestant too
+    # What must last while the contestants run, such as a server.
+    setting: Callable[[Workspace], AbstractContextManager[object]] = nullcontext
 
 
 @dataclass

@@ -27,6 +27,7 @@ PEERS = {
     "python": (None, None),
     "rasterio": ("rasterio", None),
     "rensa": ("rensa", None),
+    "s3fs": ("s3fs", "minio"),
     "scipy": ("scipy", None),
     "sort": (None, "sort"),
     "spark": ("pyspark", "java"),

@@ -39,10 +39,11 @@ def run_case(
         present = [each for each in contestants if each.name not in outcome.absent]
         inputs.provide((item for each in present for item in each.inputs), workspace)
         # Alternating spreads a machine's slow spells over all of the contestants.
-        for done in range(repeats or case.repeats):
-            if done == SLOW_PEER_RUNS:
-                contestants = [each for each in contestants if each.peer not in SLOW_PEERS]
-            _run_round(contestants, case, workspace, cap, outcome)
+        with case.setting(workspace):
+            for done in range(repeats or case.repeats):
+                if done == SLOW_PEER_RUNS:
+                    contestants = [each for each in contestants if each.peer not in SLOW_PEERS]
+                _run_round(contestants, case, workspace, cap, outcome)
     except BenchError as error:
         outcome.errors.append(str(error))
 

@@ -46,7 +46,10 @@ dedup.suffix = ".jsonl"
 @mr.job(input=mr.documents(), batch=True, sort=False, columns=["id", "hashes"])
 def _hashes(documents: mr.Documents, *, field: str, minhash: list[int]) -> Pairs:
     """Hashes of 128 bits: one for each band, or one of the whole text."""
-    texts = documents.texts(field)
+    try:
+        texts = documents.texts(field)
+    except ValueError as error:
+        raise mr.Error(f"{error}; name the right one with --field") from None
     if minhash:
         yield mr.record_id(), band_hashes(texts, *minhash)
         return

@@ -12,6 +12,7 @@ from bench.cases import (
     products,
     recovery,
     startup,
+    stores,
     table_inputs,
     tables,
     user_jobs,
@@ -21,6 +22,7 @@ from bench.cases import (
 GROUPS = {
     "large": large.CASES,
     "corpora": corpora.CASES,
+    "stores": stores.CASES,
     "windows": windows.CASES,
     "arrays": arrays.CASES,
     "labelled": labelled.CASES,

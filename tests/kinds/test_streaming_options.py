@@ -185,7 +185,7 @@ def test_compressed_parts_from_several_ranks_with_a_checkpoint():
         ("-inputformat SequenceFileAsTextInputFormat", "not supported"),
         ("-archives a.zip", "-archives has no effect"),
         ("-combiner aggregate", "Java"),
-        ("-input hdfs://data/x", "not a local path"),
+        ("-input nfs://data/x", "no kind of URL"),
         ('-mapper "cat \'"', "cannot be read"),
         ("-mapper", "needs a value"),
     ],

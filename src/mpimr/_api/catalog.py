@@ -12,6 +12,7 @@ from types import ModuleType
 from mpimr._api import scripts
 from mpimr._api.steps import Steps
 from mpimr._base.errors import UsageError, blame
+from mpimr._base.urls import refuse_url
 from mpimr._kinds.job import Job
 from mpimr._storage.access import is_file, is_here, local_path, original
 
@@ -25,6 +26,7 @@ def built_in_names() -> list[str]:
 
 def find_job(name: str) -> Job:
     """A built-in's name, `file.py`, `file.py:name` or `package.module:name`."""
+    refuse_url(name, "a job")
     if name in built_in_names():
         job = getattr(importlib.import_module(f"{_BUILT_IN}.{name}"), name)
         if isinstance(job, Steps):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,7 @@ from mpimr._api.result import Result
 from mpimr._base.errors import Error, Help, Interrupted, UsageError
 from mpimr._base.reading import table_flags
 from mpimr._base.settings import Engine, Request, files_in
+from mpimr._base.urls import censored, is_url, real_path
 from mpimr._comm.world import World
 from mpimr._engine.context import Context, replanning
 from mpimr._engine.plan import Plan, run_plan
@@ -28,7 +29,6 @@ from mpimr._report.monitor import Monitor
 from mpimr._report.summary import Summary, summarise
 from mpimr._storage.access import keeping_folder, sharing
 from mpimr._storage.changes import (
-    Changed,
     Versions,
     check_unchanged,
     version_of,
@@ -36,6 +36,7 @@ from mpimr._storage.changes import (
 )
 from mpimr._storage.listing import sidecars_of
 from mpimr._storage.paths import expand
+from mpimr._storage.stamps import Changed, Unreachable
 from mpimr._version import __version__
 
 if TYPE_CHECKING:
@@ -133,13 +134,7 @@ def drive(planner: Planner, writes: Content | None, given: list[Input], call: Ca
                 run_plan(plan, context)
             summary = summarise(request, call.name or request.job, context)
             world.once(lambda: check_unchanged(versions))
-            # The job's own result comes last, so whoever sees that may trust the others.
-            others = {
-                n: _publish(it, summary, request, world) for n, it in output.others.items() if it
-            }
-            summary.notes.extend(f"also wrote {it.path}" for it in output.others.values() if it)
-            result = _publish(output, summary, request, world, request.output)
-            return summary, replace(result, outputs=others)
+            return summary, _publish(output, summary, request, world)
 
     with call.monitor, _blaming_changes(versions, world):
         corrections = dict(checkpoint.manifest.corrections) if checkpoint else {}
@@ -170,7 +165,7 @@ def _blaming_changes(versions: Versions, world: World) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if not isinstance(error, Changed | Help | Interrupted | UsageError):
+        if not isinstance(error, Changed | Help | Interrupted | Unreachable | UsageError):
             with world.together():
                 world.once(lambda: check_unchanged(versions))
         raise
@@ -211,21 +206,31 @@ def _check_flags(plan: Plan, call: Call, context: Context) -> None:
         context.notes.append(f"ignored {flag}, which {reason}")
 
 
-def _publish(
-    output: Output, summary: Summary, request: Request, world: World, name: str = ""
-) -> Result:
-    """`name` is for an output that has no path of its own."""
-    name = name or output.path
+def _publish(output: Output, summary: Summary, request: Request, world: World) -> Result:
+    """The job's own result comes last, so whoever sees that may trust the others."""
     provenance = {
         "job": request.job,
-        "options": request.options,
+        "options": {name: censored(value) for name, value in request.options.items()},
         "inputs": [*map(str, request.inputs)],
     }
     provenance |= {"version": __version__, "counters": summary.all_counters()}
-    summary.counters["output_bytes"], version = world.once(
-        lambda: (output.publish(provenance), version_of(OutputName.of(name).path))
-    )
-    return Result._of(name, summary.all_counters(), output.written, version)
+
+    def publish(output: Output, name: str) -> Result:
+        summary.counters["output_bytes"], version = world.once(
+            lambda: (output.publish(provenance), version_of(OutputName.of(name).path))
+        )
+        return Result._of(name, summary.all_counters(), output.written, version)
+
+    others = {name: other for name, other in output.others.items() if other}
+    uploads: AbstractContextManager[None] = nullcontext()
+    if any(is_url(each.path) for each in (output, *others.values())):
+        from mpimr._output.uploaded import uploading
+
+        uploads = uploading([*others.values(), output], provenance, world)
+    with uploads:
+        results = {name: publish(other, other.path) for name, other in others.items()}
+        summary.notes.extend(f"also wrote {other.path}" for other in others.values())
+        return replace(publish(output, request.output), outputs=results)
 
 
 def check_files(
@@ -243,11 +248,11 @@ def check_files(
     ]
     inputs = inputs + [path for value in options for path in files_in(value)]
     check_output(request.output, writes, inputs, engine.overwrite, may_suit)
-    places = {"the output": os.path.realpath(OutputName.of(request.output).path) + os.sep}
+    places = {"the output": real_path(OutputName.of(request.output).path) + os.sep}
     for name, other in request.outputs.items():
         if other:
             check_output(other, "table", inputs, replaces_others, lambda format: format.column_sink)
-            place = os.path.realpath(OutputName.of(other).path) + os.sep
+            place = real_path(OutputName.of(other).path) + os.sep
             for whose in (
                 n for n, p in places.items() if p.startswith(place) or place.startswith(p)
             ):
@@ -262,5 +267,5 @@ def check_files(
             # It replaces an older one unasked, so it must not take an input's name by a slip.
             if not os.fspath(path).lower().endswith(suffix):
                 raise UsageError(f"--{flag} takes the name of a {suffix} file to write, not {path}")
-            if os.path.realpath(path) == os.path.realpath(request.output):
+            if real_path(os.fspath(path)) == real_path(request.output):
                 raise UsageError(f"the output and --{flag} each need a file of their own")

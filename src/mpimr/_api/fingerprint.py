@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -13,14 +12,16 @@ import numpy as np
 
 from mpimr._base.reading import TABLE_FLAGS
 from mpimr._base.settings import Engine, Request, files_in
+from mpimr._base.urls import real_path
 from mpimr._base.users_code import is_users_own, names_in
 from mpimr._inputs.files import Input, paths_of
 from mpimr._inputs.kept import KeptTable
 from mpimr._inputs.values import Values
 from mpimr._kinds.job import Job
 from mpimr._kinds.windows.layer import Layer
+from mpimr._storage.changes import lasting_stamp
 from mpimr._storage.listing import sidecars_of
-from mpimr._storage.paths import expand, split_dataset
+from mpimr._storage.paths import expand
 
 # The engine's options that can change a result.
 _READING = (
@@ -42,16 +43,16 @@ def fingerprint(inputs: list[Input], job: Job, request: Request, engine: Engine)
         "job": job.name,
         "job code": job._functions(),
         "input": [stamp for each in inputs for stamp in _stamps(each)],
-        "sidecar file": [*map(stamp_of, sidecars_of(expand(paths_of(inputs))))],
+        "sidecar file": [*map(lasting_stamp, sidecars_of(expand(paths_of(inputs))))],
         **{f"{_flag(name)} setting": getattr(engine, name) for name in _SETTINGS},
-        "output": os.path.realpath(request.output),
-        **{_flag(name): path and os.path.realpath(path) for name, path in request.outputs.items()},
+        "output": real_path(request.output),
+        **{_flag(name): path and real_path(path) for name, path in request.outputs.items()},
     }
     if job._is_cut_by_budget:
         parts["--memory-per-rank"] = engine.memory_per_rank
     for name, value in options.items():
         flag = _flag(name.removeprefix("engine "))
-        parts[flag] = parts.get(flag), value, [*map(stamp_of, files_in(value))]
+        parts[flag] = parts.get(flag), value, [*map(lasting_stamp, files_in(value))]
     return {name: _digest(part) for name, part in parts.items()}
 
 
@@ -73,15 +74,10 @@ def _stamps(given: Input) -> list[tuple[Any, ...]]:
 
         return [(hashlib.sha256(cloudpickle.dumps(given.values)).digest(),)]
     return (
-        [(given.token,)] if isinstance(given, KeptTable) else [*map(stamp_of, expand([given.name]))]
+        [(given.token,)]
+        if isinstance(given, KeptTable)
+        else [*map(lasting_stamp, expand([given.name]))]
     )
-
-
-def stamp_of(name: str) -> tuple[Any, ...]:
-    path, dataset = split_dataset(name)
-    files = [each.stat() for each in (Path(path), *Path(path).rglob("*"))]  # a store has many
-    size, modified = sum(s.st_size for s in files), max(s.st_mtime_ns for s in files)
-    return os.path.realpath(path), dataset, size, modified
 
 
 def _digest(value: Any) -> str:

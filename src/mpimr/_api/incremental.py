@@ -15,12 +15,13 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mpimr._api.fingerprint import fingerprint, stamp_of
+from mpimr._api.fingerprint import fingerprint
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, Replan, UsageError
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Column, Field, Order, are_documents
 from mpimr._base.units import show_count
+from mpimr._base.urls import is_url
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
@@ -35,7 +36,7 @@ from mpimr._output.file import Output
 from mpimr._output.parts import LARGEST_PART, MOST_PARTS, PartFolder
 from mpimr._output.target import OutputName
 from mpimr._output.written import Written
-from mpimr._storage.changes import size_and_time
+from mpimr._storage.changes import lasting_stamp, size_and_time
 from mpimr._version import __version__
 
 RECORD = "_INPUTS"  # the file in the folder that says what its parts were made from
@@ -51,8 +52,8 @@ def check_job(job: Job, inputs: list[Input], outputs: list[str | None], engine: 
             "it does not go with --limit"
         )
     targets = [OutputName.of(path or "") for path in outputs]
-    if not all(target.has_parts for target in targets):
-        raise UsageError('--incremental writes folders of parts, as in -o "out/*.parquet"')
+    if not all(target.has_parts and not is_url(target.path) for target in targets):
+        raise UsageError('--incremental writes local folders of parts, as in -o "out/*.parquet"')
     are_ours = (Path(it.path, RECORD).is_file() or not Path(it.path).exists() for it in targets)
     return replace(engine, overwrite=engine.overwrite or all(are_ours))
 
@@ -69,7 +70,7 @@ def leave_out_unchanged(
     """Gives the outputs their sinks, and returns the inputs that must be mapped. Collective."""
     folders = [it for it in (output, *output.others.values()) if isinstance(it, PartFolder)]
     paths, world = [each.name for files in inputs for each in files], context.world
-    stamps = world.once(lambda: {path: [*stamp_of(path)] for path in paths})
+    stamps = world.once(lambda: {path: [*lasting_stamp(path)] for path in paths})
     records = world.once(lambda: [_read_record(folder, recipe, stamps) for folder in folders])
     usable = [path for path in paths if all(path in record["inputs"] for record in records)]
     usable *= _REDO not in context.corrections

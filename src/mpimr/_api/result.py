@@ -13,6 +13,7 @@ from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Column, Field, as_objects, concatenate, mask_of, with_mask
 from mpimr._base.units import MIB
+from mpimr._base.urls import is_url
 from mpimr._engine.context import Context
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
@@ -37,7 +38,7 @@ class Result:
     Once its file has been replaced, as by another run with the same output, reading it raises.
 
     path: the output's path; for a folder of parts, the folder's. If a step of `mr.steps` has left
-        its result in memory, asking for this writes the file.
+        its result in memory, asking for this writes the file. It is a `Path`, or a URL in a str.
     counters: the engine's totals, such as "records", and those of `mr.increment`, by name.
     outputs: a result for each of the job's named outputs that was given a path.
 
@@ -57,15 +58,17 @@ class Result:
     def _of(
         cls, output: str, counters: dict[str, int], written: Written, version: Version
     ) -> "Result":
-        return cls(
-            os.fspath(Path(OutputName.of(output).path)), counters, written, job_folder(), version
-        )
+        return cls(cls._name_of(output), counters, written, job_folder(), version)
+
+    @staticmethod
+    def _name_of(output: str) -> str:
+        return path if is_url(path := OutputName.of(output).path) else os.fspath(Path(path))
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Any:
         if self._temporary:
             self._temporary.hand_out()
-        return Path(self._file)
+        return self._file if is_url(self._path) else Path(self._file)
 
     def __repr__(self) -> str:
         return f"<mpimr result {self._path}>"
@@ -90,7 +93,8 @@ class Result:
 
     @property
     def _file(self) -> str:
-        return self._path if os.getcwd() == self._folder else os.path.join(self._folder, self._path)
+        is_plain = os.getcwd() == self._folder or is_url(self._path)
+        return self._path if is_plain else os.path.join(self._folder, self._path)
 
     def _check(self) -> None:
         """Refuses to pass off another run's answer as this one's."""
@@ -103,6 +107,11 @@ class Result:
                 "run an output of its own, or read each result before the next run; its `path` "
                 "names the file as it is now"
             )
+
+    def _check_quickly(self) -> None:
+        """Between batches. A store is too slow to ask, so it is checked again only at the end."""
+        if not is_url(self._path):
+            self._check()
 
     def read(self) -> Any:
         """The whole result in memory: a NumPy array, or for a table a dict of columns.
@@ -165,7 +174,9 @@ class Result:
                 rows, keys[axis] = range(first, last + 1), slice(None, None, chosen.step)
             else:
                 rows, keys[axis] = range(1), slice(0)
-        return self._band(self._open_matrix(), form, rows)[tuple(keys)]
+        values = self._band(self._open_matrix(), form, rows)
+        self._check()
+        return values[tuple(keys)]
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
         """A table as a stream of Arrow's, which Polars, DuckDB and pandas take."""
@@ -198,11 +209,13 @@ class Result:
         rows = range(form.shape[-2])
         step = max(BAND * len(rows) // form.size, 1)
         for start in rows[::step]:
-            yield self._band(array, form, rows[start : start + step])
+            values = self._band(array, form, rows[start : start + step])
+            self._check_quickly()
+            yield values
+        self._check()
 
     def _band(self, array: ArraySource, form: ArrayForm, rows: range) -> Array:
         values = array.read(rows, range(form.shape[-1])).astype(form.dtype, copy=False)
-        self._check()
         return values.reshape(*form.shape[:-2], len(rows), -1)
 
     def _columns(self) -> Iterator[list[Column]]:
@@ -214,8 +227,9 @@ class Result:
         context = Context.alone()
         for path in expand([self._file]):
             for batch in read_back(path, context, self._written).read_all(context):
-                self._check()
+                self._check_quickly()
                 yield batch.columns
+        self._check()
 
 
 def _is_plain(key: Any) -> bool:

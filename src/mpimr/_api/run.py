@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from mpimr._base.options import resolve
 from mpimr._base.reading import table_flags
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Array
+from mpimr._base.urls import public, revealed
 from mpimr._comm import parent
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
@@ -31,11 +31,10 @@ from mpimr._inputs.files import File, Input, paths_of
 from mpimr._inputs.values import Values
 from mpimr._kinds.job import Job, MatrixJob
 from mpimr._launch.join import join, must_launch, without_stdin
-from mpimr._output.target import OutputName
 from mpimr._report.monitor import Monitor
-from mpimr._storage.access import with_local_paths
+from mpimr._storage.access import is_folder, look_afresh, with_local_paths
 from mpimr._storage.changes import versions_of
-from mpimr._storage.paths import expand
+from mpimr._storage.paths import expand, public_name
 
 if TYPE_CHECKING:
     from mpimr._recovery.checkpoint import Checkpoint
@@ -98,6 +97,7 @@ def run(
         for each in (each for each in given if isinstance(each, Values)):
             world.once(each.refuse_paths)
         target = None if output is None else _path(output, "an output")
+        values |= {name: values[name] and public(values[name]) for name in found._outputs}
         if sandbox:
             given, target = sandbox.redirect(given, target)
             values |= {name: sandbox.redirect([], values[name])[1] for name in found._outputs}
@@ -108,13 +108,15 @@ def run(
 
         if is_here:
             world.limit_silence((chain.engine if chain else engine).silence_limit)
+            names = [*paths_of(given), target, *(values[name] for name in found._outputs)]
+            look_afresh(names, is_new_job=not chain)
             with without_stdin(world):
                 return _run_here(found, given, values, target, engine, world)
 
     from mpimr._launch.remote import call_on_ranks
 
     sent = [
-        each.name
+        revealed(each.name)
         if isinstance(each, File) and not each.written
         else each.values
         if isinstance(each, Values)
@@ -142,7 +144,11 @@ def _input(value: Any, chain: Chain | None) -> Input:
 def _path(value: Any, role: str) -> str:
     if not isinstance(value, str | os.PathLike):
         raise UsageError(f"{role} is named by a str or a path, not by {type(value).__name__}")
-    return os.fspath(value)
+    if isinstance(value, os.PathLike) and re.match(r"(s3|gs|https?):/\w", os.fspath(value)):
+        raise UsageError(
+            f"{role} that is a URL must be a str, since a Path drops one of its slashes"
+        )
+    return public_name(os.fspath(value))
 
 
 def _run_here(
@@ -215,7 +221,7 @@ def _run_here(
                 chain.record(result)
     if chain and (engine.limit or table_flags(engine)):  # which are not for the chain's results
         path = result._path
-        shared.derived.update(world.once(lambda: expand([path]) if os.path.isdir(path) else [path]))
+        shared.derived.update(world.once(lambda: expand([path]) if is_folder(path) else [path]))
         if (temporary := shared.temporaries.get(path)) and temporary.table:
             temporary.table.is_derived = True
     if chain:
@@ -297,6 +303,6 @@ def _run_steps(job: Steps, inputs: list[Input], request: Request, chain: Chain) 
             raise blame(error, f"{job.name} failed") from error
         if chain.result is None:
             raise Error(f"{job.name} did not run a job with output=output")
-    paths = {n: os.fspath(Path(OutputName.of(p).path)) for n, p in request.outputs.items() if p}
+    paths = {n: Result._name_of(p) for n, p in request.outputs.items() if p}
     outputs = {name: chain.others[path] for name, path in paths.items() if path in chain.others}
     return replace(chain.result, outputs=chain.result.outputs | outputs)

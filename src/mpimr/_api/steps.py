@@ -19,9 +19,11 @@ from mpimr._base.errors import Error, Suspended, UsageError
 from mpimr._base.options import Option
 from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.settings import Engine, Request
+from mpimr._base.urls import is_url, real_path
 from mpimr._comm import leftovers
 from mpimr._inputs.files import Access, Input
 from mpimr._kinds.job import Function, Job, output_names
+from mpimr._output.file import local_place
 from mpimr._output.target import OutputName
 from mpimr._output.written import Content
 from mpimr._storage.changes import size_and_time
@@ -99,10 +101,18 @@ class Chain(Call):
     @contextmanager
     def _undoing(self) -> Iterator[None]:
         """If the chain fails after a step has written its output, puts back what was there."""
+        output = real_path(OutputName.of(self.request.output).path)
+        if is_url(output) and not self.older:
+            from mpimr._output.uploaded import undoing
+            from mpimr._storage.remote.uploads import Replacement
+
+            self.older = self.world.once(lambda: os.urandom(6).hex())
+            with undoing([Replacement(output, self.older)], self.world):
+                yield
+            return
         if self.older or self.world.rank:  # an outer chain, or rank 0, sees to it
             yield
             return
-        output = os.path.realpath(OutputName.of(self.request.output).path)
         self.older, was_there = f"{self._folder}.older", os.path.exists(output)
         leftovers.remove([self.older])  # of a run that was killed
         with leftovers.temporary(self.older):
@@ -118,7 +128,7 @@ class Chain(Call):
 
     def _name_folder(self) -> str:
         """For temporary results. It is beside the output, where every rank can reach it."""
-        output = os.path.realpath(OutputName.of(self.request.output).path)
+        output = local_place(OutputName.of(self.request.output).path, self.engine)
         name = os.urandom(6).hex()
         if self.checkpoint:
             name = self.checkpoint.manifest.steps_name or self.checkpoint.name_for(output)
@@ -156,14 +166,14 @@ class Chain(Call):
         """Refuses a step that would miss the chain's files, or undo an earlier step. Collective."""
         given = {*self.request.inputs, self.request.output} & {*inputs, output}
         for name in sorted(given) if os.getcwd() != self._start else ():
-            if not os.path.isabs(name):
+            if not os.path.isabs(name) and not is_url(name):
                 raise UsageError(
                     f"{self.request.job} has left the folder that {name} is relative to; "
                     "go back before it runs a job, or name the file by its full path"
                 )
         if output is None:
             return
-        path = self.world.once(lambda: os.path.realpath(OutputName.of(output).path))
+        path = self.world.once(lambda: real_path(OutputName.of(output).path))
         if path in self._outputs and not may_repeat:
             raise UsageError(
                 f"{self.request.job} writes {output} in two of its steps, so the first result "

@@ -60,7 +60,7 @@ def place_of(labels: Labels) -> Placement | None:
     across, down = labels.along(-1), labels.along(-2)
     if not (across and down):
         return Placement(stated, system) if stated is not None and not (across or down) else None
-    pair = (down, across) if _is_y(across) and not _is_y(down) else (across, down)
+    pair = (down, across) if is_northward(across) and not is_northward(down) else (across, down)
     affine = np.zeros((2, 3))
     for row, coordinate in enumerate(pair):
         column = int(coordinate is down)
@@ -79,7 +79,7 @@ def _stated(mapping: Attributes) -> Array | None:
         return None
 
 
-def _is_y(coordinate: Coordinate) -> bool:
+def is_northward(coordinate: Coordinate) -> bool:
     said = coordinate.name, *map(coordinate.attributes.get, ("axis", "standard_name"))
     return coordinate.role == "latitude" or any(str(word).lower() in _Y_NAMES for word in said)
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from io import FileIO
 
@@ -14,9 +15,11 @@ from mpimr._base.boxes import box_at, ceil_div, find_runs, grow, overlap, shape_
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import MIB, show_shape, show_size
+from mpimr._base.urls import is_url
 from mpimr._ext.records import read_extents
 from mpimr._ext.text import unshuffle
-from mpimr._storage.access import open_input
+from mpimr._storage.access import expect, open_input
+from mpimr._storage.stamps import Extent
 
 
 class RawArray(ArraySource):
@@ -48,6 +51,7 @@ class RawArray(ArraySource):
             if isinstance(file, FileIO):
                 read_extents(file.fileno(), starts, sizes, out, sizes.cumsum() - sizes)
                 return values
+            expect([(self.path, at, at + int(sizes[0])) for at in starts.tolist()])
             for start, extent in zip(starts.tolist(), out.reshape(len(starts), -1), strict=True):
                 file.seek(start)
                 if file.readinto(extent.data) != len(extent):
@@ -92,6 +96,20 @@ class ChunkedArray(ArraySource):
             )
         self.cache = max(min(memory // 4, 256 * MIB), self._chunk_size)
 
+    def chunks_in(self, box: Box) -> Iterator[Shape]:
+        """The places in the grid of chunks that a box meets."""
+        steps = zip(box, self.grain, strict=True)
+        return itertools.product(*(range(r.start // n, ceil_div(r.stop, n)) for r, n in steps))
+
+    def extent(self, index: Shape) -> Extent | None:
+        """Where a chunk is stored, if that is known."""
+        return None
+
+    def expect(self, indices: Iterable[Shape]) -> None:
+        """Has a store send these chunks all at once, and not as the library asks for each."""
+        if is_url(self.path):
+            expect([*filter(None, map(self.extent, indices))])
+
 
 class DecodedArray(ChunkedArray):
     """The same for a library that keeps none. It keeps those that a box only partly covers."""
@@ -106,8 +124,8 @@ class DecodedArray(ChunkedArray):
 
     def read_box(self, box: Box) -> Array:
         out, steps = np.empty(shape_of(box), self.dtype), self.grain
-        met = (range(r.start // n, ceil_div(r.stop, n)) for r, n in zip(box, steps, strict=True))
-        for index in itertools.product(*met):
+        self.expect(index for index in self.chunks_in(box) if index not in self._kept)
+        for index in self.chunks_in(box):
             chunk = box_at([i * n for i, n in zip(index, steps, strict=True)], steps)
             part = tuple(map(overlap, box, chunk))
             values = self._kept.pop(index) if index in self._kept else self.decode(index)

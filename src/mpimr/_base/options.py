@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
+from mpimr._base.urls import refuse_url
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -46,6 +47,8 @@ class Option(Value):
         try:
             if self.choices:
                 return _choose(value, self.choices)
+            if self.type is Path:
+                refuse_url(value, self.flag)
             return self.converter(value) if self.converter else _cast(value, self.type)
         except ValueError as expected:
             raise UsageError(f"{self.flag} takes {expected}, not {value!r}") from None

@@ -10,6 +10,7 @@ from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, options_of
 from mpimr._base.settings import Engine
+from mpimr._base.urls import refuse_url
 from mpimr._cli.parser import Parser, given
 from mpimr._cli.topics import heading
 from mpimr._formats.registry import INPUT_FORMATS, other_outputs, output_suffixes
@@ -123,6 +124,7 @@ def _flags(values: Mapping[str, Any]) -> Iterator[str]:
 def _read_config(path: str, job_options: Iterable[str]) -> dict[str, Any]:
     import tomllib
 
+    refuse_url(path, "--config")
     try:
         with open_input(path) as file:
             table = tomllib.loads(file.read().decode("utf-8-sig"))

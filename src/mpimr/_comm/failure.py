@@ -102,6 +102,9 @@ class FailureProtocol(World):
     def poll(self) -> None:
         with self.exclusive():
             self._progress()
+        self.check()
+
+    def check(self) -> None:
         if self._is_failing():
             raise _Stopped
 
@@ -138,8 +141,7 @@ class FailureProtocol(World):
         with self.exclusive():
             self._progress()
             self._sleep_until(lambda: condition() or self._is_failing())
-        if self._is_failing():
-            raise _Stopped
+        self.check()
 
     def _sleep_until(self, done: Callable[[], bool], *, transferring: bool = False) -> None:
         start = now = time.monotonic()

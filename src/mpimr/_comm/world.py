@@ -139,6 +139,9 @@ class World:
         if self._signal:  # a user's `except` swallowed the first interruption
             raise interruption(self._signal)
 
+    def check(self) -> None:
+        """Raises if a rank is known to have failed. Unlike `poll`, a listener may call it."""
+
     def notify(self, message: Any) -> None:
         """Passes a message to `on_message` on rank 0, without waiting."""
         self.on_message(self.rank, message)

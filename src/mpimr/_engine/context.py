@@ -60,6 +60,7 @@ class Context:
         self.corrections = corrections  # what earlier attempts have learned about the input
         self.may_restart = False  # whether a `Replan` would be caught
         self.shares_files = True  # whether every host sees the inputs itself
+        self.prefetches = False  # whether an input is so far off that splits are asked for early
         self.slowness = 1.0  # of the slowest reducer, against the usual one
         self.cleanup = ExitStack()  # closed when the attempt ends
         self.deferred: list[Callable[[], object]] = []  # slow calls, put off until mapping starts

@@ -1,6 +1,7 @@
 """A plan, and the one runner that runs every plan. `execute` is the whole engine in outline."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -23,6 +24,8 @@ from mpimr._engine.store import Store
 from mpimr._engine.trace import Key
 from mpimr._engine.watch import Watch
 from mpimr._ext.text import Text
+
+MOST_EARLY = 16  # splits
 
 
 @quick_dataclass
@@ -107,8 +110,24 @@ def _map(stage: Stage, store: Store, flush: Callable[[], None], watch: Watch) ->
             journal.each(dealing, partial(map_copy, stage, map, flush, dealing, watch))
             map(iter(local))
         else:
-            for splits in journal.intervals(chain(dealing, local)):
+            for splits in journal.intervals(chain(_prefetched(dealing, stage), local)):
                 map(splits)
+
+
+def _prefetched(splits: Iterable[Split], stage: Stage) -> Iterator[Split]:
+    """Takes splits early, to hide a store's delay. A rank with many small ones takes ever more."""
+    context, held = stage.context, deque[Split]()
+    if not context.prefetches:
+        yield from splits
+        return
+    for taken, split in enumerate(splits):
+        stage.prefetch(split)
+        held.append(split)
+        while len(held) > min(1 + taken // 4, MOST_EARLY) or (
+            len(held) > 1 and sum(each.size for each in held) > context.budget.batch
+        ):
+            yield held.popleft()
+    yield from held
 
 
 @contextmanager

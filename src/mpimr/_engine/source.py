@@ -71,6 +71,9 @@ class Source(ABC):
     @abstractmethod
     def batches(self, split: Split, context: Context) -> Iterator[Batch]: ...
 
+    def prefetch(self, split: Split) -> None:  # noqa: B027
+        """Says that this rank will read a split soon, from a store that is slow to answer."""
+
     def locate(self, split: Split) -> str:
         """Where a split is, for a message."""
         return self.path

@@ -92,6 +92,11 @@ class Stage(ABC):
     def forget(self) -> None:  # noqa: B027
         """Drops what it still buffers of a `map` that was broken off."""
 
+    def prefetch(self, split: Split) -> None:
+        number, own = untag(split)
+        if self.inputs:
+            self.inputs[number].prefetch(own)
+
     def locate(self, split: Split) -> str:
         """Where a split is, for a message."""
         number, own = untag(split)

@@ -1,7 +1,6 @@
 """Results that are stored in chunks. The rank that computes a chunk also compresses it."""
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -68,8 +67,7 @@ class StagedSink(RawSink):
     """Takes blocks of any shape into a hidden array, and then gives its chunks to another sink."""
 
     def __init__(self, output: Output, sink: MatrixSink, context: Context) -> None:
-        hidden = Output(f"{os.path.realpath(output.path)}.chunks.npy", context)
-        hidden.path, hidden.is_durable = output.path, False  # the path is for errors
+        hidden = output.beside(".chunks.npy")
         super().__init__(hidden, sink.form, partial(write_header, sink.form))
         self._sink, self._context = sink, context
 

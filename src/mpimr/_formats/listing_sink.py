@@ -1,7 +1,6 @@
 """An array as a table: a row for each cell, with its coordinates. No data is a missing value."""
 
 import math
-import os
 from dataclasses import replace
 from functools import partial
 
@@ -28,8 +27,7 @@ class ListingSink(RawSink):
     """
 
     def __init__(self, output: Output, form: ArrayForm, context: Context) -> None:
-        hidden = Output(f"{os.path.realpath(output.path)}.cells.npy", context)
-        hidden.path, hidden.is_durable = output.path, False  # the path is for errors
+        hidden = output.beside(".cells.npy")
         super().__init__(hidden, form, partial(write_header, form))
         self._listed, self._context = output, context
 

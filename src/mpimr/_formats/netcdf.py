@@ -25,7 +25,7 @@ from mpimr._formats.format import Format, MatrixSink, RawSink, reading
 from mpimr._formats.hdf5.files import open_file
 from mpimr._output.file import Output
 from mpimr._storage.access import local_path
-from mpimr._storage.paths import split_dataset
+from mpimr._storage.paths import size_of, split_dataset
 
 LEVEL = 1  # of deflate. Higher ones take far longer, and save little after the shuffle
 _LACKING = {"bool": np.uint8, "float16": np.float32}  # netCDF has these in place of those
@@ -34,6 +34,7 @@ _LACKING = {"bool": np.uint8, "float16": np.float32}  # netCDF has these in plac
 def _open(path: str, mode: Literal["r", "w", "a"] = "r") -> Any:
     import netCDF4
 
+    path = local_path(path) if mode == "r" else path
     file = netCDF4.Dataset(os.path.abspath(path), mode)  # which cannot be taken for a URL
     file.set_auto_maskandscale(False)
     return file
@@ -52,7 +53,7 @@ class _Array(ChunkedArray):
 
     @cached_property
     def _variable(self) -> Any:
-        return _open(local_path(self.path))[self._key]
+        return _open(self.path)[self._key]
 
     def read_box(self, box: Box) -> Array:
         with reading(self.path, "netCDF"):
@@ -63,7 +64,7 @@ def _read(name: str, hints: Hints) -> ArraySource:
     """A file of netCDF-3, which has no groups and no chunks."""
     path, wanted = split_dataset(name)
     with _opened(path) as file:
-        if os.path.getsize(path) < _least_size(file):  # the library would read zeros
+        if size_of(path) < _least_size(file):  # the library would read zeros
             raise Error(f"{path} is cut short")
         variables = {
             f"/{key}": cf.Variable(

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Pair, Shape
+from mpimr._base.urls import is_url, public, real_path
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -20,7 +22,7 @@ from mpimr._formats.hdf5.files import skip_user_block
 from mpimr._output.file import Output
 from mpimr._output.target import CODECS, OutputName
 from mpimr._output.written import Content, Written
-from mpimr._storage.access import open_input
+from mpimr._storage.access import open_input, stamp
 from mpimr._storage.foreign import first_match, refuse_foreign
 from mpimr._storage.paths import is_store, split_dataset
 from mpimr._storage.streams import TextFile
@@ -184,26 +186,34 @@ def check_output(
     if (target := OutputName.of(path)).has_parts:
         if content in ("matrix", "folder"):
             raise UsageError(f"{path}: only a table is written as such parts, not a {content}")
-        if os.path.realpath(target.path) == os.getcwd():
+        if real_path(target.path) == os.getcwd():
             raise UsageError(f'{path}: parts need a folder of their own, as in "out/*.parquet"')
         path, content = target.path, "folder"
-    if not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
-        raise UsageError(f"{path}: the folder {folder} does not exist")
-    if not os.access(folder, os.W_OK):
-        raise UsageError(f"{path}: the folder {folder} is not writable")
-    if not os.path.exists(path):
+    _check_writable(path := public(path))
+    if not (older := stamp(path)):
         return
-    older, inside = os.stat(path), os.path.isdir(path) and os.path.realpath(path) + os.sep
+    inside = real_path(path) + os.sep
     for file in (split_dataset(name)[0] for name in inputs):
-        is_inside = inside and os.path.realpath(file).startswith(inside)
-        if is_inside or os.path.samestat(os.stat(file), older):
+        is_inside = older.kind == stat.S_IFDIR and (real_path(file) + os.sep).startswith(inside)
+        if is_inside or (older.kind != stat.S_IFDIR and stamp(file) == older):
             raise UsageError(f"{path} is an input too; name another output")
-    if content == "folder" and not os.path.isdir(path):
+    if content == "folder" and older.kind != stat.S_IFDIR:
         raise UsageError(f"{path} exists, and is not a folder")
-    if content in ("matrix", "table") and not os.path.isfile(path):
+    if content in ("matrix", "table") and older.kind != stat.S_IFREG:
         raise UsageError(f"{path} exists, and is not a regular file")
     if not overwrite:
         raise UsageError(f"{path} exists; pass --overwrite (overwrite=True) to replace it")
+
+
+def _check_writable(path: str) -> None:
+    if is_url(path):
+        from mpimr._storage.remote.uploads import check_writable
+
+        check_writable(path)
+    elif not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
+        raise UsageError(f"{path}: the folder {folder} does not exist")
+    elif not os.access(folder, os.W_OK):
+        raise UsageError(f"{path}: the folder {folder} is not writable")
 
 
 def open_output(path: str, content: Content | None, context: Context) -> Output:
@@ -211,16 +221,20 @@ def open_output(path: str, content: Content | None, context: Context) -> Output:
     if (format := output_format(path)) and format.library and context.world.rank == 0:
         # Left until it is needed, this import would keep every rank waiting.
         context.deferred.append(partial(importlib.import_module, format.library))
+    if is_uploaded := is_url(path):
+        from mpimr._output import uploaded
     if content == "folder" or (content == "table" and OutputName.of(path).has_parts):
         from mpimr._output.parts import PartFolder
 
         endings = [end for f in formats() if f.table_sink or f.column_sink for end in _endings(f)]
-        return PartFolder(path, context, endings)
+        return (uploaded.UploadedParts if is_uploaded else PartFolder)(path, context, endings)
     if format and format.find_stranger:
         from mpimr._output.folder import Folder
 
-        return Folder(path, context, format.find_stranger)
-    return Output(path, context)
+        return (uploaded.UploadedFolder if is_uploaded else Folder)(
+            path, context, format.find_stranger
+        )
+    return (uploaded.UploadedFile if is_uploaded else Output)(path, context)
 
 
 def check_compress(path: str) -> None:

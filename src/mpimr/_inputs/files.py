@@ -1,23 +1,27 @@
 """What a job is given to read. Most inputs are files, and many of those are probed by all ranks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Literal, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from mpimr._base.errors import UsageError
 from mpimr._base.types import Column
+from mpimr._base.units import KIB
+from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._output.written import Written
-from mpimr._storage.access import is_here, local_path
+from mpimr._storage.access import borrowed, prefetch
 from mpimr._storage.paths import expand, size_of, split_dataset
 
 T = TypeVar("T")
 # As a table that the ranks hold; as a file, while the job runs; or by a path that a user may keep.
 Access = Literal["table", "file", "path"]
+_AT_ONCE, _END = 16, 64 * KIB  # objects that are probed together, and what is fetched of each end
 
 
 class Input:
@@ -57,8 +61,19 @@ def only_files(inputs: Sequence[Input]) -> list[str]:
 
 def probe_all(probe: Callable[..., T], inputs: Sequence[object], context: Context) -> list[T]:
     """Calls `probe` for each input, or each path. Other ranks help, if they see the files."""
-    if context.shares_files and all(isinstance(each, File | str) for each in inputs):
-        return context.world.spread(probe, inputs)
+    if not all(isinstance(each, File | str) for each in inputs):
+        return [*map(probe, inputs)]
+    spread = context.world.spread if context.shares_files else World().spread
+    if not context.prefetches:
+        return spread(probe, inputs)
+    runs = [inputs[at : at + _AT_ONCE] for at in range(0, len(inputs), _AT_ONCE)]
+    return [found for run in spread(partial(_probe_objects, probe), runs) for found in run]
+
+
+def _probe_objects(probe: Callable[..., T], inputs: Sequence[Any]) -> list[T]:
+    """Asks for the ends of all at once, since that is where formats describe themselves."""
+    for path in (split_dataset(getattr(each, "name", each))[0] for each in inputs):
+        prefetch([(path, 0, _END), (path, -_END, None)])
     return [*map(probe, inputs)]
 
 
@@ -77,13 +92,17 @@ class FileNames(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return (Split(number, 0, 1, size, whole=True) for number, size in enumerate(self._sizes))
 
+    def prefetch(self, split: Split) -> None:
+        prefetch([(self._paths[split.input], 0, None)])
+
     def locate(self, split: Split) -> str:
         return self._paths[split.input]
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         path = self._paths[split.input]
-        columns = [_column(path if is_here(path) else local_path(path))]
-        yield Batch(columns, path, lambda _: path, rows_from(0, columns))
+        with borrowed(path, context.scratch) as local:
+            columns = [_column(local)]
+            yield Batch(columns, path, lambda _: path, rows_from(0, columns))
         context.trace.advance(split.size)
 
 

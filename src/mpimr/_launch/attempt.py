@@ -14,7 +14,7 @@ from contextlib import suppress
 from mpimr._comm import leftovers
 from mpimr._comm.parent import VARIABLE, Launch
 from mpimr._comm.signals import STOPS, catching
-from mpimr._comm.world import write_all
+from mpimr._comm.world import World, write_all
 from mpimr._launch.guard import guarded_group
 
 TICK = 0.2  # seconds
@@ -35,6 +35,7 @@ class Attempt:
         self.shares_files: bool | None = None  # whether every host sees the job's files
         self.published: list[str] = []
         self._hidden: set[str] = set()
+        self._uploads: dict[str, str] = {}  # the URL of each that is unsettled, by its token
         self._host: str | None = None  # rank 0's
         self._is_running = False
         self._silence = 0.0  # seconds since a rank last told anything
@@ -57,6 +58,10 @@ class Attempt:
                 self._follow(ours)
         if self.status != 0:
             leftovers.remove(self._hidden)
+        for token, url in self._uploads.items():
+            from mpimr._storage.remote.uploads import Replacement
+
+            Replacement(url, token).settle(self.status == 0, World())
         return self._launcher.wait()
 
     def _forward(self, number: int) -> None:
@@ -142,6 +147,12 @@ class Attempt:
 
     def _hear_publishing(self, path: str) -> None:
         self.published.append(path)
+
+    def _hear_uploading(self, token: str, url: str) -> None:
+        self._uploads[token] = url
+
+    def _hear_settled(self, token: str) -> None:
+        self._uploads.pop(token, None)
 
     def _hear_interrupted(self, message: str) -> None:
         self.interruption = message

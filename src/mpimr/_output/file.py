@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -11,11 +12,14 @@ import numpy as np
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.permissions import create_private, grant
+from mpimr._base.settings import Engine
 from mpimr._base.types import Array, Order
 from mpimr._base.units import show_size
+from mpimr._base.urls import is_url
 from mpimr._comm import leftovers, parent
 from mpimr._comm.world import SharedFile, World, sync
 from mpimr._engine.context import Context
+from mpimr._engine.resources import default_scratch
 from mpimr._output.target import OutputName
 from mpimr._output.written import Written
 
@@ -39,7 +43,7 @@ class Output:
         self.older: str | None = None  # a hidden name under which to keep what it replaces
         self.suffix = self.target.suffix
         # A link is followed, not replaced. Rank 0 follows it, as other hosts may differ.
-        self._real = context.world.once(lambda: os.path.realpath(self.target.path))
+        self._real = context.world.once(lambda: local_place(self.target.path, context.engine))
         name = context.world.once(lambda: f".mpimr-{context.journal.output_id(self._real)}.partial")
         self.partial = os.path.join(os.path.dirname(self._real), name)
         self.written = Written()  # what it holds, once it is complete
@@ -51,6 +55,12 @@ class Output:
 
     def __str__(self) -> str:
         return self.path
+
+    def beside(self, ending: str) -> "Output":
+        """A hidden file for the ranks to write and read, which is never published. Collective."""
+        file = Output(self._real + ending, self._context)
+        file.path, file.is_durable = self.path, False  # the path is for errors
+        return file
 
     def _discard(self, failure: type[BaseException] | None, *details: object) -> None:
         # Every rank tries, since the first to fail may be the only one that still can.
@@ -199,6 +209,15 @@ class Output:
             number = getattr(error, "errno", 0) or (buried and int(buried[1]))
             cause = os.strerror(number) if number else error
             raise Error(f"cannot write {self.path}: {cause}") from error
+
+
+def local_place(path: str, engine: Engine) -> str:
+    """The path beside which an output is made. For a URL, that must outlast a checkpoint's run."""
+    if not is_url(path):
+        return os.path.realpath(path)
+    folder = os.path.dirname(os.path.abspath(engine.checkpoint)) if engine.checkpoint else None
+    folder = folder or os.path.abspath(engine.scratch or default_scratch())
+    return os.path.join(folder, f"{zlib.crc32(os.fsencode(path)):x}")
 
 
 def bytes_of(data: Array) -> memoryview:

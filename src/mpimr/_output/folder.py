@@ -66,7 +66,10 @@ class Folder(Output):
             return
         if not self._context.engine.overwrite:
             raise UsageError(f"{self.path} appeared while the job ran; pass --overwrite")
-        if stranger := self._find_stranger(self._real):
+        self._refuse_stranger(self._real)
+
+    def _refuse_stranger(self, folder: str) -> None:
+        if stranger := self._find_stranger(folder):
             raise UsageError(
                 f"{self.target.path} holds {stranger}, which is no part of a result, so it "
                 "is not replaced; name another output"
@@ -74,6 +77,9 @@ class Folder(Output):
 
     def _finish_files(self, provenance: dict[str, Any]) -> None:
         """The last changes to the files, on rank 0."""
+
+    def _add_last_files(self) -> None:
+        """Those that tell a reader that the result is whole, on rank 0."""
 
     def publish(self, provenance: dict[str, Any]) -> int:
         older = self.older or self.partial + ".older"

@@ -17,9 +17,9 @@ from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.units import MIB, clamp
 from mpimr._comm import leftovers
 from mpimr._engine.context import Context
-from mpimr._output.file import Output, T, Write
+from mpimr._output.file import T, Write
 from mpimr._output.folder import Folder
-from mpimr._storage.access import is_here
+from mpimr._storage.access import entries, is_folder, is_here
 
 SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
 MOST_PARTS = 100_000
@@ -35,15 +35,12 @@ class PartFolder(Folder):
         super().__init__(path, context, partial(_find_stranger, {"", *_HADOOP_PACKINGS, *endings}))
         self.ending = self.suffix + self.target.packing if self.target.has_parts else ""
 
-    def file_beside(self) -> Output:
-        """A hidden file for the ranks to write and read, which is never published. Collective."""
-        file = Output(self._real + ".draft", self._context)
-        file.path, file.is_durable = self.path, False  # the path is for errors
-        return file
+    def _sees(self, path: str) -> bool:
+        return is_here(path)
 
     def may_stream(self) -> bool:
         """Whether this rank can write parts before the folder is made."""
-        return not self._context.journal.is_needed and is_here(os.path.dirname(self._real))
+        return not self._context.journal.is_needed and self._sees(os.path.dirname(self._real))
 
     def name_draft(self) -> str:
         """A new name for such a part."""
@@ -97,7 +94,7 @@ class PartFolder(Folder):
     def part_by_name(self, number: int) -> Iterator[str]:
         """A name under which a library can write a part, even on a host that does not see it."""
         with self.writing():
-            if is_here(path := self.name_of(number)):
+            if self._sees(path := self.name_of(number)):
                 yield path
                 return
             with tempfile.TemporaryDirectory(dir=self._context.scratch) as folder:
@@ -110,12 +107,15 @@ class PartFolder(Folder):
         for name in os.listdir(self.partial):
             self.write_provenance(part := os.path.join(self.partial, name), provenance)
             self._sync(part)
+        self._add_last_files()
+
+    def _add_last_files(self) -> None:
         open(os.path.join(self.partial, "_SUCCESS"), "x").close()
 
 
 def _find_stranger(endings: Collection[str], folder: str) -> str | None:
-    for entry in list(os.scandir(folder)):
-        found = _OF_A_RESULT.fullmatch(entry.name)
-        if entry.is_dir() or not found or found[1] not in endings:
-            return entry.name
+    for entry in entries(folder):
+        found = _OF_A_RESULT.fullmatch(name := os.path.basename(entry))
+        if is_folder(entry) or not found or found[1] not in endings:
+            return name
     return None

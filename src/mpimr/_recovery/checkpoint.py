@@ -21,7 +21,7 @@ from mpimr._base.permissions import PRIVATE_FOLDER, create_private
 from mpimr._comm import parent
 from mpimr._comm.world import World
 from mpimr._recovery import files, older
-from mpimr._storage.changes import Changed
+from mpimr._storage.stamps import Changed
 
 FORMAT = 4
 OUTDATED = "an older mpimr may have read the input in another way, so its saved work is done again"

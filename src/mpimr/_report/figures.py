@@ -14,6 +14,7 @@ from mpimr._arrays.form import ArrayForm
 from mpimr._base.boxes import ceil_div
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Field
+from mpimr._base.urls import censored
 from mpimr._engine.trace import PEERS, PHASES, RankStats, Step, add_counters, group_size
 from mpimr._output.written import Written
 from mpimr._report.summary import Summary
@@ -32,7 +33,7 @@ def describe(request: Request, engine: Engine, state: str, steps: list[Step]) ->
         "job": request.job,
         "inputs": request.inputs,
         "output": request.output,
-        "options": {name: _plain(value) for name, value in request.options.items()},
+        "options": {name: _plain(censored(value)) for name, value in request.options.items()},
         "engine": {
             field.name: _plain(value)
             for field in fields(engine)

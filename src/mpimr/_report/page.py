@@ -101,7 +101,7 @@ def _tiles(run: Figures) -> Iterator[Html]:
     scope = f"of the {run['steps'][-1]['name']} step"
     if run["state"] == "finished":
         scope = show_count(sum(host["splits"] for host in hosts), "split")
-    yield tile("ProgressLine", show_percent(run["progress"]), scope, "progress")
+    yield tile("Progress", show_percent(run["progress"]), scope, "progress")
     where = f"on {show_count(ranks, 'rank')}, {show_count(len(hosts), 'host')}"
     yield tile("Time", (show_clock if running else show_seconds)(run["seconds"]), where, "elapsed")
     if running:

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpimr._arrays.labels import Coordinate
 from mpimr._arrays.options import MatrixOptions
-from mpimr._arrays.placement import _is_y
+from mpimr._arrays.placement import is_northward
 from mpimr._arrays.source import ArraySource, CellSource
 from mpimr._base.boxes import ceil_div
 from mpimr._base.errors import Error, UsageError
@@ -204,7 +204,7 @@ def _way(coordinate: Coordinate) -> int | None:
     said = coordinate.name, *map(coordinate.attributes.get, ("axis", "standard_name"))
     if coordinate.role == "longitude" or _X_NAMES & {str(word).lower() for word in said}:
         return 0
-    return 1 if _is_y(coordinate) else None
+    return 1 if is_northward(coordinate) else None
 
 
 def _draw_cells(source: CellSource, side: int, budget: int | None, context: Context) -> Picture:

@@ -2,7 +2,7 @@
 
 Paths name rank 0's files. Another host opens the file directly only if it sees the very
 same one, as on a shared file system. Otherwise it reads through rank 0, a block at a time; if it
-has a copy, rank 0 sends only the blocks whose digests differ.
+has a copy, rank 0 sends only the blocks whose digests differ. Every rank reads a URL by itself.
 """
 
 import functools
@@ -12,37 +12,68 @@ import shutil
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from mpimr._base.permissions import PRIVATE_FILE
 from mpimr._base.units import KIB, MIB
+from mpimr._base.urls import is_url
 from mpimr._comm import leftovers, parent
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
+from mpimr._storage.stamps import Extent, Stamp
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 16 * KIB, MIB
 
 
-class Stamp(NamedTuple):
-    """Distinguishes a file from its copies. It omits the device number, which varies by host."""
-
-    kind: int
-    size: int
-    inode: int
-    modified: int
-    changed: int
-
-
 def stamp(path: str) -> Stamp | None:
     """Returns the stamp of the file at `path` on this host, or None if there is none."""
+    if is_url(path):
+        from mpimr._storage.remote import listings
+
+        return listings.stamp(path)
     try:
         s = os.stat(located(path))
     except (OSError, ValueError):
         return None
     return Stamp(stat.S_IFMT(s.st_mode), s.st_size, s.st_ino, s.st_mtime_ns, s.st_ctime_ns)
+
+
+def is_folder(path: str) -> bool:
+    return bool((found := stamp(path)) and found.kind == stat.S_IFDIR)
+
+
+def entries(folder: str) -> list[str]:
+    """The paths in a folder, in order."""
+    if is_url(folder):
+        from mpimr._storage.remote import listings
+
+        return listings.entries(folder)
+    return [os.path.join(folder, name) for name in sorted(os.listdir(located(folder)))]
+
+
+def existing(paths: Sequence[str]) -> list[str]:
+    """Those that exist. A store may refuse to say that an object does not, which is taken so."""
+    if urls := [*filter(is_url, paths)]:
+        from mpimr._storage.remote import listings
+
+        listings.look_up(urls, optional=True)
+    return [*filter(stamp, paths)]
+
+
+def look_afresh(names: Iterable[object], is_new_job: bool = False) -> None:
+    """Drops what is known of the stores that any of these are in, and starts to connect."""
+    if urls := [name for name in names if isinstance(name, str) and is_url(name)]:
+        from mpimr._storage.remote import listings, requests
+
+        listings.forget()
+        if is_new_job:
+            requests.disconnect()
+        for url in urls:
+            requests.file_system(url)
 
 
 class _JobState:
@@ -71,7 +102,7 @@ def job_folder() -> str:
 
 def located(path: str) -> str:
     """A name for the file that holds in any working folder."""
-    is_plain = not _JobState.folder or os.fspath(path).startswith(os.sep)
+    is_plain = not _JobState.folder or os.fspath(path).startswith(os.sep) or is_url(path)
     return path if is_plain else f"{_JobState.folder}{os.sep}{path}"
 
 
@@ -79,9 +110,19 @@ def located(path: str) -> str:
 def sharing(paths: Sequence[str], output: str, context: Context) -> Iterator[None]:
     """Learns which files the hosts share, and counts the bytes that are fetched. Collective."""
     outer, world = (_JobState.stamps, _JobState.counters), context.world
-    try:
+    local = [path for path in paths if not is_url(path)]
+    with ExitStack() as stack:
+        stack.callback(_restore, *outer)
+        if len(local) < len(paths) or is_url(output):
+            from mpimr._storage.remote import downloads, listings, requests
+
+            listings.share(world)
+            memory = stack.enter_context(requests.limited(context.budget.total, world.check))
+            stack.callback(downloads.clear)
+            context.budget.free = max(context.budget.free - memory, 0)
+            context.prefetches, paths = len(local) < len(paths), local
         if len(set(world.hosts)) > 1:
-            folder = os.path.dirname(output) or os.curdir
+            folder = os.curdir if is_url(output) else os.path.dirname(output) or os.curdir
             _JobState.stamps = world.once(lambda: {path: stamp(path) for path in [*paths, folder]})
             _JobState.counters = context.counters
             looks = world.hosts.index(world.hosts[world.rank]) == world.rank  # one for each host
@@ -91,13 +132,15 @@ def sharing(paths: Sequence[str], output: str, context: Context) -> Iterator[Non
             if world.rank == 0:
                 parent.tell("shared", is_shared)
         yield
-    finally:
-        _JobState.stamps, _JobState.counters = outer
+
+
+def _restore(stamps: dict[str, Stamp | None] | None, counters: Counter[str]) -> None:
+    _JobState.stamps, _JobState.counters = stamps, counters
 
 
 def original(path: str) -> Stamp | None:
     """Returns the stamp of the file at `path` on rank 0's host, or None if there is none."""
-    if not World.remote:
+    if not World.remote or is_url(path):
         return stamp(path)
     known = {} if _JobState.stamps is None else _JobState.stamps
     if path not in known:
@@ -117,6 +160,10 @@ def is_here(path: str) -> bool:
 
 def open_input(path: str) -> io.RawIOBase:
     """An unbuffered, seekable stream. It need not have a descriptor."""
+    if is_url(path):
+        from mpimr._storage.remote.downloads import ObjectFile
+
+        return ObjectFile(path)
     if not World.remote or (theirs := original(path)) == (mine := stamp(path)):
         return open(located(path), "rb", buffering=0)
     if not theirs:
@@ -125,13 +172,48 @@ def open_input(path: str) -> io.RawIOBase:
     return _FetchedFile(path, theirs.size, has_copy, World.remote)
 
 
+def expect(extents: Sequence[Extent], in_step: bool = False) -> None:
+    """Says what is read next, in order or side by side, so that a store can be asked ahead."""
+    if extents and is_url(extents[0][0]):
+        from mpimr._storage.remote import downloads
+
+        downloads.expect(extents, in_step)
+
+
+def prefetch(extents: Sequence[Extent]) -> None:
+    """As `expect`, for what a later task reads."""
+    if remote := [extent for extent in extents if is_url(extent[0])]:
+        from mpimr._storage.remote import downloads
+
+        downloads.prefetch(remote)
+
+
+def _is_local(path: str) -> bool:
+    return not is_url(path) and (is_here(path) or not original(path))
+
+
 def local_path(path: str) -> str:
-    """Returns a local path to a file or folder of rank 0's, copying it here if necessary."""
-    if is_here(path) or not original(path):
-        return located(path)
-    folder = tempfile.mkdtemp(dir=_copies().name)
-    copy = os.path.join(folder, os.path.basename(os.path.abspath(path)))
-    _copy(path, copy)
+    """Returns a local path to a file, a folder or an object, copying it here if necessary."""
+    return located(path) if _is_local(path) else _kept_copy(path, original(path))
+
+
+@functools.cache
+def _kept_copy(path: str, version: Stamp | None) -> str:
+    return _copy_into(tempfile.mkdtemp(dir=_copies().name), path)
+
+
+@contextmanager
+def borrowed(path: str, scratch: str) -> Iterator[str]:
+    """As `local_path`, but a copy goes at the end of the block."""
+    if _is_local(path):
+        yield path
+        return
+    with leftovers.temporary(folder := tempfile.mkdtemp(prefix="mpimr-", dir=scratch)):
+        yield _copy_into(folder, path)
+
+
+def _copy_into(folder: str, path: str) -> str:
+    _copy(path, copy := os.path.join(folder, os.path.basename(os.path.abspath(path))))
     return copy
 
 
@@ -153,13 +235,17 @@ def _copies() -> "tempfile.TemporaryDirectory[str]":
 
 
 def _copy(source: str, target: str) -> None:
-    assert World.remote
-    mode = World.remote.ask(partial(_mode, source))()
+    def ask(call: Callable[[str], Any]) -> Any:
+        world = None if is_url(source) else World.remote
+        return world.ask(partial(call, source))() if world else call(source)
+
+    mode = ask(_mode)
     if stat.S_ISDIR(mode):
         os.mkdir(target)
-        for name in World.remote.ask(partial(_list, source))():
-            _copy(os.path.join(source, name), os.path.join(target, name))
+        for path in ask(entries):
+            _copy(path, os.path.join(target, os.path.basename(path)))
     elif stat.S_ISREG(mode):
+        expect([(source, 0, None)])
         with open_input(source) as theirs, open(target, "wb") as mine:
             shutil.copyfileobj(theirs, mine)
         os.chmod(target, stat.S_IMODE(mode))
@@ -212,7 +298,7 @@ class _FetchedFile(io.RawIOBase):
         mine = b""
         if self._has_copy:
             with suppress(OSError):
-                mine = _read(self.name, start, size)
+                mine = read_range(self.name, start, size)
         answer = self._world.ask(partial(_fetch, self.name, start, size, mine and _digest(mine)))
 
         def block() -> bytes:
@@ -226,19 +312,16 @@ class _FetchedFile(io.RawIOBase):
 
 def _fetch(path: str, start: int, size: int, digest: bytes) -> bytes | None:
     """Runs on rank 0. Returns the block, or None if the caller's copy has the same digest."""
-    block = _read(path, start, size)
+    block = read_range(path, start, size)
     return None if digest and digest == _digest(block) else block
 
 
 def _mode(path: str) -> int:
-    return os.stat(located(path)).st_mode
+    found = stamp(path) if is_url(path) else None
+    return found.kind | PRIVATE_FILE if found else os.stat(located(path)).st_mode
 
 
-def _list(path: str) -> list[str]:
-    return os.listdir(located(path))
-
-
-def _read(path: str, start: int, size: int) -> bytes:
+def read_range(path: str, start: int, size: int) -> bytes:
     with open(located(path), "rb") as file:
         file.seek(start)
         return file.read(size)

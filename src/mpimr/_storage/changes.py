@@ -4,27 +4,56 @@ import os
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import UsageError
 from mpimr._base.units import MIB
+from mpimr._base.urls import is_url, is_web, real_path
 from mpimr._comm.world import World
-from mpimr._storage.access import located, open_input, original, stamp
+from mpimr._storage.access import entries, is_folder, look_afresh, open_input, original, stamp
 from mpimr._storage.paths import split_dataset
+from mpimr._storage.stamps import Changed, Stamp
 
 Version = tuple[int, int, int] | None  # a file's inode, size and time; None if it does not exist
 Versions = dict[str, Version]  # by path
 _BLOCK = 8 * MIB
 
 
-class Changed(Error):
-    """An input changed during the job, so any work that was saved may mix two versions of it."""
-
-
 def version_of(path: str, on_first_host: bool = False) -> Version:
-    found = original(path) if on_first_host else stamp(path)
+    """As it is now. That of a folder in a store comes from all its objects."""
+    if is_url(path):
+        look_afresh([path])
+        return _whole_version(path)
+    return _version(original(path) if on_first_host else stamp(path))
+
+
+def _version(found: Stamp | None) -> Version:
     return found and (found.inode, found.size, found.modified)
+
+
+def _whole_version(url: str) -> Version:
+    from mpimr._storage.remote.listings import digest
+
+    versions = [version for _, version in _walk(url) if version]
+    return (digest(versions), sum(size for _, size, _ in versions), 0) if versions else None
+
+
+def lasting_stamp(name: str) -> tuple[Any, ...]:
+    """What a later run compares, to know that an input is as it was."""
+    path, dataset = split_dataset(name)
+    if not is_url(path):
+        files = [each.stat() for each in (Path(path), *Path(path).rglob("*"))]  # a store has many
+        size, modified = sum(s.st_size for s in files), max(s.st_mtime_ns for s in files)
+        return real_path(path), dataset, size, modified
+    if not (found := stamp(path)) or not (found.inode or (is_folder(path) and not is_web(path))):
+        raise UsageError(
+            f"the server of {path} tells no version of it, so a later run could not know that it "
+            "has changed; leave out --checkpoint and --incremental, or download it"
+        )
+    return real_path(path), dataset, *(_whole_version(path) or ())
 
 
 def versions_of(paths: Iterable[str], known: Mapping[str, Version] = {}) -> Versions:
@@ -35,16 +64,19 @@ def versions_of(paths: Iterable[str], known: Mapping[str, Version] = {}) -> Vers
 def _walk(name: str) -> Iterator[tuple[str, Version]]:
     if not (found := stamp(path := split_dataset(name)[0])):
         return
-    yield path, (found.inode, found.size, found.modified)
-    for entry in os.listdir(located(path)) if found.kind == stat.S_IFDIR else ():
-        yield from _walk(os.path.join(path, entry))
+    yield path, _version(found)
+    for entry in entries(path) if found.kind == stat.S_IFDIR else ():
+        yield from _walk(entry)
 
 
 def check_unchanged(before: Versions) -> None:
+    if urls := [*filter(is_url, before)]:
+        from mpimr._storage.remote.listings import renew
+
+        renew(urls)
     for path, version in before.items():
-        if (now := version_of(path)) != version:
-            event = "changed" if now else "was removed"
-            raise Changed(f"{path} {event} while it was being read; run the job again")
+        if (now := _version(stamp(path))) != version:
+            raise Changed.of(path, exists=bool(now))
 
 
 def check_distinct(paths: Sequence[str]) -> None:
@@ -52,7 +84,8 @@ def check_distinct(paths: Sequence[str]) -> None:
     seen: dict[object, str] = {}
     for name in paths if len(paths) > 1 else ():
         path, dataset = split_dataset(name)
-        if (identity := (stamp(path) or path, dataset)) in seen:
+        found = path if is_url(path) else stamp(path) or path
+        if (identity := (found, dataset)) in seen:
             also = "" if seen[identity] == name else f", once as {seen[identity]}"
             raise UsageError(f"{name} is among the inputs twice{also}; name each file once")
         seen[identity] = name
@@ -60,6 +93,8 @@ def check_distinct(paths: Sequence[str]) -> None:
 
 def checksum(path: str, world: World) -> int:
     """Of a file, or of the files in a folder. The ranks share the reading. Collective."""
+    if is_url(path):  # a store checks its objects itself
+        return world.once(lambda: (version_of(path) or (0,))[0])
     sizes = world.once(
         lambda: sorted((file, it[1]) for file, it in _walk(path) if it and os.path.isfile(file))
     )
@@ -75,4 +110,6 @@ def checksum(path: str, world: World) -> int:
 
 def size_and_time(path: str) -> tuple[int, int] | None:
     """Unlike a version, it outlasts a copy of the whole folder."""
+    if is_url(path):
+        return (version := version_of(path)) and (version[1], version[0])
     return (found := stamp(path)) and (found.size, found.modified)

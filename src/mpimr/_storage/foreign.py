@@ -1,13 +1,15 @@
 """Files and folders that mpimr cannot read rightly. Each is refused by name."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, AnyStr
 
 from mpimr._base.errors import Error
+from mpimr._base.urls import is_url, is_web, real_path
+from mpimr._storage.access import entries, existing
 
 _TO_PARQUET, _TO_ARRAY = "save it as Parquet", "save it as .npy, HDF5 or netCDF"
 _FILES = {  # by their magic
@@ -24,7 +26,7 @@ _FILES = {  # by their magic
     rb"MATLAB 5\.0 MAT-file": ("a MATLAB 5 file", "save it with -v7.3"),
 }
 # What such a table keeps beside its data files, to say which of their rows are deleted.
-_LOGS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json*"}
+_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
 
 
 def first_match(patterns: Mapping[str, AnyStr], start: AnyStr) -> str | None:
@@ -49,14 +51,20 @@ def refuse_foreign(path: str, head: bytes) -> None:
 
 def refuse_logged_tables(folders: Iterable[str]) -> None:
     """Refuses folders that are, or lie in, a table whose files also hold its deleted rows."""
-    seen: set[str] = set()
-    for folder in map(os.path.realpath, folders):
-        while folder not in seen:
-            seen.add(folder)
-            for name, log in _LOGS.items():
-                if any(glob.iglob(log, root_dir=folder)):
-                    raise Error(
-                        f"{folder} is a table of {name}, so its files may hold rows that have "
-                        "been deleted. Export its present rows to Parquet, with its own library"
-                    )
-            folder = os.path.dirname(folder)
+    above: dict[str, None] = {}
+    for folder in (real_path(folder) for folder in folders if not is_web(folder)):
+        while folder not in above and (is_url(folder) or folder.startswith(os.sep)):
+            above[folder], folder = None, os.path.dirname(folder)
+    for log in existing([os.path.join(folder, name) for folder in above for name in _LOGS]):
+        folder, name = os.path.split(log)
+        if name != "metadata" or _has_iceberg_log(log):
+            raise Error(
+                f"{folder} is a table of {_LOGS[name]}, so its files may hold rows that have "
+                "been deleted. Export its present rows to Parquet, with its own library"
+            )
+
+
+def _has_iceberg_log(path: str) -> bool:
+    with suppress(OSError):  # it is a file, or another user's
+        return any(".metadata.json" in os.path.basename(entry) for entry in entries(path))
+    return False

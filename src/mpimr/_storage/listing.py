@@ -4,6 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from mpimr._base.urls import is_url
+from mpimr._storage.access import existing
+
 # What GDAL looks for beside a raster: after its whole name, and in place of its suffix.
 _ADDED = ".aux.xml", ".msk", ".ovr", ".aux", ".idx", ".hdr", ".msk.aux.xml", ".ovr.aux.xml"
 _INSTEAD = ".prj", ".wld", ".hdr", ".aux", ".rrd", ".tab", ".clr", ".stx"
@@ -38,8 +41,8 @@ def sidecar_names(path: str, is_raster: bool = False) -> list[str]:
 def sidecars_of(paths: Sequence[str]) -> list[str]:
     """Those that exist. A folder is listed once, which is quicker than a look for each name."""
     names = [name for path in paths for name in sidecar_names(path)]
-    if len(paths) < 10:
-        return [*filter(os.path.isfile, names)]
+    if len(paths) < 10 or any(map(is_url, paths)):
+        return existing(names)
     listed = {folder: {*os.listdir(folder or ".")} for folder in {*map(os.path.dirname, names)}}
     return [name for name in names if os.path.basename(name) in listed[os.path.dirname(name)]]
 

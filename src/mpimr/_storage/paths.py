@@ -2,13 +2,14 @@
 
 import glob
 import os
+import re
+import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from operator import attrgetter
-from pathlib import Path
 
 from mpimr._base.errors import Error
-from mpimr._storage.access import original
+from mpimr._base.urls import is_url, is_web, public, real_path
+from mpimr._storage.access import entries, existing, is_folder, original, stamp
 from mpimr._storage.foreign import refuse_logged_tables
 
 STORE_MARKS = "zarr.json", ".zgroup", ".zarray"
@@ -17,33 +18,55 @@ STORE_MARKS = "zarr.json", ".zgroup", ".zarray"
 def expand(names: Sequence[str]) -> list[str]:
     """Files, the files in folders at any depth, and the matches of globs, in a fixed order."""
     files: list[str] = []
-    for name in names:
+    for name in map(public_name, names):
         path, dataset = split_dataset(name)
-        if not (matches := [path] if os.path.exists(path) else _match(path)):
-            raise Error(f"{name}: no such file or folder")
+        if not (matches := find(path)):
+            raise Error(f"{name}: no such {'object' if is_url(path) else 'file'} or folder")
         found = dict.fromkeys(file for match in matches for file in _walk(match))
+        if is_url(path):
+            from mpimr._storage.remote.listings import refuse_unfinished
+
+            refuse_unfinished(found)
         columnar = (file for file in found if file.endswith((".parquet", ".orc", ".avro")))
-        refuse_logged_tables({*map(os.path.dirname, columnar), *filter(os.path.isdir, matches[:1])})
+        refuse_logged_tables({*map(os.path.dirname, columnar), *filter(is_folder, matches[:1])})
         files += (f"{file}:{dataset}" if dataset else file for file in found)
     return files
+
+
+def public_name(name: str) -> str:
+    """Without the secrets of a URL. A dataset may be named before its query, or after it."""
+    if not is_url(name):
+        return name
+    path, dataset = split_dataset(name)
+    if dataset and re.search(r"^//|[?&]", dataset):  # the mark is a part of the query
+        return public(name)
+    return public(path) + (f":{dataset}" if dataset else "")
 
 
 def split_dataset(name: str) -> tuple[str, str | None]:
     """`file.h5:/path` as the file and the dataset in it."""
     file, mark, dataset = name.rpartition(":/")
-    return (file, "/" + dataset) if mark and not original(name) else (name, None)
+    is_dataset = mark and ("://" in file if is_url(name) else not original(name))
+    return (file, "/" + dataset) if is_dataset else (name, None)
 
 
 def is_store(path: str) -> bool:
     """Whether it is one of Zarr's folders, which counts as one file."""
-    return os.path.isdir(path) and any(os.path.isfile(os.path.join(path, n)) for n in STORE_MARKS)
+    return is_folder(path) and bool(existing([f"{path}/{name}" for name in STORE_MARKS]))
+
+
+def files_under(path: str) -> Iterator[str]:
+    """A file itself, or every file in a folder, at any depth."""
+    if is_folder(path):
+        for entry in entries(path):
+            yield from files_under(entry)
+    else:
+        yield path
 
 
 def size_of(path: str) -> int:
     """The bytes of a file, or of all the files in a folder such as a Zarr store."""
-    if not os.path.isdir(path):
-        return os.path.getsize(path)
-    return sum(each.stat().st_size for each in Path(path).rglob("*") if each.is_file())
+    return sum(found.size for found in map(stamp, files_under(path)) if found)
 
 
 def folder_values(path: str) -> dict[str, str | None]:
@@ -58,25 +81,34 @@ def folder_values(path: str) -> dict[str, str | None]:
     }
 
 
-def _match(pattern: str) -> list[str]:
-    """As in a folder, a wildcard passes over names such as _SUCCESS."""
+def find(pattern: str) -> list[str]:
+    """The name, if it exists, or else its matches. A wildcard passes over such as _SUCCESS."""
     typed = [part for part in pattern.split(os.sep) if part.startswith("_")]
 
     def is_wanted(part: str) -> bool:
         return not part.startswith("_") or any(fnmatchcase(part, name) for name in typed)
 
-    found = glob.glob(pattern, recursive=True)
+    if is_url(pattern) and not is_web(pattern) and glob.has_magic(pattern):
+        from mpimr._storage.remote.listings import match
+
+        found = [pattern] if "*" not in pattern and stamp(pattern) else match(pattern)
+    elif stamp(pattern):
+        return [pattern]
+    else:
+        found = [] if is_url(pattern) else glob.glob(pattern, recursive=True)
     return sorted(path for path in found if all(map(is_wanted, path.split(os.sep))))
 
 
 def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    if os.path.isfile(name) or is_store(name):
+    kind = found.kind if (found := stamp(name)) else None
+    inside = entries(name) if kind == stat.S_IFDIR else []
+    if kind == stat.S_IFREG or is_store(name):
         yield name
-    elif os.path.isdir(name):
-        if (real := os.path.realpath(name)) in above:
+    elif kind == stat.S_IFDIR:
+        if (real := real_path(name)) in above:
             raise Error(f"{name} is a link to a folder that holds it")
-        for entry in sorted(os.scandir(name), key=attrgetter("name")):
-            if not entry.name.startswith(("_", ".")):
-                yield from [entry.path] if entry.is_file() else _walk(entry.path, (*above, real))
+        for entry in inside:
+            if not os.path.basename(entry).startswith(("_", ".")):
+                yield from _walk(entry, (*above, real))
     else:
         raise Error(f"{name} is not a regular file, so ranks cannot share it out; save it to one")

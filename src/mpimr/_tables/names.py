@@ -43,7 +43,7 @@ def bind(parameters: Parameters, columns: Sequence[str], path: str) -> list[int]
     if is_misplaced or not parameters.takes(len(columns)):
         raise Error(
             f"{parameters.function} takes ({parameters}), but the columns of {path} are "
-            f"({', '.join(columns)[:300]}). Name each parameter after its column, or declare the "
-            "columns in the job's `input`"
+            f"({', '.join(columns)[:300]}). Give it a table of those columns, or name each "
+            "parameter after its column, or declare the columns in the job's `input`"
         )
     return [*range(len(columns))]

@@ -28,6 +28,9 @@ class View(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return self._source.splits(context)
 
+    def prefetch(self, split: Split) -> None:
+        self._source.prefetch(split)
+
     def locate(self, split: Split) -> str:
         return self._source.locate(split)
 

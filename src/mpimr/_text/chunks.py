@@ -24,13 +24,15 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, Source, cut
 from mpimr._engine.splits import Split, Stream
 from mpimr._ext.parse import PADDING
-from mpimr._storage.access import open_input
+from mpimr._storage.access import expect, open_input, prefetch
 from mpimr._storage.page_cache import Mapping, for_range, read_ahead
+from mpimr._storage.stamps import Extent
 from mpimr._storage.streams import TextFile, count_lines
 
 MAX_LINE = 64 * MIB
 MAPPED = 32  # how many times larger a chunk is if it is mapped, and so takes no room in the cache
 AHEAD = 8 * MIB  # how far the disk is kept ahead of a reader
+SLACK = 16 * KIB  # read past the end of a range, at first, to finish its last line
 PIECE = MIB  # the most text that a rank scans, or sends, at a time
 
 # Takes a buffer and the length of its text. Returns the end of the last whole record, or 0.
@@ -128,6 +130,11 @@ class TextFiles:
                 yield from scanned(partial(scan, file, number, find_end, None), context)
         yield from cut([f.size * r for f, r in zip(self.files, ranged, strict=True)], context)
 
+    def prefetch(self, split: Split) -> None:
+        file = self.files[split.input]
+        if not isinstance(split, ScannedSplit) or not split.chunk:
+            prefetch([_around(file, split.start, split.stop)])
+
     def locate(self, split: Split) -> str:
         file = self.files[split.input]
         if split.whole and not isinstance(split, ScannedSplit):
@@ -171,8 +178,16 @@ class TextSource(Source):
     def splits(self, context: Context) -> Iterator[Split]:
         return self._text.splits(context)
 
+    def prefetch(self, split: Split) -> None:
+        self._text.prefetch(split)
+
     def locate(self, split: Split) -> str:
         return self._text.locate(split)
+
+
+def _around(file: TextFile, start: int, stop: int) -> Extent:
+    """The bytes that finding the whole lines of a range will probably take."""
+    return file.path, max(start - 1, 0), stop + SLACK
 
 
 def scanned(scan: Callable[[Context], Iterator[Split]], context: Context) -> Iterator[Split]:
@@ -216,6 +231,7 @@ def stream_chunks(
     """All of a file's records in order, each chunk with the number of stored bytes read so far."""
     with file.open() as (text, stored):
         line, offset, held = 1, 0, 0
+        expect([(file.path, 0, None)] if context else [])  # with none, only the head may be wanted
         while offset < file.start and (passed := text.read(min(file.start - offset, PIECE))):
             line, offset = line + count_lines(passed), offset + len(passed)
         buffer = bytearray(size + PADDING)
@@ -259,10 +275,11 @@ def read_chunks(
         if stream.seek(0, os.SEEK_END) != file.size + file.cut_off:
             raise Error(f"{file.path} changed while it was being read, or differs between hosts")
         offset = max(start, file.start)
+        expect([_around(file, start, stop)])
         if file.lined and start > file.start:
             offset = next_line(stream, start - 1, stop)
         size = min(size, max(stop - offset, 0) + 256)
-        buffer = bytearray(size + PADDING)
+        buffer, slack = bytearray(size + PADDING), SLACK
         if cold := for_range(stream, offset, stop):
             stream, maps = stack.enter_context(cold), False
         while offset < stop:
@@ -275,9 +292,10 @@ def read_chunks(
                 read_ahead(stream, offset + AHEAD, size)
             # What was left of the last line is read again, which costs less than moving it.
             stream.seek(offset)
+            wanted = min(size, stop - offset + slack)
             with context.trace.phase("read") if context else nullcontext():
-                end = stream.readinto(memoryview(buffer)[:size]) or 0
-            if end < min(size, file.size - offset):
+                end = stream.readinto(memoryview(buffer)[:wanted]) or 0
+            if end < min(wanted, file.size - offset):
                 raise Error(f"{file.path} shrank while it was being read")
             if file.lined and offset + end >= file.size and buffer[end - 1] != ord("\n"):
                 buffer[end] = ord("\n")
@@ -289,6 +307,8 @@ def read_chunks(
             if end := last + 1 or (find_end or last_line_end)(buffer, end):
                 yield Chunk(file, offset, buffer, 0, end)
                 offset += end
+            elif wanted < size:
+                slack = MAX_LINE
             else:
                 size = _doubled(size, file, offset)
                 buffer = bytearray(size + PADDING)

@@ -12,6 +12,7 @@ from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import UsageError
 from mpimr._base.options import at_least, options_of, resolve
 from mpimr._base.units import show_shape
+from mpimr._base.urls import refuse_url
 from mpimr._cli.parser import Parser, given
 from mpimr._engine.context import Context
 from mpimr._ext.render import render
@@ -53,6 +54,7 @@ def _draw(
 
     if size > MAX_SIZE:
         raise UsageError(f"--size {size} is over the limit of {MAX_SIZE}")
+    refuse_url(png, "--png")
     check_output(png or "", None, paths, overwrite)
     picture = draw(paths, size, channel=channel)
     save(Path(png or ""), picture.png)

@@ -7,7 +7,9 @@ the time limit, and requeues itself until it is done.
 import os
 import sys
 
+from mpimr._base.errors import UsageError
 from mpimr._base.options import options_of, resolve
+from mpimr._base.urls import has_secret
 from mpimr._cli.invocation import Invocation, parse_invocation
 from mpimr._formats.registry import check_output
 from mpimr._launch.slurm import BatchScript, submit
@@ -16,6 +18,11 @@ from mpimr._storage.paths import expand
 
 def main(arguments: list[str]) -> None:
     call = parse_invocation("submit", __doc__, arguments, options_of(BatchScript))
+    if any(has_secret(word) or has_secret(word.partition("=")[2]) for word in call.words):
+        raise UsageError(
+            "a URL has a password or a query, which the batch script would give away; "
+            "put it in a file of your own, and name that with --config"
+        )
     batch = BatchScript(**call.extras)
     script = batch.script(call.job.name, call.engine, call.words)
     if call.inputs:  # a demo has options of its own

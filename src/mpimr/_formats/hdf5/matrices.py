@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,9 @@ from mpimr._base.boxes import box_at, slices
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, Shape
 from mpimr._base.units import KIB
+from mpimr._base.urls import is_url
 from mpimr._formats.hdf5.files import PICTURE, open_stored, read_provenance, reading
+from mpimr._storage.stamps import Extent
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
 _NO_VALUES = b"This is a netCDF dimension but not"  # the NAME of such a scale
@@ -46,8 +49,16 @@ class _Hdf5Array(ChunkedArray):
         self._opened = open_stored(self.path, rdcc_nbytes=self.cache, rdcc_w0=1)
         return _dataset(self._opened.__enter__(), self._dataset_name)
 
+    def extent(self, index: Shape) -> Extent | None:
+        if not self._dataset.chunks:
+            return None
+        corner = tuple(map(operator.mul, index, self.grain))
+        _, _, start, size = self._dataset.id.get_chunk_info_by_coord(corner)
+        return None if start is None else (self.path, start, start + size)
+
     def read_box(self, box: Box) -> Array:
         with reading(self.path):
+            self.expect(self.chunks_in(box))
             return np.ascontiguousarray(self._dataset[slices(box)], self.dtype)
 
 
@@ -75,6 +86,8 @@ def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySour
 
     if "minc-2.0" in file:  # whose values have a scale for each slice
         raise Error(f"{path} is MINC, which mpimr does not read; save it as .npy, HDF5 or netCDF")
+    if is_url(path) and _is_linked(file, name or "/result"):
+        raise Error(f"{path}:{name} is a link to another file, which only a local file may be")
     is_result = read_provenance(file) is not None
     datasets = {}
     if isinstance(found := file.get(name or "/result"), h5py.Dataset):
@@ -89,6 +102,8 @@ def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySour
     }
     variable = cf.choose(path, variables, name, hints)
     dataset = _dataset(file, variable.name)
+    if is_url(path) and (dataset.is_virtual or dataset.external):
+        raise Error(f"{path}:{variable.name} lies in other files, which only a local file may name")
     reader = _DeflatedArray if _is_deflated(dataset) else _Hdf5Array
     stored: ArraySource = reader(path, variable.name, dataset, hints.memory)
     if _is_plain(dataset) and dataset.file == file:
@@ -103,6 +118,14 @@ def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySour
             source.labels, picture=Picture.from_json(variable.attributes[PICTURE])
         )
     return source
+
+
+def _is_linked(file: Any, name: str) -> bool:
+    """Given a stream, the library would look for the other file's dataset in this one."""
+    import h5py
+
+    paths = accumulate(name.strip("/").split("/"), "{}/{}".format)
+    return any(isinstance(file.get(path, getlink=True), h5py.ExternalLink) for path in paths)
 
 
 def _describe(path: str, name: str, dataset: Any) -> cf.Variable:

@@ -62,7 +62,7 @@ class Hdf5TableSink(TableSink):
 
     def __init__(self, output: Output, context: Context, shape: Pair | None) -> None:
         self._folder = output if isinstance(output, PartFolder) else None
-        self._output = self._folder.file_beside() if self._folder else output
+        self._output = self._folder.beside(".draft") if self._folder else output
         self._context, self._rows = context, Dataset("the rows").open(output.state, context)
         self._attributes = {"shape": shape} if shape else {}
         output.write_provenance = write_provenance

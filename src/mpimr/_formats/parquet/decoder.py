@@ -124,16 +124,18 @@ def is_usual(chunk: Any) -> bool:
     return chunk.compression in _CODECS and _ENCODINGS.issuperset(chunk.encodings)
 
 
+def bytes_of_chunk(chunk: Any) -> tuple[int, int]:
+    start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
+    return start, start + chunk.total_compressed_size
+
+
 class ChunkDecoder:
     """One column of one row group."""
 
     def __init__(self, file: RawIOBase, chunk: Any, values: Values, is_optional: bool) -> None:
         self._file, self._values, self._is_optional = file, values, is_optional
         self._codec = None if chunk.compression == "UNCOMPRESSED" else pa.Codec(chunk.compression)
-        self._at = min(
-            filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0
-        )
-        self._end = self._at + chunk.total_compressed_size
+        self._at, self._end = bytes_of_chunk(chunk)
         self._dictionary: Any = None
         # Of the current page: its rows that are left; which are present; and either their numbers
         # in the dictionary, or their values.

@@ -84,7 +84,7 @@ class Survey(NamedTuple):
 def write_documents(rows: Dataset, output: Output, context: Context) -> None:
     """Collective."""
     world, folder = context.world, output if isinstance(output, PartFolder) else None
-    draft, stored = folder.file_beside() if folder else output, output.stored_types
+    draft, stored = folder.beside(".draft") if folder else output, output.stored_types
     sizes = [(order, batch.value_sizes()[0] + batch.rows) for order, batch in rows.held]
     offsets, size = find_offsets(sizes, world)
     draft.create(size, lambda path: open(path, "wb").close())

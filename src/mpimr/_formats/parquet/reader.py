@@ -9,14 +9,18 @@ from itertools import accumulate
 from json import JSONDecodeError
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from mpimr._base.errors import Error
-from mpimr._base.types import Column
-from mpimr._base.units import MIB, clamp, parse_pair
+from mpimr._base.types import Array, Column
+from mpimr._base.units import KIB, MIB, clamp, parse_pair
+from mpimr._base.urls import is_url
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
-from mpimr._storage.access import open_input
+from mpimr._storage.access import expect, open_input, prefetch
+from mpimr._storage.stamps import Extent
 from mpimr._tables.table import Table
 
 if TYPE_CHECKING:
@@ -70,6 +74,8 @@ class ParquetTable(Table):
         self._starts = [0, *accumulate(group.num_rows for group in groups)]
         self._sizes = [group.total_byte_size for group in groups]
         self.rows, self.size = footer.num_rows, sum(self._sizes)
+        self._footer: Extent = path, -max(footer.serialized_size + 8, 64 * KIB), None
+        self._extents = self._find_extents(footer, range(footer.num_columns))
         if shape := (schema.metadata or {}).get(b"shape"):
             with suppress(ValueError):  # another program has its own use for this key
                 self.shape = parse_pair(shape.decode())
@@ -98,7 +104,24 @@ class ParquetTable(Table):
                 )
         groups = map(footer.row_group, range(footer.num_row_groups))
         self._sizes = [sum(_size(group.column(i)) for i in numbers) for group in groups]
-        self.size = sum(self._sizes)
+        self.size, self._extents = sum(self._sizes), self._find_extents(footer, numbers)
+
+    def _find_extents(self, footer: Any, columns: Sequence[int]) -> Array | None:
+        """The start and the stop of these columns in each row group, if a store holds them."""
+        if not is_url(self.path):
+            return None
+        from mpimr._formats.parquet.decoder import bytes_of_chunk
+
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        return np.array([[bytes_of_chunk(group.column(i)) for i in columns] for group in groups])
+
+    def _extents_of(self, group: int) -> list[Extent]:
+        found = [] if self._extents is None else self._extents[group].tolist()
+        return [(self.path, start, stop) for start, stop in found]
+
+    def prefetch(self, split: Split) -> None:
+        is_new = split.start < self._shares
+        prefetch([self._footer] * is_new + self._extents_of(split.start // self._shares))
 
     def plan_splits(self, tables: int, context: Context) -> None:
         if not context.engine.checkpoint:  # whose splits must not depend on the ranks
@@ -177,6 +200,7 @@ class ParquetTable(Table):
         target, left = context.budget.batch, len(rows)
         width = self._sizes[group] / footer.row_group(group).num_rows
         step = max(int(target / max(width, 8 * len(self.names))), 1)
+        expect(self._extents_of(group), in_step=True)
         with ExitStack() as files:
             decoders = self._decoders(group, files) if is_usual else {}
             others = [name for name in self.names if name not in decoders]

@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from mpimr._base.errors import Error
+from mpimr._base.urls import is_url, real_path, refuse_url
 from mpimr._formats.format import reading
-from mpimr._storage.access import is_file, is_here, located, open_input, original
+from mpimr._storage.access import existing, is_here, located, open_input, original
+from mpimr._storage.listing import sidecar_names
+from mpimr._storage.stamps import Stamp
 
 _SETTINGS = {
     "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
@@ -22,11 +25,12 @@ _SETTINGS = {
 }
 _NAMING = "filename", "dataset", "path"  # the ends of the words that name a file in a .vrt
 MOST_NESTING = 16
+_faults: list[BaseException] = []  # of a read that GDAL asked for. It would go on without those
 
 
 def is_vrt(path: str) -> bool:
-    with open(path, "rb") as file:
-        return b"<VRTDataset" in file.read(1024)  # which is GDAL's own test
+    with open_input(path) as file:
+        return b"<VRTDataset" in (file.read(1024) or b"")  # which is GDAL's own test
 
 
 def named_in(path: str) -> Iterator[str]:
@@ -52,14 +56,15 @@ def check_local(path: str, seen: set[str], depth: int = 0) -> None:
     """GDAL would follow a .vrt, or the XML or JSON of a map service, to any address."""
     if depth > MOST_NESTING:
         raise Error(f"{path} is over {MOST_NESTING} .vrt files deep")
-    if (real := os.path.realpath(path)) in seen:
+    if (real := real_path(path)) in seen:
         return
-    others = [name for name in (f"{path}.msk", f"{path}.ovr") if os.path.exists(name)]
+    others = existing([f"{path}.msk", f"{path}.ovr"])
     if is_vrt(path):
+        refuse_url(path, f"{path} is a .vrt, which")
         others += named_in(path)
     else:
-        with open(path, "rb") as file:
-            if re.match(rb'(\xef\xbb\xbf)?\s*(<[?!\w]|\{\s*")[^\0]*\Z', file.read(1024)):
+        with open_input(path) as file:
+            if re.match(rb'(\xef\xbb\xbf)?\s*(<[?!\w]|\{\s*")[^\0]*\Z', file.read(1024) or b""):
                 raise Error(f"{path} describes where a raster is; only a .vrt is followed")
     for other in others:
         check_local(other, seen, depth + 1)
@@ -70,42 +75,69 @@ def check_local(path: str, seen: set[str], depth: int = 0) -> None:
 def using_gdal(path: str, **settings: Any) -> Iterator[Any]:
     import rasterio
 
-    # Its warnings are of rasters that have no place on a map.
-    with (
-        reading(path, "a raster"),
-        rasterio.Env(**_SETTINGS, **settings),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        yield rasterio
+    try:
+        with (
+            reading(path, "a raster"),
+            rasterio.Env(**_SETTINGS, **settings),
+            warnings.catch_warnings(action="ignore"),  # of rasters that have no place on a map
+        ):
+            yield rasterio
+    finally:
+        if _faults:
+            raise _faults.pop()
 
 
 def open_dataset(path: str, driver: str | None = None) -> Any:
     """Call it inside `using_gdal`."""
     import rasterio.abc
 
-    if is_here(path):
+    if is_here(path) and not is_url(path):
         return rasterio.open(Path(located(path)).absolute(), driver=driver)  # never taken for a URL
-    rasterio.abc.FileContainer.register(_FirstHost)
-    return rasterio.open(path, driver=driver, opener=_FirstHost())
+    rasterio.abc.FileContainer.register(_Opener)
+    name = f"object/{os.path.basename(path)}" if is_url(path) else path
+    return rasterio.open(name, driver=driver, opener=_Opener(path))
 
 
-class _FirstHost:
-    """Rank 0's files, as rasterio asks for them. So a raster's sidecars travel with it."""
+class _Opener:
+    """Rank 0's files, or objects, as rasterio asks for them. So sidecars travel with a raster."""
 
-    def open(self, path: str, mode: str = "rb", **settings: Any) -> BufferedReader:
-        return BufferedReader(open_input(path))
+    def __init__(self, path: str) -> None:
+        self._objects = None  # by name. GDAL gets these and no others
+        if is_url(path):
+            found = existing([path, *sidecar_names(path, True)])
+            self._objects = {f"object/{os.path.basename(url)}": url for url in found}
 
-    def isfile(self, path: str) -> bool:
-        return is_file(path)
+    def _path(self, name: str) -> str:
+        return name if self._objects is None else self._objects.get(name, "")
 
-    def isdir(self, path: str) -> bool:
-        return bool((found := original(path)) and found.kind == stat.S_IFDIR)
+    def _stamp(self, name: str) -> Stamp | None:
+        return original(path) if (path := self._path(name)) else None
 
-    def ls(self, path: str) -> list[str]:
+    def open(self, name: str, mode: str = "rb", **settings: Any) -> BufferedReader:
+        if not self.isfile(name):
+            raise FileNotFoundError(name)
+        return _Stream(open_input(self._path(name)))
+
+    def isfile(self, name: str) -> bool:
+        return bool((found := self._stamp(name)) and found.kind == stat.S_IFREG)
+
+    def isdir(self, name: str) -> bool:
+        return bool((found := self._stamp(name)) and found.kind == stat.S_IFDIR)
+
+    def ls(self, name: str) -> list[str]:
         return []
 
-    def mtime(self, path: str) -> int:
+    def mtime(self, name: str) -> int:
         return 0
 
-    def size(self, path: str) -> int:
-        return found.size if (found := original(path)) else 0
+    def size(self, name: str) -> int:
+        return found.size if (found := self._stamp(name)) else 0
+
+
+class _Stream(BufferedReader):
+    def read(self, size: int | None = -1) -> bytes:
+        try:
+            return b"" if _faults else super().read(size)
+        except BaseException as error:
+            _faults.append(error)
+            return b""

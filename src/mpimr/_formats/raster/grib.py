@@ -10,13 +10,17 @@ import numpy as np
 
 from mpimr._arrays.labels import Coordinate, Labels
 from mpimr._base.errors import Error
+from mpimr._storage.access import local_path
 
 _TIME = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "standard"}
 
 
 def describe(path: str, file: Any, labels: Labels) -> Labels:
     """One variable on one level is a series in time. Anything else stays bands, with names."""
-    with open(path, "rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with (
+        open(local_path(path), "rb") as stream,
+        mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
         if len({*_grids(data)}) > 1:  # GDAL would give them all the first one's
             raise Error(f"{path} has messages on different grids; save each grid on its own")
     tags = [file.tags(band) for band in file.indexes]

@@ -13,10 +13,11 @@ from mpimr._arrays.placement import Placement
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import ChunkedArray
 from mpimr._base.errors import Error
-from mpimr._base.types import Array, Box, DType
+from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import MIB
 from mpimr._formats.raster import grib
 from mpimr._formats.raster.gdal import check_local, open_dataset, using_gdal
+from mpimr._storage.stamps import Extent
 
 
 class _Bands(ChunkedArray):
@@ -37,12 +38,22 @@ class _Bands(ChunkedArray):
     def _file(self) -> Any:
         return open_dataset(self.path, self._driver)
 
+    def extent(self, index: Shape) -> Extent | None:
+        band, row, col = (0, *index)[-3:]
+        start, size = (
+            self._file.get_tag_item(f"BLOCK_{it}_{col}_{row}", "TIFF", band + 1)
+            for it in ("OFFSET", "SIZE")
+        )
+        # GDAL also reads a few bytes on each side, which a cloud-optimised file has.
+        return (self.path, int(start) - 4, int(start) + int(size) + 4) if start else None
+
     def read_box(self, box: Box) -> Array:
         bands, rows, cols = (range(1), *box)[-3:]
         window = (rows.start, rows.stop), (cols.start, cols.stop)
         out = np.empty((len(bands), len(rows), len(cols)), self.dtype)
         # Looking up the place, which is known by now, would be most of the cost of opening.
         with using_gdal(self.path, GDAL_CACHEMAX=self.cache, GDAL_GEOREF_SOURCES="PAM"):
+            self.expect(() if self._is_mask else self.chunks_in(box))
             read = self._file.read_masks if self._is_mask else self._file.read
             if len({*self._file.dtypes}) == 1:
                 read([band + 1 for band in bands], out=out, window=window)

@@ -1,7 +1,6 @@
 """Reads TIFF. One image is a raster, which GDAL reads. Several pages are a stack."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,8 +22,9 @@ from mpimr._formats import raster
 from mpimr._formats.format import reading
 from mpimr._formats.raster.reader import open_raster
 from mpimr._formats.tiff import microscopy
-from mpimr._storage.access import open_input
+from mpimr._storage.access import existing, open_input
 from mpimr._storage.listing import sidecar_names
+from mpimr._storage.stamps import Extent
 
 # The tags by which a TIFF says more than its values: its place, GDAL's metadata, and no-data.
 GEO_TAGS = 33550, 33922, 34264, 34735, 34736, 34737, 42112
@@ -91,9 +91,7 @@ def open_tiff(path: str, hints: Hints) -> ArraySource:
         is_marked = any(code in page.tags for code in (*GEO_TAGS, NODATA)) or page.extrasamples
         has_more = len(page.parent.pages) > 1 and not is_stack  # perhaps a mask
 
-    if stored and not (
-        is_marked or has_more or any(map(os.path.exists, sidecar_names(path, True)))
-    ):
+    if stored and not (is_marked or has_more or existing(sidecar_names(path, True))):
         stored.labels = Labels(tuple(sizes), scaling=scaling, picture=picture)
         return stored
     raster.FORMAT.check_installed()
@@ -124,9 +122,17 @@ class _Segments(DecodedArray):
         with _reading(self.path):
             return super().read_box(box)
 
-    def decode(self, index: Shape) -> Array:
+    def _find(self, index: Shape) -> tuple[Any, int]:
         number, segment = divmod(int(np.ravel_multi_index(index, self._counts)), self._on_a_page)
-        page, key = self._pages[number], self._pages[number].keyframe
+        return self._pages[number], segment
+
+    def extent(self, index: Shape) -> Extent:
+        page, segment = self._find(index)
+        return self.path, (at := page.dataoffsets[segment]), at + page.databytecounts[segment]
+
+    def decode(self, index: Shape) -> Array:
+        page, segment = self._find(index)
+        key = page.keyframe
         if not (size := page.databytecounts[segment]):  # left out of a sparse file
             return np.full(self.grain, key.nodata, self.dtype)
         page.parent.filehandle.seek(page.dataoffsets[segment])

@@ -25,6 +25,7 @@ from mpimr._formats.raster.geotiff import model_of
 from mpimr._formats.tiff.microscopy import description_of
 from mpimr._formats.tiff.reader import GEO_TAGS, NODATA
 from mpimr._output.file import Output
+from mpimr._storage.access import existing
 
 MOST_BANDS = 65535
 _TEXT = 2  # the type of a tag
@@ -51,7 +52,7 @@ def _bands(form: ArrayForm) -> int:
 
 def _layout(form: ArrayForm, path: str) -> dict[str, Any]:
     """The arguments of `tifffile.imwrite` that say what the result is."""
-    for stale in filter(os.path.exists, (path + end for end in (".aux.xml", ".msk", ".ovr"))):
+    for stale in existing([path + end for end in (".aux.xml", ".msk", ".ovr")]):
         raise UsageError(f"GDAL would take {stale} to describe the new {path}; remove it")
     picture, bands = _picture(form), _bands(form)
     gray = "miniswhite" if picture.is_inverted else "minisblack"

@@ -15,6 +15,7 @@ from mpimr._arrays.options import ArrayOptions
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
+from mpimr._base.urls import refuse_url
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._formats.format import Format
@@ -129,6 +130,7 @@ def _question(
 
 def _open_beside(path: str, options: ArrayOptions, context: Context) -> ArraySource:
     """Zones or weights, with as much of the selection as is of their axes."""
+    refuse_url(path, "a file of weights")
     source = open_array(find_files(path), ArrayOptions(), context, "apply")
     own = {axis.casefold() for axis in axes_of(source.form)}
     items = (item for text in options.select or () for item in text.split(","))

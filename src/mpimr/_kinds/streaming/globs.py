@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 
 from mpimr._base.errors import UsageError
+from mpimr._base.urls import is_web
+from mpimr._storage.paths import find
 
 MOST_ALTERNATIVES = 10_000
 _TOKEN = re.compile(r"\\.|\[[!^]?+.[^\]]*\]|\*+|.", re.DOTALL)
@@ -18,7 +20,7 @@ def split_patterns(text: str) -> list[str]:
 
 def translate_pattern(pattern: str) -> list[str]:
     """Names that together match each of the pattern's files once."""
-    if os.path.exists(pattern):
+    if is_web(pattern) or os.path.exists(pattern):
         return [pattern]
     alternatives = [*_alternatives(pattern)]
     if len(alternatives) == 1:
@@ -27,7 +29,7 @@ def translate_pattern(pattern: str) -> list[str]:
     names: list[str] = []
     seen: set[str] = set()
     for each in alternatives:
-        found = {p for p in glob.glob(each) if not os.path.basename(p).startswith(("_", "."))}
+        found = {p for p in find(each) if not os.path.basename(p).startswith(("_", "."))}
         if found:
             names += sorted(found - seen) if found & seen else [each]
             seen |= found

@@ -119,6 +119,4 @@ def _requote(flag: str, command: str) -> str:
 
 
 def plain_path(name: str) -> str:
-    if re.match(r"(?!file:)\w+://", name):
-        raise UsageError(f"{name} is not a local path; copy it to a disk that the ranks can read")
     return re.sub("^file:(//)?", "", name)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import KIB, MIB, show_size
+from mpimr._base.urls import refuse_url
 from mpimr._comm import leftovers
 from mpimr._engine.context import Context
 from mpimr._kinds.streaming.options import plain_path
@@ -211,6 +212,7 @@ def working_folder(files: list[str], scratch: str) -> Iterator[str | None]:
     with leftovers.temporary(folder):
         os.mkdir(folder, 0o700)
         for (path, name), file in {_parse(file): file for file in files}.items():
+            refuse_url(path, "each of -files")
             path, link = os.path.abspath(local_path(path)), os.path.join(folder, name)
             if not os.path.exists(path):
                 raise Error(f"-files {file}: no such file or folder")

@@ -11,6 +11,7 @@ import numpy as np
 
 from mpimr._base.errors import Error
 from mpimr._base.units import show_size
+from mpimr._base.urls import is_url
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
@@ -253,7 +254,11 @@ def _reduce_task(partition: int) -> tuple[str, dict[str, str]]:
 
 
 def _map_variables(number: int, path: str, split: Split) -> dict[str, str]:
-    values = {"file": os.path.abspath(path), "start": split.start, "length": split.size}
+    values = {
+        "file": path if is_url(path) else os.path.abspath(path),
+        "start": split.start,
+        "length": split.size,
+    }
     return _task_variables("m", number) | {
         f"{prefix}map_input_{name}": str(value)
         for name, value in values.items()

@@ -1,7 +1,6 @@
 """Where a matrix goes: to the output, dense or sparse, or to a temporary array."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -26,7 +25,7 @@ from mpimr._formats.registry import (
     output_format,
     unsuited,
 )
-from mpimr._output.file import Output
+from mpimr._output.file import Output, local_place
 from mpimr._output.written import Written
 
 if TYPE_CHECKING:
@@ -211,7 +210,9 @@ class TemporaryArray(Destination):
     """
 
     def __init__(self, beside: Output, number: int | str, context: Context) -> None:
-        super().__init__(Output(f"{os.path.realpath(beside.path)}.{number}.npy", context), context)
+        super().__init__(
+            Output(f"{local_place(beside.path, context.engine)}.{number}.npy", context), context
+        )
         self._output.is_durable = False
         self.source = _UnwrittenArray(f"temporary array {number}")
 

@@ -16,6 +16,7 @@ from mpimr._base.errors import Error
 from mpimr._base.settings import Engine
 from mpimr._base.types import Array
 from mpimr._base.units import MIB, show_count
+from mpimr._base.urls import refuse_url
 from mpimr._engine.context import Context, replanning
 from mpimr._ext.parse import CELL
 from mpimr._formats.matrix_text.layout import Ambiguous, judge
@@ -90,6 +91,7 @@ def load_bias(bias: Any, filters: int) -> Array:
 def _numbers(given: Any, role: str, load: Callable[[str], Any]) -> tuple[str, Array]:
     """Returns a label for error messages, and the numbers. A string is passed to `load`."""
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    refuse_url(name, f"--{role}")
     label = f"the {role}" if name is None else f"--{role} {name}"
     if name and (found := original(split_dataset(name)[0])) and found.size > MAX_FILE:
         raise Error(f"{label}: a {role} file is at most {MAX_FILE // MIB} MiB")

@@ -22,14 +22,16 @@ from mpimr._arrays.stored import DecodedArray, inflated
 from mpimr._base.boxes import box_at, slices
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Shape
+from mpimr._base.urls import is_url
 from mpimr._comm.world import sync
 from mpimr._engine.context import Context
 from mpimr._formats.chunk_sinks import ChunkSink
 from mpimr._formats.format import Format, reading
 from mpimr._output.file import Output
 from mpimr._output.folder import Folder
-from mpimr._storage.access import local_path
-from mpimr._storage.paths import STORE_MARKS, is_store, split_dataset
+from mpimr._storage.access import entries, local_path, open_input
+from mpimr._storage.paths import STORE_MARKS, files_under, is_store, split_dataset
+from mpimr._storage.stamps import Extent
 
 AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
 GATHERED = "_mpimr_arrays"  # an attribute of a result that has several variables
@@ -41,7 +43,12 @@ _CHUNK = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 def _open(path: str, name: str = "/") -> Any:
     import zarr
 
-    item = zarr.open(Path(path, name.lstrip("/")), mode="r")  # a Path cannot be taken for a URL
+    if is_url(path):
+        from mpimr._formats.zarr.url_store import UrlStore
+
+        item = zarr.open(UrlStore(f"{path}{name}".rstrip("/")), mode="r")
+    else:
+        item = zarr.open(Path(path, name.lstrip("/")), mode="r")  # which it cannot take for a URL
     if isinstance(item, zarr.Array):
         described = item.metadata.to_dict()
         if (
@@ -59,7 +66,7 @@ class _ZarrArray(DecodedArray):
 
     @cached_property
     def _array(self) -> Any:
-        return _open(local_path(self.path), self._key)
+        return _open(self.path if is_url(self.path) else local_path(self.path), self._key)
 
     @cached_property
     def _is_shuffled(self) -> bool | None:
@@ -78,11 +85,17 @@ class _ZarrArray(DecodedArray):
             else None
         )
 
+    def _file_of(self, index: Shape) -> str:
+        return f"{self._array.store.root}/{self._array.metadata.encode_chunk_key(index)}"
+
+    def extent(self, index: Shape) -> Extent | None:
+        return None if self._array.shards else (self._file_of(index), 0, None)
+
     def decode(self, index: Shape) -> Array:
         if self._is_shuffled is not None:
-            key = self._array.metadata.encode_chunk_key(index)
+            path = self._file_of(index)
             with suppress(OSError):  # a chunk of only the fill value has no file
-                data = Path(self._array.store.root, self._array.path, key).read_bytes()
+                data = open_input(path).readall() if is_url(path) else Path(path).read_bytes()
                 values = inflated(data, self.grain, self._array.dtype, self._is_shuffled)
                 if values is not None:
                     return values
@@ -96,7 +109,7 @@ def _read(name: str, hints: Hints) -> ArraySource:
 
     path, wanted = split_dataset(name)
     with reading(path, "Zarr"):
-        parent, own = os.path.split(os.path.abspath(path))
+        parent, own = os.path.split(path if is_url(path) else os.path.abspath(path))
         if isinstance(root := _open(path), zarr.Array) and is_store(parent) and not wanted:
             root, path, wanted = _open(parent), parent, f"/{own}"  # which has its coordinates
         is_group = isinstance(root, zarr.Group)
@@ -232,7 +245,7 @@ def _gather(paths: Sequence[str], target: str) -> None:
 def _find_stranger(path: str) -> str | None:
     """A result is the variables that it was made with, and their coordinates, and nothing else."""
     if not is_store(path):
-        return min(os.listdir(path), default=None)
+        return min(map(os.path.basename, entries(path)), default=None)
     try:
         with reading(path, "Zarr"):
             arrays = _arrays_in(root := _open(path))
@@ -242,10 +255,9 @@ def _find_stranger(path: str) -> str | None:
     data = cf.data_variables(variables)
     if len(data) > 1 and not {each.name[1:] for each in data} <= {*root.attrs.get(GATHERED, ())}:
         return "several variables, such as " + " and ".join(each.name[1:] for each in data[:2])
-    for file in filter(Path.is_file, sorted(Path(path).rglob("*"))):
-        name = "/" + file.relative_to(path).as_posix()
+    for name in (file.removeprefix(path) for file in files_under(path)):
         inner = (name.removeprefix(key.rstrip("/") + "/") for key in arrays)
-        if file.name not in _METADATA and not any(map(_CHUNK.fullmatch, inner)):
+        if os.path.basename(name) not in _METADATA and not any(map(_CHUNK.fullmatch, inner)):
             return name[1:]
     return None
 

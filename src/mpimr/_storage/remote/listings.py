@@ -1,0 +1,207 @@
+"""What a store holds. Its answers are kept, so that all ranks read one version of each object."""
+
+import hashlib
+import stat
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from glob import has_magic
+from typing import Any
+
+from mpimr._base import urls
+from mpimr._base.errors import Error
+from mpimr._comm.world import World
+from mpimr._storage.remote.requests import Refused, in_flight, submit, wait
+from mpimr._storage.stamps import Stamp
+
+FOLDER = Stamp(stat.S_IFDIR, 0, 0)
+UNFINISHED = "_UNFINISHED"  # an object in a folder, while a job is changing what that holds
+# What stores call an object's version. The first that it has counts.
+_VERSIONS = "ETag", "etag", "generation", "blob_id", "Last-Modified", "last_modified", "mtime"
+_OF_ZARR = "zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"
+
+_stamps: dict[str, Stamp | None] = {}
+_entries: dict[str, list[str]] = {}  # of each folder of which all are known
+_listed: dict[str, bool] = {}  # the folders that were asked for, and whether at every depth
+
+
+def forget() -> None:
+    for known in (_stamps, _entries, _listed):
+        known.clear()
+
+
+def renew(names: Sequence[str]) -> None:
+    """Asks for the present stamps of these, by the listings that gave the older ones."""
+    listed = dict(_listed)
+    forget()
+    for deep in (True, False):
+        list_folders([folder for folder in listed if listed[folder] == deep], deep)
+    look_up(names)
+
+
+def share(world: World) -> None:
+    """Gives every rank what rank 0 knows. Collective."""
+    stamps, entries, secrets = world.broadcast((_stamps, _entries, urls.secrets))
+    if world.rank:
+        forget()
+        _stamps.update(stamps)
+        _entries.update(entries)
+        urls.secrets[:] = secrets
+
+
+def parent_of(url: str) -> str:
+    """Empty for a bucket."""
+    return url.rpartition("/")[0] if url.count("/") > 2 else ""
+
+
+def stamp(url: str) -> Stamp | None:
+    look_up([url])
+    return _stamps.get(url)
+
+
+def look_up(names: Iterable[str], optional: bool = False) -> None:
+    """Learns their stamps all at once. An `optional` one that is refused counts as missing."""
+
+    def outcome(request: "Future[Stamp]") -> Stamp | None:
+        with suppress(FileNotFoundError, *[Refused] * optional):
+            return wait(request)
+        return None
+
+    unknown = [*filter(_is_unknown, dict.fromkeys(names))]
+    for store in (url for url in unknown if urls.is_web(url) and url.endswith(".zarr")):
+        _find_web_store(store)
+    if unknown := [*filter(_is_unknown, unknown)]:
+        found = in_flight(((submit(url, partial(_describe, url)), 0) for url in unknown), outcome)
+        _stamps.update(zip(unknown, found, strict=True))
+
+
+def _is_unknown(url: str) -> bool:
+    if url in _stamps or urls.is_web(url):
+        return url not in _stamps
+    while (url := parent_of(url)) and url not in _entries:
+        if url in _stamps:
+            return _stamps[url] is not None
+    return not url
+
+
+def _find_web_store(url: str) -> None:
+    """A web server lists no folder, so a Zarr store is known by its metadata."""
+    look_up(names := [f"{url}/{name}" for name in _OF_ZARR], optional=True)
+    if found := [*filter(_stamps.get, names)]:
+        _stamps[url], _entries[url] = FOLDER, found
+
+
+async def _describe(url: str, system: Any, target: str) -> Stamp:
+    facts = await system._info(target)
+    # Some programs mark a folder with an empty object of its name.
+    if not (facts["type"] == "directory" or facts["size"] or urls.is_web(url)):
+        return FOLDER if await _list(False, system, target) else _stamp(url, facts)
+    return _stamp(url, facts)
+
+
+def _stamp(url: str, facts: dict[str, Any]) -> Stamp:
+    if facts["type"] == "directory":
+        return FOLDER
+    version = next((str(facts[key]).strip('"') for key in _VERSIONS if facts.get(key)), "")
+    identity = version and digest(urls.real_path(url).partition("://")[2], version)
+    return Stamp(stat.S_IFREG, -1 if facts["size"] is None else facts["size"], identity or 0)
+
+
+def digest(*values: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:7])
+
+
+def entries(folder: str) -> list[str]:
+    """The URLs in a folder. All that lies below it is learned too, in one listing."""
+    list_folders([folder], deep=True)
+    return _entries.get(folder, [])
+
+
+def objects_in(folder: str) -> list[str]:
+    """At any depth."""
+    return [
+        url
+        for entry in entries(folder)
+        for url in (objects_in(entry) if _stamps[entry] == FOLDER else [entry])
+    ]
+
+
+def list_folders(folders: Iterable[str], deep: bool) -> None:
+    def outcome(request: "Future[dict[str, Any]]") -> dict[str, Any]:
+        with suppress(FileNotFoundError):
+            return wait(request)
+        return {}
+
+    wanted = [url for url in folders if url not in _entries and not urls.is_web(url)]
+    requests = ((submit(url, partial(_list, deep), "list"), 0) for url in wanted)
+    for folder, found in zip(wanted, in_flight(requests, outcome), strict=True):
+        _listed[folder], _entries[folder] = deep, []
+        _note(folder, found)
+
+
+async def _list(deep: bool, system: Any, target: str) -> dict[str, Any]:
+    """The facts of each object, by its path from the folder."""
+    found = await (system._find if deep else system._ls)(target, detail=True)
+    start = system._strip_protocol(target).rstrip("/") + "/"
+    return {
+        facts["name"].removeprefix(start): facts
+        for facts in (found.values() if deep else found)
+        if facts["name"].startswith(start)
+        if not facts["name"].endswith(("/", "_$folder$"))  # which only mark folders
+    }
+
+
+def _note(folder: str, found: dict[str, Any]) -> None:
+    stamps = {f"{folder}/{name}": _stamp(f"{folder}/{name}", it) for name, it in found.items()}
+    children: dict[str, list[str]] = {folder: []}
+    for url in [*stamps]:
+        while (parent := parent_of(url)) not in children:
+            if stamps.get(parent, FOLDER).size:
+                raise Error(f"{parent} is both an object and a folder; rename one of them")
+            children[parent], stamps[parent], url = [url], FOLDER, parent
+        children[parent].append(url)
+    _stamps.update(stamps | ({} if _stamps.get(folder) or not found else {folder: FOLDER}))
+    _entries.update((parent, sorted({*names})) for parent, names in children.items())
+
+
+def match(pattern: str) -> list[str]:
+    """As `glob.glob`, which fsspec's own is not quite, with one listing for each wildcard."""
+    scheme, _, bucket, *parts = pattern.split("/")
+    found = [f"{scheme}//{bucket}"]
+    for part in parts:
+        if not has_magic(part):
+            found = [f"{url}/{part}" for url in found]
+            continue
+        list_folders(found := [url for url in found if _may_be_folder(url)], part == "**")
+        found = [url for folder in found for url in _matches(folder, part)]
+    look_up(found)
+    list_folders((url for url in found if _stamps.get(url) == FOLDER), deep=True)
+    return [url for url in dict.fromkeys(found) if _stamps.get(url)]
+
+
+def _may_be_folder(url: str) -> bool:
+    return _is_unknown(url) or _stamps.get(url) == FOLDER
+
+
+def _matches(folder: str, part: str) -> list[str]:
+    names = {url: url[len(folder) + 1 :] for url in entries(folder) if _stamps[url]}
+    shown = [url for url, name in names.items() if part[0] == "." or name[:1] != "."]
+    if part != "**":
+        return [url for url in shown if fnmatchcase(names[url], part)]
+    return [folder, *(it for url in shown if _stamps[url] == FOLDER for it in _matches(url, part))]
+
+
+def refuse_unfinished(names: Iterable[str]) -> None:
+    """Refuses objects that lie in a folder which a listing has shown to be unfinished."""
+    seen = {""}
+    for url in names:
+        while url not in seen:
+            if _stamps.get(f"{url}/{UNFINISHED}"):
+                raise Error(
+                    f"{url} holds {UNFINISHED}, so a job is writing it, or was killed while it "
+                    "did; wait for that job, or run it again"
+                )
+            seen.add(url)
+            url = parent_of(url)
