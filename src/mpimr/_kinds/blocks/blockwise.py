@@ -1,6 +1,7 @@
 """The decorator `mr.blockwise`, and `mr.blocks`."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,8 +13,8 @@ from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import ArrayOptions
 from mpimr._arrays.placement import place_of
 from mpimr._arrays.source import ArraySource
-from mpimr._base.boxes import corner_of, within
-from mpimr._base.errors import Error, UsageError, blame
+from mpimr._base.boxes import corner_of, slices
+from mpimr._base.errors import Error, Interrupted, UsageError, blame
 from mpimr._base.types import Array, Box
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
@@ -26,6 +27,7 @@ from mpimr._inputs.files import Input
 from mpimr._inputs.matrix import open_array
 from mpimr._inputs.readers import Reader
 from mpimr._kinds.blocks.cutting import Cutting, Tiles, steady_budget
+from mpimr._kinds.blocks.locality import LocalityCheck
 from mpimr._kinds.blocks.stage import BlockStage
 from mpimr._kinds.blocks.writing import WritingStage
 from mpimr._kinds.blocks.xarrays import Wrapper, describe, import_xarray, labels_of
@@ -43,6 +45,7 @@ class _Rules(NamedTuple):
     whole: Axes
     halo: Sizes
     align: Sizes
+    is_local: bool = True
 
     def cutting(self, sources: Sequence[ArraySource]) -> Cutting:
         (cutting := Cutting(sources)).check_alike()
@@ -94,7 +97,7 @@ class BlockwiseJob(MatrixJob):
             True, bool(cutting.sources[0].labels)
         )
         function = Arguments(self._provided, own, context.world).bind(self._function)
-        stage = _FunctionStage(function, wrappers, cutting, target, context)
+        stage = _FunctionStage(function, wrappers, cutting, self._rules.is_local, target, context)
         return Plan([stage, stage.writing], lambda: [f"{cutting.sources[0].form} -> {target.form}"])
 
 
@@ -103,6 +106,7 @@ def blockwise(
     whole: Axes = (),
     halo: Sizes = 0,
     align: Sizes = 0,
+    local: bool = True,
     side: Makers = None,
     setup: Makers = None,
 ) -> Callable[[Function], Job]:
@@ -113,13 +117,14 @@ def blockwise(
     whole: the axes that are never cut, such as "time". Axes with no names are "row" and "col".
     halo: cells of overlap, which are trimmed from the result: for every cut axis, or by name.
     align: a multiple for every block's start, likewise.
+    local: whether the result must not depend on the cuts. Some blocks are then tried again in part.
     side, setup: as in `mr.job`.
 
     >>> @mr.blockwise(whole="row")
     ... def centred(block):
     ...     return block - block.mean("row")
     """
-    rules, provided = _Rules(whole, halo, align), Provided(side, setup)
+    rules, provided = _Rules(whole, halo, align, local), Provided(side, setup)
     return lambda function: BlockwiseJob(function, rules, provided)
 
 
@@ -131,11 +136,13 @@ class _FunctionStage(BlockStage):
         function: Function,
         wrappers: list[Wrapper],
         cutting: Cutting,
+        is_local: bool,
         target: Destination,
         context: Context,
     ) -> None:
         super().__init__(cutting, target, context)
         self._function, self._wrappers, self._name = function, wrappers, name_of(function)
+        self._check = LocalityCheck(cutting, self._try) if is_local else None
         self.writing = WritingStage(target, context)
         self._cut = tuple(axis for axis in cutting.axes if axis not in cutting.whole)
         self._first = max(range(len(wrappers)), key=lambda n: (len(self._sources[n].shape), -n))
@@ -148,35 +155,60 @@ class _FunctionStage(BlockStage):
         )
 
     def take(self, box: Box, arrays: list[Array]) -> None:
-        cutting, outer = self._cutting, self._cutting.with_halo(box)
-        blocks = [
-            w.wrap(a, cutting.of_input(n, outer))
-            for n, (w, a) in enumerate(zip(self._wrappers, arrays, strict=True))
-        ]
-        where = ", ".join(f"{a}={r.start}:{r.stop}" for a, r in zip(cutting.axes, box, strict=True))
-        try:
-            result = self._function(*blocks)
-        except (Exception, SystemExit) as error:
-            raise blame(error, f"{self._name} failed on the block {where}") from error
-        result = self._labelled(result, blocks[self._first])
-        own = {
-            a: (r, o) for a, r, o in zip(cutting.axes, box, outer, strict=True) if a in self._cut
-        }
-        values = result.values[
-            tuple(within(*own[a]) if a in own else slice(None) for a in result.dims)
-        ]
-        corner = [own[axis][0].start if axis in own else 0 for axis in result.dims]
-        lengths = [(a, None if a in own else n) for a, n in result.sizes.items()]
+        cutting = self._cutting
+        # The function may change its blocks in place.
+        kept = [array.copy() for array in arrays] if self._check and self._check.is_due() else []
+        result, block = self._call(box, cutting.with_halo(box), arrays)
+        if self._check and kept and (axes := self._check.culprits(box, kept, result)):
+            raise Error(
+                f"{self._name} looks along {' and '.join(axes)}, so its result would depend on "
+                "where the blocks are cut. Name that in `whole`, or give it more `halo`. If each "
+                "block is meant to stand alone, pass local=False"
+            )
+        starts, values = dict(zip(cutting.axes, corner_of(box), strict=True)), result.values
+        corner = [starts[axis] if axis in self._cut else 0 for axis in result.dims]
+        lengths = [(a, None if a in self._cut else n) for a, n in result.sizes.items()]
         label = (
             corner,
             values.shape,
             values.dtype.str,
             json.dumps(lengths),
-            describe(result, blocks[self._first], self._cut),
+            describe(result, block, self._cut),
         )
         self._put(
             label, [self._spool.keep(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
         )
+
+    def _call(self, box: Box, outer: Box, arrays: list[Array]) -> tuple[Any, Any]:
+        """The result in `box`, of arrays that fill `outer`; and the block that lends it labels."""
+        cutting = self._cutting
+        blocks = [
+            wrapper.wrap(array, cutting.of_input(number, outer))
+            for number, (wrapper, array) in enumerate(zip(self._wrappers, arrays, strict=True))
+        ]
+        try:
+            result = self._function(*blocks)
+        except (Exception, SystemExit) as error:
+            where = ", ".join(map("{0}={1.start}:{1.stop}".format, cutting.axes, box))
+            raise blame(error, f"{self._name} failed on the block {where}") from error
+        places = dict(zip(cutting.axes, slices(box, outer), strict=True))
+        result = self._labelled(result, block := blocks[self._first])
+        trims = {axis: places[axis] for axis in self._cut} if box != outer else {}
+        return result.isel(trims) if trims else result, block
+
+    def _try(self, box: Box, outer: Box, arrays: list[Array]) -> Any:
+        """A call that counts for nothing. None if it fails."""
+        counted = self.context.user_counters.copy()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._call(box, outer, arrays)[0]
+        except Interrupted:
+            raise
+        except Error:
+            return None
+        finally:
+            self.context.user_counters.clear()
+            self.context.user_counters.update(counted)
 
     def _labelled(self, result: Any, block: Any) -> Any:
         """As a `DataArray`, once it is known to have the cut axes as the block has them."""
