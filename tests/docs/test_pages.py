@@ -8,7 +8,7 @@ from manual import FENCE, TIMEOUT, blocks_of, run
 from harness import ROOT
 
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-NOT_RUN = {"README": 1, "architecture": 1, "clusters": 1, "performance": 2}  # declared blocks
+NOT_RUN = {"README": 1, "architecture": 1, "clusters": 1, "performance": 2, "stores": 1}
 LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
 each_page = pytest.mark.parametrize("name", PAGES)
 

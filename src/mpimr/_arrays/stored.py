@@ -4,14 +4,23 @@ import itertools
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from io import FileIO
+from collections.abc import Callable, Container, Iterator
+from functools import cached_property, lru_cache
+from io import DEFAULT_BUFFER_SIZE, FileIO
 
 import numpy as np
 
+from mpimr._arrays.course import Course
 from mpimr._arrays.source import RUN, ArraySource
-from mpimr._base.boxes import box_at, ceil_div, find_runs, grow, overlap, shape_of, slices
+from mpimr._base.boxes import (
+    box_at,
+    ceil_div,
+    find_runs,
+    grow,
+    overlap,
+    shape_of,
+    slices,
+)
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, DType, Shape
 from mpimr._base.units import MIB, show_shape, show_size
@@ -105,10 +114,22 @@ class ChunkedArray(ArraySource):
         """Where a chunk is stored, if that is known."""
         return None
 
-    def expect(self, indices: Iterable[Shape]) -> None:
-        """Has a store send these chunks all at once, and not as the library asks for each."""
+    def expect(self, box: Box, held: Container[Shape] = ()) -> None:
+        """Has a store send these chunks at once, and then those that the reader seems bound for."""
         if is_url(self.path):
-            expect([*filter(None, map(self.extent, indices))])
+            boxes = self._course.boxes_from(box, self.shape)
+            indices = dict.fromkeys(index for each in boxes for index in self.chunks_in(each))
+            extents = (self._known_extent(index) for index in indices if index not in held)
+            # A library's buffer reads a little past the end of a chunk.
+            expect([(p, a, b and b + DEFAULT_BUFFER_SIZE) for p, a, b in filter(None, extents)])
+
+    @cached_property
+    def _course(self) -> Course:
+        return Course()
+
+    @cached_property
+    def _known_extent(self) -> Callable[[Shape], Extent | None]:
+        return lru_cache(4 * Course.MOST)(self.extent)
 
 
 class DecodedArray(ChunkedArray):
@@ -124,7 +145,7 @@ class DecodedArray(ChunkedArray):
 
     def read_box(self, box: Box) -> Array:
         out, steps = np.empty(shape_of(box), self.dtype), self.grain
-        self.expect(index for index in self.chunks_in(box) if index not in self._kept)
+        self.expect(box, self._kept)
         for index in self.chunks_in(box):
             chunk = box_at([i * n for i, n in zip(index, steps, strict=True)], steps)
             part = tuple(map(overlap, box, chunk))

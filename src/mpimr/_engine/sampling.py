@@ -21,7 +21,8 @@ def pick_pieces(splits: Iterable[Split], context: Context) -> list[Piece] | None
     total, ranks = sum(split.size for split in known), context.world.size
     size = min(total // 64, context.budget.total * len(context.mappers) // 16)
     # If the input is in order, all that lies between two pieces becomes one partition.
-    wanted = clamp(8 * total // context.budget.partition, 256, 4096)
+    least = 16 if context.prefetches else 256  # in a store, each piece costs a request
+    wanted = clamp(8 * total // context.budget.partition, least, 4096)
     count = max(min(size // LEAST_PIECE, wanted), 8 * ranks)
     if any(split.whole for split in known):
         count = 4 * ranks

@@ -52,6 +52,7 @@ _MODULES = {
 READABLE = {name: magic for name, magic in _MODULES.items() if magic}
 TEXT_LAYOUTS = ("cells", "dense", "mtx")  # text has no magic, and is judged from its head
 TEXT_TABLES = [name for name, magic in _MODULES.items() if magic == TEXT]
+_HDF5 = ".h5", ".hdf5"
 INPUT_FORMATS = (*TEXT_LAYOUTS, *TEXT_TABLES, *READABLE)
 
 
@@ -79,10 +80,10 @@ def identify(name: str) -> Format | TextFile:
         if is_store(path):
             return _load("zarr")
         raise
-    if b"\0" in (head := file.peek(520)) or path.lower().endswith((".h5", ".hdf5")):
+    found, is_named = first_match(READABLE, head := file.peek(520)), path.lower().endswith(_HDF5)
+    if found != "hdf5" and (is_named or (b"\0" in head and not found)):
         with open_input(path) as stream:
-            head = skip_user_block(stream) or head
-    found = first_match(READABLE, head)
+            found = "hdf5" if skip_user_block(stream) else found
     return _load(found) if found else file
 
 

@@ -50,15 +50,14 @@ class _Hdf5Array(ChunkedArray):
         return _dataset(self._opened.__enter__(), self._dataset_name)
 
     def extent(self, index: Shape) -> Extent | None:
-        if not self._dataset.chunks:
-            return None
         corner = tuple(map(operator.mul, index, self.grain))
         _, _, start, size = self._dataset.id.get_chunk_info_by_coord(corner)
         return None if start is None else (self.path, start, start + size)
 
     def read_box(self, box: Box) -> Array:
         with reading(self.path):
-            self.expect(self.chunks_in(box))
+            if self._dataset.chunks:
+                self.expect(box)
             return np.ascontiguousarray(self._dataset[slices(box)], self.dtype)
 
 
@@ -162,8 +161,10 @@ def _dataset(file: Any, name: str) -> Any:
 
 def _is_plain(dataset: Any) -> bool:
     """Whether a dataset's bytes lie in its file just as NumPy would hold them."""
+    if dataset.id.get_offset() is None:  # first, as the size of chunks takes a walk over them all
+        return False
     stored = dataset.id.get_storage_size() == dataset.nbytes and not dataset.external
-    return stored and dataset.id.get_offset() is not None and _has_numpy_type(dataset)
+    return stored and _has_numpy_type(dataset)
 
 
 def _is_deflated(dataset: Any) -> bool:

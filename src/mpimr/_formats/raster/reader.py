@@ -39,13 +39,15 @@ class _Bands(ChunkedArray):
         return open_dataset(self.path, self._driver)
 
     def extent(self, index: Shape) -> Extent | None:
+        if self._is_mask:
+            return None
         band, row, col = (0, *index)[-3:]
         start, size = (
             self._file.get_tag_item(f"BLOCK_{it}_{col}_{row}", "TIFF", band + 1)
             for it in ("OFFSET", "SIZE")
         )
-        # GDAL also reads a few bytes on each side, which a cloud-optimised file has.
-        return (self.path, int(start) - 4, int(start) + int(size) + 4) if start else None
+        # GDAL also reads the four bytes before it, where a cloud-optimised file has its size.
+        return (self.path, int(start) - 4, int(start) + int(size)) if start else None
 
     def read_box(self, box: Box) -> Array:
         bands, rows, cols = (range(1), *box)[-3:]
@@ -53,7 +55,7 @@ class _Bands(ChunkedArray):
         out = np.empty((len(bands), len(rows), len(cols)), self.dtype)
         # Looking up the place, which is known by now, would be most of the cost of opening.
         with using_gdal(self.path, GDAL_CACHEMAX=self.cache, GDAL_GEOREF_SOURCES="PAM"):
-            self.expect(() if self._is_mask else self.chunks_in(box))
+            self.expect(box)
             read = self._file.read_masks if self._is_mask else self._file.read
             if len({*self._file.dtypes}) == 1:
                 read([band + 1 for band in bands], out=out, window=window)

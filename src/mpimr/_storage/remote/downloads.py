@@ -11,9 +11,10 @@ import stat
 import threading
 from bisect import bisect_right, insort
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -77,8 +78,6 @@ class _Cache:
 
     def expect(self, extents: list[tuple[Object, int, int]], in_step: bool) -> None:
         with self._lock:
-            for piece in [*self._ahead.pieces]:
-                self._move(piece, self._recent)
             for piece in (piece for piece in self._queue if not piece.request):
                 self.drop(piece)
             size = _piece_size()
@@ -87,6 +86,8 @@ class _Cache:
             runs = [self._cover(*it, size) for it in (extents if in_step else _merged(extents))]
             # Ranges that are read side by side each advance at their own pace.
             order = {piece: at / len(run) * in_step for run in runs for at, piece in enumerate(run)}
+            for piece in [piece for piece in self._ahead.pieces if piece not in order]:
+                self._move(piece, self._recent)
             self._queue = deque(sorted(order, key=order.__getitem__))
             self._pump()
 
@@ -100,19 +101,17 @@ class _Cache:
                     if not piece.request:
                         self._move(piece, self._early)
 
-    def take(self, of: Object, offset: int, wanted: int) -> _Piece:
-        """The piece that holds a byte. If there is none, so many bytes are fetched from there."""
+    def take(self, of: Object, offset: int, guess: Callable[[], int]) -> _Piece:
+        """The piece that holds a byte. If there is none, the bytes up to `guess()` are fetched."""
         with self._lock:
-            if not (piece := self._find(of, offset)):
-                block = min(BLOCK, _piece_size())
-                start, stop = offset - offset % block, min(offset + max(wanted, block), of[1].size)
-                if stop - start > _piece_size() + block:
+            if not self._find(of, offset):
+                start, stop = offset - offset % min(BLOCK, _piece_size()), min(guess(), of[1].size)
+                if stop - offset > _piece_size():
                     self.expect([(of, offset, stop)], False)
                 else:
                     for piece in self._cover(of, start, stop, stop - start):
                         self._move(piece, self._recent)
-                piece = self._find(of, offset) or self._cover(of, offset, offset + 1, 1)[0]
-            self._move(piece, self._recent)
+            self._move(piece := self._cover(of, offset, offset + 1, 1)[0], self._recent)
             self._pump()
             return piece
 
@@ -218,7 +217,7 @@ class ObjectFile(io.RawIOBase):
         if found.size < 0:
             raise Error(f"cannot read {url}: its server does not tell its size; download it first")
         self.name, self._object, self._size = url, (url, found), found.size
-        self._position = self._run = 0  # the run is of the bytes read since the last jump
+        self._position, self._guessed = 0, range(0)  # the last bytes that were fetched unexpected
 
     def readable(self) -> bool:
         return True
@@ -227,9 +226,8 @@ class ObjectFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        offset += (0, self._position, self._size)[whence]
-        self._position, self._run = offset, self._run * (offset == self._position)
-        return offset
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
 
     def readall(self) -> bytes:
         return self.read(max(self._size - self._position, 0)) or b""
@@ -237,13 +235,19 @@ class ObjectFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         out, done = memoryview(buffer).cast("B"), 0
         while done < len(out) and self._position < self._size:
-            # A reader that has gone on for long will go on for longer.
-            piece = _cache.take(self._object, self._position, max(len(out) - done, 8 * self._run))
+            piece = _cache.take(self._object, self._position, partial(self._guess, len(out) - done))
             some = self._bytes_of(piece)[self._position - piece.start :][: len(out) - done]
             out[done : done + len(some)] = some
             done += len(some)
-            self._position, self._run = self._position + len(some), self._run + len(some)
+            self._position += len(some)
         return done
+
+    def _guess(self, wanted: int) -> int:
+        """A reader that has gone on to the end of the last guess will go on for longer."""
+        at, last = self._position, self._guessed
+        size = 4 * len(last) if at == last.stop else 0
+        self._guessed = range(at, at + max(size, wanted, min(BLOCK, _piece_size())))
+        return self._guessed.stop
 
     def _bytes_of(self, piece: _Piece) -> memoryview:
         try:
