@@ -92,6 +92,11 @@ def plain(attributes: Any) -> Attributes:
     return found
 
 
+def public(attributes: Any) -> Attributes:
+    """The plain ones of a mapping, without those such as _FillValue that say how it is stored."""
+    return {name: value for name, value in plain(attributes.items()).items() if name[0] != "_"}
+
+
 def choose(path: str, variables: Variables, name: str | None, hints: Hints) -> Variable:
     """The named variable, or else the only one that suits the job's windows."""
     if not name and hints.variable not in (None, "all"):
@@ -244,7 +249,7 @@ def complete_labels(form: ArrayForm) -> Labels:
     _add_place(labels, form)
     if labels.bands and len(form.shape) > 2:
         axis = labels.axes[-3]
-        labels.coordinates[axis] = Coordinate(axis, (axis,), partial(np.array, labels.bands), {})
+        labels.coordinates[axis] = Coordinate.of(axis, labels.bands)
     if len(labels.scaling) > 1:
         raise Error("the bands have scales of their own, which only a .tif can hold")
     labels.attributes.update(zip(PACKING, *labels.scaling, strict=True) if labels.scaling else ())

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -29,6 +30,11 @@ class Coordinate:
     load: Callable[[], Array]  # only rank 0 calls it, so no other rank holds the values
     attributes: Attributes
     load_bounds: Callable[[], Array] | None = None  # the two edges of each cell, if they are known
+
+    @classmethod
+    def of(cls, axis: str, values: Any) -> "Coordinate":
+        """The coordinate of an axis, with these values and no attributes."""
+        return cls(axis, (axis,), partial(np.asarray, values), {})
 
     @property
     def units(self) -> str:

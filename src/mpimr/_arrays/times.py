@@ -61,7 +61,7 @@ def _conversion(old: str, new: str, calendar: str) -> tuple[Fraction, Fraction]:
         raise UsageError(fault) from None
     steps, origins, tick = [], [], timedelta(microseconds=1)
     for units in (old, new):
-        coarse = re.sub(r"(?i)^(nanoseconds?|ns) ", "microseconds ", units)  # cftime's finest
+        coarse = _for_cftime(units)
         try:
             origin, next_one = cftime.num2date([0, 1], coarse, calendar)
         except ValueError as error:
@@ -69,6 +69,11 @@ def _conversion(old: str, new: str, calendar: str) -> tuple[Fraction, Fraction]:
         steps.append(Fraction((next_one - origin) // tick, 1 if coarse == units else 1000))
         origins.append(origin)
     return steps[0] / steps[1], (origins[0] - origins[1]) // tick / steps[1]
+
+
+def _for_cftime(units: str) -> str:
+    """Puts microseconds, which are cftime's finest unit, in place of nanoseconds."""
+    return re.sub(r"(?i)^(nanoseconds?|ns) ", "microseconds ", units)
 
 
 def as_numbers(dtype: np.dtype) -> Attributes:
@@ -88,7 +93,7 @@ def dates_of(time: Coordinate) -> Array:
     except ImportError:
         raise UsageError("dates need an extra: pip install 'mpimr[netcdf]'") from None
     values, units = np.asarray(time.load()), time.units
-    if (coarse := re.sub(r"(?i)^(nanoseconds?|ns) ", "microseconds ", units)) != units:
+    if (coarse := _for_cftime(units)) != units:
         values = values // 1000
     try:
         if " since " not in units or not np.isfinite(values).all():

@@ -46,6 +46,29 @@ def grid(box: Box, steps: Sequence[int]) -> Iterator[Box]:
     return itertools.product(*([r[at : at + n] for at in range(0, len(r), n)] for r, n in sides))
 
 
+class Tiles:
+    """A shape cut into boxes of one size, which are numbered row by row."""
+
+    def __init__(self, shape: Shape, steps: Sequence[int]) -> None:
+        self.shape, self.steps = shape, tuple(steps)
+        self.counts = tuple(map(ceil_div, shape, steps))
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    def __getitem__(self, number: int) -> Box:
+        places = map(int, np.unravel_index(number, self.counts))
+        sides = zip(places, self.steps, self.shape, strict=True)
+        return tuple(range(at * step, min((at + 1) * step, n)) for at, step, n in sides)
+
+    def meeting(self, box: Box) -> Iterator[int]:
+        """The numbers of the tiles that overlap a box."""
+        sides = zip(box, self.steps, strict=True)
+        spans = (range(side.start // step, ceil_div(side.stop, step)) for side, step in sides)
+        for places in itertools.product(*spans):
+            yield int(np.ravel_multi_index(places, self.counts))
+
+
 def grow(unit: Sequence[int], shape: Sequence[int], most: int) -> Shape:
     """Repeats `unit` within `shape`, along the last axes first, up to about `most` cells."""
     sizes = [*map(min, unit, shape)]

@@ -48,6 +48,12 @@ class Split(Value):
         return self.part(self.start, middle), self.part(middle, self.stop)
 
 
+def units_in(splits: Iterable[Split]) -> Iterator[int]:
+    """The number of each unit, for a stage whose units are tasks."""
+    for split in splits:
+        yield from range(split.start, split.stop)
+
+
 @quick_dataclass
 class Stream(Split):
     """Stands for splits that are found only by reading, as in a compressed file.

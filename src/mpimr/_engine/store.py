@@ -45,6 +45,12 @@ class Store:
             if done < len(keys):
                 self._cut_run(self._builder)
 
+    def add_one(self, key: bytes, value: bytes | Array, partition: int) -> None:
+        """Adds one record. An array stands for its bytes, row by row."""
+        if isinstance(value, np.ndarray):
+            value = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        self.add(Text.of([key]), Text(value, [[0, len(value)]]), np.array([partition], np.int32))
+
     def seal(self) -> None:
         """Makes a run of the records that are not yet in one."""
         if self._builder and self._builder.count:

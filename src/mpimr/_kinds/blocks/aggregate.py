@@ -108,28 +108,26 @@ def _question(
         raise UsageError(f"the axis {axis} is grouped, so --over cannot take it too")
     if asked.zones:
         zones = _open_beside(str(asked.zones), options, context)
-        planes = [_plane(each) for each in (source, zones)]
-        if fault := difference(planes[0], planes[1]) or (
-            zones.count > planes[1].shape[0] * planes[1].shape[-1] and "differ: zones are one band"
-        ):
+        if fault := difference(_plane(source), plane := _plane(zones)):
             raise Error(f"{source.path} and {zones.path} {fault}")
+        if zones.count > plane.shape[0] * plane.shape[-1]:
+            raise Error(f"{source.path} and {zones.path} differ: zones are one band")
     reduced = sorted(map(labels.axes.index, over))
     grouped = [*map(labels.axes.index, own)]
-    place = None if not own else 0 if zones else grouped[0] - sum(at < grouped[0] for at in reduced)
-    question = Question(
-        source,
-        (*reduced, *grouped) if zones else (*grouped, *reduced),
-        grouping.groups if grouping else None,
-        grouping.count if grouping else 0 if zones else 1,
-        zones,
-        _weights(source, labels, asked, over, options, context),
-        place,
-    )
+    weights = _weights(source, labels, asked, over, options, context)
+    if zones:
+        question = Question(source, (*reduced, *grouped), None, 0, zones, weights, 0)
+    elif grouping:
+        place = grouped[0] - sum(at < grouped[0] for at in reduced)
+        axes = (*grouped, *reduced)
+        question = Question(source, axes, grouping.groups, grouping.count, None, weights, place)
+    else:
+        question = Question(source, tuple(reduced), None, 1, None, weights, None)
     return question, labels, grouping
 
 
 def _open_beside(path: str, options: ArrayOptions, context: Context) -> ArraySource:
-    """Zones or weights, with as much of the selection as is of their axes."""
+    """Opens zones or weights, and applies --select along those axes that they have."""
     refuse_url(path, "a file of weights")
     source = open_array(find_files(path), ArrayOptions(), context, "apply")
     own = {axis.casefold() for axis in axes_of(source.form)}
@@ -199,15 +197,12 @@ def _form(
         for n, c in given.coordinates.items()
         if not {*c.axes} & {*lost} and (has_grid or n not in given.mappings)
     }
-    added = (
-        []
-        if question.place is None
-        else [grouping.coordinate if grouping else _along("zone", groups)]
-    )
-    for coordinate in added:
-        sizes.insert(question.place or 0, (coordinate.name, len(groups)))
+    added = []
+    if question.place is not None:
+        added.append(grouping.coordinate if grouping else Coordinate.of("zone", groups))
+        sizes.insert(question.place, (added[0].name, len(groups)))
     if len(names) > 1 or not sizes:
-        added.append(_along(STATISTIC, np.array(names)))
+        added.append(Coordinate.of(STATISTIC, names))
         sizes.insert(0, (STATISTIC, len(names)))
     axes, shape = zip(*sizes, strict=True)
     if len({*axes}) < len(axes):
@@ -226,14 +221,5 @@ def _form(
     name = names[0] if given.name == "result" or question.zones else given.name
     coordinates |= {coordinate.name: coordinate for coordinate in added}
     labels = Labels(axes, name, attributes, without_grid(given.file_attributes), coordinates)
-    return ArrayForm(
-        shape,
-        statistics.dtype,
-        statistics.dtype.kind == "f",
-        source.place if has_grid else None,
-        labels,
-    )
-
-
-def _along(name: str, values: Array) -> Coordinate:
-    return Coordinate(name, (name,), partial(np.asarray, values), {})
+    dtype, place = statistics.dtype, source.place if has_grid else None
+    return ArrayForm(shape, dtype, dtype.kind == "f", place, labels)

@@ -14,36 +14,40 @@ import numpy as np
 
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.source import ArraySource, has_data
-from mpimr._base.boxes import corner_of, grow, shape_of, slices
+from mpimr._base.boxes import Tiles, corner_of, grow, shape_of, slices
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Field, Shape
+from mpimr._base.units import clamp
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.source import cut
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, units_in
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext import totals as kernels
 from mpimr._ext.codec import pack, unpack
 from mpimr._ext.text import Text
-from mpimr._kinds.blocks.cutting import Tiles, steady_budget
+from mpimr._kinds.blocks.cutting import steady_budget
 from mpimr._kinds.blocks.statistics import Statistics
 from mpimr._kinds.windows.destination import Destination
 
-READ, TASK = 1 << 19, 1 << 23  # cells: that are read at a time, if chunks allow; and in a task
+READ = 1 << 19  # cells that are read at a time, if chunks allow
+TASK = 1 << 23  # cells in a task, at most
 SPAN = 64  # groups that one reducer takes together, at most
 _KEY = (Field("int"),) * 3  # the box of the kept axes, the group, and the task
 
 
 class Question(NamedTuple):
+    """What to aggregate, with axes by their numbers."""
+
     source: ArraySource
-    reduced: tuple[int, ...]  # axes. If `groups` is given, it is of the first
-    groups: Array | None  # of each step along that
-    count: int  # type: ignore[assignment]  # of the groups
-    zones: ArraySource | None  # in place of `groups`, for the last two axes
-    weights: Sequence[tuple[tuple[int, ...], Array | ArraySource]]  # factors, each after its axes
-    place: int | None  # of the groups' axis among the kept ones, if the result has that
+    reduced: tuple[int, ...]  # the axes that are reduced. One that has `groups` comes first
+    groups: Array | None  # the group of each step along the first reduced axis
+    count: int  # type: ignore[assignment]  # the number of groups
+    zones: ArraySource | None  # a raster that groups the last two axes, in place of `groups`
+    weights: Sequence[tuple[tuple[int, ...], Array | ArraySource]]  # each factor's axes and values
+    place: int | None  # where the result has its axis of groups among the kept axes, if it has one
 
 
 class AggregateStage(Stage):
@@ -62,12 +66,8 @@ class AggregateStage(Stage):
     ) -> None:
         """`form_for` takes the zones, or else the numbers of the groups."""
         super().__init__("aggregate", [question.source], target, context)
-        self._asked, self._statistics, self._form_for, self._target = (
-            question,
-            statistics,
-            form_for,
-            target,
-        )
+        self._asked, self._statistics = question, statistics
+        self._form_for, self._target = form_for, target
         self._source, self._reduced = question.source, question.reduced
         self._kept = tuple(at for at in range(len(self._source.shape)) if at not in self._reduced)
         # Kept axes that follow all the reduced ones stay innermost, so that nothing is transposed.
@@ -87,16 +87,10 @@ class AggregateStage(Stage):
             Tiles(tuple(source.shape[at] for at in axes), [steps[at] for at in axes])
             for axes in (self._kept, self._reduced)
         )
-        self._runs = self._plan_runs(math.prod(steps), 8 * lanes * math.prod(self._boxes.steps))
+        group_size = 8 * lanes * math.prod(self._boxes.steps)  # bytes, of its totals in one box
+        self._runs = self._plan_runs(math.prod(steps), group_size)
         self._task_size = max(self.size // (len(self._boxes) * len(self._runs)), 1)
-        self._span = max(
-            min(
-                self._room // (8 * lanes * math.prod(self._boxes.steps)),
-                SPAN,
-                self._asked.count // 4 or SPAN,
-            ),
-            1,
-        )
+        self._span = clamp(self._room // group_size, 1, min(self._asked.count // 4 or SPAN, SPAN))
         self.partitions = 1024
         self._seen: list[Array] = []
         self._put_zones = self.context.journal.state(self.state("zones"), self._keep_zones)
@@ -111,11 +105,8 @@ class AggregateStage(Stage):
         runs: list[list[int]] = []
         met: set[int] = set()
         for number in sorted(numbers, key=lambda n: min(own[n])):
-            if (
-                not runs
-                or len(runs[-1]) == most
-                or len(met | own[number]) * size > max(self._room, len(met) * size)
-            ):
+            is_too_large = len(met | own[number]) * size > max(self._room, len(met) * size)
+            if not runs or len(runs[-1]) == most or is_too_large:
                 runs.append([])
                 met = set()
             runs[-1].append(number)
@@ -125,7 +116,7 @@ class AggregateStage(Stage):
     def _keep_zones(self, label: None, blobs: Sequence[Blob]) -> None:
         self._seen.append(blobs[0].read(0, blobs[0].size).view(np.int64))
         if len(self._seen) > 256:
-            self._seen = [np.unique(np.concatenate(self._seen))]
+            self._seen = [_union(self._seen)]
 
     def splits(self) -> Iterable[Split]:
         return cut([len(self._boxes) * len(self._runs)], self.context, self._task_size)
@@ -136,85 +127,64 @@ class AggregateStage(Stage):
     # Map
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for task in (task for split in splits for task in range(split.start, split.stop)):
+        for task in units_in(splits):
             number, run = divmod(task, len(self._runs))
-            present, totals = self._totals(
-                self._boxes[number] if self._kept else (), self._runs[run]
-            )
+            present, totals = self._totals(self._kept_box(number), self._runs[run])
             if count := len(present):
                 keys = pack([np.full(count, number), present, np.full(count, run)], count)
-                values = Text.packed(
-                    totals.reshape(-1).view(np.uint8), np.full(count, totals[0].nbytes)
-                )
-                store.add(
-                    keys,
-                    values,
-                    ((number * 389 + present // self._span) % self.partitions).astype(np.int32),
-                )
+                sizes = np.full(count, totals[0].nbytes)
+                values = Text.packed(totals.reshape(-1).view(np.uint8), sizes)
+                partitions = (number * 389 + present // self._span) % self.partitions
+                store.add(keys, values, partitions.astype(np.int32))
             self.context.trace.advance(self._task_size)
+
+    def _kept_box(self, number: int) -> Box:
+        return self._boxes[number] if self._kept else ()
 
     def _totals(self, kept: Box, run: list[int]) -> tuple[Array, Array]:
         """The groups that a task meets, and their totals."""
         asked, pieces = self._asked, [self._pieces[number] for number in run]
         before, after = self._sides(kept)
+        # `numbers` says where in `present` each cell's group is. It broadcasts to a piece.
+        numbers: Array = np.zeros(1, np.int32)
+        present = np.zeros(1, np.int64)
         if asked.zones:
             present, numbers = self._zones(pieces[0][-2:], asked.zones)
         elif asked.groups is not None:
-            present = np.unique(
-                np.concatenate([asked.groups[slices(piece[:1])] for piece in pieces])
-            )
-            # A period with no steps has a result too.
-            is_first = run is self._runs[0]
-            present = (
-                np.union1d(present, np.setdiff1d(np.arange(asked.count), asked.groups))
-                if is_first
-                else present
-            )
-        else:
-            present = np.zeros(1, np.int64)
+            met = [asked.groups[slices(piece[:1])] for piece in pieces]
+            if run is self._runs[0]:  # a period with no steps has a result too
+                met.append(np.setdiff1d(np.arange(asked.count), asked.groups))
+            present = _union(met)
         totals = self._statistics.start(len(present), before, after)
         for piece in pieces:
-            box = tuple(
-                dict(
-                    sorted(zip((*self._kept, *self._reduced), (*kept, *piece), strict=True))
-                ).values()
-            )
+            sides = dict(zip((*self._kept, *self._reduced), (*kept, *piece), strict=True))
+            box = tuple(sides[at] for at in range(len(sides)))
             if asked.groups is not None:
-                numbers = present.searchsorted(asked.groups[slices(piece[:1])]).reshape(
-                    -1, *[1] * (len(piece) - 1)
-                )
-            elif not asked.zones:
-                numbers = np.zeros(1, np.int32)
-            groups = np.ascontiguousarray(
-                np.broadcast_to(numbers, shape_of(piece)), np.int32
-            ).reshape(-1)
+                numbers = present.searchsorted(asked.groups[slices(piece[:1])])
+                numbers = numbers.reshape(-1, *[1] * (len(piece) - 1))
+            groups = np.ascontiguousarray(np.broadcast_to(numbers, shape_of(piece)), np.int32)
             with self.context.trace.phase("read"):
                 values = self._source.read_box(box)
-            values = (
-                self._source.with_nan(values)
-                .transpose(self._order)
-                .reshape(before, len(groups), after)
-            )
-            self._statistics.add(totals, values, groups, self._weights(box, values.shape))
+            values = self._source.with_nan(values).transpose(self._order)
+            values = values.reshape(before, groups.size, after)
+            self._statistics.add(totals, values, groups.ravel(), self._weights(box, values.shape))
             self.context.poll()
         return present, totals
 
     def _sides(self, kept: Box) -> tuple[int, int]:
+        """The cells of a box along the axes that come before the reduced ones, and after."""
         shape = shape_of(kept)
         return math.prod(shape[: self._before]), math.prod(shape[self._before :])
 
     def _zones(self, box: Box, source: ArraySource) -> tuple[Array, Array]:
-        """Those in a box, and the place of each cell's among them, or -1."""
+        """The zones in a box, and for each cell the index of its zone among them, or -1."""
         with self.context.trace.phase("read"):
             zones = source.read_box((*[range(1)] * (len(source.shape) - 2), *box)).reshape(-1)
         # Neighbours mostly share a zone, so only the first cell of each run is looked at.
         starts = np.flatnonzero(np.append(True, zones[1:] != zones[:-1]))
         firsts = zones[starts]
-        is_zone = (
-            np.ones(len(firsts), bool)
-            if (valid := has_data(firsts, source.nodata)) is None
-            else valid
-        )
+        if (is_zone := has_data(firsts, source.nodata)) is None:
+            is_zone = np.ones(len(firsts), bool)
         with np.errstate(invalid="ignore"):
             names = firsts[is_zone].astype(np.int64)
         if (is_odd := names != firsts[is_zone]).any():
@@ -245,10 +215,7 @@ class AggregateStage(Stage):
     def settle(self, store: Store) -> None:
         self._names = np.arange(self._asked.count)
         if zones := self._asked.zones:
-            mine = np.unique(np.concatenate([np.empty(0, np.int64), *self._seen]))
-            self._names = self.context.world.merge(
-                mine, lambda each: np.unique(np.concatenate(each))
-            )
+            self._names = self.context.world.merge(_union(self._seen), _union)
             if not len(self._names):
                 raise Error(f"{zones.path} has no zones: every cell is no-data")
         groups = self._asked.groups
@@ -261,29 +228,25 @@ class AggregateStage(Stage):
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         for (number, span), runs in groupby(self._runs_of(groups), lambda run: run[0]):
-            kept = self._boxes[number] if self._kept else ()
+            kept = self._kept_box(number)
             first = int(self._names.searchsorted(span * self._span))
             count = int(self._names.searchsorted((span + 1) * self._span - 1, "right")) - first
             totals = self._statistics.start(count, *self._sides(kept))
             for _, names, values in runs:
                 others = values.joined().view(float).reshape(len(names), *totals.shape[1:])
-                kernels.merge(
-                    totals, others, (self._names.searchsorted(names) - first).astype(np.int32)
-                )
+                places = self._names.searchsorted(names) - first
+                kernels.merge(totals, others, places.astype(np.int32))
             self._write(kept, first, totals)
 
     def _runs_of(self, groups: Iterator[Groups]) -> Iterator[tuple[tuple[int, int], Array, Text]]:
-        """For each run of records in one box and span: those, the groups, and the totals."""
+        """Cuts the records where box or span changes. Yields the two, the groups and the totals."""
         for part in groups:
             numbers, names, _ = map(np.asarray, unpack(part.keys, _KEY))
             spans = names // self._span
             changes = np.flatnonzero((numbers[1:] != numbers[:-1]) | (spans[1:] != spans[:-1])) + 1
             for start, stop in pairwise([0, *changes.tolist(), len(names)]):
-                yield (
-                    (int(numbers[start]), int(spans[start])),
-                    names[start:stop],
-                    part.values[start:stop],
-                )
+                place = int(numbers[start]), int(spans[start])
+                yield place, names[start:stop], part.values[start:stop]
 
     def _write(self, kept: Box, first: int, totals: Array) -> None:
         results = self._statistics.finish(totals, self._is_absent[first : first + len(totals)])
@@ -300,3 +263,7 @@ class AggregateStage(Stage):
 
     def finish(self) -> None:
         self._target.complete()
+
+
+def _union(parts: Sequence[Array]) -> Array:
+    return np.unique(np.concatenate([np.empty(0, np.int64), *parts]))

@@ -1,14 +1,12 @@
 """Cuts several arrays alike into blocks, by the names of their axes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
-
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from mpimr._arrays.axes import axes_of, coordinates_of
 from mpimr._arrays.grids import difference, difference_in_units, has_same_values
 from mpimr._arrays.source import ArraySource
+from mpimr._base.boxes import Tiles as Tiles
 from mpimr._base.boxes import ceil_div, grow, overlap
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Box, Shape
@@ -17,28 +15,6 @@ from mpimr._engine.context import Context
 
 BYTES_PER_CELL = 80  # a block, the copies that a function makes of it, and its result
 FAIR_SIZE = 1 << 23  # cells, beyond which a block gains nothing
-
-
-class Tiles:
-    """A shape in boxes of one size, which are numbered row by row."""
-
-    def __init__(self, shape: Shape, steps: Sequence[int]) -> None:
-        self.shape, self.steps = shape, tuple(steps)
-        self.counts = tuple(map(ceil_div, shape, steps))
-
-    def __len__(self) -> int:
-        return math.prod(self.counts)
-
-    def __getitem__(self, number: int) -> Box:
-        places = zip(
-            map(int, np.unravel_index(number, self.counts)), self.steps, self.shape, strict=True
-        )
-        return tuple(range(at * step, min((at + 1) * step, n)) for at, step, n in places)
-
-    def meeting(self, box: Box) -> Iterator[int]:
-        sides = zip(box, self.steps, strict=True)
-        for places in product(*(range(r.start // n, ceil_div(r.stop, n)) for r, n in sides)):
-            yield int(np.ravel_multi_index(places, self.counts))
 
 
 class Cutting:
@@ -50,10 +26,8 @@ class Cutting:
         self.sources, self._own = sources, [axes_of(source.form) for source in sources]
         lengths: dict[str, int] = {}
         for source in sorted(sources, key=lambda source: -source.count):
-            lengths |= {
-                n: lengths.get(n, size)
-                for n, size in zip(axes_of(source.form), source.shape, strict=True)
-            }
+            for axis, length in zip(axes_of(source.form), source.shape, strict=True):
+                lengths.setdefault(axis, length)
         self.axes, self.shape = tuple(lengths), tuple(lengths.values())
         self.whole: tuple[str, ...] = ()
         self.halo: Mapping[str, int] = {}
@@ -75,9 +49,8 @@ class Cutting:
             n if a in self.whole else min(self.align.get(a, 1), n)
             for a, n in zip(self.axes, self.shape, strict=True)
         ]
-        if (size := self._cells(least) * max(s.dtype.itemsize for s in self.sources)) > max(
-            total // 4, MIB
-        ):
+        size = self._cells(least) * max(s.dtype.itemsize for s in self.sources)
+        if size > max(total // 4, MIB):
             named = ", ".join(map("{}={}".format, self.axes, least))
             raise UsageError(
                 f"the least block, of {named} and any halo, takes {show_size(size)}; "
@@ -122,9 +95,11 @@ class Cutting:
         )
 
     def of_input(self, number: int, box: Box) -> Box:
+        """The sides of a box along the axes that one input has, in that input's order."""
         return tuple(box[self.axes.index(axis)] for axis in self._own[number])
 
     def from_input(self, number: int, box: Box) -> Box:
+        """The reverse of `of_input`. The box spans all of any axis that the input lacks."""
         own = dict(zip(self._own[number], box, strict=True))
         return tuple(own.get(axis, range(n)) for axis, n in zip(self.axes, self.shape, strict=True))
 

@@ -1,7 +1,6 @@
 """What `aggregate` groups an axis by, and what it weighs the cells with."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +25,8 @@ MOST_PERIODS = 1 << 24
 
 class Grouping(NamedTuple):
     axis: str
-    groups: Array  # the number of each step's
-    coordinate: Coordinate  # of the axis that takes its place
+    groups: Array  # the number of the group that each step along the axis is in
+    coordinate: Coordinate  # of the result's axis of groups, which replaces the axis
     count: int  # type: ignore[assignment]
 
 
@@ -41,12 +40,10 @@ def by_part(labels: Labels, said: str) -> Grouping:
     if not (time := labels.along(labels.axes.index(axis))):
         raise Error(f"--by needs dates, but the axis {axis} has no coordinate")
     keys = np.array([getattr(date, PARTS[part]) for date in dates_of(time)])
-    values, groups = np.unique(
-        _SEASONS[keys % 12 // 3] if part == "season" else keys, return_inverse=True
-    )
-    return Grouping(
-        axis, groups, Coordinate(part, (part,), partial(np.asarray, values), {}), len(values)
-    )
+    if part == "season":
+        keys = _SEASONS[keys % 12 // 3]
+    values, groups = np.unique(keys, return_inverse=True)
+    return Grouping(axis, groups, Coordinate.of(part, values), len(values))
 
 
 def by_period(labels: Labels, period: str) -> Grouping:
@@ -74,18 +71,11 @@ def by_period(labels: Labels, period: str) -> Grouping:
         days = np.array(
             [(first.replace(year=first.year + y, month=m + 1) - first).days for y, m in steps]
         )
-    kept = {
-        k: v
-        for k, v in time.attributes.items()
-        if k in ("calendar", "standard_name", "long_name", "axis")
-    }
-    units = {"units": f"days since {first.isoformat()[:-9]}"}
-    return Grouping(
-        time.name,
-        groups,
-        replace(time, load=partial(np.asarray, days), attributes=kept | units),
-        count,
-    )
+    kept = "calendar", "standard_name", "long_name", "axis"
+    attributes = {name: value for name, value in time.attributes.items() if name in kept}
+    attributes["units"] = f"days since {first.isoformat()[:-9]}"
+    coordinate = replace(Coordinate.of(time.name, days), attributes=attributes)
+    return Grouping(time.name, groups, coordinate, count)
 
 
 def areas(labels: Labels) -> dict[str, Array]:

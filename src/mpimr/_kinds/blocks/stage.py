@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._base.boxes import grow, overlap, shape_of, slices
+from mpimr._base.boxes import Tiles, grow, overlap, shape_of, slices
 from mpimr._base.types import Array, Box
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.source import cut
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, units_in
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.text import Text
-from mpimr._kinds.blocks.cutting import Cutting, Tiles
+from mpimr._kinds.blocks.cutting import Cutting
 from mpimr._kinds.windows.destination import Destination
 
-PIECE = struct.Struct(">QHQ")  # the block, the input, and the tile of that which it was read in
-MOST_REREADS = 2.0
+PIECE = struct.Struct(">QHQ")  # a piece's key: its block, its input, and its tile of that input
+MOST_REREADS = 2.0  # of each chunk. An input that would take more is read once, and shuffled
 
 
 class BlockStage(Stage):
@@ -38,14 +38,9 @@ class BlockStage(Stage):
         """Takes a block of each input, with its halo."""
 
     def start(self) -> None:
-        cutting, room = self._cutting, self.context.budget.total // 32
-        cutting.tiles = Tiles(
-            cutting.shape,
-            self.remember(
-                "block",
-                lambda: cutting.choose(self.context.budget.total, len(self.context.mappers)),
-            ),
-        )
+        cutting, total = self._cutting, self.context.budget.total
+        block = self.remember("block", lambda: cutting.choose(total, len(self.context.mappers)))
+        cutting.tiles, room = Tiles(cutting.shape, block), total // 32
         steps = self.remember(
             "tiles",
             lambda: [grow(s.grain, s.shape, room // s.dtype.itemsize) for s in self._sources],
@@ -71,7 +66,7 @@ class BlockStage(Stage):
         return f"{self._sources[0].path}, block {split.start:,}"
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for task in (task for split in splits for task in range(split.start, split.stop)):
+        for task in units_in(splits):
             if self._shuffled:
                 self._send(*self._tasks[task], store)
             else:
@@ -87,15 +82,9 @@ class BlockStage(Stage):
         cutting, box = self._cutting, self._shuffled[number][tile]
         values = self._read(number, box)
         for block in cutting.tiles.meeting(cutting.with_halo(cutting.from_input(number, box))):
-            part = tuple(
-                map(overlap, box, cutting.of_input(number, cutting.with_halo(cutting.tiles[block])))
-            )
-            piece = np.ascontiguousarray(values[slices(part, box)]).reshape(-1).view(np.uint8)
-            key, partition = (
-                Text.of([PIECE.pack(block, number, tile)]),
-                np.array([block % self.partitions], np.int32),
-            )
-            store.add(key, Text(piece, [[0, len(piece)]]), partition)
+            needed = cutting.of_input(number, cutting.with_halo(cutting.tiles[block]))
+            piece = values[slices(tuple(map(overlap, box, needed)), box)]
+            store.add_one(PIECE.pack(block, number, tile), piece, block % self.partitions)
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
         pieces = ((*PIECE.unpack(key), values) for key, values in chain.from_iterable(groups))
@@ -110,10 +99,12 @@ class BlockStage(Stage):
             for n, (source, own) in enumerate(zip(self._sources, boxes, strict=True))
         ]
         for _, number, tile, data in pieces:
-            part, array = (
-                tuple(map(overlap, self._shuffled[number][tile], boxes[number])),
-                arrays[number],
-            )
-            values = data.data[slice(*data.spans[0])].view(array.dtype)
-            array[slices(part, boxes[number])] = values.reshape(shape_of(part))
+            part = tuple(map(overlap, self._shuffled[number][tile], boxes[number]))
+            paste(data, part, arrays[number], boxes[number])
         self.take(box, arrays)
+
+
+def paste(piece: Text, part: Box, array: Array, box: Box) -> None:
+    """Copies a record's value, which has the cells of `part`, into an array that covers `box`."""
+    cells = piece.data[slice(*piece.spans[0])].view(array.dtype)
+    array[slices(part, box)] = cells.reshape(shape_of(part))

@@ -40,11 +40,9 @@ class Statistics:
             kernels.add(totals, values, groups, weights)
             return
         present, own = np.unique(groups, return_inverse=True)
-        first = int(present[0] < 0)
-        fresh, own = (
-            self.start(len(present) - first, len(values), values.shape[2]),
-            (own - first).astype(np.int32),
-        )
+        first = int(present[0] < 0)  # the group -1 has the cells that are in no zone
+        fresh = self.start(len(present) - first, len(values), values.shape[2])
+        own = (own - first).astype(np.int32)
         kernels.add(fresh, values, own, weights)
         kernels.add_squares(fresh, values, own, weights)
         kernels.merge(totals, fresh, present[first:])
@@ -61,13 +59,12 @@ class Statistics:
                     result = np.where(is_absent[:, None, None], np.nan, lanes[SUM])
                     self._check_exact(result)
                 elif name in ("min", "max"):
-                    result = np.where(
-                        lanes[COUNT], lanes[LEAST if name == "min" else GREATEST], np.nan
-                    )
+                    extreme = lanes[LEAST if name == "min" else GREATEST]
+                    result = np.where(lanes[COUNT], extreme, np.nan)
+                elif name == "mean":
+                    result = lanes[SUM] / weight
                 else:
-                    result = (
-                        lanes[SUM] / weight if name == "mean" else np.sqrt(lanes[SQUARES] / weight)
-                    )
+                    result = np.sqrt(lanes[SQUARES] / weight)
             results.append(result.astype(self.dtype))
         return np.stack(results)
 

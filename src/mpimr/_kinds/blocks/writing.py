@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays.form import ArrayForm
-from mpimr._base.boxes import box_at, corner_of, find_runs, grow, overlap, shape_of, slices
+from mpimr._base.boxes import Tiles, box_at, corner_of, find_runs, grow, overlap, shape_of, slices
 from mpimr._base.types import Array, Shape
 from mpimr._base.units import KIB, MIB, clamp
 from mpimr._engine.blob import Blob
@@ -17,8 +17,7 @@ from mpimr._engine.groups import Groups
 from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._ext.text import Text
-from mpimr._kinds.blocks.cutting import Tiles
+from mpimr._kinds.blocks.stage import paste
 from mpimr._kinds.windows.destination import Destination
 
 SHORT_RUN = 128 * KIB  # bytes. Writing so few at a time costs more than a shuffle
@@ -61,24 +60,20 @@ class WritingStage(Stage):
         for number in self._slabs.meeting(box):
             part = tuple(map(overlap, box, self._slabs[number]))
             key = np.array([number, *corner_of(part), *shape_of(part)], ">i8").tobytes()
-            piece = np.ascontiguousarray(values[slices(part, box)]).reshape(-1).view(np.uint8)
-            partition = np.array([number * self.partitions // len(self._slabs)], np.int32)
-            store.add(Text.of([key]), Text(piece, [[0, len(piece)]]), partition)
+            partition = number * self.partitions // len(self._slabs)
+            store.add_one(key, values[slices(part, box)], partition)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
         for _ in splits:  # there are none, but a rank must hear that
             pass
 
     def reduce(self, partition: int, groups: Iterator[Groups]) -> None:
-        pieces = (
-            (np.frombuffer(key, ">i8").tolist(), data) for key, data in chain.from_iterable(groups)
-        )
+        records = chain.from_iterable(groups)
+        pieces = ((np.frombuffer(key, ">i8").tolist(), data) for key, data in records)
         for number, own in groupby(pieces, lambda piece: piece[0][0]):
             slab = np.empty(shape_of(box := self._slabs[number]), self._form.dtype)
             for (_, *place), data in own:
-                corner, shape = place[: len(box)], place[len(box) :]
-                values = data.data[slice(*data.spans[0])].view(slab.dtype).reshape(shape)
-                slab[slices(box_at(corner, shape), box)] = values
+                paste(data, box_at(place[: len(box)], place[len(box) :]), slab, box)
             self._target.put(corner_of(box), slab)
 
     def finish(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays.axes import axes_of, spelled_out
-from mpimr._arrays.cf import plain
+from mpimr._arrays.cf import plain, public
 from mpimr._arrays.labels import Coordinate, Labels
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import slices
@@ -45,9 +45,8 @@ class Wrapper:
 
     def wrap(self, values: Array, box: Box) -> Any:
         source, axes = self._source, axes_of(self._source.form)
-        part = self.coordinates.isel(
-            dict(zip(axes, slices(box), strict=True)), missing_dims="ignore"
-        )
+        selection = dict(zip(axes, slices(box), strict=True))
+        part = self.coordinates.isel(selection, missing_dims="ignore")
         indices = {
             a: np.arange(r.start, r.stop)
             for a, r in zip(axes, box, strict=True)
@@ -70,11 +69,9 @@ def describe(result: Any, block: Any, cut: tuple[str, ...]) -> str:
         if name in block.coords and coordinate.variable.equals(block.coords[name].variable):
             coordinates[name] = None
         elif not {*coordinate.dims} & {*cut}:
-            stored = xarray.conventions.encode_cf_variable(
-                coordinate.variable.to_base_variable(), name=name
-            )
-            attributes = {k: v for k, v in plain(stored.attrs.items()).items() if k[0] != "_"}
-            coordinates[name] = stored.dims, stored.values, stored.dtype.str, attributes
+            variable = coordinate.variable.to_base_variable()
+            stored = xarray.conventions.encode_cf_variable(variable, name=name)
+            coordinates[name] = stored.dims, stored.values, stored.dtype.str, public(stored.attrs)
     said = {
         "name": result.name,
         "attributes": plain(result.attrs.items()),
@@ -86,22 +83,20 @@ def describe(result: Any, block: Any, cut: tuple[str, ...]) -> str:
 def labels_of(
     description: str, axes: tuple[str, ...], given: Labels, cut: tuple[str, ...]
 ) -> Labels:
-    """The result's, from what `describe` said and from those of the block's array."""
+    """The result's labels, from what `describe` said of a block and from the input's labels."""
     said = json.loads(description)
     coordinates = {
         name: c for name, c in given.coordinates.items() if c.axes and {*c.axes} <= {*cut}
     }
     for name, own in said["coordinates"].items():
         if own:
-            load = partial(np.array, own[1], own[2])
-            coordinates[name] = Coordinate(name, tuple(own[0]), load, plain(own[3].items()))
+            dims, values, dtype, attrs = own
+            load = partial(np.array, values, dtype)
+            coordinates[name] = Coordinate(name, tuple(dims), load, plain(attrs.items()))
         elif name in given.coordinates:
             coordinates[name] = given.coordinates[name]
-    attributes = {
-        k: v
-        for k, v in plain(said["attributes"].items()).items()
-        if k != "grid_mapping" and k[0] != "_"
-    }
+    attributes = public(said["attributes"])
+    attributes.pop("grid_mapping", None)
     if given.mappings and {*given.axes[-2:]} <= {*cut, *said["coordinates"]} & {*axes}:
         coordinates |= {name: given.coordinates[name] for name in given.mappings}
         attributes["grid_mapping"] = given.attributes["grid_mapping"]

@@ -21,10 +21,9 @@ from mpimr._base.units import MIB
 from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.source import cut
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, units_in
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
-from mpimr._ext.text import Text
 from mpimr._kinds.windows.array_tiling import Side, choose_part, choose_tile, count_cells
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.block import Block
@@ -65,12 +64,8 @@ class ArrayStage(Stage):
         result = self._result = layer.result(first.form)
         before = len(first.shape) - len(layer.axes)
         self._kept = max(before - (layer.mixes or len(result.shape) != len(first.shape)), 0)
-        self._segments = None
-        if (
-            isinstance(layer, Pool)
-            and (segments := Segments(layer, first.shape, first.grain)).count > 1
-        ):
-            self._segments = segments
+        segments = Segments(layer, first.shape, first.grain) if isinstance(layer, Pool) else None
+        self._segments = segments if segments and segments.count > 1 else None
         self._groups = self._segments.groups if self._segments else 1
 
         tile = self._plan_tiles()
@@ -134,9 +129,8 @@ class ArrayStage(Stage):
     def _sides(self) -> list[Side]:
         first, sides = self._sources[0], []
         axes = [Axis(1, 1)] * self._kept + [*self._layer.axes]
-        lengths = [1] * self._kept + [
-            *(self._segments.lengths if self._segments else self._layer.window)
-        ]
+        window = self._segments.lengths if self._segments else self._layer.window
+        lengths = [1] * self._kept + [*window]
         for at, axis, length in zip(self._cut_axes(), axes, lengths, strict=True):
             count = self._result.shape[at] if length == axis.window else 1  # segments lie apart
             chunk = max(source.grain[at] for source in self._sources)
@@ -145,9 +139,8 @@ class ArrayStage(Stage):
 
     def _bounds_of_format_1(self, counts: list[int]) -> list[list[int]]:
         bounds = [[0, count] for count in counts[: self._kept]]
-        for axis, bits, count in zip(
-            self._layer.axes, self.remember("tiling", list[int]), counts[-2:], strict=True
-        ):
+        tiling = self.remember("tiling", list[int])
+        for axis, bits, count in zip(self._layer.axes, tiling, counts[-2:], strict=True):
             side = TileAxis(axis, bits)
             bounds.append([*(side.windows(tile).start for tile in side.owners(count)), count])
         return bounds
@@ -174,7 +167,7 @@ class ArrayStage(Stage):
     # Map
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for task in (task for split in splits for task in range(split.start, split.stop)):
+        for task in units_in(splits):
             number, group = divmod(task, self._groups)
             tile = self._tile(number)
             if not self._segments:
@@ -184,8 +177,7 @@ class ArrayStage(Stage):
             else:
                 assert isinstance(self._layer, Pool)
                 record = encode(reduce(self._layer.merge, self._gather(tile, group)))
-                key, partition = PARTIAL_KEY.pack(number, group), number % self.partitions
-                store.add(Text.of([key]), Text.of([record]), np.array([partition], np.int32))
+                store.add_one(PARTIAL_KEY.pack(number, group), record, number % self.partitions)
             self.context.trace.advance(self._task_size)
 
     def _compute(self, tile: Box) -> Array:

@@ -142,13 +142,9 @@ class Destination:
                     raise UsageError(
                         f"a chunk of {show_shape(chunks)} is over a quarter of --memory-per-rank"
                     )
-                sides = zip(tile or (), chunks, result.shape, strict=False)
-                tile = (
-                    tile if all(n % chunk == 0 or n >= side for n, chunk, side in sides) else None
-                )
-            elif self.chunk_unit not in (None, (1, 1)) and tile:
-                sides = zip(tile[-2:], self.chunk_unit or (), result.shape[-2:], strict=True)
-                tile = tile if all(n % unit == 0 or n >= side for n, unit, side in sides) else None
+                tile = tile if tile and _has_whole(chunks, tile, result.shape) else None
+            elif (unit := self.chunk_unit) and unit != (1, 1) and tile:
+                tile = tile if _has_whole(unit, tile[-2:], result.shape[-2:]) else None
             self.sink = open_matrix_sink(self._output, self.form, self._context, tile)
 
     def put(self, corner: Shape, block: Array) -> None:
@@ -294,3 +290,9 @@ class _SparseSink(MatrixSink):
             self._context.total(self._context.counters["output_rows"]), "non-zero cell"
         )
         self._context.notes.append(f"{count}, as a table of row, col, value")
+
+
+def _has_whole(chunks: Shape, tile: Shape, shape: Shape) -> bool:
+    """Whether tiles that cover `shape` cut no chunk."""
+    sides = zip(tile, chunks, shape, strict=False)
+    return all(length % chunk == 0 or length >= side for length, chunk, side in sides)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mpimr._base.boxes import ceil_div
+from mpimr._base.boxes import Tiles, ceil_div
 from mpimr._base.types import Shape
 from mpimr._kinds.windows.axis import Axis
 from mpimr._kinds.windows.pool import Partial, Pool
@@ -41,21 +41,19 @@ class Segments:
                     lengths[number] = ceil_div(lengths[number], 2 * chunk) * chunk
                 while lengths[number] > 1 and math.prod(lengths) > MOST_CELLS:
                     lengths[number] = ceil_div(lengths[number], 2)
-        self.lengths, self._counts = lengths, tuple(map(ceil_div, pool.window, lengths))
-        self.count = math.prod(self._counts)
+        self.lengths, self._segments = lengths, Tiles(pool.window, lengths)
+        self.count = len(self._segments)
         apart = math.prod(map(ceil_div, shape, covered(pool.window)))  # tasks that need no merging
         self.groups = max(min(TASKS // apart, math.prod(pool.window) // LEAST_GROUP, self.count), 1)
 
     def of(self, group: int) -> Iterator[Pool]:
         """For each segment, a pool whose windows are that segment of the long ones."""
-        for number in range(
-            self.count * group // self.groups, self.count * (group + 1) // self.groups
-        ):
-            starts = np.multiply(np.unravel_index(number, self._counts), self.lengths).tolist()
+        first, stop = (self.count * n // self.groups for n in (group, group + 1))
+        for number in range(first, stop):
             segment = copy.copy(self._pool)
             segment.axes = tuple(
-                Axis(min(length, axis.window - start), axis.stride, axis.before - start)
-                for axis, start, length in zip(self._pool.axes, starts, self.lengths, strict=True)
+                Axis(len(side), axis.stride, axis.before - side.start)
+                for axis, side in zip(self._pool.axes, self._segments[number], strict=True)
             )
             yield segment
 

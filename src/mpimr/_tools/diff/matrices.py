@@ -9,7 +9,7 @@ import numpy as np
 from mpimr._arrays.grids import difference
 from mpimr._arrays.options import MatrixOptions
 from mpimr._arrays.source import ArraySource, CellSource
-from mpimr._base.boxes import box_at, ceil_div, grow, overlap
+from mpimr._base.boxes import Tiles, corner_of, grow
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, DType, Field, Shape
 from mpimr._base.units import show_count, show_shape
@@ -17,7 +17,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.groups import Groups
 from mpimr._engine.plan import Plan, run_plan
 from mpimr._engine.source import Source, cut
-from mpimr._engine.splits import Split
+from mpimr._engine.splits import Split, units_in
 from mpimr._engine.stage import Stage, partitions_for
 from mpimr._engine.store import Store
 from mpimr._ext.codec import pack, unpack
@@ -103,20 +103,17 @@ class _Blocks(Stage):
         self.shapes = [array.shape for array in arrays]
         self.mismatches = _Mismatches(shape := _overlap(self.shapes))
         grain = max((array.grain for array in arrays), key=math.prod)
-        self._steps = grow(grain, shape, context.budget.tile)
-        self._counts = tuple(map(ceil_div, shape, self._steps))
+        self._tiles = Tiles(shape, grow(grain, shape, context.budget.tile))
 
     def splits(self) -> Iterator[Split]:
-        return cut([math.prod(self._counts)], self.context, 8 * math.prod(self._steps))
+        return cut([len(self._tiles)], self.context, 8 * math.prod(self._tiles.steps))
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        whole = tuple(map(range, self.mismatches.shape))
-        for number in (number for split in splits for number in range(split.start, split.stop)):
-            corner = np.multiply(np.unravel_index(number, self._counts), self._steps)
-            box = tuple(map(overlap, box_at(corner.tolist(), self._steps), whole))
+        for number in units_in(splits):
+            box = self._tiles[number]
             a, b = (array.with_nan(array.read_box(box)) for array in self._arrays)
             differ = ~self._tolerance.admits_each(a, b)
-            self.mismatches.add(np.argwhere(differ) + corner, a[differ], b[differ])
+            self.mismatches.add(np.argwhere(differ) + corner_of(box), a[differ], b[differ])
             self.context.poll()
 
 
