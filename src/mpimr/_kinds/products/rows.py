@@ -16,10 +16,11 @@ from mpimr._engine.splits import Split
 from mpimr._engine.stage import Stage
 from mpimr._engine.store import Store
 from mpimr._ext.pairs import add_rows
-from mpimr._ext.parse import CELL, MAX_SIDE
+from mpimr._ext.parse import CELL
 from mpimr._ext.text import Text
 from mpimr._kinds.products.product import Product
 from mpimr._kinds.windows.buckets import items
+from mpimr._kinds.windows.listing import Census
 
 UNSUITED = "the product cannot go by rows"  # a correction
 
@@ -45,19 +46,10 @@ class RowStage(Stage):
         height = clamp(int(room / row_size), 1, ceil_div(rows, reducers))
         self._height = self.remember("band", lambda: height)
         self.partitions = min(ceil_div(rows, self._height), 1 << 14)
-        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE])  # as in CellStage: max, then -min
-        self._put_extent = self.context.journal.state(self.state("extent"), self._keep_extent)
-
-    def _keep_extent(self, extent: list[int], blobs: object = ()) -> None:
-        self._extent = np.maximum(self._extent, extent)
+        self._census = Census(self)
 
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for cells in (
-            c for split in splits for c in self._left.cells(split, self.context) if len(c)
-        ):
-            sides = cells["row"], cells["col"]
-            self._keep_extent([*(s.max() for s in sides), *(-int(s.min()) for s in sides)])
-            self.context.tallies[self.state("cells")] += len(cells)
+        for cells in self._census.cells(self._left, splits):
             bands = cells["row"] // self._height
             order = bands.astype(np.min_scalar_type(bands.max())).argsort(kind="stable")
             starts = np.flatnonzero(np.append(True, np.diff(bands[order])))
@@ -65,16 +57,15 @@ class RowStage(Stage):
             self._send(
                 bands[order[starts]], Text.packed(cells.take(order).view(np.uint8), sizes), store
             )
-        self._put_extent(self._extent.tolist(), ())
 
     def _send(self, bands: Array, cells: Text, store: Store) -> None:
         store.add(items(bands.astype(">u8")), cells, (bands % self.partitions).astype(np.int32))
 
     def settle(self, store: Store) -> None:
         world, left = self.context.world, self._left
-        bottom, right, top, first = world.allreduce(self._extent, "max").tolist()
+        bottom, right, top, first, count = self._census.findings()
         left.set_extent((-top, -first), (bottom, right), self._product.missing)
-        left.count = self.context.total(self.context.tallies[self.state("cells")])
+        left.count = count
         self.context.counters["cells"] += left.count * (world.rank == 0)
         self._rows = self._product.open().shape[0]
         # A band with no cells has its zeros written too.

@@ -56,6 +56,35 @@ def list_cells(
     return [_Survey(name, source, missing, kept, context)], kept or source
 
 
+class Census:
+    """Counts the cells that a stage maps, and finds their extent. A checkpoint saves both."""
+
+    def __init__(self, stage: Stage) -> None:
+        """Make it in the stage's `start`."""
+        self._context, self._tally = stage.context, stage.state("cells")
+        # The greatest row and column, and the least ones negated, so that one maximum merges all.
+        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE])
+        self._put = stage.context.journal.state(stage.state("extent"), self._widen)
+
+    def _widen(self, extent: Sequence[int], blobs: object = ()) -> None:
+        self._extent = np.maximum(self._extent, extent)
+
+    def cells(self, source: CellSource, splits: Iterator[Split]) -> Iterator[Array]:
+        """The cells of these splits, in batches that are not empty."""
+        for split in splits:
+            for cells in filter(len, source.cells(split, self._context)):
+                sides = cells["row"], cells["col"]
+                self._widen([*(s.max() for s in sides), *(-int(s.min()) for s in sides)])
+                self._context.tallies[self._tally] += len(cells)
+                yield cells
+        self._put(self._extent.tolist(), ())
+
+    def findings(self) -> list[int]:
+        """The extent of all ranks' cells, and then their number. Collective."""
+        extent = self._context.world.allreduce(self._extent, "max").tolist()
+        return [*extent, self._context.total(self._context.tallies[self._tally])]
+
+
 class _Survey(Stage):
     """Reads the cells once, to find their shape and their number."""
 
@@ -71,36 +100,22 @@ class _Survey(Stage):
     ) -> None:
         super().__init__(name, [source], kept, context if kept else _uncounted(context))
         self._source, self._missing, self._kept = source, missing, kept
-        self._counters, self._tally = context.counters, self.state("cells")
-        self._extent = np.array([0, 0, -MAX_SIDE, -MAX_SIDE])  # as in CellStage: max, then -min
+        self._counters = context.counters
         self.resumes = ("map",) if kept else ()  # else only what it finds in the end is saved
 
     def start(self) -> None:
-        journal = self.context.journal
-        self._put_extent = journal.state(self.state("extent"), self._keep_extent)
-        if not self._kept and journal.remembers(self.state("findings")):
+        self._census = Census(self)
+        if not self._kept and self.context.journal.remembers(self.state("findings")):
             self.inputs = []
 
-    def _keep_extent(self, extent: Sequence[int], blobs: object = ()) -> None:
-        self._extent = np.maximum(self._extent, extent)
-
     def map(self, splits: Iterator[Split], store: Store) -> None:
-        for split in splits:
-            for cells in filter(len, self._source.cells(split, self.context)):
-                sides = cells["row"], cells["col"]
-                self._keep_extent([*(s.max() for s in sides), *(-int(s.min()) for s in sides)])
-                self.context.tallies[self._tally] += len(cells)
-                if self._kept:
-                    self._kept.add_cells(cells)
-        self._put_extent(self._extent.tolist(), ())
-
-    def _findings(self) -> list[int]:
-        extent = self.context.world.allreduce(self._extent, "max").tolist()
-        return [*extent, self.context.total(self.context.tallies[self._tally])]
+        for cells in self._census.cells(self._source, splits):
+            if self._kept:
+                self._kept.add_cells(cells)
 
     def finish(self) -> None:
         context, source = self.context, self._source
-        bottom, right, top, left, source.count = self.remember("findings", self._findings)
+        bottom, right, top, left, source.count = self.remember("findings", self._census.findings)
         source.set_extent((-top, -left), (bottom, right), self._missing)
         source.check_listed(self._missing)
         self._counters["cells"] += source.count * (context.world.rank == 0)
