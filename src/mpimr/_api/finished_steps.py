@@ -119,6 +119,6 @@ def _load_table(
     ):
         return False
     world.once(temporary.remove_file)  # which the user may have changed
-    temporary.table = KeptTable(rows, fields, place, step["token"], world)
+    temporary.table = KeptTable(rows, fields, place, world, step["token"])
     temporary.table.provenance = step["provenance"]
     return True

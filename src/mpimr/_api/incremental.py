@@ -22,10 +22,8 @@ from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Column, Field, Order, are_documents
 from mpimr._base.units import show_count
 from mpimr._base.urls import is_url
-from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
-from mpimr._engine.trace import Trace
 from mpimr._formats.format import TableSink
 from mpimr._formats.registry import open_output, open_table_sink
 from mpimr._inputs.files import File, Input
@@ -121,8 +119,7 @@ class _Sink(TableSink):
 
     def complete(self, names: Sequence[str], fields: Sequence[Field]) -> None:
         world, folder = self._context.world, self._folder
-        token = world.once(lambda: os.urandom(8).hex())
-        table = KeptTable(self._rows, dict(zip(names, fields, strict=True)), None, token, world)
+        table = KeptTable(self._rows, dict(zip(names, fields, strict=True)), None, world)
         kept = {path: [n for n, _ in it["parts"]] for path, it in self._older["inputs"].items()}
         record = self._agree(table, has_older=any(kept.values()))
         plan: dict[str, list[Any]] = {path: [] for path in self._stamps} | kept | self._cut(table)
@@ -131,19 +128,16 @@ class _Sink(TableSink):
             raise Error(f"--incremental makes a part of each file, and the limit is {MOST_PARTS:,}")
         folder.create_parts(len(parts), table.size)
         for number, rows in enumerate(parts):
-            block = (
-                table.bounds.searchsorted(rows.start, "right") - 1
-                if isinstance(rows, range)
-                else None
-            )
-            if block is not None and world.rank == (table.holders[block] if rows else 0):
+            if not isinstance(rows, range):  # an older part, which will be linked
+                continue
+            block = table.bounds.searchsorted(rows.start, "right") - 1
+            if world.rank == (table.holders[block] if rows else 0):
                 with folder.part_by_name(number) as path:
                     self._write(table, rows, path)
         world.barrier()  # every part is whole
         table.free()
-        record["optional"] = sorted(
-            {*record["optional"], *world.merge(folder.written.optional, lambda each: sum(each, ()))}
-        )
+        optional = world.merge(folder.written.optional, lambda each: sum(each, ()))
+        record["optional"] = sorted({*record["optional"], *optional})
         world.once(lambda: self._link_and_record(plan, record))
         columns = {name: Field(kind, tuple(shape)) for name, (kind, shape) in record["columns"]}
         guarded = not self._context.engine.keep_formulas and folder.suffix == ".csv"
@@ -160,9 +154,8 @@ class _Sink(TableSink):
 
             own = (it.tolist() for _, (it,) in table.select(range(table.rows), [*table.fields]))
             before = [Survey(*older["survey"])] if has_older and older["survey"] else []
-            merge = lambda each: reduce(Survey.then, before + each)  # noqa: E731
             self._survey = record["survey"] = self._context.world.merge(
-                Survey.of(own, stored), merge
+                Survey.of(own, stored), lambda each: reduce(Survey.then, before + each)
             )
         record = json.loads(json.dumps(record))
         if has_older and any(record[name] != older[name] for name in ("columns", "survey")):
@@ -187,14 +180,11 @@ class _Sink(TableSink):
                 total.update(own)
             parts, start = {}, 0
             for number in sorted(number for number in paths if total[number, "rows"]):
-                rows, count = total[number, "rows"], ceil_div(total[number, "size"], LARGEST_PART)
-                edges = dict.fromkeys(
-                    start + rows * n // max(count, 1) for n in range(max(count, 1) + 1)
-                )
-                parts[paths[number]], start = (
-                    [range(*ends) for ends in pairwise(edges)],
-                    start + rows,
-                )
+                rows = total[number, "rows"]
+                count = max(ceil_div(total[number, "size"], LARGEST_PART), 1)
+                edges = dict.fromkeys(start + rows * n // count for n in range(count + 1))
+                parts[paths[number]] = [range(*ends) for ends in pairwise(edges)]
+                start += rows
             return parts
 
         return dict(self._context.world.merge((found, counts), cut))
@@ -206,9 +196,8 @@ class _Sink(TableSink):
             documents = (column.tolist() for _, (column,) in batches)
             self._survey.write(documents, self._folder.stored_types, path)
             return
-        engine = replace(self._context.engine, map_ranks=None, reduce_ranks=None, overwrite=True)
-        engine = replace(engine, memory_per_rank=budget.total // 2 + 1024, checkpoint=None)
-        context = Context(world := World(), engine, Trace(world), {})
+        engine = replace(self._context.engine, overwrite=True, checkpoint=None)
+        context = Context.alone(replace(engine, memory_per_rank=budget.total // 2 + 1024))
         with context.cleanup:
             output = open_output(path, "table", context)
             sink = open_table_sink(output, context)

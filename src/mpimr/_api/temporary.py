@@ -114,9 +114,7 @@ class KeptOutput(Output):
 
     def keep(self, rows: Dataset, fields: dict[str, Field]) -> None:
         """Collective."""
-        world = self._context.world
-        token = world.once(lambda: os.urandom(8).hex())
-        self._temporary.table = KeptTable(rows, fields, self.partitioning, token, world)
+        self._temporary.table = KeptTable(rows, fields, self.partitioning, self._context.world)
 
     def publish(self, provenance: dict[str, Any]) -> int:
         # As text, since an option may be an earlier result, which must not be kept alive.

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Pair
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, cut, rows_from
+from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._tables.table import Table
 
@@ -48,9 +48,7 @@ class SparseTable(Table):
             stop = min(start + step, split.stop)
             with context.trace.phase("read"):
                 columns = [self._column(self._arrays[name], start, stop) for name in self.names]
-            yield Batch(
-                [*columns], self.path, partial(self.describe, start), rows_from(start, columns)
-            )
+            yield self.batch(start, columns)
             context.trace.advance((stop - start) * _CELL_SIZE)
             context.poll()
 

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,8 +93,9 @@ class Context:
 
     @classmethod
     def alone(cls, engine: Engine | None = None) -> "Context":
-        """Makes a single-rank context, for reading files outside any job."""
-        return cls(world := World(), engine or Engine(), Trace(world), {})
+        """Makes a single-rank context, for reading or writing files apart from any job."""
+        engine = replace(engine, map_ranks=None, reduce_ranks=None) if engine else Engine()
+        return cls(world := World(), engine, Trace(world), {})
 
     def poll(self) -> None:
         """Called between batches: grants splits, learns of failures, and reports progress."""

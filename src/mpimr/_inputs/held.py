@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.cf import plain
+from mpimr._arrays.cf import public
 from mpimr._arrays.labels import Coordinate, Labels
 from mpimr._arrays.stored import HeldArray
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, cut, rows_from
+from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._inputs.values import Values
 from mpimr._tables.table import Table
@@ -40,9 +39,7 @@ class HeldTable(Table):
             columns = [
                 column.copy() for column in map(column_for, map(decoded, batch.columns), kinds)
             ]
-            yield Batch(
-                columns, self.path, partial(self.describe, start), rows_from(start, columns)
-            )
+            yield self.batch(start, columns)
             start += len(batch)
             context.trace.advance(len(batch) * self._row_size)
             context.poll()
@@ -54,19 +51,13 @@ def labelled_array(given: Values) -> HeldArray:
     array = given.values
     source = HeldArray(given.name, np.asarray(array))
     source.nodata = np.nan if source.dtype.kind == "f" else None
-    labels = Labels(tuple(map(str, array.dims)), str(array.name or "result"), _public(array.attrs))
+    labels = Labels(tuple(map(str, array.dims)), str(array.name or "result"), public(array.attrs))
     for name, coordinate in array.coords.items():
         (variable := coordinate.variable.to_base_variable().copy(deep=False)).encoding = {}
         stored = encode_cf_variable(variable, name=name)
-        load = partial(np.asarray, stored.values)
-        labels.coordinates[str(name)] = Coordinate(
-            str(name), tuple(map(str, stored.dims)), load, _public(stored.attrs)
-        )
+        axes, load = tuple(map(str, stored.dims)), partial(np.asarray, stored.values)
+        labels.coordinates[str(name)] = Coordinate(str(name), axes, load, public(stored.attrs))
     if mapping := labels.attributes.pop("grid_mapping", array.encoding.get("grid_mapping")):
         labels.attributes.update({"grid_mapping": mapping} if mapping in array.coords else {})
     source.labels = labels
     return source
-
-
-def _public(attributes: Any) -> dict[str, Any]:
-    return {name: value for name, value in plain(attributes.items()).items() if name[0] != "_"}

@@ -18,7 +18,7 @@ from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
 from mpimr._engine.partitioning import Partitioning
-from mpimr._engine.source import Batch, cut, rows_from
+from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._inputs.files import Input
 from mpimr._tables.table import Table
@@ -45,9 +45,11 @@ class KeptTable(Input):
         dataset: Dataset,
         fields: dict[str, Field],
         partitioning: Partitioning | None,
-        token: str,
         world: World,
+        token: str | None = None,
     ) -> None:
+        """A table that a checkpoint restores has the `token` that it had. Others get a new one."""
+        token = token or world.once(lambda: os.urandom(8).hex())
         self.name, self.fields, self.partitioning = dataset.path, fields, partitioning
         self.token, self.world, self._process = token, world, os.getpid()
         self.held = held = sorted(dataset.held, key=itemgetter(0))
@@ -62,10 +64,8 @@ class KeptTable(Input):
         self.bounds, self.holders, self.size = world.merge(mine, _index)
         own = np.flatnonzero(self.holders == world.rank)
         self.blocks = [range(*self.bounds[number : number + 2]) for number in own]
-        self._starts, ends = (
-            [],
-            dict(zip(counts, (rows.start for rows in self.blocks), strict=True)),
-        )
+        self._starts = []
+        ends = dict(zip(counts, (rows.start for rows in self.blocks), strict=True))
         for order, batch in held:
             self._starts.append(ends[order])
             ends[order] += batch.rows
@@ -186,9 +186,7 @@ class KeptSource(Table):
                 start, columns = next(parts, (0, []))
             if not columns:
                 return
-            yield Batch(
-                columns, self.path, partial(self.describe, start), rows_from(start, columns)
-            )
+            yield self.batch(start, columns)
             context.trace.advance(len(columns[0]) * self._row_size)
             context.poll()
 

@@ -1,11 +1,12 @@
 """A table whose columns have names and types of their own."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
-from mpimr._base.types import Pair
+from mpimr._base.types import Column, Pair
 from mpimr._engine.context import Context
-from mpimr._engine.source import Source
+from mpimr._engine.source import Batch, Source, rows_from
 from mpimr._engine.splits import Split
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ class Table(Source):
 
     def locate(self, split: Split) -> str:
         return f"{self.path}, rows {split.start:,} to {split.stop - 1:,}"
+
+    def batch(self, start: int, columns: Sequence[Column]) -> Batch:
+        """The batch of consecutive rows that begins with the row `start`."""
+        describe = partial(self.describe, start)
+        return Batch([*columns], self.path, describe, rows_from(start, columns))
 
     def describe(self, first: int, record: int) -> str:
         return f"{self.path}, row {first + record}"

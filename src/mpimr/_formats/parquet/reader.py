@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate
 from json import JSONDecodeError
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from mpimr._base.types import Array, Column
 from mpimr._base.units import KIB, MIB, clamp, parse_pair
 from mpimr._base.urls import is_url
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, rows_from
+from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._storage.access import expect, open_input, prefetch
@@ -158,12 +158,7 @@ class ParquetTable(Table):
         while row < stop:
             try:
                 for columns, faults in self._read(group, range(row, stop), is_usual, context):
-                    batch = Batch(
-                        columns,
-                        self.path,
-                        partial(self.describe, first + row),
-                        rows_from(first + row, columns),
-                    )
+                    batch = self.batch(first + row, columns)
                     if len(kept := without(batch, faults, context)):
                         yield kept
                     row += len(batch)

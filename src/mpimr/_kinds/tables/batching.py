@@ -1,7 +1,6 @@
 """Batches of the size that a job asks for, whatever the size of its source's."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,9 +41,7 @@ def batches_of(size: int, source: Source, split: Split, context: Context) -> Ite
 def _describe(source: Source, split: Split, context: Context, first: int, record: int) -> str:
     """Reads the split again, as the text that held the record is gone."""
     record += first
-    for batch in source.batches(
-        split, Context.alone(replace(context.engine, map_ranks=None, reduce_ranks=None))
-    ):
+    for batch in source.batches(split, Context.alone(context.engine)):
         if record < len(batch):
             return batch.describe(record)
         record -= len(batch)
