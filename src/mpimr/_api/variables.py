@@ -38,14 +38,7 @@ class _EachVariable(Steps):
     def _run(self, *inputs: Any, output: str, variables: str, **options: Any) -> None:
         names = [*dict.fromkeys(name.strip() for name in variables.split(","))]
         if variables == "all":
-            first = ArrayOptions(variables="all")
-            names = join().once(
-                lambda: [
-                    *open_array(
-                        find_files(str(inputs[0]))[:1], first, Context.alone(), "raw"
-                    ).siblings
-                ]
-            )
+            names = join().once(lambda: _all_variables(str(inputs[0])))
         results = []
         for name in (name.lstrip("/") for name in names):
             try:
@@ -55,6 +48,12 @@ class _EachVariable(Steps):
                     raise
                 raise type(error)(f"for the variable {name}: {error}") from error
         self._run_step(_Together(), *results, output=output)
+
+
+def _all_variables(pattern: str) -> list[str]:
+    """The names of those in the first file."""
+    first, options = find_files(pattern)[:1], ArrayOptions(variables="all")
+    return [*open_array(first, options, Context.alone(), "raw").siblings]
 
 
 class _Together(Job):

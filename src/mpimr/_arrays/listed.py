@@ -60,9 +60,8 @@ class TableCells(CellSource):
     def _convert(self, batch: Batch) -> Array:
         *indices, values = self._numbers(batch)
         cells, base = np.empty(len(batch), CELL), self.index_base
-        for name, index, side in zip(
-            ("row", "col"), indices, self.shape or [MAX_SIDE] * 2, strict=True
-        ):
+        sides = self.shape or [MAX_SIDE] * 2
+        for name, index, side in zip(("row", "col"), indices, sides, strict=True):
             good = (index >= base) & (index < side + base)
             if not (good & (index == np.floor(index)) if index.dtype.kind == "f" else good).all():
                 bad = int(np.argmin(good & (index == np.floor(index))))
@@ -112,11 +111,8 @@ class Turned(CellSource):
     """The transpose."""
 
     def __init__(self, source: CellSource) -> None:
-        self._source, self.shape, self.estimate = (
-            source,
-            source.shape and source.shape[::-1],
-            source.estimate[::-1],
-        )
+        self._source = source
+        self.shape, self.estimate = source.shape and source.shape[::-1], source.estimate[::-1]
         for name in (
             "path",
             "format",

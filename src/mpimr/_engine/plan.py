@@ -181,10 +181,8 @@ def _track_keys(batches: Iterator[Groups], stage: Stage) -> Iterator[Groups]:
     for groups in batches:
         if trace.detailed and len(groups.keys):
             found, count = _commonest(groups, stage.sorts_keys or not groups.whole)
-            key, records = (
-                found[0],
-                count + (records if not groups.whole and found[0] == key else 0),
-            )
+            goes_on = not groups.whole and found[0] == key  # a large key comes in several parts
+            key, records = found[0], count + (records if goes_on else 0)
             if records > trace.stats.heaviest.records and (name := stage.show_key(found)):
                 trace.stats.heaviest = Key(records, name[:80], records / trace.steps[-1].total)
         yield groups

@@ -40,9 +40,8 @@ class ChunkSink(MatrixSink):
             values = block[slices(box, whole)]
             if values.shape != self._chunks:  # a chunk at an edge is stored at the full size too
                 values = np.pad(values, [(0, n) for n in np.subtract(self._chunks, values.shape)])
-            number = np.ravel_multi_index(
-                np.floor_divide(corner_of(box), self._chunks), self._counts
-            )
+            place = np.floor_divide(corner_of(box), self._chunks)
+            number = np.ravel_multi_index(place, self._counts)
             with self._context.trace.phase("write"):
                 data = np.frombuffer(self._encode(np.ascontiguousarray(values)), np.uint8)
             self._pieces.add((int(number),), data)

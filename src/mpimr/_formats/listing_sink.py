@@ -33,11 +33,8 @@ class ListingSink(RawSink):
 
     def complete(self) -> None:
         super().complete()
-        world, form, table = (
-            self._context.world,
-            self.form,
-            open_table_sink(self._listed, self._context),
-        )
+        world, form = self._context.world, self.form
+        table = open_table_sink(self._listed, self._context)
         array, marks = world.once(lambda: (open_npy(self._output.partial), self._marks()))
         axes, name = axes_of(form), form.labels.name if form.labels else "result"
         skipped = int(axes[0] == STATISTIC)

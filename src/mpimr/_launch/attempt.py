@@ -96,9 +96,8 @@ class Attempt:
         mark = self._launch.mark
         parts = re.split(re.escape(mark) + rb"(.*)\n", text)
         plain, rest = b"".join(parts[::2]), b""
-        if (cut := parts[-1].rfind(mark[:1])) >= 0 and mark.startswith(
-            parts[-1][cut:][: len(mark)]
-        ):
+        cut = parts[-1].rfind(mark[:1])
+        if cut >= 0 and mark.startswith(parts[-1][cut:][: len(mark)]):
             plain, rest = plain.removesuffix(parts[-1][cut:]), parts[-1][cut:]
         with suppress(OSError):  # a closed standard error must not stop the job
             write_all(2, plain)

@@ -72,9 +72,8 @@ def _arrays(lists: Any, nulls: Array | None) -> Column | None:
 
 def values_of(array: Any, dtype: Any) -> Array:
     """A view of an array of fixed width, whose items are each a `dtype`."""
-    return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[
-        array.offset :
-    ]
+    values = np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))
+    return values[array.offset :]
 
 
 def _writable(array: Any, dtype: str) -> Array:

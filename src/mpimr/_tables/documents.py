@@ -33,10 +33,8 @@ class RowDocuments(View):
             if (missing := mask_of(first)) is not None:
                 faults = dict.fromkeys(np.flatnonzero(missing).tolist(), "it is missing")
         else:
-            encoded = []
-            for row, values in enumerate(
-                zip(*map(_values, batch.columns, map(self.stored_types.get, names)), strict=True)
-            ):
+            encoded, types = [], map(self.stored_types.get, names)
+            for row, values in enumerate(zip(*map(_values, batch.columns, types), strict=True)):
                 try:
                     encoded.append(encode(dict(zip(names, values, strict=True)), _as_json))
                 except ValueError as error:
@@ -57,11 +55,8 @@ class WithFolders(View):
 
     def _change(self, batch: Batch, context: Context) -> Batch:
         given = folder_values(batch.path).items()
-        if not (
-            more := {
-                key: int(text) if text and key in self._numbers else text for key, text in given
-            }
-        ):
+        more = {key: int(text) if text and key in self._numbers else text for key, text in given}
+        if not more:
             return batch
         filled = (
             it | {key: more[key] for key in more if key not in it}
@@ -74,9 +69,8 @@ def _values(column: Column, stored: Any) -> list[Any]:
     """`stored` is Arrow's type of it, if it has one."""
     if isinstance(column, np.ndarray) and column.dtype.kind == "M":  # which may have nanoseconds
         zone: Any = "UTC" if getattr(stored, "tz", None) else "naive"
-        return as_list(
-            with_mask(np.datetime_as_string(np.asarray(column), timezone=zone), mask_of(column))
-        )
+        texts = np.datetime_as_string(np.asarray(column), timezone=zone)
+        return as_list(with_mask(texts, mask_of(column)))
     if isinstance(column, Text) and hasattr(stored, "scale"):  # a decimal too long for a float
         return [text and number(text) for text in column]
     return as_list(column)

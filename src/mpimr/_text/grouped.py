@@ -10,7 +10,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import Batch
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text, split_lines
-from mpimr._storage.streams import TextFile, misencoded
+from mpimr._storage.streams import TextFile, count_lines, misencoded
 from mpimr._text.chunks import Chunk, TextSource
 from mpimr._text.delimited import is_utf8
 
@@ -29,13 +29,13 @@ class GroupedLines(TextSource):
 
     def _find_end(self, buffer: bytearray, size: int) -> int:
         end = size
-        for _ in range(_count_lines(buffer, size) % self._count + 1):
+        for _ in range(count_lines(memoryview(buffer)[:size]) % self._count + 1):
             end = buffer.rfind(b"\n", 0, max(end, 0))
         return end + 1
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         for chunk in self._text.chunks(split, context, self._find_end):
-            lines = np.empty((_count_lines(chunk.buffer, chunk.stop), 2), np.int64)
+            lines = np.empty((count_lines(memoryview(chunk.buffer)[: chunk.stop]), 2), np.int64)
             split_lines(chunk.data[: chunk.stop], lines, self._utf8)
             whole, rest = np.split(lines, [len(lines) - len(lines) % self._count])
             if len(rest) and chunk.buffer[rest[0, 0] : chunk.stop].strip():
@@ -60,7 +60,3 @@ class GroupedLines(TextSource):
         if self._utf8 and chunk.buffer.find(b"\r", 0, chunk.stop) >= 0:
             text = Text.of([record.replace("\r\n", "\n") for record in text], True)
         return [text]
-
-
-def _count_lines(buffer: bytearray, size: int) -> int:
-    return int(np.count_nonzero(np.frombuffer(buffer, np.uint8, size) == ord("\n")))

@@ -216,6 +216,6 @@ def _joined(kind: str, other: str) -> str:
         return min(pair, default="none")
     if pair <= {"int", "float", "word"}:
         return "float"
-    return (
-        "floats" if pair == {"ints", "floats"} else "text" if pair == {"word", "text"} else "json"
-    )
+    if pair == {"ints", "floats"}:
+        return "floats"
+    return "text" if pair == {"word", "text"} else "json"

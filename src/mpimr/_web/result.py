@@ -150,10 +150,8 @@ class _Reader:
             documents = [document for (document,) in page.rows]
             page.names = [*dict.fromkeys(key for each in documents for key in each)]
             if len(page.names) > COLUMNS:
-                page.names, page.facts = (
-                    page.names[:COLUMNS],
-                    f"{page.facts}; the first {COLUMNS} keys",
-                )
+                page.names = page.names[:COLUMNS]
+                page.facts += f"; the first {COLUMNS} keys"
             page.rows = [[_flat(each.get(key)) for key in page.names] for each in documents]
         if picture := picture_of(self._path, written, plot.HEIGHT):
             page.plots = [plot.heat_map(picture, *map(Axis, ("row", "col"), picture.shape))]

@@ -78,12 +78,8 @@ def _show(value: Any) -> str:
 
 
 def _binary(format: Format, path: str, options: MatrixOptions, context: Context) -> Facts:
-    if isinstance(
-        table := open_binary(
-            path, Hints.of(context)._replace(takes_vectors=True, variable=options.variables), format
-        ),
-        Table,
-    ):
+    hints = Hints.of(context)._replace(takes_vectors=True, variable=options.variables)
+    if isinstance(table := open_binary(path, hints, format), Table):
         facts = {"rows": table.rows, "columns": table.names} | _stored_types(path, context)
         facts["shape"] = table.shape and show_shape(table.shape)
     else:

@@ -50,9 +50,8 @@ class QuotedFiles:
         stop = self._move(number, split.stop, -1, context)
         if start > stop:
             raise self._disproved(context)
-        for chunk in self._text.chunks(
-            replace(split, start=start, stop=stop), context, dialect.find_end
-        ):
+        records = replace(split, start=start, stop=stop)
+        for chunk in self._text.chunks(records, context, dialect.find_end):
             self._check(chunk, number, stop, context)
             yield chunk
 

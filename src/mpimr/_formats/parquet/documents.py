@@ -197,11 +197,8 @@ def _as_stored(values: list[Any], type: Any) -> Any:
             return array if json.dumps(array.to_pylist()) == json.dumps(values) else None
         if test.is_nested(type) or not kinds:
             array = pa.array(values, type)
-            return (
-                array
-                if encode(array.to_pylist(maps_as_pydicts="strict")) == encode(values)
-                else None
-            )
+            read_back = array.to_pylist(maps_as_pydicts="strict")
+            return array if encode(read_back) == encode(values) else None
     return None
 
 

@@ -80,7 +80,7 @@ def _find(struct: Any, name: str) -> Any:
 def decoded(array: Any) -> Any:
     if not hasattr(array, "dictionary_decode"):
         return array
-    values = array.dictionary  # Arrow cannot pick from views
-    return (values.cast(pa.large_string()) if values.type == pa.string_view() else values).take(
-        array.indices
-    )
+    values = array.dictionary
+    if values.type == pa.string_view():  # which Arrow cannot take from
+        values = values.cast(pa.large_string())
+    return values.take(array.indices)

@@ -37,11 +37,8 @@ class Forest:
         """Returns the places of the edges that joined two trees, and of new nodes' loops."""
         ends, before = [*map(_nodes, (sources, targets))], self._nodes.count
         self._field, other = map(Field.of, ends)
-        if (
-            other != self._field
-            or other.kind not in ("int", "uint64", "text", "bytes")
-            or other.shape
-        ):
+        is_node = other.kind in ("int", "uint64", "text", "bytes") and not other.shape
+        if other != self._field or not is_node:
             raise Error(
                 f"nodes must all be integers or all be strings, but the columns hold {self._field} "
                 f"and {other}. --text reads the nodes of a CSV file as strings"

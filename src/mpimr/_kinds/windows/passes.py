@@ -143,9 +143,8 @@ class _Passes:
 
     def plan(self) -> Plan:
         stages = self._copying + self._first_pass(self._layers[0], self._targets[0])
-        for number, (array, layer, target) in enumerate(
-            zip(self._arrays, self._layers[1:], self._targets[1:], strict=True), 2
-        ):
+        later = zip(self._arrays, self._layers[1:], self._targets[1:], strict=True)
+        for number, (array, layer, target) in enumerate(later, 2):
             stages.append(self._array_stage(number, [array.source], layer, target))
         return Plan(stages, self._summarise)
 

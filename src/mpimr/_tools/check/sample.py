@@ -139,10 +139,8 @@ def sample_files(name: str, most: int, folder: str, engine: Engine) -> str:
     if binary_format(paths[0]) and isinstance(
         open_binary(paths[0], Hints.of(context)), ArraySource
     ):
-        array, side = (
-            open_matrix([*map(File, paths)], MatrixOptions(), context),
-            2 * math.isqrt(most),
-        )
+        array = open_matrix([*map(File, paths)], MatrixOptions(), context)
+        side = 2 * math.isqrt(most)
         is_bare = isinstance(array, ArraySource) and not (array.labels and array.labels.coordinates)
         if isinstance(array, ArraySource) and is_bare and max(array.shape[-2:]) > side:
             corner = array.read(*(range(min(length, side)) for length in array.shape[-2:]))
