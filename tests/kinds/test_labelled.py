@@ -354,3 +354,11 @@ def test_a_product_checks_its_inner_coordinate():
     left[::-1].to_netcdf("b.nc")
     with stops("differ in their values of s"):
         compute("matmul", "a.nc", "b.nc", transpose_left=True)
+
+
+def test_a_sum_of_integers_is_exact_or_refused():
+    np.save("a.npy", [[2**52 + 1] * 3 + [-(2**52)] * 3])
+    with stops("2..53"):
+        compute("aggregate", "a.npy", over="col", stat="sum")
+    np.save("a.npy", [[2**52 + 1, 2**51, -7], [2**50, -(2**50), 1]])
+    assert compute("aggregate", "a.npy", over="col", stat="sum").tolist() == [3 * 2**51 - 6, 1]

@@ -18,7 +18,10 @@ class Statistics:
         self, names: tuple[str, ...], given: DType, is_weighted: bool, may_be_empty: bool
     ) -> None:
         self.names, self._is_whole = names, given.kind != "f"
-        self.lanes = 6 if "std" in names else 5 if {"min", "max"} & {*names} else 2 + is_weighted
+        # The extremes bound how far a sum of both signs can have strayed on its way.
+        self._may_cancel = given.kind == "i" and "sum" in names and not is_weighted
+        has_extremes = self._may_cancel or {"min", "max"} & {*names}
+        self.lanes = 6 if "std" in names else 5 if has_extremes else 2 + is_weighted
         real = given if given.kind == "f" and not is_weighted else np.dtype(float)
         real, stays_whole = np.result_type(np.float32, real), self._is_whole and not may_be_empty
         dtypes = {"count": np.dtype(np.int64), "mean": real, "std": real}
@@ -57,7 +60,7 @@ class Statistics:
                     result = lanes[COUNT]
                 elif name == "sum":
                     result = np.where(is_absent[:, None, None], np.nan, lanes[SUM])
-                    self._check_exact(result)
+                    self._check_exact(np.abs(result) + self._cancelled(lanes))
                 elif name in ("min", "max"):
                     extreme = lanes[LEAST if name == "min" else GREATEST]
                     result = np.where(lanes[COUNT], extreme, np.nan)
@@ -68,6 +71,15 @@ class Statistics:
             results.append(result.astype(self.dtype))
         return np.stack(results)
 
+    def _cancelled(self, lanes: Array) -> Array | int:
+        """The most that the values of one sign can have taken from those of the other."""
+        if not self._may_cancel:
+            return 0
+        return lanes[COUNT] * np.minimum(-lanes[LEAST], lanes[GREATEST]).clip(0)
+
     def _check_exact(self, values: Array) -> None:
         if self._is_whole and ((values >= EXACT) | (values <= -EXACT)).any():
-            raise Error("aggregate adds in float64, which cannot hold integers from 2**53 up")
+            raise Error(
+                "aggregate adds in float64, which cannot hold integers from 2**53 up, and these "
+                "may reach that; convert them to floats if a rounded result will do"
+            )
