@@ -42,7 +42,7 @@ def test_help_and_errors_list_what_can_be_written(job, input, options, start, ca
         if suffix in offered.split(", "):
             results.append(compute(job, input, output="out" + suffix, **options))
             np.testing.assert_equal(results[-1], results[0])
-        elif (job, suffix) != ("sort", ".npy"):  # which a job of one column may turn out to suit
+        else:
             with pytest.raises(mr.UsageError, match=f"this job writes {offered};"):
                 compute(job, input, output="out" + suffix, **options)
     assert len(results) >= 5

@@ -29,6 +29,7 @@ def find_job(name: str) -> Job:
     refuse_url(name, "a job")
     if name in built_in_names():
         job = getattr(importlib.import_module(f"{_BUILT_IN}.{name}"), name)
+        job._is_built_in = True
         if isinstance(job, Steps):
             job.content = "table"  # as every built-in chain does
         return job

@@ -37,11 +37,10 @@ class Job:
     """
 
     _has_records = False  # whether --limit applies
-    _is_cut_by_budget = (
-        False  # whether its splits, and so a checkpoint, depend on --memory-per-rank
-    )
+    _is_cut_by_budget = False  # whether its splits depend on --memory-per-rank
     _outputs: tuple[str, ...] = ()  # its options that name more tables to write
     suffix = ".h5"  # of the default output
+    _is_built_in = False  # then no result of it is one column of numbers
 
     def __init__(self, function: Function) -> None:
         self._function = function
@@ -80,7 +79,7 @@ class Job:
 
     def _may_suit(self, format: Format) -> object:
         """Whether some of its results fit a format that is not for what it writes."""
-        return self._has_records and format.column_sink
+        return self._has_records and not self._is_built_in and format.column_sink
 
     def _takes(self, values: object) -> bool:
         """Whether an input may be this range, list or array."""
