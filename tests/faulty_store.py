@@ -5,6 +5,7 @@ import io
 import json
 import socket
 import threading
+import time
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -13,6 +14,7 @@ from urllib.parse import unquote
 
 from bench.object_store import BUCKET, HOST, KEY, SECRET, client, free_ports, serving
 
+SLOW = 1.5  # seconds
 CODES = {403: "AccessDenied", 500: "InternalError", 503: "SlowDown"}
 AS_IT_IS = {"ContentType": "application/zip"}  # SeaweedFS would compress text, which is slow
 
@@ -47,7 +49,7 @@ class Request(NamedTuple):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(request)` may return a status, "reset", "cut", "lost" or "whole"."""
+    """`fault(request)` may return a status, "reset", "cut", "lost", "slow" or "whole"."""
 
     request_queue_size = 256
 
@@ -82,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             text = f"<Error><Code>{CODES[fault]}</Code><Message>{self.path}</Message></Error>"
             return self.answer(fault, {"Content-Length": len(text)}, text.encode())
+        if fault == "slow":
+            time.sleep(SLOW)
         if fault == "whole":
             headers.pop("Range", None)
         with closing(http.client.HTTPConnection(HOST, proxy.target)) as server:

@@ -126,7 +126,7 @@ def test_by_steps(release, name, stop):
     with stopped(release, name, stop) as (case, left):
         runs = left["runs"] + 17 * ("top" in name or name == "streaming")  # which now save more
         runs += name.startswith("join") and stop == "map"  # a CSV file is now cut at other bytes
-        runs += name == "chain"  # which takes one more, with its first table in a dataset
+        runs += name == "chain" and stop.endswith("-1")  # one run now only keeps the first table
         result = next(filter(None, (case.step() for _ in range(runs))), None)
         assert result, f"the release needed only {left['runs']} more runs"
         check(name, left, case.read(result), result.counters)

@@ -80,7 +80,7 @@ def test_no_library_hides_a_fault_in_the_middle_of_an_array(store, name, status,
 def test_a_missing_object_and_a_refusal_each_get_one_message(store):
     url = store.put("a.txt", TEXT)
     for name in (store.url("b.txt"), store.url("*.csv"), "s3://no-such-bucket/a"):
-        with stops(f"{name.replace('*', '.')}: no such object or folder"):
+        with stops(f"{name.replace('*', '.')}: no such object, folder or bucket"):
             compute("wordcount", name)
     wrong = {"AWS_SECRET_ACCESS_KEY": "another-secret"}
     message = refusal("run", "wordcount", url, ranks=3, env=wrong)
@@ -150,8 +150,8 @@ def test_a_checkpoint_keeps_the_tiles_of_a_result_for_a_store(store):
 
 def test_secrets_are_written_nowhere(store):
     @mr.job(reduce=mr.count)
-    def lines(line, *, hook=""):
-        assert hook == signed
+    def lines(line, *, hook=None):
+        assert hook == {"url": signed}
         yield line, 1
 
     store.put("a.txt", TEXT)
@@ -164,7 +164,7 @@ def test_secrets_are_written_nowhere(store):
             s for s in secrets for data in [*files, *map(str.encode, texts)] if s.encode() in data
         ]
 
-    go_on = resumed(lines, signed, hook=signed, report="r.html", stats="s.json")
+    go_on = resumed(lines, signed, hook={"url": signed}, report="r.html", stats="s.json")
     assert not leaks()
     assert go_on(signed + "&").counters["resumed_bytes"]  # another spelling, as after a new signing
     assert json.loads(Path("s.json").read_text())["inputs"][0].endswith("/a.txt")
@@ -174,8 +174,50 @@ def test_secrets_are_written_nowhere(store):
     refused = [
         refusal("run", "wordcount", signed.replace("a.txt", "b.txt"), "-o", "b.h5"),
         refusal("run", "maxpool", signed),
+        refusal("cat", "a", signed, status=2),
+        refusal("run", "wordcount", "a", "--top", signed, status=2),
+        refusal("run", "wordcount", " " + signed, "-o", "b.h5"),
+        refusal("run", "wordcount", f"http://me:a/{SECRET}@127.0.0.1/a", status=2),
+        cli("diff", signed, signed).stdout,
         refusal("submit", "wordcount", signed, "--dry-run", status=2),
         refusal("run", "wordcount", f"s3://{KEY}:{SECRET}@data/a.txt", status=2),
     ]
     script = cli("submit", "wordcount", store.url("a.txt"), "--dry-run").stdout
     assert not leaks(done.stderr, explained.stdout, cli("info", signed).stdout, script, *refused)
+
+
+def test_cat_never_mixes_two_versions(store):
+    def change(request):
+        if request.range and next(numbers) == 2:
+            store.put("a.txt", TEXT.upper() * 60)
+
+    numbers, store.proxy.fault = itertools.count(), change
+    done = cli("cat", store.put("a.txt", TEXT * 60), status=1)
+    assert "changed while it was being read" in done.stderr and "LINE" not in done.stdout
+
+
+def test_a_mask_that_is_refused_is_not_taken_for_none(store):
+    WRITERS["a.tif"]("a.tif")
+    store.put("a.tif.msk", Path("a.tif").read_bytes())
+    store.proxy.fault = lambda request: 403 if ".msk" in request.path else None
+    with stops("a.tif.msk", "403"):
+        compute("maxpool", store.put("a.tif"), window=2)
+
+
+def test_a_signed_url_gives_what_its_object_does(store):
+    @mr.job(input=mr.table(v=int, y=int))
+    def pairs(v, y):
+        yield y, v
+
+    store.put("y=2/a.csv", b"v\n1\n")
+    store.put("empty.txt", b"")
+    assert counts(compute(pairs, store.signed("y=2/a.csv"))) == {2: 1}
+    assert not counts(compute("wordcount", store.signed("empty.txt")))
+    with stops("among the inputs twice"):
+        compute(pairs, store.signed("y=2/a.csv"), store.signed("y=2/a.csv") + "&")
+
+
+def test_a_key_may_look_like_a_dataset(store):
+    store.put("odd/c:/d.txt", b"inner\n")
+    store.put("odd/c", b"outer\n")
+    assert counts(compute("wordcount", store.url("odd"))) == {"inner": 1, "outer": 1}

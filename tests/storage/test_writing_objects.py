@@ -4,6 +4,7 @@ import gzip
 import itertools
 import os
 import signal
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import tifffile
 import xarray as xr
 
 import mpimr as mr
+from faulty_store import SLOW
 from harness import assert_same, cli, finish, refusal, start, stops, until
 from mpimr._output import parts
 
@@ -60,7 +62,7 @@ def test_matrices(store, name, read, ranks, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv.gz", "jsonl", "h5"])
 def test_parts_are_put_together_from_several_ranks(store, suffix):
-    rows = range(1_000_000)
+    rows = range(400_000)
     result = mr.run(scrambled, rows, output=store.url(f"out/*.{suffix}"), ranks=3)
     local = mr.run(scrambled, rows, output=f"out/*.{suffix}", ranks=3)
 
@@ -257,3 +259,45 @@ def test_a_refusal_on_several_ranks_is_one_message(store):
     words = "run", "convert", "a.npy", "-o", store.url("a.zarr"), "--chunks", "row=50,col=50"
     assert "403 AccessDenied" in refusal(*words, ranks=3)
     assert store.names() == []
+
+
+def test_a_failure_takes_back_the_named_outputs(store):
+    @mr.job(sort=False, outputs=["odd"])
+    def evens(number):
+        mr.write("odd", number + 1)
+        yield None, number
+
+    outputs = {"output": store.url("even.txt"), "odd": store.url("odd.txt"), "overwrite": True}
+    mr.run(evens, [2], **outputs)
+    before = store.contents()
+    store.proxy.fault = lambda it: 403 if it.method == "PUT" and "even.txt" in it.path else None
+    with stops("cannot write", "even.txt"):
+        mr.run(evens, [4], **outputs)
+    assert store.contents() == before
+
+
+def test_a_lost_answer_to_the_last_request_is_no_failure(store):
+    answers = iter(["lost"])
+    is_last = lambda it: it.method == "POST" and "uploadId" in it.path  # noqa: E731
+    store.proxy.fault = lambda it: next(answers, None) if is_last(it) else None
+    values = np.ones((1100, 1000))
+    assert_same(mr.run("convert", values, output=store.url("a.npy")).read(), values)
+    assert not next(answers, None)
+
+
+def test_a_slow_write_lands_before_the_failure_is_undone(store, small_parts):
+    faults = {"part-00000.csv": 403, "part-00001.csv": "slow"}
+    store.proxy.fault = lambda it: faults.get(it.path.split("/")[-1]) if it.writes else None
+    with stops("403"):
+        write(store, "parts", salt=2)
+    time.sleep(SLOW)
+    assert store.names() == []
+
+
+def test_a_missing_right_to_delete_is_found_before_any_change(store):
+    write(store, "parts", salt=1)
+    before = store.contents()
+    store.proxy.fault = lambda it: 403 if it.method == "DELETE" and "?" not in it.path else None
+    with stops("cannot remove"):
+        write(store, "parts", salt=2)
+    assert store.contents() == before

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
-from mpimr._base.urls import refuse_url
+from mpimr._base.urls import censored, refuse_url
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -51,7 +51,7 @@ class Option(Value):
                 refuse_url(value, self.flag)
             return self.converter(value) if self.converter else _cast(value, self.type)
         except ValueError as expected:
-            raise UsageError(f"{self.flag} takes {expected}, not {value!r}") from None
+            raise UsageError(f"{self.flag} takes {expected}, not {censored(value)!r}") from None
 
 
 class Parameters:

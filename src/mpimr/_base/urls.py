@@ -6,27 +6,31 @@ from typing import Any
 
 from mpimr._base.errors import UsageError
 
-_URL = re.compile(r"([a-z][a-z\d+.-]*::)*[a-z][a-z\d+.-]+://", re.I)
-_WEB = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)(\?[^#]*)?", re.I)
-_PRIVATE = re.compile(r"[^/]*//(?:[^/]*:(?!\d+/).*@|.*\?[\w-]+=)", re.S)  # a login, or a query
-_MARK = re.compile(r"(?<=://)\*\*\*(\d+)@")
+# They are compiled when a URL is first met, which most jobs never do.
+_URL = r"(?i)([a-z][a-z\d+.-]*::)*[a-z][a-z\d+.-]+://"
+_WEB = r"(?i)(https?://)(?:([^/?#]*)@)?([^?#]*)(\?[^#]*)?"
+_PRIVATE = r"(?s)[^/]*//(?:[^/]*:(?!\d+/).*@|.*\?[\w-]+=)"  # a login, or a query
+_MARK = r"(?<=://)\*\*\*(\d+)@"
+# The same secrets within any text. In a store's URL, a ? by itself is a wildcard.
+_LOGIN = r"(\w://|https?:/)(?!\*\*\*)(?:[^/@\s]*:(?!\d+/)[^@\s]*|[^/@\s]+)@"
+_QUERY = r"""(?i)(https?:/[^?\s'"]*|\w://[^?\s'"]*(?=\?[\w-]+=))\?[^\s'"]+"""
 
 secrets: list[tuple[str, str]] = []  # logins and queries, by the number in a name's mark
 
 
 def is_url(name: Any) -> bool:
-    return isinstance(name, str) and "://" in name and bool(_URL.match(name))
+    return isinstance(name, str) and "://" in name and bool(re.match(_URL, name))
 
 
 def is_web(name: str) -> bool:
     """Whether it is on a web server, which has no listings and takes no uploads."""
-    return bool(_WEB.match(name))
+    return "://" in name and bool(re.match(_WEB, name))
 
 
 def has_secret(name: Any) -> bool:
     if not is_url(name):
         return False
-    return bool(web[2] or web[4] if (web := _WEB.match(name)) else _PRIVATE.match(name))
+    return bool(((web := re.match(_WEB, name)) and (web[2] or web[4])) or re.match(_PRIVATE, name))
 
 
 def public(name: str) -> str:
@@ -35,15 +39,18 @@ def public(name: str) -> str:
         return name
     if "::" in name.partition("://")[0]:
         raise UsageError("chained URLs, with ::, are not read; name the object itself")
-    if not (web := _WEB.match(name)):
+    if not (web := re.match(_WEB, name)):
         if has_secret(name):
             raise UsageError(
                 f"a URL of {name.partition(':')[0]}:// takes no password and no query; "
                 "give credentials in the environment, or in the store's own files"
             )
-        return name.rstrip("/")
+        scheme, mark, place = name.partition("://")
+        return scheme.lower() + mark + place.rstrip("/")
     start, login, place, query = web.groups("")
-    if _MARK.search(f"{start}{login}@"):
+    if re.match(r"[^/\[]*:(?!\d*(/|$))", place):
+        raise UsageError("a URL has a port that is no number; in a password, write / as %2F")
+    if re.search(_MARK, f"{start}{login}@"):
         return name
     if (login or query) and (login, query) not in secrets:
         secrets.append((login, query))
@@ -53,7 +60,7 @@ def public(name: str) -> str:
 
 def revealed(name: str) -> str:
     """The URL to ask for. It must reach no message and no file."""
-    if not (mark := _MARK.search(name)):
+    if not (mark := re.search(_MARK, name)):
         return name
     if not 0 < int(mark[1]) <= len(secrets):
         raise UsageError(f"{name} lacks its password or its query; give the whole URL")
@@ -62,18 +69,19 @@ def revealed(name: str) -> str:
 
 
 def censored(value: Any) -> Any:
-    """An option's value as a result or a report may record it."""
-    if type(value) is list:
-        return [*map(censored, value)]
-    if not has_secret(value):
+    """A message, or an option's value, without the secrets of any URL in it."""
+    if type(value) in (list, tuple):
+        return type(value)(map(censored, value))
+    if type(value) is dict:
+        return {censored(key): censored(item) for key, item in value.items()}
+    if not isinstance(value, str) or ":/" not in value:
         return value
-    web = _WEB.match(value)
-    return f"{web[1]}***@{web[3]}" if web else value.partition(":")[0] + "://***"
+    return re.sub(_QUERY, r"\1?***", re.sub(_LOGIN, r"\1***@", value))
 
 
 def real_path(name: str) -> str:
     """One spelling of a name, which holds in any folder and in any process."""
-    return _MARK.sub("", name).rstrip("/") if is_url(name) else os.path.realpath(name)
+    return re.sub(_MARK, "", name).rstrip("/") if is_url(name) else os.path.realpath(name)
 
 
 def refuse_url(name: Any, role: str) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from mpimr._base.errors import Error, Help, UsageError, explain
+from mpimr._base.urls import censored
 from mpimr._cli import commands
 from mpimr._comm import parent
 from mpimr._comm.signals import release
@@ -62,7 +63,7 @@ def _run(arguments: list[str], is_root: bool) -> int:
         raise Help("\n".join([usage, *lines]))
     if name not in names:
         raise UsageError(
-            f"there is no command {name!r}; there are {', '.join(names)}. "
+            f"there is no command {censored(name)!r}; there are {', '.join(names)}. "
             "A job is started by `mpimr run JOB`"
         )
     if name == "run":

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from mpimr._base.errors import Help, UsageError
 from mpimr._base.options import REQUIRED, Option
+from mpimr._base.urls import censored
 
 _SHORT = {"ranks": ["-n", "-np"], "quiet": ["-q"]}
 _METAVARS = {
@@ -34,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         self._group = cache(self.add_argument_group)  # by its heading
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `{self.prog} --help`")
+        raise UsageError(f"{censored(message)}; see `{self.prog} --help`")
 
     def print_help(self, file: Any = None) -> NoReturn:
         raise Help(self.format_help().rstrip())

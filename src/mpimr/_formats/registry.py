@@ -190,7 +190,7 @@ def check_output(
         if real_path(target.path) == os.getcwd():
             raise UsageError(f'{path}: parts need a folder of their own, as in "out/*.parquet"')
         path, content = target.path, "folder"
-    _check_writable(path := public(path))
+    _check_writable(path := public(path), content == "folder")
     if not (older := stamp(path)):
         return
     inside = real_path(path) + os.sep
@@ -206,11 +206,11 @@ def check_output(
         raise UsageError(f"{path} exists; pass --overwrite (overwrite=True) to replace it")
 
 
-def _check_writable(path: str) -> None:
+def _check_writable(path: str, is_folder: bool) -> None:
     if is_url(path):
         from mpimr._storage.remote.uploads import check_writable
 
-        check_writable(path)
+        check_writable(path, is_folder)
     elif not os.path.isdir(folder := os.path.dirname(os.path.realpath(path))):
         raise UsageError(f"{path}: the folder {folder} does not exist")
     elif not os.access(folder, os.W_OK):

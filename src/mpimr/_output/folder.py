@@ -11,6 +11,7 @@ from mpimr._base.errors import UsageError
 from mpimr._base.permissions import PRIVATE_FOLDER
 from mpimr._base.types import Array
 from mpimr._comm import leftovers
+from mpimr._comm.world import SharedFile
 from mpimr._engine.context import Context
 from mpimr._output.file import Output, Write, bytes_of
 from mpimr._storage.paths import size_of
@@ -43,7 +44,7 @@ class Folder(Output):
             self._context.tallies[self.partial] += data.nbytes
 
         with self.writing():
-            file = self._context.world.open(path, self.is_durable)
+            file = self._open_member(path)
         try:
             yield write
             if self.is_durable:
@@ -52,6 +53,9 @@ class Folder(Output):
         finally:
             with self.writing():
                 file.close()
+
+    def _open_member(self, path: str) -> SharedFile:
+        return self._context.world.open(path, self.is_durable)
 
     def add_file(self, name: str, data: Array) -> None:
         """Any rank may call it. Rank 0 makes the file for a host that does not see the folder."""

@@ -19,12 +19,14 @@ from mpimr._comm import leftovers
 from mpimr._engine.context import Context
 from mpimr._output.file import T, Write
 from mpimr._output.folder import Folder
-from mpimr._storage.access import entries, is_folder, is_here
+from mpimr._storage.access import entries, is_here
 
 SMALLEST_PART, LARGEST_PART = 16 * MIB, 128 * MIB  # about
 MOST_PARTS = 100_000
 _HADOOP_PACKINGS = ".deflate", ".gz", ".bz2", ".zst", ".snappy", ".lz4"
-_OF_A_RESULT = re.compile(r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS|_INPUTS)(.*?)(?:\.crc)?")
+_OF_A_RESULT = re.compile(
+    r"\.?(?:part-(?:[mr]-)?\d{5,}|_SUCCESS|_INPUTS|_UNFINISHED)(.*?)(?:\.crc)?"
+)
 
 
 class PartFolder(Folder):
@@ -114,8 +116,8 @@ class PartFolder(Folder):
 
 
 def _find_stranger(endings: Collection[str], folder: str) -> str | None:
-    for entry in entries(folder):
+    for entry, is_file in entries(folder).items():
         found = _OF_A_RESULT.fullmatch(name := os.path.basename(entry))
-        if is_folder(entry) or not found or found[1] not in endings:
+        if not is_file or not found or found[1] not in endings:
             return name
     return None

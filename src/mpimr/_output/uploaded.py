@@ -13,15 +13,15 @@ from mpimr._base.errors import Error, Suspended, UsageError
 from mpimr._base.permissions import PRIVATE_FOLDER, create_private
 from mpimr._base.types import Array
 from mpimr._comm import leftovers, parent
-from mpimr._comm.world import LocalFile, World
+from mpimr._comm.world import LocalFile, SharedFile, World
 from mpimr._engine.splits import gaps
-from mpimr._output.file import Output, Write, bytes_of
+from mpimr._output.file import Output
 from mpimr._output.folder import Folder
 from mpimr._output.parts import PartFolder
 from mpimr._storage.access import read_range
 from mpimr._storage.remote import requests
 from mpimr._storage.remote.listings import UNFINISHED
-from mpimr._storage.remote.uploads import PART, Replacement, names_at, rank_of, upload
+from mpimr._storage.remote.uploads import PART, Replacement, names_at, turn_of, upload
 
 Ranges = list[tuple[int, int]]
 Holding = dict[str, tuple[int, Ranges]]  # the size of each file of a rank's, and what it wrote
@@ -42,6 +42,8 @@ def undoing(changes: Sequence[Replacement], world: World) -> Iterator[None]:
             yield
     except Error as error:
         with world.together():
+            requests.drain()
+            world.barrier()
             world.once(partial(_settle, changes, world, isinstance(error, Suspended)))
         raise
     world.once(partial(_settle, changes, world, True))
@@ -66,12 +68,15 @@ def uploading(
     ]
     with undoing([change for change in changes if change.token in own], world):  # or a chain does
         for output, change in zip(uploaded, changes, strict=True):
+            output.may_be_undone = bool(output.older) or output is not outputs[-1]
             output.upload(change, provenance)
         yield
 
 
 class UploadedFile(Output):
     """Rank 0 uploads it. An object appears only when it is whole."""
+
+    may_be_undone = False  # whether the job can still fail once this is published
 
     def upload(self, change: Replacement, provenance: dict[str, Any]) -> None:
         self._change = change
@@ -80,7 +85,7 @@ class UploadedFile(Output):
         with self.writing():
             self._begin()
             self.write_provenance(self.partial, provenance)
-            if self.older:
+            if self.may_be_undone:
                 self._change.keep_older(self._context.world)
             upload([(self.partial, self.path)])
             return os.path.getsize(self.partial)
@@ -107,7 +112,8 @@ class UploadedFolder(UploadedFile, Folder):
 
     def _check_replaceable(self) -> None:
         # What a killed job has left lacks the metadata by which a Zarr store is judged.
-        if (older := names_at(self.target.path)) and f"/{UNFINISHED}" not in older:
+        older = names_at(self.target.path)
+        if older and (isinstance(self, PartFolder) or f"/{UNFINISHED}" not in older):
             self._refuse_stranger(self.target.path)
 
     def check_room(self, size: int) -> None:
@@ -119,22 +125,10 @@ class UploadedFolder(UploadedFile, Folder):
     def _sees(self, path: str) -> bool:
         return True
 
-    @contextmanager
-    def open_path(self, path: str) -> Iterator[Write]:
-        def write(offset: int, data: Array) -> None:
-            with self.writing():
-                file.write(offset, bytes_of(data))
-            self._wrote[path].append((offset, offset + data.nbytes))
-            self._context.tallies[self.partial] += data.nbytes
-
-        with self.writing():
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            create_private(path)
-            file = LocalFile(path)
-        try:
-            yield write
-        finally:
-            file.close()
+    def _open_member(self, path: str) -> SharedFile:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        create_private(path)
+        return _NotedFile(path, self._wrote[path])
 
     def add_file(self, name: str, data: Array) -> None:
         with self.open_path(os.path.join(self.partial, name)) as write:
@@ -145,11 +139,11 @@ class UploadedFolder(UploadedFile, Folder):
         self._change, context, world = change, self._context, self._context.world
         self._place = world.once(self._choose_place)
         files = world.share_out((self.partial, self._holding()), _assign)
-        self._last = [name for name in files if rank_of(name)]
+        self._last = [name for name in files if turn_of(name)]
         sizes: list[int] = []
 
         def finished() -> Iterator[tuple[str, str]]:
-            for name in (name for name in files if not rank_of(name)):
+            for name in (name for name in files if not turn_of(name)):
                 self._gather(path := self.partial + name, files[name])
                 self.write_provenance(path, provenance)
                 sizes.append(os.path.getsize(path))
@@ -192,7 +186,7 @@ class UploadedFolder(UploadedFile, Folder):
     def publish(self, provenance: dict[str, Any]) -> int:
         change, world = self._change, self._context.world
         with self.writing():
-            for _, names in groupby(sorted(self._last, key=rank_of), rank_of):
+            for _, names in groupby(sorted(self._last, key=turn_of), turn_of):
                 upload((self.partial + name, self._place + name) for name in names)
             if self._place == change.staged:
                 change.keep_older(world)
@@ -204,6 +198,21 @@ class UploadedFolder(UploadedFile, Folder):
 
 class UploadedParts(UploadedFolder, PartFolder):
     pass
+
+
+class _NotedFile(LocalFile):
+    """It notes the ranges that are written. It need not outlast a crash, so it is never synced."""
+
+    def __init__(self, path: str, wrote: Ranges) -> None:
+        super().__init__(path)
+        self._wrote = wrote
+
+    def write(self, offset: int, data: memoryview) -> None:
+        super().write(offset, data)
+        self._wrote.append((offset, offset + len(data)))
+
+    def sync(self) -> None:
+        pass
 
 
 def _joined(ranges: Ranges) -> Ranges:

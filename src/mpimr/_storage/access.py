@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from mpimr._base.urls import is_url
 from mpimr._comm import leftovers, parent
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
+from mpimr._storage.seekable import FetchedStream
 from mpimr._storage.stamps import Extent, Stamp
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 16 * KIB, MIB
@@ -46,13 +48,17 @@ def is_folder(path: str) -> bool:
     return bool((found := stamp(path)) and found.kind == stat.S_IFDIR)
 
 
-def entries(folder: str) -> list[str]:
-    """The paths in a folder, in order."""
+def entries(folder: str) -> dict[str, bool]:
+    """The paths in a folder, in order, and whether each is a regular file."""
     if is_url(folder):
         from mpimr._storage.remote import listings
 
-        return listings.entries(folder)
-    return [os.path.join(folder, name) for name in sorted(os.listdir(located(folder)))]
+        return {url: not is_folder(url) for url in listings.entries(folder)}
+    found, start = (
+        sorted(os.scandir(located(folder)), key=attrgetter("name")),
+        os.path.join(folder, ""),
+    )
+    return {start + entry.name: entry.is_file() for entry in found}
 
 
 def existing(paths: Sequence[str]) -> list[str]:
@@ -251,37 +257,20 @@ def _copy(source: str, target: str) -> None:
         os.chmod(target, stat.S_IMODE(mode))
 
 
-class _FetchedFile(io.RawIOBase):
+class _FetchedFile(FetchedStream):
     """A file read through rank 0. Sequential reads use growing blocks, and prefetch the next."""
 
     def __init__(self, path: str, size: int, has_copy: bool, world: World) -> None:
-        self.name, self._size, self._has_copy, self._world = path, size, has_copy, world
-        self._position = self._start = 0
-        self._block = memoryview(b"")
+        super().__init__(path, size)
+        self._has_copy, self._world = has_copy, world
+        self._start, self._block = 0, memoryview(b"")
         self._ahead: Callable[[], bytes] | None = None  # the block that follows
         self._sequential = 0  # bytes read since the last non-sequential read
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        out, done = memoryview(buffer).cast("B"), 0
-        while done < len(out) and self._position < self._size:
-            if not 0 <= self._position - self._start < len(self._block):
-                self._load(len(out) - done)
-            piece = self._block[self._position - self._start :][: len(out) - done]
-            if not piece:  # the file has shrunk
-                break
-            out[done : done + len(piece)] = piece
-            done, self._position = done + len(piece), self._position + len(piece)
-        return done
+    def _bytes_here(self, wanted: int) -> memoryview:
+        if not 0 <= self._position - self._start < len(self._block):
+            self._load(wanted)
+        return self._block[self._position - self._start :]
 
     def _load(self, wanted: int) -> None:
         if self._position != self._start + len(self._block):

@@ -35,7 +35,7 @@ def _version(found: Stamp | None) -> Version:
 
 
 def _whole_version(url: str) -> Version:
-    from mpimr._storage.remote.listings import digest
+    from mpimr._storage.remote.calls import digest
 
     versions = [version for _, version in _walk(url) if version]
     return (digest(versions), sum(size for _, size, _ in versions), 0) if versions else None
@@ -84,8 +84,8 @@ def check_distinct(paths: Sequence[str]) -> None:
     seen: dict[object, str] = {}
     for name in paths if len(paths) > 1 else ():
         path, dataset = split_dataset(name)
-        found = path if is_url(path) else stamp(path) or path
-        if (identity := (found, dataset)) in seen:
+        found = stamp(path)
+        if (identity := (found if found and found.inode else path, dataset)) in seen:
             also = "" if seen[identity] == name else f", once as {seen[identity]}"
             raise UsageError(f"{name} is among the inputs twice{also}; name each file once")
         seen[identity] = name

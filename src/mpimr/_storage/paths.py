@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from mpimr._base.errors import Error
-from mpimr._base.urls import is_url, is_web, public, real_path
+from mpimr._base.urls import censored, is_url, is_web, public, real_path
 from mpimr._storage.access import entries, existing, is_folder, original, stamp
 from mpimr._storage.foreign import refuse_logged_tables
 
@@ -21,7 +21,7 @@ def expand(names: Sequence[str]) -> list[str]:
     for name in map(public_name, names):
         path, dataset = split_dataset(name)
         if not (matches := find(path)):
-            raise Error(f"{name}: no such {'object' if is_url(path) else 'file'} or folder")
+            raise Error(f"{censored(name)}: {_missing(path)}")
         found = dict.fromkeys(file for match in matches for file in _walk(match))
         if is_url(path):
             from mpimr._storage.remote.listings import refuse_unfinished
@@ -33,10 +33,16 @@ def expand(names: Sequence[str]) -> list[str]:
     return files
 
 
+def _missing(path: str) -> str:
+    if is_web(path):
+        return "no such object; a web server has no folders and no globs"
+    return "no such object, folder or bucket" if is_url(path) else "no such file or folder"
+
+
 def public_name(name: str) -> str:
     """Without the secrets of a URL. A dataset may be named before its query, or after it."""
-    if not is_url(name):
-        return name
+    if not is_web(name):
+        return public(name)
     path, dataset = split_dataset(name)
     if dataset and re.search(r"^//|[?&]", dataset):  # the mark is a part of the query
         return public(name)
@@ -46,13 +52,17 @@ def public_name(name: str) -> str:
 def split_dataset(name: str) -> tuple[str, str | None]:
     """`file.h5:/path` as the file and the dataset in it."""
     file, mark, dataset = name.rpartition(":/")
-    is_dataset = mark and ("://" in file if is_url(name) else not original(name))
+    if is_url(name):
+        is_dataset = "://" in file and (is_web(name) or not existing([name]))
+    else:
+        is_dataset = bool(mark) and not original(name)
     return (file, "/" + dataset) if is_dataset else (name, None)
 
 
 def is_store(path: str) -> bool:
     """Whether it is one of Zarr's folders, which counts as one file."""
-    return is_folder(path) and bool(existing([f"{path}/{name}" for name in STORE_MARKS]))
+    marks = [f"{path}/{name}" for name in STORE_MARKS]
+    return bool(existing([path]) and is_folder(path) and existing(marks))
 
 
 def files_under(path: str) -> Iterator[str]:
@@ -73,7 +83,8 @@ def folder_values(path: str) -> dict[str, str | None]:
     """The columns that folders such as year=2020 give to the files in them, as Hive has it."""
     from urllib.parse import unquote
 
-    pairs = (part.partition("=") for part in os.path.dirname(path).split(os.sep))
+    folder = unquote(os.path.dirname(path)) if is_web(path) else os.path.dirname(path)
+    pairs = (part.partition("=") for part in folder.split(os.sep))
     return {
         unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for name, mark, value in pairs
@@ -101,14 +112,14 @@ def find(pattern: str) -> list[str]:
 
 def _walk(name: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     kind = found.kind if (found := stamp(name)) else None
-    inside = entries(name) if kind == stat.S_IFDIR else []
+    inside = entries(name) if kind == stat.S_IFDIR else {}
     if kind == stat.S_IFREG or is_store(name):
         yield name
     elif kind == stat.S_IFDIR:
-        if (real := real_path(name)) in above:
+        if (real := name if is_url(name) else real_path(name)) in above:
             raise Error(f"{name} is a link to a folder that holds it")
-        for entry in inside:
+        for entry, is_file in inside.items():
             if not os.path.basename(entry).startswith(("_", ".")):
-                yield from _walk(entry, (*above, real))
+                yield from [entry] if is_file else _walk(entry, (*above, real))
     else:
         raise Error(f"{name} is not a regular file, so ranks cannot share it out; save it to one")

@@ -6,6 +6,7 @@ value, so 123 agrees with 123.0. The exit status is 0 if they agree, and 1 if no
 
 from mpimr._base.options import options_of
 from mpimr._base.settings import Engine, engine_options
+from mpimr._base.urls import censored
 from mpimr._cli.parser import Parser, given
 from mpimr._launch.join import join
 from mpimr._tools.diff.compare import compare
@@ -27,7 +28,8 @@ def main(arguments: list[str]) -> int:
         tolerance = Tolerance(**given(parsed, "comparison"))
         verdict = compare(parsed.a, parsed.b, tolerance, Engine(**given(parsed, "engine")), world)
     if world.rank == 0:
-        print(f"A: {parsed.a}, {verdict.contents[0]}\nB: {parsed.b}, {verdict.contents[1]}")
+        a, b = censored([parsed.a, parsed.b])
+        print(f"A: {a}, {verdict.contents[0]}\nB: {b}, {verdict.contents[1]}")
         agreement = "They agree" + " within the tolerance" * bool(tolerance) + "."
         print("\n".join(verdict.differences) or agreement)
     return int(not verdict.agree)

@@ -1,14 +1,13 @@
 """Reads tables in HDF5, which have a dataset for each column."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mpimr._base.types import DATE, DATETIME, Column, with_mask
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch, cut, rows_from
+from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
@@ -79,8 +78,6 @@ class Hdf5Table(Table):
                 stop = min(start + step, split.stop)
                 with context.trace.phase("read"):
                     columns = [read_column(file, name, start, stop) for name in self.names]
-                yield Batch(
-                    columns, self.path, partial(self.describe, start), rows_from(start, columns)
-                )
+                yield self.batch(start, columns)
                 context.trace.advance(len(columns[0]) * self._row_size)
                 context.poll()

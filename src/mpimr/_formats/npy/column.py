@@ -1,7 +1,6 @@
 """A table of one column of numbers or arrays, as one .npy file or as parts."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,7 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Column, Field, Order, Pair, mask_of
 from mpimr._engine.context import Context
 from mpimr._engine.dataset import Dataset
-from mpimr._engine.source import Batch, cut, rows_from
+from mpimr._engine.source import Batch, cut
 from mpimr._engine.splits import Split
 from mpimr._formats.format import TableSink
 from mpimr._formats.npy.header import read_header, write_header
@@ -93,7 +92,5 @@ class StoredColumn(Table):
                 values = np.empty((min(step, split.stop - start), *self._shape), self._dtype)
                 if file.readinto(values.reshape(-1).view(np.uint8).data) != values.nbytes:
                     raise Error(f"{self.path} is cut short")
-                yield Batch(
-                    [values], self.path, partial(self.describe, start), rows_from(start, [values])
-                )
+                yield self.batch(start, [values])
                 context.trace.advance(values.nbytes)

@@ -9,7 +9,7 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
 from mpimr._base.errors import Error
 from mpimr._base.urls import is_web
-from mpimr._storage.access import entries, is_file, open_input
+from mpimr._storage.access import entries, existing, is_file, open_input
 from mpimr._storage.paths import files_under
 
 
@@ -28,6 +28,9 @@ class UrlStore(Store):  # type: ignore[misc]
         return f"{self.root}/{key}".rstrip("/")
 
     def _read(self, key: str, wanted: Any) -> bytes | None:
+        # A public bucket refuses what is missing. A chunk that is refused must not pass for that.
+        if os.path.basename(key).startswith((".z", "zarr.json")):
+            existing([self._url(key)])
         if not is_file(self._url(key)):
             return None
         with open_input(self._url(key)) as file:

@@ -13,7 +13,7 @@ from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import ArrayOptions
 from mpimr._arrays.placement import place_of
 from mpimr._arrays.source import ArraySource
-from mpimr._base.boxes import corner_of, slices
+from mpimr._base.boxes import Tiles, corner_of, slices
 from mpimr._base.errors import Error, Interrupted, UsageError, blame
 from mpimr._base.types import Array, Box
 from mpimr._engine.blob import Blob
@@ -26,7 +26,7 @@ from mpimr._formats.format import Format
 from mpimr._inputs.files import Input
 from mpimr._inputs.matrix import open_array
 from mpimr._inputs.readers import Reader
-from mpimr._kinds.blocks.cutting import Cutting, Tiles, steady_budget
+from mpimr._kinds.blocks.cutting import Cutting, steady_budget
 from mpimr._kinds.blocks.locality import LocalityCheck
 from mpimr._kinds.blocks.stage import BlockStage
 from mpimr._kinds.blocks.writing import WritingStage

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from mpimr._arrays.axes import axes_of, coordinates_of
 from mpimr._arrays.grids import difference, difference_in_units, has_same_values
 from mpimr._arrays.source import ArraySource
-from mpimr._base.boxes import Tiles as Tiles
-from mpimr._base.boxes import ceil_div, grow, overlap
+from mpimr._base.boxes import Tiles, ceil_div, grow, overlap
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Box, Shape
 from mpimr._base.units import MIB, show_shape, show_size

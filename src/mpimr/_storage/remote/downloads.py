@@ -5,7 +5,6 @@ many are on their way as the memory allows. Anything else is fetched when it is 
 """
 
 import errno
-import io
 import os
 import stat
 import threading
@@ -16,12 +15,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 from mpimr._base.errors import Error
 from mpimr._base.units import KIB, MIB, clamp
-from mpimr._storage.remote import listings
+from mpimr._storage.remote import calls, listings
 from mpimr._storage.remote.requests import IN_FLIGHT, Limits, submit, wait
+from mpimr._storage.seekable import FetchedStream
 from mpimr._storage.stamps import Changed, Extent, Stamp
 
 Object = tuple[str, Stamp]
@@ -40,10 +39,8 @@ class _Piece:
         return self.stop - self.start
 
     def fetch(self) -> "Future[bytes]":
-        start, stop = self.start, self.stop
-        self.request = self.request or submit(
-            self.of[0], lambda system, target: system._cat_file(target, start=start, end=stop)
-        )
+        if not self.request:
+            self.request = submit(self.of[0], partial(calls.read, *self.of, self.start, self.stop))
         return self.request
 
 
@@ -88,12 +85,15 @@ class _Cache:
             order = {piece: at / len(run) * in_step for run in runs for at, piece in enumerate(run)}
             for piece in [piece for piece in self._ahead.pieces if piece not in order]:
                 self._move(piece, self._recent)
+            for piece in [piece for piece in self._early.pieces if piece in order]:
+                self._move(piece, self._ahead)
             self._queue = deque(sorted(order, key=order.__getitem__))
             self._pump()
 
     def prefetch(self, extents: list[tuple[Object, int, int]]) -> None:
-        left = self._early.room // 2  # the task before it may have as much waiting
         with self._lock:
+            # Half is left for the task before it, and nothing that waits is pushed out.
+            left = min(self._early.room // 2, self._early.room - self._early.size)
             for of, start, stop in _merged(extents):
                 stop = min(stop, start + left)
                 left -= stop - start
@@ -142,6 +142,9 @@ class _Cache:
 
     def _move(self, piece: _Piece, pool: _Pool) -> None:
         piece.fetch()
+        if piece in self._early.pieces:  # its turn has come, so those before it were passed over
+            while (first := next(iter(self._early.pieces))) is not piece:
+                self._move(first, self._recent)
         for each in (self._ahead, self._early, self._recent):
             each.discard(piece)
         while pool is not self._ahead and pool.pieces and pool.size + len(piece) > pool.room:
@@ -208,7 +211,7 @@ def prefetch(extents: Iterable[Extent]) -> None:
     _cache.prefetch(_resolved(extents))
 
 
-class ObjectFile(io.RawIOBase):
+class ObjectFile(FetchedStream):
     def __init__(self, url: str) -> None:
         if not (found := listings.stamp(url)):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
@@ -216,31 +219,9 @@ class ObjectFile(io.RawIOBase):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), url)
         if found.size < 0:
             raise Error(f"cannot read {url}: its server does not tell its size; download it first")
-        self.name, self._object, self._size = url, (url, found), found.size
-        self._position, self._guessed = 0, range(0)  # the last bytes that were fetched unexpected
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readall(self) -> bytes:
-        return self.read(max(self._size - self._position, 0)) or b""
-
-    def readinto(self, buffer: Any) -> int:
-        out, done = memoryview(buffer).cast("B"), 0
-        while done < len(out) and self._position < self._size:
-            piece = _cache.take(self._object, self._position, partial(self._guess, len(out) - done))
-            some = self._bytes_of(piece)[self._position - piece.start :][: len(out) - done]
-            out[done : done + len(some)] = some
-            done += len(some)
-            self._position += len(some)
-        return done
+        super().__init__(url, found.size)
+        self._object = url, found
+        self._guessed = range(0)  # the last bytes that were fetched without having been expected
 
     def _guess(self, wanted: int) -> int:
         """A reader that has gone on to the end of the last guess will go on for longer."""
@@ -249,7 +230,8 @@ class ObjectFile(io.RawIOBase):
         self._guessed = range(at, at + max(size, wanted, min(BLOCK, _piece_size())))
         return self._guessed.stop
 
-    def _bytes_of(self, piece: _Piece) -> memoryview:
+    def _bytes_here(self, wanted: int) -> memoryview:
+        piece = _cache.take(self._object, self._position, partial(self._guess, wanted))
         try:
             data = wait(piece.fetch())
         except FileNotFoundError:
@@ -259,4 +241,4 @@ class ObjectFile(io.RawIOBase):
             raise
         if len(data) != len(piece):
             raise Changed.of(self.name, exists=True)
-        return memoryview(data)
+        return memoryview(data)[self._position - piece.start :]

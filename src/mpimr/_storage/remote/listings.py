@@ -1,6 +1,6 @@
 """What a store holds. Its answers are kept, so that all ranks read one version of each object."""
 
-import hashlib
+import re
 import stat
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -13,13 +13,14 @@ from typing import Any
 from mpimr._base import urls
 from mpimr._base.errors import Error
 from mpimr._comm.world import World
+from mpimr._storage.remote.calls import describe_on_web, stamp_from
 from mpimr._storage.remote.requests import Refused, in_flight, submit, wait
 from mpimr._storage.stamps import Stamp
 
+Listing = list[tuple[str, dict[str, Any]]]  # each object's path from a folder, and its facts
+
 FOLDER = Stamp(stat.S_IFDIR, 0, 0)
 UNFINISHED = "_UNFINISHED"  # an object in a folder, while a job is changing what that holds
-# What stores call an object's version. The first that it has counts.
-_VERSIONS = "ETag", "etag", "generation", "blob_id", "Last-Modified", "last_modified", "mtime"
 _OF_ZARR = "zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"
 
 _stamps: dict[str, Stamp | None] = {}
@@ -62,19 +63,30 @@ def stamp(url: str) -> Stamp | None:
 
 
 def look_up(names: Iterable[str], optional: bool = False) -> None:
-    """Learns their stamps all at once. An `optional` one that is refused counts as missing."""
+    """Learns their stamps all at once. For an `optional` one, a refusal is no error."""
 
-    def outcome(request: "Future[Stamp]") -> Stamp | None:
-        with suppress(FileNotFoundError, *[Refused] * optional):
+    def outcome(request: "Future[Stamp]") -> Stamp | Refused | None:
+        try:
             return wait(request)
-        return None
+        except FileNotFoundError:
+            return None
+        except Refused as refusal:
+            if not optional:
+                raise
+            return refusal
 
     unknown = [*filter(_is_unknown, dict.fromkeys(names))]
     for store in (url for url in unknown if urls.is_web(url) and url.endswith(".zarr")):
         _find_web_store(store)
     if unknown := [*filter(_is_unknown, unknown)]:
         found = in_flight(((submit(url, partial(_describe, url)), 0) for url in unknown), outcome)
-        _stamps.update(zip(unknown, found, strict=True))
+        answers = dict(zip(unknown, found, strict=True))
+        refused = [url for url, answer in answers.items() if isinstance(answer, Refused)]
+        _stamps.update(answers | dict.fromkeys(refused))
+        # A store also refuses what is missing, to a user who may not list. A listing can tell.
+        for folder in filter(None, {*map(parent_of, refused)}):
+            with suppress(Refused):
+                list_folders([folder], deep=False)
 
 
 def _is_unknown(url: str) -> bool:
@@ -94,23 +106,16 @@ def _find_web_store(url: str) -> None:
 
 
 async def _describe(url: str, system: Any, target: str) -> Stamp:
-    facts = await system._info(target)
+    if urls.is_web(url):
+        return await describe_on_web(url, system, target)
+    found = _stamp(url, await system._info(target))
     # Some programs mark a folder with an empty object of its name.
-    if not (facts["type"] == "directory" or facts["size"] or urls.is_web(url)):
-        return FOLDER if await _list(False, system, target) else _stamp(url, facts)
-    return _stamp(url, facts)
+    is_marker = found != FOLDER and not found.size and await _list(False, system, target)
+    return FOLDER if is_marker else found
 
 
 def _stamp(url: str, facts: dict[str, Any]) -> Stamp:
-    if facts["type"] == "directory":
-        return FOLDER
-    version = next((str(facts[key]).strip('"') for key in _VERSIONS if facts.get(key)), "")
-    identity = version and digest(urls.real_path(url).partition("://")[2], version)
-    return Stamp(stat.S_IFREG, -1 if facts["size"] is None else facts["size"], identity or 0)
-
-
-def digest(*values: object) -> int:
-    return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:7])
+    return FOLDER if facts["type"] == "directory" else stamp_from(url, facts["size"], facts)
 
 
 def entries(folder: str) -> list[str]:
@@ -129,10 +134,10 @@ def objects_in(folder: str) -> list[str]:
 
 
 def list_folders(folders: Iterable[str], deep: bool) -> None:
-    def outcome(request: "Future[dict[str, Any]]") -> dict[str, Any]:
+    def outcome(request: "Future[Listing]") -> Listing:
         with suppress(FileNotFoundError):
             return wait(request)
-        return {}
+        return []
 
     wanted = [url for url in folders if url not in _entries and not urls.is_web(url)]
     requests = ((submit(url, partial(_list, deep), "list"), 0) for url in wanted)
@@ -141,26 +146,32 @@ def list_folders(folders: Iterable[str], deep: bool) -> None:
         _note(folder, found)
 
 
-async def _list(deep: bool, system: Any, target: str) -> dict[str, Any]:
-    """The facts of each object, by its path from the folder."""
+async def _list(deep: bool, system: Any, target: str) -> Listing:
     found = await (system._find if deep else system._ls)(target, detail=True)
     start = system._strip_protocol(target).rstrip("/") + "/"
-    return {
-        facts["name"].removeprefix(start): facts
+    return [
+        (facts["name"].removeprefix(start), facts)
         for facts in (found.values() if deep else found)
         if facts["name"].startswith(start)
         if not facts["name"].endswith(("/", "_$folder$"))  # which only mark folders
-    }
+    ]
 
 
-def _note(folder: str, found: dict[str, Any]) -> None:
-    stamps = {f"{folder}/{name}": _stamp(f"{folder}/{name}", it) for name, it in found.items()}
+def _note(folder: str, found: Listing) -> None:
+    stamps: dict[str, Stamp] = {}
+
+    def add(url: str, new: Stamp) -> None:
+        if url in stamps and (new.size or stamps[url].size):
+            raise Error(f"{url} is both an object and a folder; rename one of them")
+        stamps[url] = FOLDER if url in stamps else new
+
+    for name, facts in found:
+        add(url := f"{folder}/{name}", _stamp(url, facts))
     children: dict[str, list[str]] = {folder: []}
     for url in [*stamps]:
         while (parent := parent_of(url)) not in children:
-            if stamps.get(parent, FOLDER).size:
-                raise Error(f"{parent} is both an object and a folder; rename one of them")
-            children[parent], stamps[parent], url = [url], FOLDER, parent
+            add(parent, FOLDER)
+            children[parent], url = [url], parent
         children[parent].append(url)
     _stamps.update(stamps | ({} if _stamps.get(folder) or not found else {folder: FOLDER}))
     _entries.update((parent, sorted({*names})) for parent, names in children.items())
@@ -194,14 +205,12 @@ def _matches(folder: str, part: str) -> list[str]:
 
 
 def refuse_unfinished(names: Iterable[str]) -> None:
-    """Refuses objects that lie in a folder which a listing has shown to be unfinished."""
-    seen = {""}
-    for url in names:
-        while url not in seen:
-            if _stamps.get(f"{url}/{UNFINISHED}"):
-                raise Error(
-                    f"{url} holds {UNFINISHED}, so a job is writing it, or was killed while it "
-                    "did; wait for that job, or run it again"
-                )
-            seen.add(url)
-            url = parent_of(url)
+    """Refuses a Zarr store, a variable in one, or a part, if its result is unfinished."""
+    results = (re.match(r".*?\.zarr(?=/|$)|.*(?=/part-[^/]*$)", url) for url in names)
+    marks = {f"{it[0]}/{UNFINISHED}": it[0] for it in results if it and not urls.is_web(it[0])}
+    look_up(marks, optional=True)
+    for mark in filter(_stamps.get, marks):
+        raise Error(
+            f"{marks[mark]} holds {UNFINISHED}, so a job is writing it, or was killed while it "
+            "did; wait for that job, or run it again"
+        )

@@ -22,20 +22,23 @@ from typing import Any, TypeVar
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.units import KIB, MIB, clamp
 from mpimr._base.urls import is_web, revealed
-from mpimr._storage.stamps import Unreachable
+from mpimr._storage.stamps import Changed, Unreachable
 
 T = TypeVar("T")
 Call = Callable[[Any, str], Awaitable[T]]  # takes a file system, and the URL as that should get it
 
 IN_FLIGHT = 32
-TRIES, FIRST_PAUSE, LONGEST_PAUSE = 10, 0.1, 5.0  # about 20 seconds in all
+TRIES, FIRST_PAUSE, LONGEST_PAUSE = 10, 0.1, 5.0  # about 15 seconds in all
 SILENCE, PATIENCE = 30, 120  # seconds: for a connection's next byte, and for all tries together
 _HOPELESS = re.compile("Certificate|SSL|InvalidURL|Param|Profile|Redirects|ValueError|TypeError")
 _NO_KEYS = "no credentials were found; for a public bucket of S3, set FSSPEC_S3_ANON=true"
 
+_changes: set["Future[Any]"] = set()  # the requests in flight that write or remove
+_is_draining = threading.Event()
+
 
 class Refused(Error):
-    """The store has said that this user may not."""
+    """The store has said that it will not do it."""
 
 
 class Limits:
@@ -105,25 +108,12 @@ def _settings(root: str, users: dict[str, Any]) -> dict[str, Any]:
 
     client = {
         "timeout": ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE),
-        "raise_for_status": _check_range,
         "auto_decompress": False,  # a .gz is often served as its contents, in gzip
         "skip_auto_headers": ["Accept-Encoding"],
         "trust_env": True,  # for a proxy
     }
     # A URL goes out as it was typed, since any other spelling would spoil its signature.
     return {"encoded": True, "client_kwargs": client | users.get("client_kwargs", {})}
-
-
-class NoRanges(Exception):
-    pass
-
-
-async def _check_range(response: Any) -> None:
-    """Stops a server that answers a request for a range with the whole of a larger file."""
-    wanted, size = response.request_info.headers.get("Range"), response.content_length
-    if wanted and response.status == 200 and wanted != f"bytes=0-{(size or 0) - 1}":
-        response.close()
-        raise NoRanges
 
 
 async def patiently(url: str, call: Call[T], system: Any, doing: str = "read") -> T:
@@ -136,9 +126,11 @@ async def patiently(url: str, call: Call[T], system: Any, doing: str = "read") -
     for tried in range(1, TRIES + 1):
         try:
             return await call(system, target)
+        except Error:
+            raise
         except Exception as error:
             fault = _passing_fault(error, url, doing)
-        if tried == TRIES or time.monotonic() > deadline:
+        if tried == TRIES or time.monotonic() > deadline or _is_draining.is_set():
             break
         await asyncio.sleep(min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE) * random.uniform(0.5, 1))
     raise Unreachable(f"cannot {doing} {url}: {fault}, in {tried} tries")
@@ -159,12 +151,13 @@ def _passing_fault(error: Exception, url: str, doing: str) -> str:
         failure = Refused(f"cannot {doing} {url}: {why}; check the credentials, and their rights")
     elif "Credential" in kind:
         failure = Error(f"cannot {doing} {url}: {_NO_KEYS}")
-    elif isinstance(cause, NoRanges):
-        failure = Error(f"cannot {doing} {url}: its server does not send ranges; download it first")
+    elif status == 416:  # the object has shrunk
+        failure = Changed.of(url, exists=True)
     elif status and status < 500 and status not in (200, 408, 429) and code != "RequestTimeout":
-        failure = Error(f"cannot {doing} {url}: {said}")
+        failure = Refused(f"cannot {doing} {url}: {said}")
     elif _HOPELESS.search(kind):
-        failure = Error(f"cannot {doing} {url}: the request could not be made ({kind})")
+        advice = "; check the bucket's name, AWS_PROFILE and AWS_ENDPOINT_URL" * is_s3(url)
+        failure = Error(f"cannot {doing} {url}: the request could not be made ({kind}){advice}")
     else:
         return said if status else f"the connection failed ({kind})"
     raise failure from None
@@ -174,7 +167,20 @@ def submit(url: str, call: Call[T], doing: str = "read") -> "Future[T]":
     system = file_system(url)
     from fsspec.asyn import get_loop
 
-    return asyncio.run_coroutine_threadsafe(patiently(url, call, system, doing), get_loop())
+    request = asyncio.run_coroutine_threadsafe(patiently(url, call, system, doing), get_loop())
+    if doing in ("write", "remove"):
+        _changes.add(request)
+        request.add_done_callback(_changes.discard)
+    return request
+
+
+def drain() -> None:
+    """Waits for the changes that have been sent, as a store does them even if no one waits."""
+    _is_draining.set()
+    try:
+        concurrent.futures.wait(_changes.copy())
+    finally:
+        _is_draining.clear()
 
 
 def wait(request: "Future[T]") -> T:
@@ -202,6 +208,5 @@ def in_flight(
                 held -= flying.popleft()[1]
         return outcomes + [outcome(future) for future, _ in flying]
     finally:
-        # After a failure, an upload that is nearly done must land before anything is undone.
-        for future in concurrent.futures.wait([future for future, _ in flying], 1).not_done:
+        for future in {future for future, _ in flying} - _changes:
             future.cancel()

@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -16,6 +16,7 @@ from mpimr._base.errors import Error, UsageError, warn
 from mpimr._base.units import MIB
 from mpimr._comm.world import World
 from mpimr._storage.remote import listings
+from mpimr._storage.remote.calls import digest, s3
 from mpimr._storage.remote.listings import FOLDER, UNFINISHED, parent_of
 from mpimr._storage.remote.requests import Refused, ask, in_flight, is_s3, scheme_of, submit, wait
 
@@ -24,7 +25,7 @@ PART, MOST_PARTS = 8 * MIB, 10_000  # of one object in S3
 _BATCH = 64  # copies that a rank takes on at a time
 
 
-def check_writable(url: str) -> None:
+def check_writable(url: str, is_folder: bool) -> None:
     """Finds a missing bucket, or missing rights, before the work."""
     if scheme_of(url) not in STORES:
         raise UsageError(f"{url}: an output is local, or in an object store such as s3:// or gs://")
@@ -32,19 +33,12 @@ def check_writable(url: str) -> None:
         raise UsageError(f"{url} is a whole bucket; name an object or a folder in it")
     try:
         if is_s3(url):  # an upload that is given up leaves nothing to see
-            begun = ask(url, _s3("create_multipart_upload"), "write")
-            ask(url, _s3("abort_multipart_upload", UploadId=begun["UploadId"]), "write")
+            begun = ask(url, s3("create_multipart_upload"), "write")
+            ask(url, s3("abort_multipart_upload", UploadId=begun["UploadId"]), "write")
     except FileNotFoundError:
         raise UsageError(f"{url}: the bucket does not exist") from None
-
-
-def _s3(operation: str, **arguments: Any) -> Callable[[Any, str], Any]:
-    def call(system: Any, target: str) -> Any:
-        bucket, key, _ = system.split_path(target)
-        place = {"Prefix" if operation.startswith("list") else "Key": key}
-        return system._call_s3(operation, Bucket=bucket, **place, **arguments)
-
-    return call
+    if is_folder:  # whose mark must be removed in the end
+        _remove([f"{url}/{UNFINISHED}.probe"])
 
 
 def upload(files: Iterable[tuple[str, str]]) -> None:
@@ -73,17 +67,22 @@ def _put_file(path: str, system: Any, target: str) -> Any:
 def _upload_in_parts(path: str, url: str) -> None:
     """s3fs would hold 500 MB of it at once, and begin again if one part failed."""
     step = max(PART, ceil_div(os.path.getsize(path), MOST_PARTS))
-    own = {"UploadId": ask(url, _s3("create_multipart_upload"), "write")["UploadId"]}
+    tag = {"mpimr-upload": os.urandom(8).hex()}
+    own = {"UploadId": ask(url, s3("create_multipart_upload", Metadata=tag), "write")["UploadId"]}
     try:
         with open(path, "rb") as file:
             sent = in_flight(
-                (submit(url, _s3("upload_part", PartNumber=n, Body=data, **own), "write"), step)
+                (submit(url, s3("upload_part", PartNumber=n, Body=data, **own), "write"), step)
                 for n, data in enumerate(iter(partial(file.read, step), b""), 1)
             )
         parts = [{"PartNumber": n, "ETag": it["ETag"]} for n, it in enumerate(sent, 1)]
-        ask(url, _s3("complete_multipart_upload", MultipartUpload={"Parts": parts}, **own), "write")
+        ask(url, s3("complete_multipart_upload", MultipartUpload={"Parts": parts}, **own), "write")
+    except FileNotFoundError:  # a try may have completed it, and lost the answer
+        found = {key.lower(): it for key, it in ask(url, s3("head_object"))["Metadata"].items()}
+        if not tag.items() <= found.items():
+            raise
     except BaseException:  # a later search for it needs a right that this user may lack
-        concurrent.futures.wait([submit(url, _s3("abort_multipart_upload", **own), "remove")], 1)
+        concurrent.futures.wait([submit(url, s3("abort_multipart_upload", **own), "remove")], 1)
         raise
 
 
@@ -92,10 +91,10 @@ def _abort_uploads(url: str) -> None:
     bucket, page = "/".join(url.split("/")[:3]), dict[str, str]()
     with suppress(Refused, FileNotFoundError):
         while is_s3(url):
-            found = ask(url, _s3("list_multipart_uploads", **page), "list")
+            found = ask(url, s3("list_multipart_uploads", **page), "list")
             pending = [(f"{bucket}/{it['Key']}", it["UploadId"]) for it in found.get("Uploads", ())]
             aborts = (
-                (submit(at, _s3("abort_multipart_upload", UploadId=id), "remove"), 0)
+                (submit(at, s3("abort_multipart_upload", UploadId=id), "remove"), 0)
                 for at, id in pending
                 if f"{at}/".startswith(f"{url}/")
             )
@@ -124,7 +123,7 @@ def _copy(pairs: Sequence[tuple[str, str]]) -> None:
     in_flight((submit(url, partial(copy, source), "write"), 0) for source, url in pairs)
 
 
-def rank_of(name: str) -> int:
+def turn_of(name: str) -> int:
     """When an object of a folder is written. Readers look for _SUCCESS, or for Zarr's metadata."""
     folder, _, own = name.rpartition("/")
     return 0 if own[:1] not in "._" and own != "zarr.json" else 1 if folder else 2
@@ -153,7 +152,7 @@ class Replacement:
     def _hidden(self) -> str:
         """The same for every run, so that one can clear away what a killed one has left."""
         folder, _, name = self.url.rpartition("/")
-        return f"{folder}/.mpimr-{listings.digest(name):x}.partial"
+        return f"{folder}/.mpimr-{digest(name):x}.partial"
 
     @property
     def staged(self) -> str:
@@ -192,14 +191,14 @@ class Replacement:
         new, old = names_at(source), names_at(self.url)
         if is_folder := any(new + old):
             self.mark()
-            _remove(self.url + name for name in old if rank_of(name) and name[1:] != UNFINISHED)
+            _remove(self.url + name for name in old if turn_of(name) and name[1:] != UNFINISHED)
         _remove(self.url + name for name in {*old} - {*new, f"/{UNFINISHED}"})
         self._copy_all(source, self.url, new, world)
         if is_folder and f"/{UNFINISHED}" not in new:
             self.unmark()
 
     def _copy_all(self, source: str, target: str, names: list[str], world: World) -> None:
-        for _, same in groupby(sorted(names, key=rank_of), rank_of):
+        for _, same in groupby(sorted(names, key=turn_of), turn_of):
             pairs = [(source + name, target + name) for name in same]
             world.spread(_copy, [pairs[at : at + _BATCH] for at in range(0, len(pairs), _BATCH)])
 
