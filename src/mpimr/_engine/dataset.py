@@ -12,7 +12,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.held import HeldBatch
 from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
-from mpimr._engine.spool import Spool
+from mpimr._engine.spool import SlabSpool
 
 RECORDS = Field("bytes"), Field("bytes")  # the columns of packed keys and values
 
@@ -31,7 +31,7 @@ class Dataset(Source):
         self.held: list[tuple[Order, HeldBatch]] = []
 
     def open(self, state: str, context: Context) -> "Dataset":
-        self._context, self._spool = context, Spool(context)
+        self._context, self._spool = context, SlabSpool(context)
         self._put = context.journal.state(state, self.keep)
         return self
 

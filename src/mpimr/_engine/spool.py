@@ -11,15 +11,15 @@ from mpimr._engine.blob import Blob
 from mpimr._engine.context import Budget, Context
 from mpimr._engine.scratch import CachedBlob, DirectFile, ScratchFile
 
+SLAB = 8 * MIB
 CACHED = 8 * MIB  # so much may spill through the page cache, which is quickest for a little
 
 
 class _HeldBlob(Blob):
-    def __init__(self, size: int, budget: Budget) -> None:
+    def __init__(self, memory: Array, budget: Budget) -> None:
         self.size, self._budget = 0, budget
-        fills_pages = size >= HUGE_PAGE // 2 and -size % HUGE_PAGE <= size // 16
-        super().__init__(in_huge_pages(size) if fills_pages else np.empty(size, np.uint8))
-        budget.free -= size
+        super().__init__(memory)
+        budget.free -= self.size
 
     def __del__(self) -> None:
         self._budget.free += self.size
@@ -41,7 +41,12 @@ class Spool:
 
     def reserve(self, size: int) -> Blob | None:
         """Memory to write to, if the budget has so much."""
-        return _HeldBlob(size, budget) if size <= (budget := self._context.budget).free else None
+        budget = self._context.budget
+        return _HeldBlob(self._allocate(size), budget) if size <= budget.free else None
+
+    def _allocate(self, size: int) -> Array:
+        fills_pages = size >= HUGE_PAGE // 2 and -size % HUGE_PAGE <= size // 16
+        return in_huge_pages(size) if fills_pages else np.empty(size, np.uint8)
 
     def reserve_on_disk(self, size: int) -> Blob:
         return CachedBlob(self._cached, size)
@@ -58,3 +63,21 @@ class Spool:
             blob.write(start, part)
             start += len(part)
         return blob
+
+
+class SlabSpool(Spool):
+    """For many small blobs that are freed in the order of their making. They share huge pages.
+
+    The heap would take a fault for each small page, and give none back until the last was freed.
+    """
+
+    _slab, _taken = np.empty(0, np.uint8), 0
+
+    def _allocate(self, size: int) -> Array:
+        self._taken += size
+        if size > SLAB // 8 or self._taken < 2 * SLAB:
+            return super()._allocate(size)
+        if size > len(self._slab):
+            self._slab = in_huge_pages(SLAB)
+        memory, self._slab = self._slab[:size], self._slab[size + -size % 64 :]
+        return memory
