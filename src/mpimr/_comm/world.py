@@ -23,6 +23,7 @@ MIN_SLEEP = 20e-6
 SERVER_SLEEP = 0.01  # each waking of a thread takes the GIL from the one that is at work
 LEAST_SHARE = 16  # items, for which it pays to ask a rank for help
 WRITE_BACK, LARGE_FILE = 8 << 20, 64 << 20  # bytes, that one rank has written
+LONG_RUN = 256 << 10  # bytes in a write
 _exit = os._exit
 
 
@@ -52,19 +53,21 @@ class LocalFile:
     """With `write_back`, the disk works while the rank does, so that a `sync` has little left.
 
     A large file's pages are then freed once they are on the disk, and serve for the next ones.
+    Those of short runs stay, as a page that two runs share would have to be read back.
     """
 
     def __init__(self, path: str, write_back: bool = False) -> None:
         self._descriptor = os.open(path, os.O_WRONLY)
-        self._write_back, self._dirty, self._size = write_back, 0, 0
+        self._write_back, self._dirty, self._size, self._writes = write_back, 0, 0, 0
 
     def write(self, offset: int, data: memoryview) -> None:
         write_at(self._descriptor, offset, data)
-        self._dirty += len(data)
+        self._dirty, self._writes = self._dirty + len(data), self._writes + 1
         if self._write_back and self._dirty > WRITE_BACK:
-            self._dirty, self._size = 0, self._size + self._dirty
+            is_in_long_runs = self._dirty > LONG_RUN * self._writes
+            self._dirty, self._writes, self._size = 0, 0, self._size + self._dirty
             start_writing(self._descriptor)
-            if self._size > LARGE_FILE and hasattr(os, "posix_fadvise"):
+            if is_in_long_runs and self._size > LARGE_FILE and hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def sync(self) -> None:
