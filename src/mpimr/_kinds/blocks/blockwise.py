@@ -1,6 +1,7 @@
 """The decorator `mr.blockwise`, and `mr.blocks`."""
 
 import json
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -26,7 +27,7 @@ from mpimr._formats.format import Format
 from mpimr._inputs.files import Input
 from mpimr._inputs.matrix import open_array
 from mpimr._inputs.readers import Reader
-from mpimr._kinds.blocks.cutting import Cutting, steady_budget
+from mpimr._kinds.blocks.cutting import BYTES_PER_CELL, Cutting, steady_budget
 from mpimr._kinds.blocks.locality import LocalityCheck
 from mpimr._kinds.blocks.stage import BlockStage
 from mpimr._kinds.blocks.writing import WritingStage
@@ -149,6 +150,9 @@ class _FunctionStage(BlockStage):
 
     def start(self) -> None:
         super().start()
+        # The function's own copies of a block take memory that would have held results.
+        budget, copies = self.context.budget, math.prod(self._cutting.tiles.steps) * BYTES_PER_CELL
+        budget.free = max(budget.free - copies, min(budget.free, budget.total // 16))
         self._spool, self._held = Spool(self.context), list[tuple[Any, Blob]]()
         self._put = self.context.journal.state(
             self.state("results"), lambda label, blobs: self._held.append((label, blobs[0]))
