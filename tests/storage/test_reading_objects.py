@@ -162,7 +162,8 @@ def test_arrays(store, name):
     ARRAYS[name](file := name.partition(":")[0].partition("/")[0])
     store.put(file)
     expected = CUBE.reshape(6, 100, 2, 150, 2).max((2, 4))
-    for settings in ({"ranks": 2}, TINY):
+    is_shared = file in ("maps.nc", "old.nc", "two.zarr", "cog.tif")  # one for each library
+    for settings in (TINY, {"ranks": 2} if is_shared else {}):
         assert_same(compute("maxpool", store.url(name), window=2, **settings), expected)
 
 

@@ -14,7 +14,8 @@ from mpimr._api.steps import Steps
 from mpimr._base.errors import UsageError, blame
 from mpimr._base.urls import refuse_url
 from mpimr._kinds.job import Job
-from mpimr._storage.access import is_file, is_here, local_path, original
+from mpimr._storage.access import is_file, is_here, original
+from mpimr._storage.copies import local_path
 
 _BUILT_IN = "mpimr.jobs"
 

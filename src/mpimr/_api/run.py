@@ -32,8 +32,9 @@ from mpimr._inputs.values import Values
 from mpimr._kinds.job import Job, MatrixJob
 from mpimr._launch.join import join, must_launch, without_stdin
 from mpimr._report.monitor import Monitor
-from mpimr._storage.access import is_folder, look_afresh, with_local_paths
+from mpimr._storage.access import is_folder, look_afresh
 from mpimr._storage.changes import versions_of
+from mpimr._storage.copies import with_local_paths
 from mpimr._storage.paths import expand, public_name
 
 if TYPE_CHECKING:

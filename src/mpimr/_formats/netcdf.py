@@ -24,7 +24,7 @@ from mpimr._formats.chunk_sinks import ChunkSink
 from mpimr._formats.format import Format, MatrixSink, RawSink, reading
 from mpimr._formats.hdf5.files import open_file
 from mpimr._output.file import Output
-from mpimr._storage.access import local_path
+from mpimr._storage.copies import local_path
 from mpimr._storage.paths import size_of, split_dataset
 
 LEVEL = 1  # of deflate. Higher ones take far longer, and save little after the shuffle

@@ -15,7 +15,8 @@ from mpimr._engine.source import Batch, Source, rows_from
 from mpimr._engine.splits import Split
 from mpimr._ext.text import Text
 from mpimr._output.written import Written
-from mpimr._storage.access import borrowed, prefetch
+from mpimr._storage.access import prefetch
+from mpimr._storage.copies import borrowed
 from mpimr._storage.paths import expand, size_of, split_dataset
 
 T = TypeVar("T")

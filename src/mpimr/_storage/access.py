@@ -5,24 +5,18 @@ same one, as on a shared file system. Otherwise it reads through rank 0, a block
 has a copy, rank 0 sends only the blocks whose digests differ. Every rank reads a URL by itself.
 """
 
-import functools
 import io
 import os
-import shutil
 import stat
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from operator import attrgetter
-from pathlib import Path
-from typing import Any
 
-from mpimr._base.permissions import PRIVATE_FILE
 from mpimr._base.units import KIB, MIB
 from mpimr._base.urls import is_url
-from mpimr._comm import leftovers, parent
+from mpimr._comm import parent
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._storage.seekable import FetchedStream
@@ -54,10 +48,8 @@ def entries(folder: str) -> dict[str, bool]:
         from mpimr._storage.remote import listings
 
         return {url: not is_folder(url) for url in listings.entries(folder)}
-    found, start = (
-        sorted(os.scandir(located(folder)), key=attrgetter("name")),
-        os.path.join(folder, ""),
-    )
+    found = sorted(os.scandir(located(folder)), key=attrgetter("name"))
+    start = os.path.join(folder, "")
     return {start + entry.name: entry.is_file() for entry in found}
 
 
@@ -194,69 +186,6 @@ def prefetch(extents: Sequence[Extent]) -> None:
         downloads.prefetch(remote)
 
 
-def _is_local(path: str) -> bool:
-    return not is_url(path) and (is_here(path) or not original(path))
-
-
-def local_path(path: str) -> str:
-    """Returns a local path to a file, a folder or an object, copying it here if necessary."""
-    return located(path) if _is_local(path) else _kept_copy(path, original(path))
-
-
-@functools.cache
-def _kept_copy(path: str, version: Stamp | None) -> str:
-    return _copy_into(tempfile.mkdtemp(dir=_copies().name), path)
-
-
-@contextmanager
-def borrowed(path: str, scratch: str) -> Iterator[str]:
-    """As `local_path`, but a copy goes at the end of the block."""
-    if _is_local(path):
-        yield path
-        return
-    with leftovers.temporary(folder := tempfile.mkdtemp(prefix="mpimr-", dir=scratch)):
-        yield _copy_into(folder, path)
-
-
-def _copy_into(folder: str, path: str) -> str:
-    _copy(path, copy := os.path.join(folder, os.path.basename(os.path.abspath(path))))
-    return copy
-
-
-def with_local_paths(options: dict[str, Any]) -> dict[str, Any]:
-    """Returns the options, with each Path to a file of rank 0's replaced by a local path."""
-
-    def local(value: Any) -> Any:
-        if isinstance(value, Path) and is_file(str(value)):
-            return Path(local_path(str(value)))
-        return [*map(local, value)] if type(value) is list else value
-
-    return {name: local(value) for name, value in options.items()} if World.remote else options
-
-
-@functools.cache
-def _copies() -> "tempfile.TemporaryDirectory[str]":
-    leftovers.note((folder := tempfile.TemporaryDirectory(prefix="mpimr-")).name)
-    return folder
-
-
-def _copy(source: str, target: str) -> None:
-    def ask(call: Callable[[str], Any]) -> Any:
-        world = None if is_url(source) else World.remote
-        return world.ask(partial(call, source))() if world else call(source)
-
-    mode = ask(_mode)
-    if stat.S_ISDIR(mode):
-        os.mkdir(target)
-        for path in ask(entries):
-            _copy(path, os.path.join(target, os.path.basename(path)))
-    elif stat.S_ISREG(mode):
-        expect([(source, 0, None)])
-        with open_input(source) as theirs, open(target, "wb") as mine:
-            shutil.copyfileobj(theirs, mine)
-        os.chmod(target, stat.S_IMODE(mode))
-
-
 class _FetchedFile(FetchedStream):
     """A file read through rank 0. Sequential reads use growing blocks, and prefetch the next."""
 
@@ -303,11 +232,6 @@ def _fetch(path: str, start: int, size: int, digest: bytes) -> bytes | None:
     """Runs on rank 0. Returns the block, or None if the caller's copy has the same digest."""
     block = read_range(path, start, size)
     return None if digest and digest == _digest(block) else block
-
-
-def _mode(path: str) -> int:
-    found = stamp(path) if is_url(path) else None
-    return found.kind | PRIVATE_FILE if found else os.stat(located(path)).st_mode
 
 
 def read_range(path: str, start: int, size: int) -> bytes:

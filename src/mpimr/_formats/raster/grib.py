@@ -10,7 +10,7 @@ import numpy as np
 
 from mpimr._arrays.labels import Coordinate, Labels
 from mpimr._base.errors import Error
-from mpimr._storage.access import local_path
+from mpimr._storage.copies import local_path
 
 _TIME = {"standard_name": "time", "units": "seconds since 1970-01-01", "calendar": "standard"}
 

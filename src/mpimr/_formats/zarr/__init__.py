@@ -29,7 +29,8 @@ from mpimr._formats.chunk_sinks import ChunkSink
 from mpimr._formats.format import Format, reading
 from mpimr._output.file import Output
 from mpimr._output.folder import Folder
-from mpimr._storage.access import entries, local_path, open_input
+from mpimr._storage.access import entries, open_input
+from mpimr._storage.copies import local_path
 from mpimr._storage.paths import STORE_MARKS, files_under, is_store, split_dataset
 from mpimr._storage.stamps import Extent
 

@@ -23,7 +23,7 @@ from mpimr._kinds.streaming.options import plain_path
 from mpimr._kinds.streaming.settings import Settings
 from mpimr._kinds.streaming.stderr import Log
 from mpimr._launch.guard import guarded_group
-from mpimr._storage.access import local_path
+from mpimr._storage.copies import local_path
 
 FLOOD = 256 * MIB  # the most standard error allowed while no other pipe makes progress
 LINGER = 5.0  # seconds to wait on an idle output pipe that stays open after the command exits
