@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import threading
 from collections import Counter
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -221,3 +223,29 @@ def test_a_key_may_look_like_a_dataset(store):
     store.put("odd/c:/d.txt", b"inner\n")
     store.put("odd/c", b"outer\n")
     assert counts(compute("wordcount", store.url("odd"))) == {"inner": 1, "outer": 1}
+
+
+def test_a_signed_raster_is_refused_as_it_may_have_a_mask(store):
+    WRITERS["a.tif"]("a.tif")
+    store.put("a.tif")
+    with stops("does not cover any mask"):
+        compute("maxpool", store.signed("a.tif"), window=2)
+
+
+def test_a_zarr_store_on_the_web_that_loses_a_chunk_fails_the_job():
+    @mr.job(input=mr.cells(), batch=True, reduce=mr.count)
+    def removing(row, col, value):
+        Path("a.zarr/a/39.0").unlink(missing_ok=True)
+        yield value, None
+
+    ones = xr.DataArray(np.ones((40, 500)), name="a")
+    ones.to_zarr("a.zarr", zarr_format=2, encoding={"a": {"chunks": (1, 500)}})
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/a.zarr"
+        try:
+            assert_same(compute("convert", url), ones.values)
+            with stops("39.0 was removed"):
+                compute(removing, url, split_size="4K")
+        finally:
+            server.shutdown()

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from mpimr._base.urls import is_url
+from mpimr._base.errors import Error
+from mpimr._base.urls import is_url, is_web, revealed
 from mpimr._storage.access import existing
 
 # What GDAL looks for beside a raster: after its whole name, and in place of its suffix.
@@ -36,6 +37,20 @@ def sidecar_names(path: str, is_raster: bool = False) -> list[str]:
     instead = *_INSTEAD, suffix + "w", suffix[:2] + suffix[-1:] + "w"  # world files, as .tfw
     names = [path + added for added in _ADDED]
     return names + [stem + case for each in instead for case in (each.lower(), each.upper())]
+
+
+def sidecars_of_raster(path: str) -> list[str]:
+    """Those that exist. A signed URL may hide one, such as a mask, that would change the result."""
+    found = existing(names := sidecar_names(path, True))
+    if is_web(path) and "?" in revealed(path):
+        from mpimr._storage.remote.listings import refusals
+
+        if refusals.intersection(names):
+            raise Error(
+                f"the signature of {path} does not cover any mask or other sidecar beside it; "
+                "name it by its store's own URL, such as s3://, or download it with its sidecars"
+            )
+    return found
 
 
 def sidecars_of(paths: Sequence[str]) -> list[str]:

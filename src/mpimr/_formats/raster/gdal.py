@@ -14,7 +14,7 @@ from mpimr._base.errors import Error
 from mpimr._base.urls import is_url, real_path, refuse_url
 from mpimr._formats.format import reading
 from mpimr._storage.access import existing, is_here, located, open_input, original
-from mpimr._storage.listing import sidecar_names
+from mpimr._storage.listing import sidecars_of_raster
 from mpimr._storage.stamps import Stamp
 
 _SETTINGS = {
@@ -104,7 +104,7 @@ class _Opener:
     def __init__(self, path: str) -> None:
         self._objects = None  # by name. GDAL gets these and no others
         if is_url(path):
-            found = existing([path, *sidecar_names(path, True)])
+            found = [path, *sidecars_of_raster(path)]
             self._objects = {f"object/{os.path.basename(url)}": url for url in found}
 
     def _path(self, name: str) -> str:

@@ -22,8 +22,8 @@ from mpimr._formats import raster
 from mpimr._formats.format import reading
 from mpimr._formats.raster.reader import open_raster
 from mpimr._formats.tiff import microscopy
-from mpimr._storage.access import existing, open_input
-from mpimr._storage.listing import sidecar_names
+from mpimr._storage.access import open_input
+from mpimr._storage.listing import sidecars_of_raster
 from mpimr._storage.stamps import Extent
 
 # The tags by which a TIFF says more than its values: its place, GDAL's metadata, and no-data.
@@ -91,7 +91,7 @@ def open_tiff(path: str, hints: Hints) -> ArraySource:
         is_marked = any(code in page.tags for code in (*GEO_TAGS, NODATA)) or page.extrasamples
         has_more = len(page.parent.pages) > 1 and not is_stack  # perhaps a mask
 
-    if stored and not (is_marked or has_more or existing(sidecar_names(path, True))):
+    if stored and not (is_marked or has_more or sidecars_of_raster(path)):
         stored.labels = Labels(tuple(sizes), scaling=scaling, picture=picture)
         return stored
     raster.FORMAT.check_installed()

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import os
 import re
 import shutil
@@ -19,24 +20,25 @@ from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import DecodedArray, inflated
-from mpimr._base.boxes import box_at, slices
+from mpimr._base.boxes import box_at, ceil_div, slices
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Shape
-from mpimr._base.urls import is_url
+from mpimr._base.urls import is_url, is_web
 from mpimr._comm.world import sync
 from mpimr._engine.context import Context
 from mpimr._formats.chunk_sinks import ChunkSink
 from mpimr._formats.format import Format, reading
 from mpimr._output.file import Output
 from mpimr._output.folder import Folder
-from mpimr._storage.access import entries, open_input
+from mpimr._storage.access import entries, open_input, stamp
 from mpimr._storage.copies import local_path
 from mpimr._storage.paths import STORE_MARKS, files_under, is_store, split_dataset
-from mpimr._storage.stamps import Extent
+from mpimr._storage.stamps import Changed, Extent, Stamp
 
 AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
 GATHERED = "_mpimr_arrays"  # an attribute of a result that has several variables
 ZSTD = {"id": "zstd", "level": 1}
+MOST_ON_WEB = 100_000  # chunks
 _METADATA = {*STORE_MARKS, ".zattrs", ".zmetadata"}
 _CHUNK = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
@@ -60,10 +62,23 @@ def _open(path: str, name: str = "/") -> Any:
     return item
 
 
+def _web_versions(path: str, array: Any) -> dict[str, Stamp | None]:
+    """A web server lists nothing, so each chunk is asked for before the job, to notice a change."""
+    from mpimr._storage.remote.listings import look_up
+
+    counts = [*map(ceil_div, array.shape, array.shards or array.chunks)]
+    if math.prod(counts) > MOST_ON_WEB:
+        raise Error(f"{path} has over {MOST_ON_WEB:,} chunks; name it by a URL such as s3://")
+    keys = map(array.metadata.encode_chunk_key, np.ndindex(*counts))
+    look_up(files := [f"{array.store.root}/{key}" for key in keys])
+    return {file: stamp(file) for file in files}
+
+
 class _ZarrArray(DecodedArray):
     def __init__(self, path: str, name: str, array: Any, memory: int) -> None:
         super().__init__(path, array.shape, array.dtype, array.chunks, memory)
         self._key = name
+        self._versions = _web_versions(path, array) if is_web(path) else None
 
     @cached_property
     def _array(self) -> Any:
@@ -93,6 +108,11 @@ class _ZarrArray(DecodedArray):
         return None if self._array.shards else (self._file_of(index), 0, None)
 
     def decode(self, index: Shape) -> Array:
+        if self._versions is not None:
+            stored = np.multiply(index, self.grain) // (self._array.shards or self.grain)
+            file = self._file_of(tuple(stored.tolist()))
+            if (now := stamp(file)) != self._versions[file]:
+                raise Changed.of(file, exists=bool(now))
         if self._is_shuffled is not None:
             path = self._file_of(index)
             with suppress(OSError):  # a chunk of only the fill value has no file

@@ -26,10 +26,11 @@ _OF_ZARR = "zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"
 _stamps: dict[str, Stamp | None] = {}
 _entries: dict[str, list[str]] = {}  # of each folder of which all are known
 _listed: dict[str, bool] = {}  # the folders that were asked for, and whether at every depth
+refusals: set[str] = set()  # the optional objects of which a server would not say if they exist
 
 
 def forget() -> None:
-    for known in (_stamps, _entries, _listed):
+    for known in (_stamps, _entries, _listed, refusals):
         known.clear()
 
 
@@ -83,6 +84,7 @@ def look_up(names: Iterable[str], optional: bool = False) -> None:
         answers = dict(zip(unknown, found, strict=True))
         refused = [url for url, answer in answers.items() if isinstance(answer, Refused)]
         _stamps.update(answers | dict.fromkeys(refused))
+        refusals.update(refused)
         # A store also refuses what is missing, to a user who may not list. A listing can tell.
         for folder in filter(None, {*map(parent_of, refused)}):
             with suppress(Refused):
