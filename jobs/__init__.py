@@ -1,1 +1,1 @@
-"""The built-in jobs. Each uses only the public API, and is an example to copy."""
+"""The built-in jobs. Those that import only `mpimr` are examples to copy."""

@@ -18,6 +18,6 @@ def matmul(
     blocked    BLAS on blocks that fit in --memory-per-rank, however large the matrices
     broadcast  each rank holds the smaller matrix, and takes strips of the other
     one-pass   send each cell to every place in the result that needs it
-    two-pass   join on the inner index, then sum the products; sparse matrices take this way
+    two-pass   join on the inner index, then sum the products; for two sparse matrices
     """
     return algorithm
