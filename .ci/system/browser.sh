@@ -9,4 +9,4 @@ apt-get install --quiet --quiet --yes --no-install-recommends \
   chromium chromium-driver fonts-dejavu-core nginx-light openssl
 .venv/bin/pip install --quiet selenium
 
-.venv/bin/python -m pytest -m system tests/web/test_web_browser.py
+.venv/bin/python -m pytest --numprocesses 2 -m system tests/web/test_web_browser.py
