@@ -28,7 +28,7 @@ def components(
 
 
 def _labels(edges: mr.Result, level: int) -> mr.Result:
-    """Each node, with one node of its component: at level 0, the least."""
+    """Labels each node with one node of its component. At level 0, that is the least one."""
     labels = mr.run(_union_find, [0], edges=edges)
     if _rows(labels) or not _rows(edges):
         return labels

@@ -92,7 +92,7 @@ def _pairs(id: Any, first: Any) -> Pairs:
 
 @mr.job(batch=True, suffix=".npy")
 def _ids(id: Any, hashes: Any) -> Pairs:
-    """Every id in order, and that of a copy twice. A bad record has none."""
+    """Lists each document's id once, and a copy's twice, in order. A bad record is not listed."""
     yield id, None
 
 

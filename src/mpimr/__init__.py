@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from mpimr._inputs.readers import lines as lines
     from mpimr._inputs.readers import table as table
     from mpimr._inputs.readers import words as words
-    from mpimr._kinds.blocks.blockwise import blocks as blocks
     from mpimr._kinds.blocks.blockwise import blockwise as blockwise
+    from mpimr._kinds.blocks.reader import blocks as blocks
     from mpimr._kinds.job import Job as Job
     from mpimr._kinds.products.job import product as product
     from mpimr._kinds.streaming.job import StreamingJob as StreamingJob
@@ -73,7 +73,8 @@ _HOMES = {
     "_kinds.windows.job": "Size stencil windows",
     "_api.pipeline": "Pipeline",
     "_kinds.windows.pool": "Pool",
-    "_kinds.blocks.blockwise": "blocks blockwise",
+    "_kinds.blocks.blockwise": "blockwise",
+    "_kinds.blocks.reader": "blocks",
     "_kinds.job": "Job",
     "_api.steps": "steps",
     "_kinds.products.job": "product",

@@ -1,9 +1,14 @@
 """--incremental gives what a whole run would, from only the files that have changed."""
 
 import os
+import re
+from argparse import Namespace
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from corpora import load, run, run_in_pieces, save
 
@@ -34,7 +39,15 @@ def update_both(suffix="jsonl.gz", **options):
     return result.counters["records"]
 
 
-@pytest.mark.parametrize(("suffix", "ranks"), [("jsonl.gz", 2), ("parquet", None), ("h5", None)])
+@pytest.mark.parametrize(
+    ("suffix", "ranks"),
+    [
+        pytest.param("jsonl.gz", 2, marks=pytest.mark.slow),
+        ("jsonl.gz", None),
+        ("parquet", None),
+        ("h5", None),
+    ],
+)
 def test_only_changes_are_mapped(suffix, ranks):
     update = partial(update_both, ranks=ranks)
     shard("b", range(100))
@@ -50,6 +63,30 @@ def test_only_changes_are_mapped(suffix, ranks):
     assert update(suffix, add=2) == 12
     min(Path("out").glob("part-*")).write_bytes(b"damaged")
     assert update(suffix, add=2) == 10
+
+
+@pytest.mark.parametrize("as_option", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: date(2020, 1, n),
+        lambda n: {Decimal(n), Decimal(7)},
+        lambda n: re.compile("x" * 300 + str(n)).match,
+        lambda n: Namespace(least=range(n)),
+        lambda n: pd.DataFrame({"name": ["a", str(n)], "n": [1, 2]}),
+    ],
+)
+def test_a_librarys_value_that_changes_is_noticed(make, as_option):
+    def mapped(value):
+        captured = None if as_option else value
+        job = mr.job(input=mr.documents(), sort=False)(
+            lambda document, *, given=None: [(None, document | {"free": captured is None})]
+        )
+        given = value if as_option else None
+        return run(job, "in", output="o/*.jsonl", incremental=True, given=given).counters["records"]
+
+    shard("a", range(3))
+    assert [mapped(make(n)) for n in (1, 1, 2)] == [3, 0, 3]
 
 
 def test_parquet_parts_stay_alike():

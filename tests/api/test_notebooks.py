@@ -54,6 +54,15 @@ def test_a_data_array(ranks):
     xr.testing.assert_equal(xr.load_dataarray("a.nc"), array.groupby("time.month").mean())
 
 
+@pytest.mark.parametrize("packing", [{}, {"scale_factor": 0.5, "add_offset": 10.0}])
+@pytest.mark.parametrize("dtype", ["i2", "f4"])
+def test_a_data_array_that_is_not_decoded(dtype, packing):
+    values, said = np.array([[-9999, 2], [4, 6]], dtype), {"_FillValue": -9999} | packing
+    array = xr.DataArray(values, dims=("y", "x"), name="dem", attrs=said)
+    mr.run("avgpool", array, output="a.nc", quiet=True)
+    assert xr.load_dataarray("a.nc").item() == xr.decode_cf(array.to_dataset()).dem.mean()
+
+
 def test_a_list_of_lines():
     job = mr.job(input=mr.lines(), reduce=mr.count)(lambda line: [(line, None)])
     assert rows(compute(job, ["b", "a", "b"])) == [("a", 1), ("b", 2)]

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 import mpimr as mr
-from harness import cli, compute, on_one_rank_and_two
+from harness import cli, compute, on_one_rank_and_two, on_two_ranks_in_ci
 
 COUNT = mr.job(reduce=mr.count)(lambda line: [(line, 1)])
 ACL = "system.posix_acl_access"
@@ -77,7 +77,7 @@ def test_a_store_of_one_variable_is_replaced(version):
     assert compute("maxpool", "in.npy", output="s.zarr", window=4).tolist() == [[15]]
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 @pytest.mark.parametrize("output", ["o.tsv", "o/*.tsv"])
 @pytest.mark.parametrize("has_older", [True, False])
 def test_two_steps_do_not_write_one_output(output, has_older, ranks):
@@ -94,6 +94,37 @@ def test_two_steps_do_not_write_one_output(output, has_older, ranks):
     assert contents() == before
     assert compute(twice, "in.txt", output=output, again=True)["key"].tolist() == ["last"]
     assert not [*Path().glob(".mpimr*")]
+
+
+@pytest.mark.parametrize("output", ["o.tsv", "o/*.tsv"])
+@pytest.mark.parametrize("has_older", [True, False])
+def test_a_chain_that_wrote_twice_and_fails_leaves_what_was_there(output, has_older):
+    @mr.steps
+    def twice(text, *, output):
+        mr.run(COUNT, ["first"], output=output)
+        mr.run(COUNT, ["last"], output=output, overwrite=True)
+        raise mr.Error("as planned")
+
+    if has_older:
+        compute(COUNT, ["older"], output=output)
+    before = contents()
+    with pytest.raises(mr.Error, match="as planned"):
+        compute(twice, "in.txt", output=output)
+    assert contents() == before
+
+
+def test_a_step_that_asks_for_ranks_stays_in_its_chain():
+    Path("job.py").write_text("""import mpimr as mr
+@mr.steps
+def chain(text, *, output):
+    mr.run("wordcount", text, output="side.csv", ranks=2, overwrite=True)
+    mr.run("sort", text, output=output, ranks=2)
+""")
+    Path("side.csv").write_text("mine")
+    cli("run", "job.py", "in.txt", "-o", "o.txt", "--explain")
+    assert Path("side.csv").read_text() == "mine"
+    cli("run", "job.py", "in.txt", "-o", "o.txt")
+    assert Path("o.txt").read_text().split() == sorted(Path("in.txt").read_text().split())
 
 
 @on_one_rank_and_two
@@ -164,7 +195,7 @@ def test_a_file_system_that_cannot_sync_a_folder(output, monkeypatch):
     assert compute(COUNT, "in.txt", output=output, checkpoint="saved")["value"].sum() == 3000
 
 
-@on_one_rank_and_two
+@on_two_ranks_in_ci
 @pytest.mark.parametrize("output", ["o.h5", "o/*.csv"])
 def test_a_result_whose_file_was_replaced_raises(output, ranks):
     job = mr.job()(lambda n, *, rate: [(n, rate)])

@@ -217,3 +217,12 @@ def test_every_input_format_on_two_ranks():
 
     compute(each, *names, ranks=2)
     assert [name for name in names if not np.array_equal(np.load(f"{name}.npy"), matrix)] == []
+
+
+@pytest.mark.parametrize(
+    "numbers", ["2020.1 2020.2 2020.10", "2019.11 2020.2 2020.11", "1.9 1.10", "0.11 0.2 0.25 1.5"]
+)
+def test_a_point_in_a_name_may_part_two_integers(numbers):
+    for place, number in enumerate(numbers := numbers.split()):
+        np.save(f"t{number}.npy", [[place, place]])
+    assert compute("convert", "t*.npy")[:, 0].tolist() == [*range(len(numbers))]

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import zarr
 from corpora import load, pages, save
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -164,6 +165,22 @@ def test_other_jobs_work_with_no_shared_disk(hosts, hidden):
     scripts = ("-file", "map.sh", "-mapper", "map.sh", "-reducer", "wc -l")
     run(hosts, "streaming", "-input", "sorted.txt", "-output", "parts", *scripts)
     assert sum(int(part.read_text()) for part in Path("parts").glob("part-*")) == MATRIX.size
+
+
+def test_a_store_that_changes_between_two_jobs_is_copied_again(hosts, hidden):
+    Path("twice.py").write_text("""import mpimr as mr, zarr
+from mpi4py import MPI
+
+@mr.steps
+def twice(unused, *, output):
+    mr.run("maxpool", "in.zarr", output="first.npy")
+    if MPI.COMM_WORLD.rank == 0:
+        zarr.open_array("in.zarr")[:] = 2
+    mr.run("maxpool", "in.zarr", output=output)
+""")
+    zarr.create_array("in.zarr", data=np.ones((800, 800)), chunks=(50, 800))
+    run(hosts, "twice.py", "twice.py", "-o", "second.npy", "--split-size", "100K")
+    assert (np.load("second.npy") == 2).all()
 
 
 def test_a_report_covers_every_host(hosts, hidden):

@@ -77,7 +77,9 @@ def _nothing_is_left(_in_a_folder_of_its_own, monkeypatch):
     assert not Path("out.tsv").exists() or Path("out.tsv").read_text() == ANSWER
 
 
-@pytest.mark.parametrize(("where", "culprit"), [("map", 0), ("reduce", 2)])
+@pytest.mark.parametrize(
+    ("where", "culprit"), [("map", 0), pytest.param("reduce", 2, marks=pytest.mark.slow)]
+)
 def test_a_frozen_rank_is_named(where, culprit):
     fault = {"FAULT": f"freeze {where} {culprit}"}
     err = refusal(*RUN, "--silence-limit", 1.5, env=fault, ranks=3, timeout=40)

@@ -18,7 +18,16 @@ from mpimr._storage import cold, page_cache
 from records import rows
 
 
-@pytest.fixture(params=["allowed", "refused at once", "refused when used"], autouse=True)
+@pytest.fixture(
+    params=[
+        "allowed",
+        *(
+            pytest.param(way, marks=pytest.mark.slow)
+            for way in ("refused at once", "refused when used")
+        ),
+    ],
+    autouse=True,
+)
 def direct(request, monkeypatch):
     def refusing(call):
         def refuse(descriptor, *arguments):

@@ -115,6 +115,8 @@ def test_parquet_keeps_the_types_that_json_lacks():
     pq.write_table(table, "in.parquet")
     run(copy, "in.parquet", output="out.parquet")
     assert pq.read_table("out.parquet").equals(table)
+    run(copy, "in.parquet", output="out.parquet", limit=1)
+    assert pq.read_table("out.parquet").equals(table[:1])
     changed = mr.job(input=mr.documents(), sort=False)(
         lambda d: [(None, d | {"small": 0.5, "day": "x"})]
     )

@@ -4,6 +4,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -124,8 +125,8 @@ def test_one_axis_and_tables(ranks):
     ) == [(tas.count(),)]
 
 
-def raster(path, values, nodata=None, left=0):
-    place = {"crs": "EPSG:32633", "transform": Affine(10, 0, left, 0, -10, 0), "nodata": nodata}
+def raster(path, values, nodata=None, left=0, crs="EPSG:32633"):
+    place = {"crs": crs, "transform": Affine(10, 0, left, 0, -10, 0), "nodata": nodata}
     sides = {"count": len(values), "height": values.shape[1], "width": values.shape[2]}
     with rasterio.open(
         path, "w", dtype=values.dtype, tiled=True, blockxsize=16, blockysize=16, **place, **sides
@@ -362,3 +363,84 @@ def test_a_sum_of_integers_is_exact_or_refused():
         compute("aggregate", "a.npy", over="col", stat="sum")
     np.save("a.npy", [[2**52 + 1, 2**51, -7], [2**50, -(2**50), 1]])
     assert compute("aggregate", "a.npy", over="col", stat="sum").tolist() == [3 * 2**51 - 6, 1]
+
+
+def test_a_mask_in_another_system_is_refused():
+    raster("bands.tif", np.ones((2, 4, 6), "f4"))
+    masked = mr.blockwise()(lambda bands, mask: bands * mask)
+    raster("mask.tif", np.full((1, 4, 6), 3, "f4"))
+    assert (compute(masked, "bands.tif", "mask.tif") == 3).all()
+    raster("mask.tif", np.ones((1, 4, 6), "f4"), crs="EPSG:32634")
+    with stops("differ in their coordinate systems"):
+        compute(masked, "bands.tif", "mask.tif")
+    with stops("differ in their coordinate systems"):
+        compute("aggregate", "bands.tif", over="x", weights="mask.tif")
+
+
+def test_zones_of_latitude_need_weights():
+    (tas := cube(steps=101).isel(time=0, drop=True)).to_netcdf("map.nc")
+    xr.ones_like(tas, int).drop_encoding().to_netcdf("zones.nc")
+    with stops("needs --weights"):
+        compute("aggregate", "map.nc", zones="zones.nc")
+    expected = tas.weighted(np.cos(np.radians(tas.lat))).mean().item()
+    assert compute("aggregate", "map.nc", zones="zones.nc", weights="area") == pytest.approx(
+        expected
+    )
+
+
+def test_a_changed_longitude_of_two_axes_is_refused():
+    lon = xr.Variable(("y", "x"), np.arange(-12.0, 12).reshape(4, 6))
+    xr.DataArray(lon.values + 1, {"lon": lon}, ("y", "x"), "v").to_netcdf("a.nc")
+    with stops("changed the coordinate lon", "name y and x in `whole`"):
+        compute(mr.blockwise()(lambda a: a.assign_coords(lon=a.lon % 360)), "a.nc")
+    assert result(mr.blockwise()(lambda a: a.T), "a.nc").lon.variable.broadcast_equals(lon)
+
+
+def test_a_functions_own_gaps_are_no_data():
+    raster("a.tif", np.array([[[-1, 2], [4, 6]]], "f4"))
+    positive = run(mr.blockwise()(lambda a: a.where(a > 0)), "a.tif", output="b.tif")
+    assert compute("avgpool", positive).tolist() == [[4]]
+
+
+def test_large_integers_with_a_marker_are_exact_or_refused():
+    ids = xr.DataArray([[2**53 + 1, -1], [5, 6]], dims=("y", "x"), name="id")
+    ids.to_netcdf("a.nc", encoding={"id": {"_FillValue": -1}})
+    run("convert", "a.nc", output="b.nc", chunks="y=1")
+    found = xr.load_dataarray("b.nc", mask_and_scale=False)
+    assert (found.values.tolist(), found.attrs["_FillValue"]) == (ids.values.tolist(), -1)
+    for job, options in [
+        ("convert", {}),
+        ("convert", {"chunks": "y=1", "output_nodata": -2}),
+        (mr.blockwise()(abs), {}),
+    ]:
+        with stops(str(2**53 + 1)):
+            run(job, "a.nc", output="b.nc", dtype="int64", **options)
+
+
+def test_joined_files_have_all_their_bounds():
+    halves = {"north": [[0, 10], [10, 90]], "south": [[-90, -60], [-60, 0]]}
+    for name, edges in halves.items():
+        lat = "lat", np.mean(edges, 1), {"bounds": "edges"}
+        ones = xr.DataArray(
+            np.full((2, 2), 100, "i2"), {"lat": lat, "lon": [90.0, 270]}, ("lat", "lon")
+        )
+        xr.Dataset({"v": ones, "edges": (("lat", "two"), edges)}).to_netcdf(f"{name}.nc")
+    options = {"over": "lat,lon", "weights": "area", "stat": "sum"}
+    whole = 100 * 4 * np.pi * 6_371_000**2  # which is over 2**53, but no sum of integers
+    assert compute("aggregate", "*.nc", **options) == pytest.approx(whole)
+    share = np.sin(np.radians(60)) / 2
+    assert compute("aggregate", "*.nc", select="lat=-30", **options) == pytest.approx(whole * share)
+
+
+@pytest.mark.parametrize("output", ["a.nc", "a.zarr"])
+def test_variables_with_no_axes_keep_their_names(output):
+    with h5py.File("in.h5", "w") as file:
+        file.update(a=np.eye(4), b=np.full((4, 4), 7.0), longer=np.ones((6, 4)))
+    run("maxpool", "in.h5", output=output, variables="a,b")
+    found = xr.load_dataset(output)
+    assert {name: found[name].values.tolist() for name in found} == {
+        "a": [[1, 0], [0, 1]],
+        "b": [[7, 7], [7, 7]],
+    }
+    with stops("the axis y has the length 3 for longer, and 2 for a"):
+        run("maxpool", "in.h5", output=output, variables="longer,a")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpimr as mr
-from harness import stops
+from harness import refusal, stops
 from mpimr._base.urls import censored, real_path, revealed
 from mpimr._storage.paths import public_name, split_dataset
 from mpimr._storage.remote import downloads, listings, requests
@@ -82,3 +82,16 @@ def test_hints_change_no_byte_and_keep_to_the_memory(steps):
         file.seek(0)
         assert io.BufferedReader(file).read() == DATA
     downloads.clear()
+
+
+def test_a_secret_inside_a_command_reaches_no_batch_script():
+    job = (
+        "streaming",
+        "-input",
+        "a.txt",
+        "-output",
+        "o",
+        "-mapper",
+        "curl https://ann:pw@127.0.0.1/x",
+    )
+    assert "would give away" in refusal("submit", "--dry-run", *job, status=2)

@@ -181,6 +181,7 @@ def test_every_input_to_every_output(write, output, rows):
 
 @settings(UNSHRUNK, max_examples=2)
 @given(tables())
+@pytest.mark.slow
 def test_on_three_ranks(rows):
     first, second = (copy(write_json(rows), output, ranks=3) for output in ("o.h5", "o.parquet"))
     assert repr(read_result(first)) == repr(read_by_others(second)) == repr(rows)

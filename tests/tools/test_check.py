@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 
 import mpimr as mr
 from harness import cli, refusal, write_cells
@@ -146,3 +147,13 @@ def test_samples_as_files():
     assert head.read_text().splitlines() == Path("in").read_text().splitlines()[:10]
     np.save("m.npy", matrix := np.arange(500).reshape(5, 100))
     assert np.load(sample_files("m.npy", 25, "c", mr.Engine())).tolist() == matrix[:, :10].tolist()
+
+
+def test_it_reads_a_raster_as_the_job_would():
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 0, 0, -10, 0)}
+    with rasterio.open("a.tif", "w", "GTiff", 3, 2, 1, dtype="int16", **place) as file:
+        file.write(np.ones((1, 2, 3), "i2"))
+        file.scales = [0.5]
+    job = "mr.job(input=mr.cells(), reduce=mr.sum)(lambda row, col, value: [(row, value)])"
+    Path("rows.py").write_text(f"import mpimr as mr\nrows = {job}")
+    assert "same answer" in cli("check", "rows.py", "a.tif", "--scale", "apply").stdout

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpimr._api.result import Result
 from mpimr._base.errors import Error, Help, Interrupted, UsageError
+from mpimr._base.options import flag_of
 from mpimr._base.reading import table_flags
 from mpimr._base.settings import Engine, Request, files_in
 from mpimr._base.urls import censored, is_url, real_path
@@ -82,7 +83,8 @@ class Call:
     shared: Shared = field(default_factory=Shared)
     is_last: bool = True  # False for a step of a chain that does not write the chain's output
     is_temporary: bool = False
-    older: str | None = None  # where to keep the result that it replaces, until its chain ends
+    # Where the result that it replaces is kept until its chain ends: a path, or a token in a store.
+    older: str | None = None
     name: str = ""  # of the job, if `request` is that of its chain
     replaces_others: bool = False  # as --overwrite, for its named outputs
     may_suit: Callable[[Format], object] = lambda format: False  # as `check_output` takes it
@@ -199,7 +201,7 @@ def _check_flags(plan: Plan, call: Call, context: Context) -> None:
         return
     call.shared.obeyed.update(*(source.obeys for stage in plan.stages for source in stage.inputs))
     for name in sorted(flags.keys() - call.shared.obeyed) if call.is_last else ():
-        flag = "--" + "no-" * (flags[name] is False) + name.replace("_", "-")
+        flag = flag_of("no_" * (flags[name] is False) + name)
         reason = "is for a table in text, as mr.table and mr.csv read it"
         if flags[name] and name in _CHANGE_RECORDS:
             raise UsageError(f"{flag} {reason}, and this job reads none; leave it out")

@@ -23,7 +23,7 @@ from mpimr._base.options import resolve
 from mpimr._base.reading import table_flags
 from mpimr._base.settings import Engine, Request
 from mpimr._base.types import Array
-from mpimr._base.urls import public, revealed
+from mpimr._base.urls import is_url, public, revealed
 from mpimr._comm import parent
 from mpimr._comm.signals import catching
 from mpimr._comm.world import World
@@ -92,7 +92,9 @@ def run(
             engine = sandbox.confine(engine)
         values = resolve(found._options(), options, found.name)
         is_here = not must_launch(engine, world)
-        given = [_input(value, chain if is_here else None) for value in inputs]
+        if chain and not is_here:  # other ranks would know nothing of the chain
+            is_here, engine = True, replace(engine, ranks=None, hosts=None, retries=0)
+        given = [_input(value, chain) for value in inputs]
         if not given:
             raise UsageError(f"{found.name} needs an input")
         for each in (each for each in given if isinstance(each, Values)):
@@ -209,8 +211,9 @@ def _run_here(
             if chain and shown is request:
                 this.is_last = False
             elif chain:
-                this.is_last, this.older = chain.is_last, chain.older
-                this.is_temporary = chain.is_temporary
+                this.is_last, this.is_temporary = chain.is_last, chain.is_temporary
+                # On a disk, a second step that wrote the output would keep the first one's result.
+                this.older = chain.older if is_url(output) or not chain.result else None
             if isinstance(job, Steps):
                 with monitor.as_one_step(job.name) if chain else nullcontext():
                     result = _run_steps(job, inputs, request, Chain(**vars(this)))

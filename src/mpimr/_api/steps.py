@@ -22,7 +22,8 @@ from mpimr._base.settings import Engine, Request
 from mpimr._base.urls import is_url, real_path
 from mpimr._comm import leftovers
 from mpimr._inputs.files import Access, Input
-from mpimr._kinds.job import Function, Job, output_names
+from mpimr._kinds.job import Job, output_names
+from mpimr._kinds.provided import Function
 from mpimr._output.file import local_place
 from mpimr._output.target import OutputName
 from mpimr._output.written import Content

@@ -14,7 +14,8 @@ from mpimr._engine.plan import Plan
 from mpimr._formats.registry import output_format
 from mpimr._inputs.files import find_files, paths_of
 from mpimr._inputs.matrix import open_array
-from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.provided import Function
 from mpimr._launch.join import join
 from mpimr._output.file import Output
 from mpimr._output.written import Content
@@ -36,18 +37,18 @@ class _EachVariable(Steps):
         return self._job._functions()
 
     def _run(self, *inputs: Any, output: str, variables: str, **options: Any) -> None:
-        names = [*dict.fromkeys(name.strip() for name in variables.split(","))]
+        names = [name.strip() for name in variables.split(",")]
         if variables == "all":
             names = join().once(lambda: _all_variables(str(inputs[0])))
-        results = []
-        for name in (name.lstrip("/") for name in names):
+        names, results = [*dict.fromkeys(name.lstrip("/") for name in names)], []
+        for name in names:
             try:
                 results.append(self._run_step(self._job, *inputs, variables=f"/{name}", **options))
             except Error as error:
                 if type(error) not in (Error, UsageError):
                     raise
                 raise type(error)(f"for the variable {name}: {error}") from error
-        self._run_step(_Together(), *results, output=output)
+        self._run_step(_Together(names), *results, output=output)
 
 
 def _all_variables(pattern: str) -> list[str]:
@@ -57,9 +58,11 @@ def _all_variables(pattern: str) -> list[str]:
 
 
 class _Together(Job):
-    def __init__(self) -> None:
+    """Copies the results for these variables of the input into one file."""
+
+    def __init__(self, variables: list[str]) -> None:
         super().__init__(self._plan)
-        self.name = "together"
+        self.name, self._variables = "together", variables
 
     def _writes(self, options: dict[str, Any]) -> Content:
         return "matrix"
@@ -70,12 +73,32 @@ class _Together(Job):
     def _plan(self, inputs: Inputs, output: Output, context: Context) -> Plan:
         format, paths = output_format(output.path), [paths_of(given)[0] for given in inputs]
         assert format and format.gather
+        results = context.world.once(lambda: self._fit_together(paths))
         output.create(
             sum(map(size_of, paths)) if context.world.rank == 0 else 0,
-            partial(format.gather, paths),
+            partial(format.gather, results),
         )
         output.complete(0)
         return Plan([], lambda: [show_count(len(paths), "variable")])
+
+    def _fit_together(self, paths: list[str]) -> dict[str, dict[str, str]]:
+        """Checks the results' axes. Those that share a name each get that of their variable."""
+        names, lengths = [], dict[str, tuple[int, str]]()
+        for path, variable in zip(paths, self._variables, strict=True):
+            result = open_array(find_files(path), ArrayOptions(), Context.alone(), "raw")
+            assert result.labels
+            names.append(result.labels.name)
+            for axis, length in zip(result.labels.axes, result.shape, strict=True):
+                if (first := lengths.setdefault(axis, (length, variable)))[0] != length:
+                    raise Error(
+                        f"the results cannot share a file: the axis {axis} has the length "
+                        f"{first[0]:,} for {first[1]}, and {length:,} for {variable}"
+                    )
+        wanted = [variable.replace("/", "_") for variable in self._variables]
+        return {
+            path: {name: new} if names.count(name) > 1 and name != new else {}
+            for path, name, new in zip(paths, names, wanted, strict=True)
+        }
 
 
 def for_each_variable(job: MatrixJob, output: str | None, run: Function) -> Steps:

@@ -26,7 +26,7 @@ def axes_of(form: ArrayForm) -> tuple[str, ...]:
 
 def spelled_out(form: ArrayForm) -> "Labels":
     """Labels with coordinates for a raster's place and bands, and with no scale or picture."""
-    from mpimr._arrays.cf import complete_labels
+    from mpimr._arrays.cf_results import complete_labels
     from mpimr._arrays.labels import Labels
 
     if not form.labels:

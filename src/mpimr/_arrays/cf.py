@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mpimr._arrays import crs, times
+from mpimr._arrays import times
 from mpimr._arrays.decoding import MARKERS, PACKING, Decoding, Unbroken, decoded
-from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes, Coordinate, Labels
 from mpimr._arrays.source import ArraySource
@@ -166,16 +165,14 @@ def decode(
     source.siblings = tuple(it.name for it in data_variables(variables) if _is_matrix(it))
     if variable.axes:
         name = posixpath.basename(variable.name) or "result"
-        labels = Labels(
-            variable.axes, name, _current(variable.attributes), _current(file_attributes)
-        )
+        labels = Labels(variable.axes, name, current(variable.attributes), current(file_attributes))
         labels.coordinates.update(
             (c.name, c) for c in _coordinates(variable, labels.mappings, variables)
         )
         if not labels.coordinates.keys() >= {*labels.mappings}:
             del labels.attributes["grid_mapping"]
         if not labels.mappings and "_CRS" in variable.attributes:  # as GDAL has it in Zarr
-            _add_mapping(labels, {"crs_wkt": variable.attributes["_CRS"]})
+            add_mapping(labels, {"crs_wkt": variable.attributes["_CRS"]})
         source.labels = labels
     return source
 
@@ -189,9 +186,9 @@ def _coordinates(
         while group != "/" and not found:
             found = variables.get(posixpath.join(group := posixpath.dirname(group), name))
         if found and name in mappings:  # only its attributes matter
-            yield Coordinate(name, (), _nothing, _current(found.attributes))
+            yield Coordinate(name, (), _nothing, current(found.attributes))
         elif found and found is not variable and (*map(sizes.get, found.axes),) == found.shape:
-            attributes = _current(found.attributes)
+            attributes = current(found.attributes)
             attributes |= times.as_numbers(found.dtype) if found.dtype.kind in "mM" else {}
             coordinate = Coordinate(posixpath.basename(name), found.axes, found.load, attributes)
             is_in_degrees = coordinate.role in ("latitude", "longitude") and name not in sizes
@@ -200,12 +197,6 @@ def _coordinates(
             if bounds and bounds.shape == (*found.shape, 2):
                 coordinate = replace(coordinate, load_bounds=partial(_values, bounds, False))
             yield replace(coordinate, load=partial(_values, found, is_in_degrees))
-
-
-def check_shared(name: str, one: Array, other: Array) -> None:
-    """Results that go into one file may have a coordinate in common, but nothing else."""
-    if not np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f"):
-        raise Error(f"the results differ in {name}, so they cannot share a file")
 
 
 def _nothing() -> Array:
@@ -232,46 +223,11 @@ def _values(coordinate: Variable, is_in_degrees: bool) -> Array:
     return values if is_changed else stored
 
 
-def _current(attributes: Attributes) -> Attributes:
+def current(attributes: Attributes) -> Attributes:
+    """Those that still hold once the values are decoded."""
     return {k: v for k, v in attributes.items() if k not in _OUTDATED and not k.startswith("_")}
 
 
-def _add_mapping(labels: Labels, attributes: Attributes) -> None:
+def add_mapping(labels: Labels, attributes: Attributes) -> None:
     labels.coordinates["crs"] = Coordinate("crs", (), _nothing, attributes)
     labels.attributes["grid_mapping"] = "crs"
-
-
-def complete_labels(form: ArrayForm) -> Labels:
-    """All that a result needs as a variable. A raster's place and scale take that form too."""
-    unnamed = (*(f"axis_{number}" for number in range(len(form.shape) - 2)), "y", "x")
-    given = form.labels or Labels(unnamed)
-    labels = replace(given, attributes={**given.attributes}, coordinates={**given.coordinates})
-    _add_place(labels, form)
-    if labels.bands and len(form.shape) > 2:
-        axis = labels.axes[-3]
-        labels.coordinates[axis] = Coordinate.of(axis, labels.bands)
-    if len(labels.scaling) > 1:
-        raise Error("the bands have scales of their own, which only a .tif can hold")
-    labels.attributes.update(zip(PACKING, *labels.scaling, strict=True) if labels.scaling else ())
-    if others := [name for name in labels.coordinates if name not in labels.axes]:
-        labels.attributes["coordinates"] = " ".join(others)
-    is_taken = labels.name in (*labels.axes, *labels.coordinates)
-    return replace(labels, name="result") if is_taken else labels
-
-
-def _add_place(labels: Labels, form: ArrayForm) -> None:
-    """Gives a raster its coordinates and its grid mapping, and any mapping its transform."""
-    place = form.place if form.place and form.place.affine is not None else None
-    if place and not isinstance(place.system, dict) and not labels.along(-1):
-        assert place.affine is not None
-        mapping, axes = crs.as_cf(place.system)
-        for row, axis in enumerate(labels.axes[:-3:-1] if place.is_upright else ()):
-            centres = np.arange(form.shape[-1 - row]) + 0.5
-            load = partial(np.asarray, place.affine[row, 2] + place.affine[row, row] * centres)
-            labels.coordinates[axis] = Coordinate(axis, (axis,), load, axes["XY"[row]])
-        _add_mapping(labels, mapping | {"GeoTransform": ""})
-    for number, name in enumerate(labels.mappings):
-        attributes = dict(labels.coordinates[name].attributes)
-        if attributes.pop("GeoTransform", None) is not None and place and not number:
-            attributes["GeoTransform"] = place.geotransform
-        labels.coordinates[name] = replace(labels.coordinates[name], attributes=attributes)

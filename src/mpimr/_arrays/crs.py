@@ -6,7 +6,8 @@ from typing import Any
 
 from mpimr._arrays.labels import Attributes
 from mpimr._arrays.placement import Placement
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import Error
+from mpimr._base.extras import needing
 
 _METRES = {  # in one of these units
     r"m|met(er|re)s?": 1.0,
@@ -19,10 +20,8 @@ _ALSO_AS_TEXT = "proj4", "proj4_params", "proj4text", "epsg_code", "EPSG_code"  
 
 
 def _pyproj() -> Any:
-    try:
+    with needing("a coordinate system", "tiff"):
         import pyproj
-    except ImportError:
-        raise UsageError("a coordinate system needs an extra: pip install 'mpimr[tiff]'") from None
     return pyproj
 
 

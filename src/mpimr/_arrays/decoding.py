@@ -173,18 +173,3 @@ class Scaled(ArrayView):
             scale, offset = self._scaling[:, box[-3].start : box[-3].stop, None, None]
         values = self.source.with_nan(self.source.read_box(box)) * scale + offset
         return values.astype(self.dtype, copy=False)
-
-
-class Transposed(ArrayView):
-    """With its axes in the opposite order, as a program that stores columns first means them."""
-
-    def __init__(self, source: ArraySource) -> None:
-        super().__init__(source)
-        self.shape, self.grain = source.shape[::-1], source.grain[::-1]
-
-    @property
-    def stored(self) -> ArraySource:
-        return self
-
-    def read_box(self, box: Box) -> Array:
-        return np.ascontiguousarray(self.source.read_box(box[::-1]).T)

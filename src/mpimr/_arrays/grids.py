@@ -1,10 +1,12 @@
 """Compares the grids of two arrays: their shapes, their places and their coordinates."""
 
 from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
 
 from mpimr._arrays import crs
+from mpimr._arrays.axes import axes_of, coordinates_of
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.labels import Attributes, Coordinate, Labels
 from mpimr._arrays.placement import Placement
@@ -29,6 +31,36 @@ def difference(a: ArrayForm, b: ArrayForm, first_axis: int = 0) -> str | None:
     if a.labels and b.labels and (fault := _of_labels(a.labels, b.labels, first_axis)):
         return fault
     return _of_places(a.place, b.place, a.shape) if a.place and b.place else None
+
+
+def difference_by_axes(one: ArrayForm, other: ArrayForm) -> str | None:
+    """Compares along the axes that they share, in any order. One must have all of the other's."""
+    ours, theirs = (dict(zip(axes_of(it), it.shape, strict=True)) for it in (one, other))
+    if not (ours.keys() <= theirs.keys() or theirs.keys() <= ours.keys()):
+        listed = f"({', '.join(ours)}) and ({', '.join(theirs)})"
+        return f"have the axes {listed}; one must have all of the other's"
+    if [*ours] == [*theirs]:
+        return difference(one, other)
+    along = coordinates_of(one), coordinates_of(other)
+    for axis in (axis for axis in ours if axis in theirs):
+        if ours[axis] != theirs[axis]:
+            return f"differ in the length of {axis}: {ours[axis]:,} and {theirs[axis]:,}"
+        if (a := along[0].get(axis)) and (b := along[1].get(axis)):
+            if fault := difference_in_units(a, b):
+                return fault
+            if not has_same_values(a, b):
+                return f"lie on different grids: their values of {axis} differ"
+    if len(grid := [*ours][-2:]) == 2 and grid == [*theirs][-2:]:
+        return difference(plane_of(one), plane_of(other))
+    return None
+
+
+def plane_of(form: ArrayForm) -> ArrayForm:
+    """The form of its last two axes."""
+    if labels := form.labels:
+        own = {n: c for n, c in labels.coordinates.items() if {*c.axes} <= {*labels.axes[-2:]}}
+        labels = replace(labels, axes=labels.axes[-2:], coordinates=own)
+    return replace(form, shape=form.shape[-2:], labels=labels)
 
 
 def _of_labels(a: Labels, b: Labels, first_axis: int) -> str | None:

@@ -3,13 +3,14 @@
 import copy
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from mpimr._arrays.axes import bounds_of
 from mpimr._arrays.grids import check_alike, difference_in_units, has_same_values
 from mpimr._arrays.labels import Attributes, Gap, Labels
 from mpimr._arrays.source import ArraySource
@@ -93,7 +94,8 @@ class _Files:
     def __init__(self, parts: list[ArraySource]) -> None:
         self.parts, self._first = parts, _labels(parts[0])
         own, originals = self._first.coordinates, dict(self._first.coordinates)
-        own.update({name: replace(c, load=cache(c.load)) for name, c in own.items()})  # for now
+        # The first file's coordinates are cached while the others are compared with them.
+        own.update({name: replace(c, load=cache(c.load)) for name, c in own.items()})
         # The values in each file, of the scalars that vary and of what lies along the first axis.
         self._scalars = {
             name: values
@@ -190,7 +192,10 @@ class _Files:
             axes = first.coordinates[name].axes or (axis,)
             whole = np.concatenate([values[number] for number in order], axes.index(axis))
             kept[name] = replace(
-                first.coordinates[name], axes=axes, load=partial(np.asarray, whole)
+                first.coordinates[name],
+                axes=axes,
+                load=partial(np.asarray, whole),
+                load_bounds=self._bounds(name),
             )
         all_labels = [*map(_labels, self.parts)]
         return replace(
@@ -203,6 +208,13 @@ class _Files:
             * all(len(first.axes) > 2 and it.bands == first.bands for it in all_labels),
             gaps=tuple(self._gaps(axis, [varying[key][number] for number in order])) if key else (),
         )
+
+    def _bounds(self, name: str) -> Callable[[], Array] | None:
+        """Of a coordinate that the files continue, if all have them. No job needs those of time."""
+        each = [_labels(part).coordinates[name] for part in self.parts]
+        if len(each[0].axes) != 1 or each[0].role == "time" or not all(c.load_bounds for c in each):
+            return None
+        return partial(np.asarray, np.concatenate([*map(bounds_of, each)]))
 
     def _order(self, values: list[Array]) -> list[int]:
         """Refuses files that overlap. They run the way that each runs within, and else upward."""

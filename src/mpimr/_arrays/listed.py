@@ -1,4 +1,4 @@
-"""Cells that come from another source: from a table's columns, or from one triangle."""
+"""Cells that come from another source: a table's columns, one triangle, or the transpose."""
 
 from collections.abc import Iterator
 
@@ -11,17 +11,38 @@ from mpimr._base.errors import Error
 from mpimr._base.types import Array, mask_of
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
-from mpimr._engine.source import Batch
+from mpimr._engine.source import Batch, Source
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL, MAX_SIDE
 from mpimr._tables.table import Table
 
 
-class TableCells(CellSource):
+class _CellView(CellSource):
+    """Its splits are those of another source."""
+
+    _inner: Source
+
+    def splits(self, context: Context) -> Iterator[Split]:
+        return self._inner.splits(context)
+
+    def prefetch(self, split: Split) -> None:
+        self._inner.prefetch(split)
+
+    def locate(self, split: Split) -> str:
+        return self._inner.locate(split)
+
+    def verify(self, context: Context) -> None:
+        self._inner.verify(context)
+
+    def confirm(self, context: Context) -> None:
+        self._inner.confirm(context)
+
+
+class TableCells(_CellView):
     """A sparse result, or any table of row, col and value."""
 
     def __init__(self, table: Table, options: MatrixOptions, context: Context) -> None:
-        self._table, self.path, self.shape = table, table.path, options.shape or table.shape
+        self._inner, self.path, self.shape = table, table.path, options.shape or table.shape
         self.format, self.size, self.duplicates = table.format, table.size, table.duplicates
         self.index_base = 0 if table.shape else options.index_base or 0
         self.has_stated_base = bool(table.shape) or options.index_base is not None
@@ -41,11 +62,8 @@ class TableCells(CellSource):
             seen = np.maximum(self.estimate, [cells["row"].max() + 1, cells["col"].max() + 1])
             self.estimate = int(seen[0]), int(seen[1])
 
-    def splits(self, context: Context) -> Iterator[Split]:
-        return self._table.splits(context)
-
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
-        return map(self._convert, self._table.batches(split, context))
+        return map(self._convert, self._inner.batches(split, context))
 
     def _numbers(self, batch: Batch) -> list[Array]:
         columns = [batch.columns[place] for place in self._places]
@@ -74,26 +92,22 @@ class TableCells(CellSource):
         return cells
 
 
-class Mirrored(CellSource):
+class Mirrored(_CellView):
     """Expands one triangle: each off-diagonal cell is also yielded transposed, times `factor`."""
+
+    _inner: CellSource
 
     def __init__(self, half: CellSource, factor: int) -> None:
         if half.shape and half.shape[0] != half.shape[1]:
             raise Error(f"{half.path} is {show_shape(half.shape)}, so it cannot be symmetric")
-        self.half, self._factor, self.format = half, factor, f"{half.format}, one triangle"
+        self._inner, self._factor, self.format = half, factor, f"{half.format}, one triangle"
         self.path, self.dtype, self.shape = half.path, half.dtype, half.shape
         self.index_base, self.duplicates = half.index_base, half.duplicates
         self.has_stated_base = half.has_stated_base
         self.size, self.estimate = half.size, (max(half.estimate), max(half.estimate))
 
-    def splits(self, context: Context) -> Iterator[Split]:
-        return self.half.splits(context)
-
-    def locate(self, split: Split) -> str:
-        return self.half.locate(split)
-
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
-        for cells in self.half.cells(split, context):
+        for cells in self._inner.cells(split, context):
             mirrored = cells[cells["row"] != cells["col"]]
             mirrored["row"], mirrored["col"] = mirrored["col"].copy(), mirrored["row"].copy()
             if self._factor < 0:
@@ -103,15 +117,14 @@ class Mirrored(CellSource):
                 np.negative(values, out=values)
             yield from filter(len, (cells, mirrored))
 
-    def verify(self, context: Context) -> None:
-        self.half.verify(context)
 
-
-class Turned(CellSource):
+class Turned(_CellView):
     """The transpose."""
 
+    _inner: CellSource
+
     def __init__(self, source: CellSource) -> None:
-        self._source = source
+        self._inner = source
         self.shape, self.estimate = source.shape and source.shape[::-1], source.estimate[::-1]
         for name in (
             "path",
@@ -127,21 +140,9 @@ class Turned(CellSource):
         ):
             setattr(self, name, getattr(source, name))
 
-    def splits(self, context: Context) -> Iterator[Split]:
-        return self._source.splits(context)
-
-    def locate(self, split: Split) -> str:
-        return self._source.locate(split)
-
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
-        for cells in self._source.cells(split, context):
+        for cells in self._inner.cells(split, context):
             yield make_cells(cells["col"], cells["row"], cells["value"])
 
     def show_cell(self, row: int, col: int) -> str:
-        return self._source.show_cell(col, row)
-
-    def verify(self, context: Context) -> None:
-        self._source.verify(context)
-
-    def confirm(self, context: Context) -> None:
-        self._source.confirm(context)
+        return self._inner.show_cell(col, row)

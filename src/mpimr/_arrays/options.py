@@ -47,7 +47,7 @@ def _pairs(value: Any) -> str:
     )
 
 
-def _names(value: Any) -> str:
+def with_commas(value: Any) -> str:
     return ",".join(value) if isinstance(value, list | tuple) else str(value)
 
 
@@ -86,8 +86,10 @@ class MatrixOptions(CommonReading):
         None
     )
     select: Annotated[list[str] | None, _pairs, "a range of an axis, as in lat=30:70"] = None
-    variables: Annotated[str | None, _names, "those to take, as in tas,pr; or all"] = None
-    transpose: Annotated[str | None, _names, "the order in which to take the input's axes"] = None
+    variables: Annotated[str | None, with_commas, "those to take, as in tas,pr; or all"] = None
+    transpose: Annotated[str | None, with_commas, "the order in which to take the input's axes"] = (
+        None
+    )
     symmetric: Annotated[bool, "the cells list one triangle of a symmetric matrix"] = False
 
     separator: Annotated[str | None, _separator, "between fields: tab, space, or a mark"] = None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpimr._arrays.form import ArrayForm
-from mpimr._base.boxes import grow
+from mpimr._base.boxes import grow, pieces
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Column, DType, Pair, Shape, widened
 from mpimr._engine.context import Context
@@ -145,7 +145,16 @@ class ArraySource(MatrixSource):
         """With NaN for no data, so that a marker is never taken for a value."""
         if self.nodata is None or (math.isnan(self.nodata) and values.dtype.kind == "f"):
             return values
-        return np.where(values == self.nodata, np.nan, values)
+        floats = np.where(is_gap := values == self.nodata, np.nan, values)
+        if values.dtype.kind != "f" and values.itemsize == 8:
+            with np.errstate(invalid="ignore"):
+                rounded = values[(floats.astype(values.dtype) != values) & ~is_gap]
+            for value in rounded[:1]:
+                raise Error(
+                    f"{self.path} has a marker of no data, so its integers are read as float64, "
+                    f"which cannot hold {value}"
+                )
+        return floats
 
     @property
     def stored(self) -> "ArraySource":
@@ -186,7 +195,7 @@ class ArraySource(MatrixSource):
     def _list(self, split: Split, context: Context) -> Iterator[tuple[Array, Array]]:
         """The channel, row and column of each cell of a split, and its value."""
         rows, cols = range(split.start, split.stop), range(self.shape[-1])
-        for down, across in blocks(rows, cols, context.budget.chunk // 8):
+        for down, across in pieces((rows, cols), context.budget.chunk // 8):
             with context.trace.phase("read"):
                 values = self.read(down, across)
             corner = np.array([[0], [down.start], [across.start]])
@@ -208,11 +217,9 @@ def has_data(values: Array, nodata: float | None) -> Array | None:
         return ~np.isnan(values) if nodata != nodata else values != nodata
 
 
-def blocks(rows: range, cols: range, most: int) -> Iterator[tuple[range, range]]:
-    """Cuts a rectangle into blocks of at most `most` cells: whole rows, or else parts of one."""
-    for top in range(0, len(rows), height := max(most // len(cols), 1)):
-        for left in range(0, len(cols), most):
-            yield rows[top : top + height], cols[left : left + most]
+def unmasked(values: Array) -> Array:
+    """As floats, with NaN where they are masked."""
+    return np.ma.filled(values.astype(np.result_type(np.float32, values)), np.nan)
 
 
 def make_cells(rows: Array | int, cols: Array | int, values: Array) -> Array:

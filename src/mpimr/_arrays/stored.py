@@ -11,7 +11,7 @@ from io import DEFAULT_BUFFER_SIZE, FileIO
 import numpy as np
 
 from mpimr._arrays.course import Course
-from mpimr._arrays.source import RUN, ArraySource
+from mpimr._arrays.source import RUN, ArraySource, unmasked
 from mpimr._base.boxes import (
     box_at,
     ceil_div,
@@ -75,7 +75,7 @@ class HeldArray(ArraySource):
 
     def __init__(self, name: str, values: Array) -> None:
         if np.ma.isMaskedArray(values):
-            values = np.ma.filled(values.astype(np.result_type(np.float32, values)), np.nan)
+            values = unmasked(values)
             self.nodata = math.nan
         super().__init__(name, values.shape, values.dtype)
         self._values = np.asarray(values)
@@ -133,7 +133,7 @@ class ChunkedArray(ArraySource):
 
 
 class DecodedArray(ChunkedArray):
-    """The same for a library that keeps none. It keeps those that a box only partly covers."""
+    """For a library with no cache. This class keeps the chunks that a box covers only in part."""
 
     @abstractmethod
     def decode(self, index: Shape) -> Array:

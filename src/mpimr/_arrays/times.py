@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from mpimr._arrays.labels import Attributes, Coordinate
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import Error
+from mpimr._base.extras import needing
 from mpimr._base.types import Array
 
 _SYNONYMS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
@@ -52,13 +53,8 @@ def in_units_of(wanted: Coordinate, values: Array, given: Coordinate) -> Array:
 @lru_cache(64)
 def _conversion(old: str, new: str, calendar: str) -> tuple[Fraction, Fraction]:
     """new = old * ratio + shift"""
-    try:
+    with needing(f"converting {old} to {new}", "netcdf"):
         import cftime
-    except ImportError:
-        fault = (
-            f"one file has {old} and another {new}; to convert them, pip install 'mpimr[netcdf]'"
-        )
-        raise UsageError(fault) from None
     steps, origins, tick = [], [], timedelta(microseconds=1)
     for units in (old, new):
         coarse = _for_cftime(units)
@@ -88,10 +84,8 @@ def as_numbers(dtype: np.dtype) -> Attributes:
 
 def dates_of(time: Coordinate) -> Array:
     """As cftime's dates, which know every calendar."""
-    try:
+    with needing("a date", "netcdf"):
         import cftime
-    except ImportError:
-        raise UsageError("dates need an extra: pip install 'mpimr[netcdf]'") from None
     values, units = np.asarray(time.load()), time.units
     if (coarse := _for_cftime(units)) != units:
         values = values // 1000

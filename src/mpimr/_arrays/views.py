@@ -1,6 +1,7 @@
 """Part of an array, chosen by its coordinates; and an array with its axes in another order."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -132,7 +133,7 @@ def _part(load: Any, box: Box) -> Array:
 
 
 class Permuted(_Reshaped):
-    def __init__(self, source: ArraySource, order: str | list[str]) -> None:
+    def __init__(self, source: ArraySource, order: str | Sequence[str]) -> None:
         axes = axes_of(source.form)
         if len(names := find_axes(order, axes, "--transpose")) < len(axes):
             raise UsageError(

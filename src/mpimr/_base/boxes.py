@@ -77,6 +77,11 @@ def grow(unit: Sequence[int], shape: Sequence[int], most: int) -> Shape:
     return tuple(sizes)
 
 
+def pieces(box: Box, most: int) -> Iterator[Box]:
+    """Cuts a box into some of at most `most` cells: whole rows, or else parts of one."""
+    return grid(box, grow([1] * len(box), shape_of(box), most)) if all(box) else iter(())
+
+
 def find_runs(box: Box, shape: Shape) -> Array:
     """Where each contiguous run of a box's cells starts, in an array that is stored row by row."""
     axis = max((i for i, side in enumerate(box) if len(side) < shape[i]), default=0)

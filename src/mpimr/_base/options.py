@@ -20,6 +20,10 @@ from mpimr._base.urls import censored, refuse_url
 REQUIRED: Any = inspect.Parameter.empty
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 @quick_dataclass
 class Option(Value):
     name: str
@@ -32,7 +36,7 @@ class Option(Value):
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return flag_of(self.name)
 
     def convert(self, value: Any) -> Any:
         """Converts text or a Python value to the option's type, or raises UsageError."""

@@ -22,6 +22,11 @@ def is_url(name: Any) -> bool:
     return isinstance(name, str) and "://" in name and bool(re.match(_URL, name))
 
 
+def urls_in(text: str) -> list[str]:
+    """Also those inside a command or a flag."""
+    return [found[0] for found in re.finditer(_URL + r"\S*", text)]
+
+
 def is_web(name: str) -> bool:
     """Whether it is on a web server, which has no listings and takes no uploads."""
     return "://" in name and bool(re.match(_WEB, name))

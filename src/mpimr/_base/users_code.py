@@ -13,6 +13,8 @@ def is_users_own(value: Any) -> bool:
     """Whether a function, class, module or object is the user's own, and not a library's."""
     owner = value if isinstance(value, FunctionType | type) else type(value)
     name = value.__name__ if isinstance(value, ModuleType) else owner.__module__ or ""
+    if not isinstance(name, str):  # the type of Cython's functions has a descriptor there
+        return False
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     package = "" if name.startswith(SCRIPTS) else name.partition(".")[0]
     is_library = package == "mpimr" or package in sys.stdlib_module_names

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpimr._base.errors import UsageError
+from mpimr._base.options import flag_of
 from mpimr._cli.invocation import Invocation
 from mpimr._comm.world import World
 from mpimr._tools.generate import Lines, Matrix, Words, generate
@@ -66,5 +67,5 @@ def command(call: Invocation, world: World) -> str:
     words += [call.name, *call.inputs, "-o", call.output or "", "--overwrite"]
     for name, value in call.options.items():
         for each in value if isinstance(value, list) else [value]:
-            words += ["--" + name.replace("_", "-")] + [str(each)] * (each is not True)
+            words += [flag_of(name)] + [str(each)] * (each is not True)
     return shlex.join(words)

@@ -67,7 +67,7 @@ class Exchange:
         yield from arrival.deliveries()
 
     def _find(self, store: Store, wave: Wave) -> "_Extents":
-        """The extents that it gave before become invalid."""
+        """Finds a wave's bytes. It reuses one buffer, so its previous result becomes invalid."""
         wanted, used = int(store.sizes[wave.partitions].sum()), 0
 
         def allocate(size: int) -> Array:

@@ -97,7 +97,7 @@ class FirstRecords(Source):
     """The first `count` records of some sources, for --limit. One rank reads them."""
 
     def __init__(self, sources: Sequence[Source], count: int) -> None:
-        self._sources, self._count = sources, count
+        self.sources, self._count = sources, count
         self.path, self.format = sources[0].path, f"the first {show_count(count, 'record')}"
         self.obeys = {name for source in sources for name in source.obeys}
         self.size = min(sum(source.size for source in sources), 100 * count)
@@ -107,7 +107,7 @@ class FirstRecords(Source):
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
         left = self._count
-        for batch in (each for source in self._sources for each in source.read_all(context)):
+        for batch in (each for source in self.sources for each in source.read_all(context)):
             yield batch if len(batch) <= left else batch.only(np.arange(left))
             if (left := left - len(batch)) <= 0:
                 return

@@ -21,7 +21,7 @@ def map_copy(
     watch: Watch,
     split: Split,
 ) -> bool:
-    """Returns whether it counts."""
+    """Maps a split, and keeps its output only if this rank ended it first. Says whether it did."""
     context = stage.context
     counted = {name: getattr(context, name).copy() for name in COUNTED}
     skipped, done = len(context.skipped), context.trace.done

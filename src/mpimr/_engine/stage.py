@@ -19,7 +19,7 @@ Recombine = Callable[[Groups], Text]  # makes one value of the values of each ke
 
 
 class Stage(ABC):
-    """`execute` calls `start`, `prime`, `map`, `settle`, `reduce` and `finish`, in that order.
+    """`execute` calls `start`, `prime`, `map`, `verify`, `settle`, `reduce` and then `finish`.
 
     Every rank has its own instance. Making one must write no output, so that a plan can be shown
     without being run: work on files and saved state begins in `start`.

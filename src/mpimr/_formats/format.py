@@ -5,7 +5,7 @@ A sink's blocks or rows come from any rank, in any order.
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import box_at, find_runs
 from mpimr._base.classes import quick_dataclass
-from mpimr._base.errors import Error, Replan, UsageError
+from mpimr._base.errors import Error, Replan
+from mpimr._base.extras import missing_extra
 from mpimr._base.types import Array, Column, Field, Order, Pair, Shape, mask_of
 from mpimr._engine.context import Context
 from mpimr._engine.source import Source
@@ -132,8 +133,8 @@ class Format:
     table_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
     # For a table of one column, which only a user's own job can have. It is never suggested.
     column_sink: Callable[[Output, Context, Pair | None], TableSink] | None = None
-    # Takes the paths of results with one variable each, and makes a file of all under a last one.
-    gather: Callable[[Sequence[str], str], None] | None = None
+    # Makes one file of several results. For each it takes a path, and any new names of variables.
+    gather: Callable[[Mapping[str, Mapping[str, str]], str], None] | None = None
     # Opens a file with the very values and types that were written, if `read` does not.
     read_back: Callable[[str, Written], Source] | None = None
 
@@ -150,7 +151,7 @@ class Format:
 
     def check_installed(self) -> None:
         if not self.is_installed:
-            raise UsageError(f"{self.name} needs an extra: pip install 'mpimr[{self.extra}]'")
+            raise missing_extra(self.name, str(self.extra))
 
     def __str__(self) -> str:
         return self.name

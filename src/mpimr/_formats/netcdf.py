@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mpimr._arrays import cf
+from mpimr._arrays.cf_results import check_shared, complete_labels
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.source import ArraySource
@@ -112,7 +113,7 @@ def _load(path: str, name: str) -> Array:
 
 def _lay_out(form: ArrayForm, path: str) -> str:
     """Makes the file, but for the values of the result. Returns the name of that."""
-    labels = cf.complete_labels(form)
+    labels = complete_labels(form)
     with _open(path, "w") as file:
         file.set_fill_off()
         file.setncatts(labels.file_attributes)
@@ -179,22 +180,25 @@ def _open_sink(output: Output, form: ArrayForm, context: Context) -> MatrixSink:
     return RawSink(output, form, partial(_allocate, form))
 
 
-def _gather(paths: Sequence[str], target: str) -> None:
-    shutil.copyfile(paths[0], target)
+def _gather(results: Mapping[str, Mapping[str, str]], target: str) -> None:
+    first, *others = results
+    shutil.copyfile(first, target)
     with _open(target, "a") as file:
-        for path in paths[1:]:
+        for old, new in results[first].items():
+            file.renameVariable(old, new)
+        for path in others:
             with _open(path) as part:
                 for name, axis in part.dimensions.items():
                     if name not in file.dimensions:
                         file.createDimension(name, len(axis))
-                for name, variable in part.variables.items():
-                    if name not in file.variables:
-                        _copy_variable(variable, file)
+                for old, variable in part.variables.items():
+                    if (name := results[path].get(old, old)) not in file.variables:
+                        _copy_variable(variable, name, file)
                     else:
-                        cf.check_shared(name, file[name][...], variable[...])
+                        check_shared(name, file[name][...], variable[...])
 
 
-def _copy_variable(variable: Any, file: Any) -> None:
+def _copy_variable(variable: Any, name: str, file: Any) -> None:
     attributes, chunks = dict(vars(variable)), variable.chunking()
     storage = (
         {"chunksizes": chunks, "compression": "zlib", "complevel": LEVEL}
@@ -203,7 +207,7 @@ def _copy_variable(variable: Any, file: Any) -> None:
     )
     fill = attributes.pop("_FillValue", None)
     copy = file.createVariable(
-        variable.name, variable.dtype, variable.dimensions, fill_value=fill, **storage
+        name, variable.dtype, variable.dimensions, fill_value=fill, **storage
     )
     copy.set_auto_maskandscale(False)
     copy.setncatts(attributes)

@@ -1,6 +1,5 @@
 """Opens the inputs of `mr.documents`."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -18,7 +17,7 @@ from mpimr._inputs.files import Input, paths_of, probe_all
 from mpimr._inputs.held import HeldTable
 from mpimr._inputs.kept import KeptSource, KeptTable
 from mpimr._inputs.values import Values
-from mpimr._storage.paths import folder_values
+from mpimr._storage.paths import folder_values, is_integer
 from mpimr._storage.streams import TextFile
 from mpimr._tables.documents import RowDocuments, WithFolders
 from mpimr._tables.table import Table
@@ -36,7 +35,7 @@ def open_documents(inputs: Sequence[Input], context: Context) -> list[Source]:
             sources.append(RowDocuments(table))
     if not (found := [pair for path in paths_of(inputs) for pair in folder_values(path).items()]):
         return sources
-    others = {key for key, text in found if text and not re.fullmatch(r"0|-?[1-9][0-9]*", text)}
+    others = {key for key, text in found if text and not is_integer(text)}
     return [WithFolders(source, {key for key, _ in found} - others) for source in sources]
 
 

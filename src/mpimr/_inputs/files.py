@@ -48,6 +48,11 @@ def find_files(*names: str) -> list[File]:
     return [*map(File, expand(names))]
 
 
+def flatten(inputs: Iterable[Iterable[Input]]) -> list[Input]:
+    """All that the names which a job was given stand for, in order."""
+    return [each for given in inputs for each in given]
+
+
 def paths_of(inputs: Iterable[Input]) -> list[str]:
     """Of those that are files."""
     return [each.name for each in inputs if isinstance(each, File)]

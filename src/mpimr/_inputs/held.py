@@ -1,12 +1,15 @@
 """Other libraries' objects as inputs: a table of Arrow's, and a `DataArray` of xarray's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from mpimr._arrays.cf import public
+from mpimr._arrays.cf import current, plain, public
+from mpimr._arrays.decoding import MARKERS, PACKING, Decoding, decoded
 from mpimr._arrays.labels import Coordinate, Labels
+from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import HeldArray
 from mpimr._engine.context import Context
 from mpimr._engine.source import Batch, cut
@@ -29,15 +32,16 @@ class HeldTable(Table):
         return cut([self.rows], context, self._row_size)
 
     def batches(self, split: Split, context: Context) -> Iterator[Batch]:
+        from mpimr._formats.parquet import library
         from mpimr._formats.parquet.columns import column_for
-        from mpimr._formats.parquet.library import decoded
 
         kinds = [each.kind if each else None for each in map(self.wanted.get, self.names)]
         start, part = split.start, self._table[split.start : split.stop].select(self.names)
         for batch in filter(len, part.to_batches(context.budget.batch // self._row_size + 1)):
             # Copies, since a mapper may change them.
             columns = [
-                column.copy() for column in map(column_for, map(decoded, batch.columns), kinds)
+                column.copy()
+                for column in map(column_for, map(library.decoded, batch.columns), kinds)
             ]
             yield self.batch(start, columns)
             start += len(batch)
@@ -45,13 +49,21 @@ class HeldTable(Table):
             context.poll()
 
 
-def labelled_array(given: Values) -> HeldArray:
+def labelled_array(given: Values) -> ArraySource:
+    """Applies any marker and packing that xarray has left in the attributes, as rioxarray does."""
     from xarray.conventions import encode_cf_variable
 
     array = given.values
-    source = HeldArray(given.name, np.asarray(array))
-    source.nodata = np.nan if source.dtype.kind == "f" else None
-    labels = Labels(tuple(map(str, array.dims)), str(array.name or "result"), public(array.attrs))
+    held, attributes = HeldArray(given.name, np.asarray(array)), plain(array.attrs.items())
+    # A valid range is left out: it may be of the packed values, which xarray has unpacked.
+    pending = {
+        n: value for n, value in attributes.items() if n in (*MARKERS, *PACKING, "_Unsigned")
+    }
+    decoding = Decoding.of(pending, held.dtype)
+    if held.dtype.kind == "f" and not np.isnan(decoding.markers).any():
+        decoding = replace(decoding, markers=(*decoding.markers, np.nan))
+    source = decoded(held, decoding)
+    labels = Labels(tuple(map(str, array.dims)), str(array.name or "result"), current(attributes))
     for name, coordinate in array.coords.items():
         (variable := coordinate.variable.to_base_variable().copy(deep=False)).encoding = {}
         stored = encode_cf_variable(variable, name=name)

@@ -13,6 +13,7 @@ from mpimr._arrays.roles import roles_of
 from mpimr._arrays.source import ArraySource, CellSource, Matrix
 from mpimr._arrays.stored import HeldArray
 from mpimr._base.errors import Error, UsageError
+from mpimr._base.options import flag_of
 from mpimr._base.reading import LAYOUT_FLAGS, Reading
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
@@ -26,7 +27,7 @@ from mpimr._formats.registry import (
     open_binary,
     stated_format,
 )
-from mpimr._inputs.files import Input, paths_of, probe_all
+from mpimr._inputs.files import Input, flatten, paths_of, probe_all
 from mpimr._inputs.values import Values
 from mpimr._storage.changes import check_distinct
 from mpimr._storage.listing import matrix_files
@@ -125,7 +126,7 @@ def open_operands(
             for given, own, name in zip(inputs, options, ("left", "right"), strict=True)
         )
         return left, right
-    check_distinct(paths_of(files := [each for given in inputs for each in given]))
+    check_distinct(paths_of(files := flatten(inputs)))
     layouts, _ = _probe_all(files, options[0], (), context)
     tags = {tag for layout in layouts for tag in layout.tags}
     if len(tags) == 1 and _all_tagged(layouts):
@@ -260,7 +261,7 @@ def _assemble(
 ) -> Matrix:
     """One matrix of the binary files."""
     unused = [name for name in (*LAYOUT_FLAGS, "tag") if getattr(options, name) is not None]
-    for flag in (f"--{name.replace('_', '-')}" for name in unused):
+    for flag in map(flag_of, unused):
         context.notes.append(f"ignored {flag}, which is for text, unlike {sources[0].path}")
     source = sources[0]
     if len(sources) > 1:

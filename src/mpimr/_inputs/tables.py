@@ -4,7 +4,6 @@ Files are matched by the names of their columns. A column that a file lacks may 
 folders, as in year=2020, or be missing there if it is optional.
 """
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -26,7 +25,7 @@ from mpimr._formats.registry import (
 from mpimr._inputs.files import Input, paths_of, probe_all
 from mpimr._inputs.kept import KeptSource, KeptTable
 from mpimr._inputs.values import Values, ValueSource
-from mpimr._storage.paths import folder_values
+from mpimr._storage.paths import folder_values, is_integer
 from mpimr._storage.streams import TextFile
 from mpimr._tables.declared import Declared, Types, Wanted
 from mpimr._tables.names import find_names, fold
@@ -214,7 +213,7 @@ def _folder_types(paths: Sequence[str], wanted: Wanted) -> Types:
     values, types = [folder_values(path) for path in paths if "=" in path], {}
     for name, type in wanted.items():
         if given := [own[name] or "0" for own in values if name in own]:
-            are_whole = all(re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", text) for text in given)
+            are_whole = all(map(is_integer, given))
             types[name] = type or Declared(Field("int" if are_whole else "text"), optional=True)
     return types
 

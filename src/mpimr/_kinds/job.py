@@ -14,11 +14,10 @@ from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._formats.format import Format
 from mpimr._inputs.files import Access, Input
-from mpimr._kinds.provided import Provided
+from mpimr._kinds.provided import Function, Provided
 from mpimr._output.file import Output
 from mpimr._output.written import Content
 
-Function = Callable[..., Any]
 Inputs = Sequence[Sequence[Input]]  # what each input that the user named stands for
 Planner = Callable[[Inputs, Output, Context], Plan]  # it is called on every rank
 
@@ -40,7 +39,7 @@ class Job:
     _is_cut_by_budget = False  # whether its splits depend on --memory-per-rank
     _outputs: tuple[str, ...] = ()  # its options that name more tables to write
     suffix = ".h5"  # of the default output
-    _is_built_in = False  # then no result of it is one column of numbers
+    _is_built_in = False  # these never write one column of numbers, so .npy is refused early
 
     def __init__(self, function: Function) -> None:
         self._function = function
@@ -129,6 +128,9 @@ class MatrixJob(Job):
 
     def _writes(self, options: dict[str, Any]) -> Content:
         return "table" if options.get("sparse") else "matrix"
+
+    def _may_suit(self, format: Format) -> object:
+        return format.table_sink  # if its result has named axes
 
     def _takes(self, values: object) -> bool:
         return isinstance(values, np.ndarray) or hasattr(type(values), "coords")

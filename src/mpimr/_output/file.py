@@ -40,7 +40,7 @@ class Output:
         self.path, self.target, self._context = path, OutputName.of(path), context
         self.is_durable = True  # False for a file that only this run will read
         self.is_private = False  # True for a chain's temporary result, which stays hidden
-        self.older: str | None = None  # a hidden name under which to keep what it replaces
+        self.older: str | None = None  # where to keep what it replaces, as `Call.older` says
         self.suffix = self.target.suffix
         # A link is followed, not replaced. Rank 0 follows it, as other hosts may differ.
         self._real = context.world.once(lambda: local_place(self.target.path, context.engine))

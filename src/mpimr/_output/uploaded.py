@@ -66,7 +66,8 @@ def uploading(
     changes = [
         Replacement(it.target.path, it.older or new) for it, new in zip(uploaded, own, strict=True)
     ]
-    with undoing([change for change in changes if change.token in own], world):  # or a chain does
+    # A change that belongs to a chain is undone by that chain.
+    with undoing([change for change in changes if change.token in own], world):
         for output, change in zip(uploaded, changes, strict=True):
             output.may_be_undone = bool(output.older) or output is not outputs[-1]
             output.upload(change, provenance)
@@ -164,7 +165,10 @@ class UploadedFolder(UploadedFile, Folder):
         return self.target.path
 
     def _holding(self) -> Holding:
-        """A file that a library made is all written, except the ones that rank 0 has laid out."""
+        """The size and the written ranges of each file here.
+
+        A file that a library made counts as wholly written, unless rank 0 only laid it out.
+        """
         holding = {}
         for path in map(str, filter(Path.is_file, Path(self.partial).rglob("*"))):
             size = os.path.getsize(path)

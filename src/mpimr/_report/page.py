@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mpimr._base.options import flag_of
 from mpimr._base.units import show_count, show_shape, show_size
 from mpimr._report.charts import DASH, show_percent, timeline_chart, traffic_chart, work_table
 from mpimr._report.figures import Figures
@@ -206,4 +207,4 @@ def _flags(options: dict[str, Any]) -> Iterator[tuple[str, str]]:
         elif isinstance(value, list):
             value = ", ".join(map(str, value))
         if value is not None:
-            yield "--" + name.replace("_", "-"), show_value(value, 300)
+            yield flag_of(name), show_value(value, 300)

@@ -54,7 +54,7 @@ def entries(folder: str) -> dict[str, bool]:
 
 
 def existing(paths: Sequence[str]) -> list[str]:
-    """Those that exist. A store may refuse to say that an object does not, which is taken so."""
+    """The paths that exist. An object that its store refuses to describe counts as absent."""
     if urls := [*filter(is_url, paths)]:
         from mpimr._storage.remote import listings
 

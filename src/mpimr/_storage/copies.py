@@ -25,7 +25,7 @@ from mpimr._storage.access import (
     original,
     stamp,
 )
-from mpimr._storage.stamps import Stamp
+from mpimr._storage.changes import versions_of
 
 
 def _is_local(path: str) -> bool:
@@ -34,11 +34,19 @@ def _is_local(path: str) -> bool:
 
 def local_path(path: str) -> str:
     """Returns a local path to a file, a folder or an object, copying it here if necessary."""
-    return located(path) if _is_local(path) else _kept_copy(path, original(path))
+    return located(path) if _is_local(path) else _kept_copy(path, _version(path))
+
+
+def _version(path: str) -> object:
+    """A folder's own stamp stays the same when a file in it is rewritten."""
+    found, world = original(path), World.remote
+    if found and found.kind == stat.S_IFDIR and world and not is_url(path):
+        return frozenset(world.ask(partial(versions_of, [path]))().items())
+    return found
 
 
 @functools.cache
-def _kept_copy(path: str, version: Stamp | None) -> str:
+def _kept_copy(path: str, version: object) -> str:
     return _copy_into(tempfile.mkdtemp(dir=_copies().name), path)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from mpimr._base.errors import Error
 from mpimr._base.urls import is_url, is_web, revealed
@@ -13,6 +14,7 @@ _ADDED = ".aux.xml", ".msk", ".ovr", ".aux", ".idx", ".hdr", ".msk.aux.xml", ".o
 _INSTEAD = ".prj", ".wld", ".hdr", ".aux", ".rrd", ".tab", ".clr", ".stx"
 # A sign counts after _ or =, as in y_-2, and a point unless more follow, as they do in a date.
 _NUMBER = r"((?:(?<=[_=])-)?(?:(?<![\d.])\d+\.\d+(?!\.?\d)|\d+))"
+_WHOLE = r"((?:(?<=[_=])-)?\d+)"
 _RASTERS: tuple[str, ...] = ".tif", ".tiff", ".png", ".jpg", ".jpeg", ".jp2", ".gif", ".bmp"
 _RASTERS += (
     ".asc",
@@ -72,7 +74,9 @@ def matrix_files(paths: Sequence[str]) -> list[str]:
     sidecars = {name for path in paths for name in sidecar_names(path)}
     files = [path for path in paths if path not in sidecars]
     is_listed = any(files == sorted(files, key=key) for key in (str, _as_walked, _as_a_shell))
-    return sorted(files, key=_by_numbers) if is_listed and _differ_in_numbers(files) else files
+    if not is_listed or not _differ_in_numbers(files):
+        return files
+    return sorted(files, key=partial(_by_numbers, _WHOLE if _count_after_point(files) else _NUMBER))
 
 
 def _as_walked(path: str) -> list[str]:
@@ -83,11 +87,21 @@ def _as_a_shell(path: str) -> str:
     return re.sub(r"[\W_]", "", path).casefold()
 
 
-def _by_numbers(path: str) -> list[str | float]:
-    parts = re.split(_NUMBER, path)  # text and numbers, in turn
+def _by_numbers(number: str, path: str) -> list[str | float]:
+    parts = re.split(number, path)  # text and numbers, in turn
     return [
         (float if "." in part else int)(part) if n % 2 else part for n, part in enumerate(parts)
     ]
+
+
+def _count_after_point(paths: Sequence[str]) -> bool:
+    """Whether a point parts two integers, as in 2020.9 and 2020.10, and is no decimal mark."""
+    for numbers in zip(*(re.findall(_NUMBER, path) for path in paths), strict=False):
+        after = {number.partition(".")[2] for number in numbers}
+        are_months = all(re.fullmatch(r"\d{4}\.([1-9]|1[0-2])", number) for number in numbers)
+        if any(len(it) == 1 for it in after) and ("10" in after or are_months):
+            return True
+    return False
 
 
 def _differ_in_numbers(paths: Sequence[str]) -> bool:

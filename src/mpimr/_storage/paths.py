@@ -11,8 +11,7 @@ from mpimr._base.errors import Error
 from mpimr._base.urls import censored, is_url, is_web, public, real_path
 from mpimr._storage.access import entries, existing, is_folder, original, stamp
 from mpimr._storage.foreign import refuse_logged_tables
-
-STORE_MARKS = "zarr.json", ".zgroup", ".zarray"
+from mpimr._storage.zarr_names import STORE_MARKS
 
 
 def expand(names: Sequence[str]) -> list[str]:
@@ -79,6 +78,11 @@ def size_of(path: str) -> int:
     return sum(found.size for found in map(stamp, files_under(path)) if found)
 
 
+def is_integer(value: str) -> bool:
+    """Whether a folder's value is one that int64 holds, spelled as it would be written."""
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value))
+
+
 def folder_values(path: str) -> dict[str, str | None]:
     """The columns that folders such as year=2020 give to the files in them, as Hive has it."""
     from urllib.parse import unquote
@@ -93,7 +97,7 @@ def folder_values(path: str) -> dict[str, str | None]:
 
 
 def find(pattern: str) -> list[str]:
-    """The name, if it exists, or else its matches. A wildcard passes over such as _SUCCESS."""
+    """The name, if it exists, or else its matches. A wildcard skips names that start with _."""
     typed = [part for part in pattern.split(os.sep) if part.startswith("_")]
 
     def is_wanted(part: str) -> bool:

@@ -14,7 +14,7 @@ class Stamp(NamedTuple):
     size: int
     inode: int  # for an object, a digest of its name and its version; 0 if it has no version
     modified: int = 0
-    changed: int = 0
+    changed: int = 0  # its ctime; for an object, the index of the header that gave its version
 
 
 class Changed(Error):

@@ -126,8 +126,7 @@ class CatalogEntry:
         return [*dict.fromkeys([self.job.suffix, *files])]
 
     def _content(self, sparse: bool) -> Content | None:
-        """Only running a chain shows what it writes, but the built-in ones all write tables."""
-        return self.job._writes({"sparse": sparse}) or ("table" if self.spec == self.name else None)
+        return self.job._writes({"sparse": sparse})
 
     def is_sparse(self, flags: list[str]) -> bool:
         by_default = any(o.name == "sparse" and o.default is True for o in self.job._options())

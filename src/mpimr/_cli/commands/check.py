@@ -8,11 +8,11 @@ import os
 import sys
 import tempfile
 import textwrap
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, at_least, options_of, resolve
-from mpimr._base.reading import TABLE_FLAGS
+from mpimr._base.reading import Reading
 from mpimr._base.settings import Engine
 from mpimr._base.units import GIB, show_count
 from mpimr._cli.invocation import Invocation, parse_invocation
@@ -28,7 +28,7 @@ _OPTIONS = [
     Option("sample", int, 20_000, "how many records of each input to use", converter=at_least(1)),
     *(replace(option, default=1e-9) for option in options_of(Tolerance)),
 ]
-_KEPT_SETTINGS = ("input_format", "encoding", "encoding_errors", "max_bad_records", "scratch")
+_KEPT_SETTINGS = (*(each.name for each in fields(Reading)), "max_bad_records", "scratch")
 
 
 def main(arguments: list[str]) -> int:
@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
 
 def _plain_trial(call: Invocation, records: int, folder: str) -> Trial:
     """The baseline: one process, one split of each file, one partition and no combiner."""
-    kept = {name: getattr(call.engine, name) for name in _KEPT_SETTINGS + TABLE_FLAGS}
+    kept = {name: getattr(call.engine, name) for name in _KEPT_SETTINGS}
     engine = Engine(**kept, split_size=GIB, no_combine=True, quiet=True)
     inputs = call.inputs
     if not isinstance(call.job, TableJob):

@@ -9,7 +9,7 @@ import sys
 
 from mpimr._base.errors import UsageError
 from mpimr._base.options import options_of, resolve
-from mpimr._base.urls import has_secret
+from mpimr._base.urls import has_secret, urls_in
 from mpimr._cli.invocation import Invocation, parse_invocation
 from mpimr._formats.registry import check_output
 from mpimr._launch.slurm import BatchScript, submit
@@ -18,7 +18,7 @@ from mpimr._storage.paths import expand
 
 def main(arguments: list[str]) -> None:
     call = parse_invocation("submit", __doc__, arguments, options_of(BatchScript))
-    if any(has_secret(word) or has_secret(word.partition("=")[2]) for word in call.words):
+    if any(has_secret(url) for word in call.words for url in urls_in(word)):
         raise UsageError(
             "a URL has a password or a query, which the batch script would give away; "
             "put it in a file of your own, and name that with --config"

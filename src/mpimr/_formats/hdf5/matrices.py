@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays import cf
-from mpimr._arrays.decoding import Transposed
+from mpimr._arrays.axes import axes_of
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes, Picture
 from mpimr._arrays.source import ArraySource
@@ -110,7 +110,9 @@ def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySour
     if kind := variable.attributes.get("MATLAB_class"):
         if kind == "char":
             raise Error(f"{path}:{variable.name} holds text; a matrix holds integers or floats")
-        return Transposed(stored)
+        from mpimr._arrays.views import Permuted
+
+        return Permuted(stored, axes_of(stored.form)[::-1])  # MATLAB stores columns first
     source = cf.decode(stored, variable, variables, {} if is_result else _attributes(file), hints)
     if source.labels and is_result and PICTURE in variable.attributes:
         source.labels = replace(

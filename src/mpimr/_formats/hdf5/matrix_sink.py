@@ -27,7 +27,7 @@ def open_sink(output: Output, form: ArrayForm, context: Context) -> MatrixSink:
 
 def _write_labels(file: Any, form: ArrayForm) -> None:
     """The names of the axes and their coordinates, so that the next job can use them."""
-    from mpimr._arrays.cf import complete_labels
+    from mpimr._arrays.cf_results import complete_labels
 
     result, labels = file["result"], complete_labels(form)
     result.attrs.update(_small(labels.attributes))

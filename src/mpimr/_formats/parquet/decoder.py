@@ -17,9 +17,15 @@ from mpimr._base.types import DATE, DATETIME, Array, Column, concatenate, joined
 from mpimr._ext import thrift
 from mpimr._ext.parquet import RunDecoder, find_strings
 from mpimr._ext.text import Text
-
-DATA_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 = 0, 2, 3
-PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
+from mpimr._formats.parquet.codes import (
+    DATA_PAGE,
+    DATA_PAGE_V2,
+    DICTIONARY_PAGE,
+    PLAIN,
+    PLAIN_DICTIONARY,
+    RLE,
+    RLE_DICTIONARY,
+)
 
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD"}

@@ -35,7 +35,7 @@ Batches = Iterable[list[dict[str, Any]]]
 # None while only null is seen; a key of _SCALARS; [item]; {key: value}; or "json" for a mixture.
 Kind = Any
 _SCALARS = {"bool": pa.bool_(), "float": pa.float64(), "text": pa.string(), None: pa.null()}
-_SCALARS |= {"int": pa.int64(), "long": pa.int64()}  # a long one would change as a float
+_SCALARS |= {"int": pa.int64(), "long": pa.int64()}  # a float would round a long one
 
 
 class Survey(NamedTuple):

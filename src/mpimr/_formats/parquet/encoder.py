@@ -18,14 +18,19 @@ from mpimr._ext.lists import Lists
 from mpimr._ext.objects import Objects
 from mpimr._ext.parquet import encode_runs, encode_strings, extremes
 from mpimr._ext.text import Text
+from mpimr._formats.parquet.codes import (
+    DATA_PAGE,
+    DICTIONARY_PAGE,
+    PLAIN,
+    RLE,
+    RLE_DICTIONARY,
+)
 from mpimr._tables.arrow import flattened
 
 PAGE_SIZE = MIB  # about, before it is encoded
 SAMPLE_SIZE = 8 * KIB  # of a page, to tell whether it is worth compressing
 LONGEST_EXTREME = KIB  # if the least or the greatest string is longer, neither is recorded
 
-DATA_PAGE, DICTIONARY_PAGE = 0, 2
-PLAIN, RLE, RLE_DICTIONARY = 0, 3, 8
 _INT = [Field("int")]
 
 

@@ -7,14 +7,8 @@ from typing import Any, NamedTuple
 
 from mpimr._base.types import Field
 from mpimr._ext.thrift import I8, I64, encode
-from mpimr._formats.parquet.encoder import (
-    LONGEST_EXTREME,
-    PLAIN,
-    RLE,
-    RLE_DICTIONARY,
-    Pages,
-    depth_of,
-)
+from mpimr._formats.parquet.codes import PLAIN, RLE, RLE_DICTIONARY
+from mpimr._formats.parquet.encoder import LONGEST_EXTREME, Pages, depth_of
 from mpimr._tables.arrow import arrow_schema
 from mpimr._version import __version__
 

@@ -12,7 +12,7 @@ FIRST_ROWS = 256  # in a batch, while a dictionary may hide how large a row is
 
 
 class ArrowReader:
-    """A `ChunkDecoder` of several columns, which reads `target` bytes at a time."""
+    """Reads columns with PyArrow, `target` bytes at a time. It is used as `ChunkDecoder` is."""
 
     def __init__(self, file: Any, group: int, names: list[str], step: int, target: int) -> None:
         self._file, self._names, self._target = file, names, target

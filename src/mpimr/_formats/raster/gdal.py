@@ -25,7 +25,8 @@ _SETTINGS = {
 }
 _NAMING = "filename", "dataset", "path"  # the ends of the words that name a file in a .vrt
 MOST_NESTING = 16
-_faults: list[BaseException] = []  # of a read that GDAL asked for. It would go on without those
+# Errors in the reads that GDAL asked for. GDAL would swallow them, so they are raised afterwards.
+_faults: list[BaseException] = []
 
 
 def is_vrt(path: str) -> bool:

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._arrays import cf, crs
+from mpimr._arrays.cf_results import check_shared, complete_labels
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.hints import Hints
 from mpimr._arrays.labels import Attributes
@@ -32,14 +33,14 @@ from mpimr._output.file import Output
 from mpimr._output.folder import Folder
 from mpimr._storage.access import entries, open_input, stamp
 from mpimr._storage.copies import local_path
-from mpimr._storage.paths import STORE_MARKS, files_under, is_store, split_dataset
+from mpimr._storage.paths import files_under, is_store, split_dataset
 from mpimr._storage.stamps import Changed, Extent, Stamp
+from mpimr._storage.zarr_names import ZARR_METADATA
 
 AXES = "_ARRAY_DIMENSIONS"  # xarray's attribute for them, in version 2
 GATHERED = "_mpimr_arrays"  # an attribute of a result that has several variables
 ZSTD = {"id": "zstd", "level": 1}
 MOST_ON_WEB = 100_000  # chunks
-_METADATA = {*STORE_MARKS, ".zattrs", ".zmetadata"}
 _CHUNK = re.compile(r"c|(c[./])?\d+([./]\d+)*")
 
 
@@ -187,7 +188,7 @@ def _lay_out(form: ArrayForm, compress: bool, path: str) -> str:
     """Writes all but the chunks of the result. Returns the name of that."""
     import zarr
 
-    labels, compressor = cf.complete_labels(form), ZSTD if compress else None
+    labels, compressor = complete_labels(form), ZSTD if compress else None
     group = zarr.create_group(
         Path(path), zarr_format=2, attributes=_as_json(labels.file_attributes)
     )
@@ -213,10 +214,17 @@ def _lay_out(form: ArrayForm, compress: bool, path: str) -> str:
         fill_value=form.fill,
         attributes=_as_json(labels.attributes | for_gdal, labels.axes),
     )
+    _consolidate(path)
+    return labels.name
+
+
+def _consolidate(path: str) -> None:
+    """Gathers the store's metadata in one file, and syncs all that is in the store."""
+    import zarr
+
     zarr.consolidate_metadata(Path(path))
     for each in Path(path).rglob("*"):
         sync(str(each))
-    return labels.name
 
 
 def _compress(chunk: Array) -> bytes:
@@ -245,22 +253,20 @@ class _Sink(ChunkSink):
         self._context.world.once(lambda: sync(os.path.join(folder.partial, name)))
 
 
-def _gather(paths: Sequence[str], target: str) -> None:
+def _gather(results: Mapping[str, Mapping[str, str]], target: str) -> None:
     import zarr
 
     names = []
-    for path in paths:
-        for name in (name[1:] for name in _arrays_in(_open(path))):
-            if name in names:
-                cf.check_shared(name, _load(target, name), _load(path, name))
+    for path, renamed in results.items():
+        for old in (key[1:] for key in _arrays_in(_open(path))):
+            if (name := renamed.get(old, old)) in names:
+                check_shared(name, _load(target, name), _load(path, old))
             else:
-                shutil.copytree(Path(path, name), Path(target, name))
+                shutil.copytree(Path(path, old), Path(target, name))
                 names.append(name)
-    attributes = dict(_open(paths[0]).attrs) | {GATHERED: names}
+    attributes = dict(_open(next(iter(results))).attrs) | {GATHERED: names}
     zarr.open_group(Path(target), mode="a", zarr_format=2).attrs.update(attributes)
-    zarr.consolidate_metadata(Path(target))
-    for each in Path(target).rglob("*"):
-        sync(str(each))
+    _consolidate(target)
 
 
 def _find_stranger(path: str) -> str | None:
@@ -278,7 +284,7 @@ def _find_stranger(path: str) -> str | None:
         return "several variables, such as " + " and ".join(each.name[1:] for each in data[:2])
     for name in (file.removeprefix(path) for file in files_under(path)):
         inner = (name.removeprefix(key.rstrip("/") + "/") for key in arrays)
-        if os.path.basename(name) not in _METADATA and not any(map(_CHUNK.fullmatch, inner)):
+        if os.path.basename(name) not in ZARR_METADATA and not any(map(_CHUNK.fullmatch, inner)):
             return name[1:]
     return None
 

@@ -1,6 +1,6 @@
 """The job `aggregate`: from its options to a question, and the labels of its result."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,17 +9,16 @@ import numpy as np
 
 from mpimr._arrays.axes import STATISTIC, axes_of, find_axes, spelled_out
 from mpimr._arrays.form import ArrayForm
-from mpimr._arrays.grids import difference
+from mpimr._arrays.grids import difference, plane_of
 from mpimr._arrays.labels import Coordinate, Labels
-from mpimr._arrays.options import ArrayOptions
+from mpimr._arrays.options import ArrayOptions, with_commas
 from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array
 from mpimr._base.urls import refuse_url
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
-from mpimr._formats.format import Format
-from mpimr._inputs.files import find_files
+from mpimr._inputs.files import find_files, flatten
 from mpimr._inputs.matrix import open_array
 from mpimr._kinds.blocks.aggregation import AggregateStage, Question
 from mpimr._kinds.blocks.cutting import Cutting
@@ -40,17 +39,13 @@ def _statistics(value: Any) -> str:
     return ",".join(names)
 
 
-def _axes(value: Any) -> str:
-    return value if isinstance(value, str) else ",".join(value)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Asked:
     """Statistics of an array: by a part of the date, by period, over whole axes, or by zone."""
 
     by: Annotated[str | None, "group by time.month, .dayofyear, .season, .year or .hour"] = None
     per: Annotated[Literal["day", "month", "year"] | None, "group by calendar periods"] = None
-    over: Annotated[str | None, _axes, "reduce these axes whole, as in lat,lon"] = None
+    over: Annotated[str | None, with_commas, "reduce these axes whole, as in lat,lon"] = None
     zones: Annotated[Path | None, "group by this raster of integers, on the same grid"] = None
     stat: Annotated[str, _statistics, "mean, sum, min, max, std or count, or several"] = "mean"
     weights: Annotated[str | None, "area, none, or a file of weights"] = None
@@ -62,9 +57,6 @@ class AggregateJob(MatrixJob):
     def __init__(self) -> None:
         super().__init__(Asked)
         self.name = "aggregate"
-
-    def _may_suit(self, format: Format) -> object:
-        return format.table_sink
 
     def _planner(self, options: dict[str, Any]) -> Planner:
         own, common = self._divide(options)
@@ -79,7 +71,7 @@ def _plan(
     asked: Asked, options: ArrayOptions, inputs: Inputs, output: Output, context: Context
 ) -> Plan:
     (target := Destination(output, context, options)).expect(True, True)
-    files = [each for given in inputs for each in given]
+    files = flatten(inputs)
 
     def look() -> tuple[Question, Labels, Grouping | None]:
         source = open_array(files, options, context, "apply")
@@ -108,13 +100,13 @@ def _question(
         raise UsageError(f"the axis {axis} is grouped, so --over cannot take it too")
     if asked.zones:
         zones = _open_beside(str(asked.zones), options, context)
-        if fault := difference(_plane(source), plane := _plane(zones)):
+        if fault := difference(plane_of(source.form), plane := plane_of(zones.form)):
             raise Error(f"{source.path} and {zones.path} {fault}")
         if zones.count > plane.shape[0] * plane.shape[-1]:
             raise Error(f"{source.path} and {zones.path} differ: zones are one band")
     reduced = sorted(map(labels.axes.index, over))
     grouped = [*map(labels.axes.index, own)]
-    weights = _weights(source, labels, asked, over, options, context)
+    weights = _weights(source, labels, asked, over + own, options, context)
     if zones:
         question = Question(source, (*reduced, *grouped), None, 0, zones, weights, 0)
     elif grouping:
@@ -139,27 +131,18 @@ def _open_beside(path: str, options: ArrayOptions, context: Context) -> ArraySou
     return source
 
 
-def _plane(source: ArraySource) -> ArrayForm:
-    """The form of its last two axes."""
-    form, labels = source.form, source.labels
-    if labels:
-        own = {n: c for n, c in labels.coordinates.items() if {*c.axes} <= {*labels.axes[-2:]}}
-        labels = replace(labels, axes=labels.axes[-2:], coordinates=own)
-    return replace(form, shape=form.shape[-2:], labels=labels)
-
-
 def _weights(
     source: ArraySource,
     labels: Labels,
     asked: Asked,
-    over: tuple[str, ...],
+    reduced: tuple[str, ...],
     options: ArrayOptions,
     context: Context,
 ) -> list[tuple[tuple[int, ...], Array | ArraySource]]:
     if asked.weights is None and {"mean", "std"} & {*asked.stat.split(",")}:
         for each in labels.coordinates.values():
             is_rotated = each.attributes.get("standard_name") == "grid_latitude"
-            if (each.role == "latitude" or is_rotated) and {*each.axes} & {*over}:
+            if (each.role == "latitude" or is_rotated) and {*each.axes} & {*reduced}:
                 raise UsageError(
                     "cells shrink toward the poles, so a mean over latitude needs --weights: "
                     "area, as CDO has it; none, as xarray has it; or a file"

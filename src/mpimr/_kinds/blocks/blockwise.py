@@ -1,76 +1,45 @@
-"""The decorator `mr.blockwise`, and `mr.blocks`."""
+"""The decorator `mr.blockwise`: a job of a function from blocks to blocks."""
 
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mpimr._arrays.axes import by_axis, find_axes
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import ArrayOptions
 from mpimr._arrays.placement import place_of
-from mpimr._arrays.source import ArraySource
-from mpimr._base.boxes import Tiles, corner_of, slices
+from mpimr._arrays.source import unmasked
+from mpimr._base.boxes import corner_of, slices
 from mpimr._base.errors import Error, Interrupted, UsageError, blame
 from mpimr._base.types import Array, Box
 from mpimr._engine.blob import Blob
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
-from mpimr._engine.source import Batch, Source, cut
-from mpimr._engine.splits import Split
 from mpimr._engine.spool import Spool
-from mpimr._formats.format import Format
-from mpimr._inputs.files import Input
+from mpimr._inputs.files import flatten
 from mpimr._inputs.matrix import open_array
-from mpimr._inputs.readers import Reader
-from mpimr._kinds.blocks.cutting import BYTES_PER_CELL, Cutting, steady_budget
+from mpimr._kinds.blocks.cutting import BYTES_PER_CELL, Axes, Cutting, Rules, Sizes
 from mpimr._kinds.blocks.locality import LocalityCheck
 from mpimr._kinds.blocks.stage import BlockStage
 from mpimr._kinds.blocks.writing import WritingStage
 from mpimr._kinds.blocks.xarrays import Wrapper, describe, import_xarray, labels_of
-from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
-from mpimr._kinds.provided import Arguments, Makers, Provided, name_of
+from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.provided import Arguments, Function, Makers, Provided, name_of
 from mpimr._kinds.tables.spec import parameters_of
 from mpimr._kinds.windows.destination import Destination
 from mpimr._output.file import Output
-
-Axes = str | Sequence[str]
-Sizes = int | str | Mapping[str, int]
-
-
-class _Rules(NamedTuple):
-    whole: Axes
-    halo: Sizes
-    align: Sizes
-    is_local: bool = True
-
-    def cutting(self, sources: Sequence[ArraySource]) -> Cutting:
-        (cutting := Cutting(sources)).check_alike()
-        cutting.whole = find_axes(self.whole, cutting.axes, "`whole`")
-        free = [axis for axis in cutting.axes if axis not in cutting.whole]
-
-        def sizes(given: Sizes, whose: str) -> dict[str, int]:
-            named = given if isinstance(given, str | Mapping) else dict.fromkeys(free, given)
-            found = by_axis(named, cutting.axes, whose) if given else {}
-            return {axis: size for axis, size in found.items() if axis in free}
-
-        cutting.halo, cutting.align = sizes(self.halo, "`halo`"), sizes(self.align, "`align`")
-        return cutting
 
 
 class BlockwiseJob(MatrixJob):
     _common = ArrayOptions
 
-    def __init__(self, function: Function, rules: _Rules, provided: Provided) -> None:
+    def __init__(self, function: Function, rules: Rules, provided: Provided) -> None:
         super().__init__(function)
         self._rules, self._provided = rules, provided
-
-    def _may_suit(self, format: Format) -> object:
-        return format.table_sink
 
     def _planner(self, options: dict[str, Any]) -> Planner:
         return partial(self._plan, *self._divide(options))
@@ -85,7 +54,7 @@ class BlockwiseJob(MatrixJob):
     ) -> Plan:
         import_xarray()
         if (arity := max(parameters_of(self._function).required, 1)) == 1:
-            inputs = [[each for given in inputs for each in given]]
+            inputs = [flatten(inputs)]
         elif len(inputs) != arity:
             raise UsageError(f"{self.name} takes {arity} inputs, not {len(inputs)}")
 
@@ -125,7 +94,7 @@ def blockwise(
     ... def centred(block):
     ...     return block - block.mean("row")
     """
-    rules, provided = _Rules(whole, halo, align, local), Provided(side, setup)
+    rules, provided = Rules(whole, halo, align, local), Provided(side, setup)
     return lambda function: BlockwiseJob(function, rules, provided)
 
 
@@ -178,6 +147,7 @@ class _FunctionStage(BlockStage):
             values.dtype.str,
             json.dumps(lengths),
             describe(result, block, self._cut),
+            bool(values.dtype.kind == "f" and np.isnan(values.max())),
         )
         self._put(
             label, [self._spool.keep(np.ascontiguousarray(values).reshape(-1).view(np.uint8))]
@@ -218,11 +188,7 @@ class _FunctionStage(BlockStage):
         """As a `DataArray`, once it is known to have the cut axes as the block has them."""
         xarray = import_xarray()
         if not isinstance(result, xarray.DataArray):
-            values = (
-                result.astype(np.result_type(np.float32, result)).filled(np.nan)
-                if np.ma.is_masked(result)
-                else np.asarray(result)
-            )
+            values = unmasked(result) if np.ma.is_masked(result) else np.asarray(result)
             axes = (
                 block.dims
                 if values.ndim == block.ndim
@@ -244,16 +210,18 @@ class _FunctionStage(BlockStage):
                 "Only the axes "
                 "that `whole` names may change, and a new one needs a DataArray"
             )
-        for axis in self._cut:
-            if axis in result.indexes and not result.indexes[axis].equals(block.indexes[axis]):
+        for name, own in result.coords.items():
+            is_cut = name in block.coords and {*own.dims} & {*self._cut}
+            if is_cut and not own.variable.broadcast_equals(block.coords[name].variable):
                 raise Error(
-                    f"{self._name} changed the coordinate {axis}, which is cut; name it in `whole`"
+                    f"{self._name} changed the coordinate {name}, which is cut; "
+                    f"name {' and '.join(own.dims)} in `whole`"
                 )
         return result if result.ndim else result.expand_dims("index")
 
     def finish(self) -> None:
         mine = {tuple(label[2:]) for label, _ in self._held}
-        dtypes, lengths, descriptions = map(
+        dtypes, lengths, descriptions, gaps = map(
             sorted,
             map(
                 set,
@@ -267,14 +235,16 @@ class _FunctionStage(BlockStage):
             raise Error(
                 f"{self._name} gave other axes or coordinates for some blocks than for others"
             )
-        form = self._form(np.result_type(*dtypes), json.loads(lengths[0]), descriptions[0])
+        form = self._form(
+            np.result_type(*dtypes), json.loads(lengths[0]), descriptions[0], any(gaps)
+        )
         self.writing.take([(label[:3], blob) for label, blob in self._held], *form)
         self._held.clear()
 
     def _form(
-        self, dtype: Any, lengths: list[tuple[str, int | None]], description: str
+        self, dtype: Any, lengths: list[tuple[str, int | None]], description: str, has_nan: bool
     ) -> tuple[ArrayForm, tuple[int, ...]]:
-        """The result's, and the shape of its blocks."""
+        """The result's form, and the shape of one block of it."""
         cutting, source = self._cutting, self._sources[self._first]
         axes = tuple(axis for axis, _ in lengths)
         shape, tile = (
@@ -289,49 +259,8 @@ class _FunctionStage(BlockStage):
         is_on_a_map = source.labels and {*axes[-2:]} == {*given.axes[-2:]} and labels.along(-1)
         place = source.place if has_grid else place_of(labels) if is_on_a_map else None
         is_plain = not source.labels and not labels.coordinates and len(axes) > 1
-        has_gaps = dtype.kind == "f" and any(each.nodata is not None for each in self._sources)
+        has_gaps = dtype.kind == "f" and (
+            has_nan or any(s.nodata is not None for s in self._sources)
+        )
         form = ArrayForm(shape, dtype, has_gaps, place, None if is_plain else labels)
         return form, tile
-
-
-def blocks(*, whole: Axes = (), halo: Sizes = 0, align: Sizes = 0) -> Reader:
-    """Reads an array as large blocks, each a `DataArray`.
-
-    whole, halo, align: as in `mr.blockwise`.
-
-    >>> @mr.job(input=mr.blocks(whole="col"), reduce=mr.sum)
-    ... def gram(x):
-    ...     yield None, x.values.T @ x.values
-    """
-
-    def open_blocks(inputs: Sequence[Input], context: Context) -> list[Source]:
-        source = open_array(inputs, ArrayOptions(), context, None)
-        cutting = _Rules(whole, halo, align).cutting([source])
-        cutting.tiles = Tiles(cutting.shape, cutting.choose(*steady_budget(context)))
-        return [_Blocks(cutting, Wrapper(source))]
-
-    return Reader(open_blocks, is_matrix=True, is_cut_by_budget=True)
-
-
-class _Blocks(Source):
-    names, format = ("block",), "blocks of an array"
-
-    def __init__(self, cutting: Cutting, wrapper: Wrapper) -> None:
-        self._cutting, self._wrapper, (self._source,) = cutting, wrapper, cutting.sources
-        self.path, self.size = self._source.path, self._source.size
-
-    def splits(self, context: Context) -> Iterator[Split]:
-        return cut([count := len(self._cutting.tiles)], context, max(self.size // count, 1))
-
-    def batches(self, split: Split, context: Context) -> Iterator[Batch]:
-        for number in range(split.start, split.stop):
-            box, column = self._cutting.with_halo(self._cutting.tiles[number]), np.empty(1, object)
-            with context.trace.phase("read"):
-                column[0] = self._wrapper.wrap(self._source.read_box(box), box)
-            where = f"{self.path}, the block from {corner_of(box)}"
-            yield Batch([column], self.path, partial(_named, where), partial(np.full, 1, number))
-            context.trace.advance(self.size // len(self._cutting.tiles))
-
-
-def _named(where: str, record: int) -> str:
-    return where

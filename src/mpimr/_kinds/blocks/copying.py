@@ -7,10 +7,12 @@ from mpimr._base.boxes import corner_of
 from mpimr._base.types import Array, Box
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
+from mpimr._inputs.files import flatten
 from mpimr._inputs.matrix import open_matrix
 from mpimr._kinds.blocks.cutting import Cutting
 from mpimr._kinds.blocks.stage import BlockStage
-from mpimr._kinds.job import Function, Inputs, Planner
+from mpimr._kinds.job import Inputs, Planner
+from mpimr._kinds.provided import Function
 from mpimr._kinds.windows.destination import Destination
 from mpimr._kinds.windows.job import WindowJob
 from mpimr._output.file import Output
@@ -26,7 +28,7 @@ class CopyJob(WindowJob):
         by_windows, (_, common) = super()._planner(options), self._divide(options)
 
         def plan(inputs: Inputs, output: Output, context: Context) -> Plan:
-            files = [each for given in inputs for each in given]
+            files = flatten(inputs)
             source = context.world.once(lambda: open_matrix(files, common, context))
             if not isinstance(source, ArraySource):
                 return by_windows(inputs, output, context)
@@ -47,7 +49,14 @@ class _CopyStage(BlockStage):
         self._target.open(self._sources[0].form, self._cutting.tiles.steps)
 
     def take(self, box: Box, arrays: list[Array]) -> None:
-        self._target.put(corner_of(box), self._sources[0].with_nan(arrays[0]))
+        (source,), (values,), target = self._sources, arrays, self._target
+        if values.dtype.kind != "f" and (target.form.dtype, target.form.fill) == (
+            values.dtype,
+            source.nodata,
+        ):
+            target.sink.put(corner_of(box), values)  # a float could not hold every integer
+        else:
+            target.put(corner_of(box), source.with_nan(values))
 
     def finish(self) -> None:
         self._target.complete()

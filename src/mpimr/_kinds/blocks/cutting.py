@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from mpimr._arrays.axes import axes_of, coordinates_of
-from mpimr._arrays.grids import difference, difference_in_units, has_same_values
+from mpimr._arrays.axes import axes_of, by_axis, find_axes
+from mpimr._arrays.grids import difference_by_axes
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import Tiles, ceil_div, grow, overlap
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Box, Shape
 from mpimr._base.units import MIB, show_shape, show_size
 from mpimr._engine.context import Context
+
+Axes = str | Sequence[str]
+Sizes = int | str | Mapping[str, int]
 
 BYTES_PER_CELL = 80  # a block, the copies that a function makes of it, and its result
 FAIR_SIZE = 1 << 23  # cells, beyond which a block gains nothing
@@ -36,13 +40,13 @@ class Cutting:
         """Refuses arrays that differ along an axis that they share. It reads their coordinates."""
         for number, one in enumerate(self.sources):
             for other in self.sources[:number]:
-                if fault := _difference(other, one):
+                if fault := difference_by_axes(other.form, one.form):
                     raise Error(f"{other.path} and {one.path} {fault}")
 
     def choose(self, total: int, ranks: int) -> Shape:
         """The blocks' shape: of whole chunks if those fit, and else as small as is allowed."""
         depth = sum(s.count for s in self.sources) / math.prod(self.shape)
-        # Smaller blocks would have too much halo, and functions with one mostly copy little.
+        # With a halo, blocks may be twice as large: small ones would be mostly overlap.
         most = int(total / (BYTES_PER_CELL / 2 if self.halo else BYTES_PER_CELL) / max(depth, 1))
         least = [
             n if a in self.whole else min(self.align.get(a, 1), n)
@@ -106,25 +110,28 @@ class Cutting:
         return f"{len(self.tiles):,} blocks of {show_shape(self.tiles.steps)}"
 
 
+class Rules(NamedTuple):
+    """What a user has said of the blocks."""
+
+    whole: Axes
+    halo: Sizes
+    align: Sizes
+    is_local: bool = True
+
+    def cutting(self, sources: Sequence[ArraySource]) -> Cutting:
+        (cutting := Cutting(sources)).check_alike()
+        cutting.whole = find_axes(self.whole, cutting.axes, "`whole`")
+        free = [axis for axis in cutting.axes if axis not in cutting.whole]
+
+        def sizes(given: Sizes, whose: str) -> dict[str, int]:
+            named = given if isinstance(given, str | Mapping) else dict.fromkeys(free, given)
+            found = by_axis(named, cutting.axes, whose) if given else {}
+            return {axis: size for axis, size in found.items() if axis in free}
+
+        cutting.halo, cutting.align = sizes(self.halo, "`halo`"), sizes(self.align, "`align`")
+        return cutting
+
+
 def steady_budget(context: Context) -> tuple[int, int]:
     """A budget and a number of ranks to cut by, where the cuts must be the same on any ranks."""
     return context.engine.memory_per_rank or 256 * MIB, 4
-
-
-def _difference(one: ArraySource, other: ArraySource) -> str | None:
-    ours, theirs = (dict(zip(axes_of(s.form), s.shape, strict=True)) for s in (one, other))
-    if not (ours.keys() <= theirs.keys() or theirs.keys() <= ours.keys()):
-        listed = f"({', '.join(ours)}) and ({', '.join(theirs)})"
-        return f"have the axes {listed}; one must have all of the other's"
-    if [*ours] == [*theirs]:
-        return difference(one.form, other.form)
-    along = coordinates_of(one.form), coordinates_of(other.form)
-    for axis in (axis for axis in ours if axis in theirs):
-        if ours[axis] != theirs[axis]:
-            return f"differ in the length of {axis}: {ours[axis]:,} and {theirs[axis]:,}"
-        if (a := along[0].get(axis)) and (b := along[1].get(axis)):
-            if fault := difference_in_units(a, b):
-                return fault
-            if not has_same_values(a, b):
-                return f"lie on different grids: their values of {axis} differ"
-    return None

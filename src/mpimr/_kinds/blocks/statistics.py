@@ -17,7 +17,7 @@ class Statistics:
     def __init__(
         self, names: tuple[str, ...], given: DType, is_weighted: bool, may_be_empty: bool
     ) -> None:
-        self.names, self._is_whole = names, given.kind != "f"
+        self.names, self._is_whole, self._is_weighted = names, given.kind != "f", is_weighted
         # The extremes bound how far a sum of both signs can have strayed on its way.
         self._may_cancel = given.kind == "i" and "sum" in names and not is_weighted
         has_extremes = self._may_cancel or {"min", "max"} & {*names}
@@ -60,7 +60,8 @@ class Statistics:
                     result = lanes[COUNT]
                 elif name == "sum":
                     result = np.where(is_absent[:, None, None], np.nan, lanes[SUM])
-                    self._check_exact(np.abs(result) + self._cancelled(lanes))
+                    if not self._is_weighted:
+                        self._check_exact(np.abs(result) + self._cancelled(lanes))
                 elif name in ("min", "max"):
                     extreme = lanes[LEAST if name == "min" else GREATEST]
                     result = np.where(lanes[COUNT], extreme, np.nan)

@@ -13,14 +13,13 @@ from mpimr._arrays.labels import Coordinate, Labels
 from mpimr._arrays.source import ArraySource
 from mpimr._base.boxes import slices
 from mpimr._base.errors import UsageError
+from mpimr._base.extras import needing
 from mpimr._base.types import Array, Box
 
 
 def import_xarray() -> Any:
-    try:
+    with needing("a function of blocks", "xarray"):
         import xarray
-    except ImportError:
-        raise UsageError("blocks need an extra: pip install 'mpimr[xarray]'") from None
     return xarray
 
 

@@ -92,7 +92,7 @@ def blas_threads(context: Context) -> int:
     return max(len(allowed) // max(sharers, 1), 1)
 
 
-class BlockStage(Stage):
+class MultiplyStage(Stage):
     """Multiplies block by block. If the inner sides differ, the shorter is padded with zeros."""
 
     activity = "multiply"

@@ -17,9 +17,10 @@ from mpimr._base.units import show_count
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
+from mpimr._formats.format import Format
 from mpimr._inputs.matrix import open_operands
 from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
-from mpimr._kinds.products.blocks import BlockStage
+from mpimr._kinds.products.blocks import MultiplyStage
 from mpimr._kinds.products.joins import InnerJoin, OnePass, Operands, Sums
 from mpimr._kinds.products.product import SIDES, Product
 from mpimr._kinds.products.rows import UNSUITED, RowStage
@@ -141,7 +142,7 @@ def _by_block(product: Product, algorithm: str | None, output: Output, context: 
             stages.append(CellStage(name, source, copy, product.missing, check, array, context))
             source = array.source
         arrays.append(source)
-    multiply = BlockStage(product, arrays, algorithm, context)
+    multiply = MultiplyStage(product, arrays, algorithm, context)
     multiply.counts_input = not stages
     return Plan([*stages, multiply], lambda: product.summarise(product.sources, multiply.method))
 
@@ -166,6 +167,9 @@ def _by_cell(product: Product, algorithm: str, reason: str, context: Context) ->
 
 class ProductJob(MatrixJob):
     _common = ProductOptions
+
+    def _may_suit(self, format: Format) -> object:
+        return False  # a product has no named axes
 
     def _planner(self, options: dict[str, Any]) -> Planner:
         own, common = self._divide(options)

@@ -10,7 +10,7 @@ from mpimr._base.units import show_count, show_size
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.splits import Split
-from mpimr._inputs.files import only_files, probe_all
+from mpimr._inputs.files import flatten, only_files, probe_all
 from mpimr._kinds.job import Inputs, Job, Planner
 from mpimr._kinds.streaming.options import StreamingOptions, translate
 from mpimr._kinds.streaming.settings import Settings, resolve_settings
@@ -53,7 +53,7 @@ class StreamingJob(Job):
 
 def plan_streaming(settings: Settings, inputs: Inputs, output: Output, context: Context) -> Plan:
     assert isinstance(output, PartFolder)
-    paths = only_files([each for given in inputs for each in given])
+    paths = only_files(flatten(inputs))
     files, tasks = context.world.once(lambda: _cut_tasks(paths, settings, context))
     stage = StreamingStage(settings, files, tasks, output, context)
 

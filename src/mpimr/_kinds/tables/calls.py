@@ -17,8 +17,7 @@ from mpimr._engine.journal import Progress
 from mpimr._ext.emit import Emitter
 from mpimr._ext.objects import Objects
 from mpimr._ext.text import Text
-from mpimr._kinds.job import Function
-from mpimr._kinds.provided import name_of
+from mpimr._kinds.provided import Function, name_of
 from mpimr._kinds.tables.running import calling
 from mpimr._kinds.tables.schema import Mistyped, Schema, SchemaTracker
 from mpimr._kinds.tables.writes import Writes

@@ -15,10 +15,10 @@ from mpimr._base.types import DOCUMENT
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.source import FirstRecords, Source
-from mpimr._inputs.files import Access, Input, paths_of
+from mpimr._inputs.files import Access, Input, flatten, paths_of
 from mpimr._inputs.readers import Reader, fit, natural
-from mpimr._kinds.job import Function, Inputs, Job, Planner, output_names
-from mpimr._kinds.provided import Provided, name_of
+from mpimr._kinds.job import Inputs, Job, Planner, output_names
+from mpimr._kinds.provided import Function, Provided, name_of
 from mpimr._kinds.tables import folds
 from mpimr._kinds.tables.folds import Fold, Join, Largest
 from mpimr._kinds.tables.mappers import Mappers
@@ -263,7 +263,7 @@ def plan_table(
 ) -> Plan:
     sources = context.world.once(lambda: _open(spec.mappers, inputs, context))
     by_ranges = context.journal.remember("by ranges", lambda: spec.reduces_in_order)
-    mappers = Mappers(spec, options, [each.name for given in inputs for each in given], context)
+    mappers = Mappers(spec, options, [each.name for each in flatten(inputs)], context)
     for each in filter(None, [output, *output.others.values()]):
         each.stored_types = _stored_types(sources)
     rows = Rows(spec, output, context, by_ranges)
@@ -285,14 +285,15 @@ def plan_table(
 
 def _stored_types(sources: list[tuple[int, Source]]) -> dict[str, Any]:
     """Those that the sources of documents agree on."""
-    each = [source.stored_types for _, source in sources if [*source.names] == [DOCUMENT]]
+    whole = (it for _, s in sources for it in (s.sources if isinstance(s, FirstRecords) else [s]))
+    each = [source.stored_types for source in whole if [*source.names] == [DOCUMENT]]
     first = each[0] if each else {}
     return {name: type for name, type in first.items() if all(o.get(name) == type for o in each)}
 
 
 def _open(mappers: list[Mapper], inputs: Inputs, context: Context) -> list[tuple[int, Source]]:
     if len(mappers) == 1:
-        inputs = [[each for given in inputs for each in given]]
+        inputs = [flatten(inputs)]
     elif len(inputs) != len(mappers):
         wanted = ", ".join(name_of(mapper.function) for mapper in mappers)
         raise UsageError(f"the job takes one input for each of {wanted}, but got {len(inputs)}")

@@ -27,7 +27,7 @@ from mpimr._kinds.tables.spec import TableSpec
 from mpimr._output.file import Output
 
 
-class Rows(Protocol):
+class OrderedRows(Protocol):
     """What these stages need of the rows that they put in order."""
 
     spec: TableSpec
@@ -42,6 +42,10 @@ class Rows(Protocol):
 class Ordering(SortStage):
     """A job's last stage. While the earlier ones run, it takes their rows into a dataset."""
 
+    def __init__(self, name: str, intake: str, rows: OrderedRows, context: Context) -> None:
+        super().__init__(name, intake, rows.output, context)
+        self._rows = rows
+
     @abstractmethod
     def add(self, schema: Schema, columns: list[Column], origins: Column | None) -> None: ...
 
@@ -55,13 +59,16 @@ class Ordering(SortStage):
     def stages(self) -> list[Stage]:
         return [self]
 
+    def finish(self) -> None:
+        self._rows.complete()
+
 
 class Sort(Ordering):
     """By key."""
 
-    def __init__(self, rows: Rows, context: Context) -> None:
-        super().__init__("sort", "the rows", rows.output, context)
-        self._rows, self._added, self._descending = rows, 0, rows.spec.descending
+    def __init__(self, rows: OrderedRows, context: Context) -> None:
+        super().__init__("sort", "the rows", rows, context)
+        self._added, self._descending = 0, rows.spec.descending
         self._repeats = not rows.spec.folds  # whether rows may share a key
         self._by_values = isinstance(rows.spec.reduce, Join)  # which then decide their order
 
@@ -102,7 +109,7 @@ class Sort(Ordering):
             keys = unpack(self.cuts, key.fields, not (self._repeats and value.fields))
             cuts = pack(keys, len(self.cuts))
             self._rows.output.partitioning = RangePartitioning(key.fields, cuts)
-        self._rows.complete()
+        super().finish()
 
 
 class Top(Ordering):
@@ -112,9 +119,9 @@ class Top(Ordering):
     one zero in it, so a row that has any -0.0 also has a value: a byte for each field's sign.
     """
 
-    def __init__(self, rows: Rows, context: Context) -> None:
-        super().__init__("top", "the rows", rows.output, context)
-        self._rows, self._wanted = rows, rows.spec.top or 0
+    def __init__(self, rows: OrderedRows, context: Context) -> None:
+        super().__init__("top", "the rows", rows, context)
+        self._wanted = rows.spec.top or 0
         self._held: list[tuple[Text, Text]] = []
         self._count = self._weight = 0
 
@@ -161,16 +168,13 @@ class Top(Ordering):
             if not (wanted := wanted - len(best)):
                 return
 
-    def finish(self) -> None:
-        self._rows.complete()
-
 
 class Shuffle(Ordering):
     """Sorts by a hash of each row, so the order depends only on the seed and on the rows."""
 
-    def __init__(self, rows: Rows, context: Context) -> None:
-        super().__init__("shuffle", "the numbered rows", rows.output, context)
-        self._rows, self._copies = rows, _Copies(self.dataset, rows.spec.shuffle or 0, context)
+    def __init__(self, rows: OrderedRows, context: Context) -> None:
+        super().__init__("shuffle", "the numbered rows", rows, context)
+        self._copies = _Copies(self.dataset, rows.spec.shuffle or 0, context)
 
     @property
     def intake(self) -> Dataset:
@@ -192,9 +196,6 @@ class Shuffle(Ordering):
 
     def reached(self, partition: int) -> None:
         self._rows.reached((partition,))
-
-    def finish(self) -> None:
-        self._rows.complete()
 
 
 class _Copies(Stage):

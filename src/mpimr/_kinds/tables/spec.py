@@ -8,8 +8,7 @@ from mpimr._base.classes import Value, quick_dataclass
 from mpimr._base.errors import UsageError
 from mpimr._base.options import Option, Parameters
 from mpimr._inputs.readers import Reader
-from mpimr._kinds.job import Function
-from mpimr._kinds.provided import Provided, name_of
+from mpimr._kinds.provided import Function, Provided, name_of
 from mpimr._kinds.tables.folds import Fold, Join, Largest
 
 Reduce = Fold | tuple[Fold, ...] | Join | Largest | Function

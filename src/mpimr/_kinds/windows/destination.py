@@ -10,7 +10,8 @@ import numpy as np
 from mpimr._arrays.axes import axes_of, by_axis
 from mpimr._arrays.form import ArrayForm, fit
 from mpimr._arrays.options import MatrixOptions
-from mpimr._arrays.source import ArraySource, blocks
+from mpimr._arrays.source import ArraySource
+from mpimr._base.boxes import pieces
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.types import Array, Box, DType, Field, Shape
 from mpimr._base.units import GIB, MIB, show_count, show_shape, show_size
@@ -184,7 +185,7 @@ class Destination:
             return
         width, channels = self.form.shape[-1], math.prod(self.form.shape[:-2])
         places, values = np.empty(0, np.int64), np.empty((channels, 0))
-        for down, across in blocks(rows, range(width), self._context.budget.tile // channels + 1):
+        for down, across in pieces((rows, range(width)), self._context.budget.tile // channels + 1):
             block = np.empty((channels, len(down), len(across)), self.form.dtype)
             block[:] = self._fit(np.asarray(background(down, across)))
             flat, start = block.reshape(channels, -1), down.start * width + across.start

@@ -10,9 +10,8 @@ from mpimr._base.options import Option
 from mpimr._comm.world import World
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
-from mpimr._formats.format import Format
-from mpimr._kinds.job import Function, Inputs, Job, MatrixJob, Planner
-from mpimr._kinds.provided import Arguments, Makers, Provided
+from mpimr._kinds.job import Inputs, Job, MatrixJob, Planner
+from mpimr._kinds.provided import Arguments, Function, Makers, Provided
 from mpimr._kinds.windows.extent import Extent
 from mpimr._kinds.windows.layer import Layer, PaddingMode
 from mpimr._kinds.windows.passes import WindowOptions, plan_windows
@@ -56,9 +55,6 @@ class WindowJob(MatrixJob):
         return self._make_layer(
             Arguments(self._provided, options, world or World()).bind(self._function)
         )
-
-    def _may_suit(self, format: Format) -> object:
-        return format.table_sink  # if its input has coordinates
 
 
 def windows(function: Callable[..., Layer]) -> Job:

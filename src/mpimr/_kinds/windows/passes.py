@@ -15,6 +15,7 @@ from mpimr._base.units import show_count, show_shape
 from mpimr._engine.context import Context
 from mpimr._engine.plan import Plan
 from mpimr._engine.stage import Stage
+from mpimr._inputs.files import flatten
 from mpimr._inputs.matrix import open_matrix, scaled
 from mpimr._kinds.job import Inputs
 from mpimr._kinds.windows.cell_stage import CellStage
@@ -48,7 +49,7 @@ def plan_windows(
     context: Context,
 ) -> Plan:
     if (arity := layer.parts[0].arity) == 1:
-        inputs = [[each for given in inputs for each in given]]
+        inputs = [flatten(inputs)]
     elif len(inputs) != arity:
         raise UsageError(
             f"the stencil has {arity} parameters, so it takes {arity} inputs, not {len(inputs)}"

@@ -70,7 +70,7 @@ class _Cache:
         self._lock = threading.RLock()  # a dealer may scan a file on another thread
         self._pieces: dict[Object, list[_Piece]] = {}
         self._queue: deque[_Piece] = deque()  # expected, and yet to be asked for
-        # Those asked for and not yet read: of the present task, and of later ones. Then the read.
+        # Requested pieces: for this task, for later tasks, and those that have been read.
         self._ahead, self._early, self._recent = _Pool(1 / 2), _Pool(1 / 4), _Pool(1 / 4)
 
     def expect(self, extents: list[tuple[Object, int, int]], in_step: bool) -> None:

@@ -16,12 +16,12 @@ from mpimr._comm.world import World
 from mpimr._storage.remote.calls import describe_on_web, stamp_from
 from mpimr._storage.remote.requests import Refused, in_flight, submit, wait
 from mpimr._storage.stamps import Stamp
+from mpimr._storage.zarr_names import ZARR_METADATA
 
 Listing = list[tuple[str, dict[str, Any]]]  # each object's path from a folder, and its facts
 
 FOLDER = Stamp(stat.S_IFDIR, 0, 0)
 UNFINISHED = "_UNFINISHED"  # an object in a folder, while a job is changing what that holds
-_OF_ZARR = "zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"
 
 _stamps: dict[str, Stamp | None] = {}
 _entries: dict[str, list[str]] = {}  # of each folder of which all are known
@@ -45,11 +45,12 @@ def renew(names: Sequence[str]) -> None:
 
 def share(world: World) -> None:
     """Gives every rank what rank 0 knows. Collective."""
-    stamps, entries, secrets = world.broadcast((_stamps, _entries, urls.secrets))
+    stamps, entries, refused, secrets = world.broadcast((_stamps, _entries, refusals, urls.secrets))
     if world.rank:
         forget()
         _stamps.update(stamps)
         _entries.update(entries)
+        refusals.update(refused)
         urls.secrets[:] = secrets
 
 
@@ -92,6 +93,7 @@ def look_up(names: Iterable[str], optional: bool = False) -> None:
 
 
 def _is_unknown(url: str) -> bool:
+    """Whether the store must be asked: no stamp is kept, and no folder above has told."""
     if url in _stamps or urls.is_web(url):
         return url not in _stamps
     while (url := parent_of(url)) and url not in _entries:
@@ -102,7 +104,7 @@ def _is_unknown(url: str) -> bool:
 
 def _find_web_store(url: str) -> None:
     """A web server lists no folder, so a Zarr store is known by its metadata."""
-    look_up(names := [f"{url}/{name}" for name in _OF_ZARR], optional=True)
+    look_up(names := [f"{url}/{name}" for name in ZARR_METADATA], optional=True)
     if found := [*filter(_stamps.get, names)]:
         _stamps[url], _entries[url] = FOLDER, found
 

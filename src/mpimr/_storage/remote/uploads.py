@@ -124,7 +124,7 @@ def _copy(pairs: Sequence[tuple[str, str]]) -> None:
 
 
 def turn_of(name: str) -> int:
-    """When an object of a folder is written. Readers look for _SUCCESS, or for Zarr's metadata."""
+    """0 for data, 1 for inner metadata, and 2 for the marks that say that a result is whole."""
     folder, _, own = name.rpartition("/")
     return 0 if own[:1] not in "._" and own != "zarr.json" else 1 if folder else 2
 
@@ -182,7 +182,7 @@ class Replacement:
     def unmark(self) -> None:
         mark = f"{self.url}/{UNFINISHED}"
         if not names_at(mark) or self.token.encode() != ask(mark, lambda s, it: s._cat_file(it)):
-            self.mark()  # it may be a mixture of the two
+            self.mark()  # the folder may now mix the objects of both jobs
             raise Error(f"another job has written {self.url} at the same time; run one again")
         _remove([mark])
 
