@@ -47,9 +47,8 @@ def even(name: str, title: str, output: str, *job: Argument) -> Case:
         return Target(claim, lambda figures: figures.median("mpimr", cost), high=1.5)
 
     contestants = [Metered("mpimr", job, output)]
-    return Case(
-        f"even-{name}", f"{title}, on 64 ranks", contestants, [*map(target, COSTS)], floor=False
-    )
+    title, targets = f"{title}, on 64 ranks", [*map(target, COSTS)]
+    return Case(f"even-{name}", title, contestants, targets, repeats=3, floor=False)
 
 
 def in_128m(name: str, title: str, output: str, *job: Argument) -> Case:

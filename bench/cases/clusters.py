@@ -73,6 +73,7 @@ def crawling(name: str, title: str, *job: Argument) -> Case:
             *(within(2, of="mpimr", who=each.name) for each in slowed),
             *(within_once_started(2, of="mpimr", who=each.name) for each in slowed),
         ],
+        repeats=3,
     )
 
 
@@ -91,6 +92,7 @@ def many_hosts(name: str, title: str, *job: Argument, megabits: int = 100, delay
                 high=1 / 4,
             ),
         ],
+        repeats=3,
     )
 
 
