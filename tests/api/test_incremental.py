@@ -1,5 +1,6 @@
 """--incremental gives what a whole run would, from only the files that have changed."""
 
+import functools
 import os
 import re
 from argparse import Namespace
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import xarray as xr
 from corpora import load, run, run_in_pieces, save
 
 import mpimr as mr
@@ -126,3 +128,38 @@ def test_what_is_refused():
     run(even, "in", output="out/*.jsonl")
     with stops("out exists"):
         run(even, "in", output="out/*.jsonl", incremental=True, overwrite=False)
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "@functools.cache\ndef change(n): return n + STEP",
+        "class Change:\n  def __call__(self, n): return n + STEP\nchange = Change()",
+        "class A:\n  def add(self, n): return n + STEP\nclass B(A): pass\nchange = B().add",
+        "class A:\n  @staticmethod\n  def add(n): return n + STEP\n"
+        "class B:\n  a = A\n  def __call__(self, n): return self.a.add(n)\nchange = B()",
+        "def change(n, *, step=STEP): return n + step",
+    ],
+)
+def test_a_helper_that_changes_is_noticed(helper):
+    def mapped(step):
+        exec(helper, scope := {"__name__": "helpers", "functools": functools, "STEP": step})
+        change = scope["change"]
+        job = mr.job(input=mr.documents(), sort=False)(lambda d: [(None, {"n": change(d["n"])})])
+        return run(job, "in", output="o/*.jsonl", incremental=True).counters["records"]
+
+    shard("a", range(3))
+    assert [mapped(step) for step in (1, 1, 2)] == [3, 0, 3]
+
+
+def test_an_open_xarray_file_is_known_by_its_stamp():
+    def mapped():
+        with xr.open_dataarray("side.nc") as side:
+            job = mr.job(input=mr.documents(), sort=False)(lambda d: [(None, {"n": int(side[0])})])
+            return run(job, "in", output="o/*.jsonl", incremental=True).counters["records"]
+
+    shard("a", range(3))
+    xr.DataArray([1, 2]).to_netcdf("side.nc")
+    assert [mapped(), mapped()] == [3, 0]
+    xr.DataArray([3, 4]).to_netcdf("side.nc")
+    assert mapped() == 3

@@ -9,7 +9,7 @@ import scipy.ndimage
 import scipy.sparse
 
 import mpimr as mr
-from harness import assert_same, compute, stops, write_cells
+from harness import assert_same, cli, compute, stops, write_cells
 from reading import save
 
 RANDOM = np.random.default_rng(0)
@@ -226,3 +226,39 @@ def test_a_point_in_a_name_may_part_two_integers(numbers):
     for place, number in enumerate(numbers := numbers.split()):
         np.save(f"t{number}.npy", [[place, place]])
     assert compute("convert", "t*.npy")[:, 0].tolist() == [*range(len(numbers))]
+
+
+def test_leading_rows_of_missing_values_are_not_dropped():
+    rows = "1.5,2.5,3.5,4.5\n5.5,6.5,7.5,8.5\n"
+    Path("parts").mkdir()
+    Path("parts/a.csv").write_text(",,,\n")
+    Path("parts/b.csv").write_text(rows)
+    for path in (save(",,,\n" + rows), "parts"):
+        with stops("1 line of only separators"):
+            compute("convert", path)
+    assert compute("convert", save(",,,\n" + rows), skip_lines=1).shape == (2, 4)
+    assert compute("convert", save(",,,\na,b,c,d\n" + rows)).shape == (2, 4)
+
+
+def test_a_header_in_a_comment_takes_no_row():
+    np.savetxt("m.csv", matrix := RANDOM.random((5, 4)), delimiter=",", header="a,b,c,d")
+    with stops("--no-header", "--skip-lines 1"):
+        compute("convert", "m.csv", header=True)
+    assert_same(compute("convert", "m.csv", header=False), matrix)
+    assert_same(compute("convert", "m.csv", header=True, skip_lines=1), matrix[1:])
+
+
+def test_a_square_sparse_matrix_must_say_its_layout():
+    import hdf5plugin
+
+    sparse = scipy.sparse.csr_array([[0, 1], [0, 0]])
+    with h5py.File("m.h5", "w") as file:
+        for name in ("data", "indices", "indptr"):
+            file.create_dataset(f"g/{name}", data=getattr(sparse, name), **hdf5plugin.Zstd())
+        file["g"].attrs["shape"] = sparse.shape
+    with stops("by row or by column"):
+        compute("convert", "m.h5")
+    with h5py.File("m.h5", "r+") as file:
+        file["g"].attrs["encoding-type"] = "csr_matrix"
+    cli("run", "convert", "m.h5", "-o", "m.npy")  # in a process that has not loaded zstd
+    assert np.load("m.npy").tolist() == [[0, 1], [0, 0]]

@@ -247,6 +247,11 @@ def test_generate_gives_the_same_file_in_many_stages(mpimr, words, monkeypatch):
     assert Path("out.txt").read_bytes() == expected
 
 
+def test_generate_refuses_a_range_that_has_no_integer():
+    words = ["matrix", "m.npy", "--shape", "3", "--low", "0.1", "--high", "0.9"]
+    assert "a range of int64" in cli("generate", *words, status=2).stderr
+
+
 def test_help_fits_a_screen_and_the_rest_is_shown_where_it_applies(mpimr, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     short, whole = (mpimr(f"run maxpool {flag}").out for flag in ("--help", "--help-all"))

@@ -402,6 +402,26 @@ def test_a_functions_own_gaps_are_no_data():
     assert compute("avgpool", positive).tolist() == [[4]]
 
 
+def test_a_stencils_masked_cells_are_nan():
+    job = mr.stencil(window=1)(lambda tile: np.ma.masked_less(tile, 0))
+    found = compute(job, np.array([[-5.0, 2], [4, 6]]))
+    np.testing.assert_array_equal(found, [[np.nan, 2], [4, 6]])
+
+
+def test_a_coordinate_can_be_one_of_several_variables():
+    lat = ("y", "x"), np.arange(6.0).reshape(2, 3), {"standard_name": "latitude"}
+    xr.Dataset({"tas": (("y", "x"), np.ones((2, 3))), "lat": lat}).to_netcdf("a.nc")
+    run("convert", "a.nc", output="b.nc", variables="tas,lat")
+    assert xr.load_dataset("b.nc").lat.values.tolist() == lat[1].tolist()
+
+
+def test_a_track_needs_no_weights_by_date():
+    time = np.datetime64("2020-01-01", "ns") + np.arange(4) * np.timedelta64(12, "h")
+    lat = "time", [10.0, 20, 30, 40], {"units": "degrees_north"}
+    xr.DataArray([1.0, 3, 5, 7], {"time": time, "lat": lat}, "time", "sst").to_netcdf("track.nc")
+    assert compute("aggregate", "track.nc", per="day").tolist() == [2, 6]
+
+
 def test_large_integers_with_a_marker_are_exact_or_refused():
     ids = xr.DataArray([[2**53 + 1, -1], [5, 6]], dims=("y", "x"), name="id")
     ids.to_netcdf("a.nc", encoding={"id": {"_FillValue": -1}})

@@ -129,6 +129,8 @@ def test_dates_in_doubt(rows):
         rows(input, path)
     assert rows(input, path, date_format="%d/%m/%Y") == shown((date(2024, 2, 1),))
     assert rows(input, path, date_format="%m/%d/%Y") == shown((date(2024, 1, 2),))
+    with stops("day or the month first"):
+        rows(input, save("day,code\n01/02/2024,10-45-2024\n"))
     save("day,x\n" + "01/02/2024,1\n" * 9000 + "13/02/2024,1\n")
     assert rows(input, path, split_size=9000)[0] == repr((date(2024, 2, 1),))
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import scipy.io
+import scipy.sparse
 
 import mpimr as mr
 from harness import cli, refusal, write_cells
@@ -115,6 +117,9 @@ def test_a_fault_in_the_job_names_its_line():
 def test_integers_get_no_tolerance():
     rounding = Rounding(rtol=1e-9)
     assert rounding.admits(2e12, 2e12 + 1) and not rounding.admits(2 * 10**12, 2 * 10**12 + 1)
+    near = np.array([2 * 10**12, 2 * 10**12 + 1])
+    assert rounding.admits_each(near / 1, near[::-1] / 1).all()
+    assert not rounding.admits_each(near, near[::-1]).any()
 
 
 def test_a_large_input_is_sampled_throughout():
@@ -147,6 +152,20 @@ def test_samples_as_files():
     assert head.read_text().splitlines() == Path("in").read_text().splitlines()[:10]
     np.save("m.npy", matrix := np.arange(500).reshape(5, 100))
     assert np.load(sample_files("m.npy", 25, "c", mr.Engine())).tolist() == matrix[:, :10].tolist()
+
+
+def test_a_sample_keeps_the_columns_of_its_folders():
+    Path("t/year=2020").mkdir(parents=True)
+    Path("t/year=2020/a.csv").write_text("n\n1\n2\n3\n")
+    (head,) = Path(sample_files("t", 1, "s", mr.Engine())).rglob("a.csv")
+    assert head.parent.name == "year=2020"
+
+
+@pytest.mark.slow
+def test_a_file_that_cannot_be_cut_is_checked_whole():
+    scipy.io.mmwrite("m.mtx", scipy.sparse.coo_array(np.arange(1, 101).reshape(10, 10)))
+    said = cli("check", "maxpool", "m.mtx", "--sample", "20").stdout
+    assert "whole input" in said and "same answer" in said
 
 
 def test_it_reads_a_raster_as_the_job_would():

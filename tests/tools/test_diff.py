@@ -221,3 +221,24 @@ def test_no_data_agrees_with_nan(diff, suffix):
         file["height"].attrs["_FillValue"] = np.int16(-1)
     mr.run("convert", "dem.h5", output=f"copy.{suffix}", quiet=True)
     assert "They agree" in diff("dem.h5", f"copy.{suffix}", status=0)
+
+
+def test_a_first_row_with_a_number_is_no_header(diff):
+    a, b = (text(f"{n}.tsv", f"ALL\tALL\t{n}\n2020\t1\t5\n2020\t2\t7\n") for n in (500, 999))
+    assert "ALL\tALL\t999" in diff(a, b, status=1)
+
+
+def test_json_lines_are_compared_as_objects(diff):
+    a = text("a.jsonl", '{"id":1000000001,"n":5,"in":{"x":"é","y":1}}\n')
+    same = text("b.jsonl", '{"in": {"y": 1, "x": "\\u00e9"}, "n": 5.0, "id": 1000000001}\n')
+    other = text("c.jsonl", '{"id":1000000002,"n":5,"in":{"x":"é","y":1}}\n')
+    diff(a, same, status=0)
+    diff(a, other, "--rtol", "1e-6", status=1)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "content"),
+    [("csv", '"id",name\n1,x\n'), ("tsv", "a\t1\nb\t2\n"), ("txt", "0,0,5\n0,1,6\n")],
+)
+def test_a_byte_order_mark_is_no_difference(diff, suffix, content):
+    diff(text(f"a.{suffix}", "\ufeff" + content), text(f"b.{suffix}", content), status=0)

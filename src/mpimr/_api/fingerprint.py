@@ -5,7 +5,8 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
+from inspect import isfunction
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Literal
 
@@ -126,6 +127,7 @@ def _describe(value: Any, seen: dict[int, Any], opened: Opened) -> Iterator[byte
             seen[id(value)] = value  # kept alive, so that no later object takes its id
             parts = [*_parts_of(value)] if is_users_own(value) else []
             parts += _contents(value, opened)
+            parts += _hidden_code(value) if opened != "none" else []
     for part in parts:
         yield from _describe(part, seen, opened)
 
@@ -144,12 +146,29 @@ def _parts_of(value: Any) -> Iterator[Any]:
         yield [cell.cell_contents for cell in value.__closure__ or ()]
 
 
+def _hidden_code(value: Any) -> list[Any]:
+    """What only Python's special names lead to: `__call__`, a base class, a cached function."""
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, property | cached_property):
+        return [value.fget if isinstance(value, property) else value.func]
+    own = getattr(value, "__dict__", {})
+    found = [own["__wrapped__"]] if "__wrapped__" in own else []
+    if isinstance(value, type) and is_users_own(value):
+        found += filter(is_users_own, value.__bases__)
+        found += (it for name, it in own.items() if name.startswith("__") and isfunction(it))
+    elif isfunction(value) and is_users_own(value) and value.__kwdefaults__:
+        found.append(value.__kwdefaults__)
+    return found
+
+
 def _contents(value: Any, opened: Opened) -> list[Any]:
     """What pickle would store of an object. Pickle's own bytes differ from run to run."""
     package = (module := str(type(value).__module__)).partition(".")[0]
     if (
         opened == "none"
         or package == "mpimr"
+        or module.startswith("xarray.backends")  # its handles of files are new in every run
         or isinstance(value, FunctionType | ModuleType | type)
     ):
         return []
@@ -163,7 +182,10 @@ def _contents(value: Any, opened: Opened) -> list[Any]:
     try:
         special = copyreg.dispatch_table.get(type(value))
         reduced = special(value) if special else value.__reduce_ex__(4)
-        return [[*part] if isinstance(part, Iterator) else part for part in reduced]
+        parts = [[*part] if isinstance(part, Iterator) else part for part in reduced]
     except Exception:
         # A compiled function is known by its name. Any other option that is opaque counts as new.
         return [os.urandom(16)] * (opened == "all" and not hasattr(value, "__qualname__"))
+    if package == "xarray" and (source := getattr(value, "encoding", {}).get("source")):
+        parts += map(lasting_stamp, files_in(source))
+    return parts

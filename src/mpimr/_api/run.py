@@ -212,7 +212,8 @@ def _run_here(
                 this.is_last = False
             elif chain:
                 this.is_last, this.is_temporary = chain.is_last, chain.is_temporary
-                # On a disk, a second step that wrote the output would keep the first one's result.
+                # On a disk, only the first step that writes the output keeps the older file.
+                # A later one would keep the chain's own first result in its place.
                 this.older = chain.older if is_url(output) or not chain.result else None
             if isinstance(job, Steps):
                 with monitor.as_one_step(job.name) if chain else nullcontext():

@@ -6,6 +6,7 @@ from typing import Any
 
 from mpimr._api.steps import Steps
 from mpimr._arrays.options import ArrayOptions
+from mpimr._arrays.source import ArraySource
 from mpimr._base.errors import Error, UsageError
 from mpimr._base.options import Option
 from mpimr._base.units import show_count
@@ -57,6 +58,13 @@ def _all_variables(pattern: str) -> list[str]:
     return [*open_array(first, options, Context.alone(), "raw").siblings]
 
 
+def _open_result(path: str, variable: str) -> ArraySource:
+    try:
+        return open_array(find_files(path), ArrayOptions(), Context.alone(), "raw")
+    except Error:  # bounds and coordinates are found only by their names
+        return open_array(find_files(f"{path}:/{variable}"), ArrayOptions(), Context.alone(), "raw")
+
+
 class _Together(Job):
     """Copies the results for these variables of the input into one file."""
 
@@ -85,7 +93,7 @@ class _Together(Job):
         """Checks the results' axes. Those that share a name each get that of their variable."""
         names, lengths = [], dict[str, tuple[int, str]]()
         for path, variable in zip(paths, self._variables, strict=True):
-            result = open_array(find_files(path), ArrayOptions(), Context.alone(), "raw")
+            result = _open_result(path, variable)
             assert result.labels
             names.append(result.labels.name)
             for axis, length in zip(result.labels.axes, result.shape, strict=True):

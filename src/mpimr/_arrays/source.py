@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -215,6 +215,11 @@ def has_data(values: Array, nodata: float | None) -> Array | None:
         return None
     with np.errstate(over="ignore"):
         return ~np.isnan(values) if nodata != nodata else values != nodata
+
+
+def as_array(result: Any) -> Array:
+    """What a user's function has returned, with no mask lost."""
+    return unmasked(result) if np.ma.is_masked(result) else np.asarray(result)
 
 
 def unmasked(values: Array) -> Array:

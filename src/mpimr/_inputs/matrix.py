@@ -18,7 +18,7 @@ from mpimr._base.reading import LAYOUT_FLAGS, Reading
 from mpimr._base.units import show_shape
 from mpimr._engine.context import Context
 from mpimr._formats.matrix_text.cells import CellText
-from mpimr._formats.matrix_text.layout import Layout, judge
+from mpimr._formats.matrix_text.layout import Layout, judge, refuse_gaps
 from mpimr._formats.registry import (
     READABLE,
     TEXT_LAYOUTS,
@@ -215,6 +215,9 @@ def _open_text(
 ) -> CellSource:
     declared = next((layout.shape for layout in layouts if layout.shape), None)
     filled = [layout for layout in layouts if layout.format != "empty"]
+    if filled and filled[0].format == "dense":
+        for layout in layouts:
+            refuse_gaps(layout.file.path, layout.gaps)
     layouts = filled or [replace(layouts[0], format="cells", roles="rcv", separators=",,,")]
     first, shape = layouts[0], options.shape or declared
     headed = next((layout for layout in layouts if layout.dialect.header), first)

@@ -76,7 +76,8 @@ def matrix_files(paths: Sequence[str]) -> list[str]:
     is_listed = any(files == sorted(files, key=key) for key in (str, _as_walked, _as_a_shell))
     if not is_listed or not _differ_in_numbers(files):
         return files
-    return sorted(files, key=partial(_by_numbers, _WHOLE if _count_after_point(files) else _NUMBER))
+    number = _WHOLE if _point_separates_integers(files) else _NUMBER
+    return sorted(files, key=partial(_by_numbers, number))
 
 
 def _as_walked(path: str) -> list[str]:
@@ -94,7 +95,7 @@ def _by_numbers(number: str, path: str) -> list[str | float]:
     ]
 
 
-def _count_after_point(paths: Sequence[str]) -> bool:
+def _point_separates_integers(paths: Sequence[str]) -> bool:
     """Whether a point parts two integers, as in 2020.9 and 2020.10, and is no decimal mark."""
     for numbers in zip(*(re.findall(_NUMBER, path) for path in paths), strict=False):
         after = {number.partition(".")[2] for number in numbers}

@@ -186,7 +186,13 @@ def with_day_order(spelling: Spelling, file: TextFile, wanted: Wanted) -> Spelli
         return spelling
     with file.open() as (text, _):
         for _block in range(_SEARCHED):
-            dates = _SLASHED.findall(text.read(MIB) + text.readline(MIB))
+            found = _SLASHED.findall(text.read(MIB) + text.readline(MIB))
+            dates = [pair for pair in found if _may_be_day_and_month(*sorted(map(int, pair)))]
             if any(int(number) > 12 for date in dates for number in date):
                 return spelling._replace(dates=day_order(dates))
     return spelling
+
+
+def _may_be_day_and_month(lesser: int, greater: int) -> bool:
+    """A code such as 10-45-2024, in another column, says nothing about the dates."""
+    return 1 <= lesser <= 12 and greater <= 31

@@ -125,7 +125,10 @@ class Matrix:
 
     def writer(self, output: Output, context: Context) -> _Writer:
         limits = np.finfo(self._type) if self._type.kind == "f" else np.iinfo(self._type)
-        if not limits.min <= self.low <= self.high <= limits.max or not 0 < self.density <= 1:
+        is_range = limits.min <= self.low <= self.high <= limits.max and (
+            self._type.kind == "f" or math.ceil(self.low) <= self.high
+        )
+        if not is_range or not 0 < self.density <= 1:
             raise UsageError(
                 f"--low to --high must be a range of {self._type}, and --density in (0, 1]"
             )

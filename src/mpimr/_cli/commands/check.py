@@ -10,7 +10,7 @@ import tempfile
 import textwrap
 from dataclasses import fields, replace
 
-from mpimr._base.errors import UsageError
+from mpimr._base.errors import Error, Interrupted, UsageError
 from mpimr._base.options import Option, at_least, options_of, resolve
 from mpimr._base.reading import Reading
 from mpimr._base.settings import Engine
@@ -42,7 +42,15 @@ def main(arguments: list[str]) -> int:
     own = resolve(_OPTIONS, call.extras, "check")
     with World().together(), tempfile.TemporaryDirectory(prefix="mpimr-") as folder:
         plain = _plain_trial(call, own.pop("sample"), folder)
-        return _report(call.job.name, Check(call.job, plain, Rounding(**own), folder))
+        try:
+            check = Check(call.job, plain, Rounding(**own), folder)
+        except Error as error:
+            if plain.inputs == call.inputs or isinstance(error, Interrupted):
+                raise
+            # The cut may have spoiled the file, as it does one whose header counts its lines.
+            print("The job fails on the sample, so this is on the whole input.", flush=True)
+            check = Check(call.job, replace(plain, inputs=call.inputs), Rounding(**own), folder)
+        return _report(call.job.name, check)
 
 
 def _plain_trial(call: Invocation, records: int, folder: str) -> Trial:

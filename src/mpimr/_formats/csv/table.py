@@ -82,7 +82,10 @@ class CsvProbe(Probe):
         return not query.parameters.takes(width)
 
     def twin(self, file: TextFile, query: Query) -> "CsvProbe | None":
-        """It has this one's very header, and no commas in numbers, which may mean otherwise."""
+        """A probe that reuses this one's layout, if the file has the very same header.
+
+        It must have no commas in its numbers either, as those may mean something else there.
+        """
         if not (top := self._top) or not self._is_plain(file, top):
             return None
         twin, options = copy.copy(self), query.options

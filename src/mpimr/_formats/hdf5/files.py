@@ -7,12 +7,14 @@ from io import BufferedReader, FileIO, RawIOBase
 from typing import Any, BinaryIO
 
 from mpimr._base.errors import Error
+from mpimr._base.extras import missing_extra
 from mpimr._storage.access import located, open_input
 
 VERSION = 3  # of the layout of results. A file has the lowest version that its columns need
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 PICTURE = "_picture"  # the attribute that says how a result is shown, for a later job
 _AS_JSON = ("options", "inputs", "counters")
+_OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # which h5py has without plugins
 
 
 def open_file(path: str | BinaryIO, mode: str = "r", **settings: Any) -> Any:
@@ -43,6 +45,28 @@ def open_stored(path: str, **settings: Any) -> Iterator[Any]:
             (file := open_file(source, locking=None, **settings)).flush()
         with file:
             yield file
+
+
+def open_dataset(group: Any, name: str) -> Any:
+    """Loads the filters that it needs, such as zstd and Blosc."""
+    if needs_plugin(dataset := group[name]):
+        try:
+            import hdf5plugin  # noqa: F401
+        except ImportError:
+            import h5py
+
+            if not all(map(h5py.h5z.filter_avail, filters_of(dataset))):
+                raise missing_extra(f"the compression of {name}", "netcdf") from None
+    return dataset
+
+
+def filters_of(dataset: Any) -> list[int]:
+    settings = dataset.id.get_create_plist()
+    return [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
+
+
+def needs_plugin(dataset: Any) -> bool:
+    return not _OWN_FILTERS.issuperset(filters_of(dataset))
 
 
 def skip_user_block(file: RawIOBase) -> bytes | None:

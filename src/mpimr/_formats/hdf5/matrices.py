@@ -19,25 +19,32 @@ from mpimr._arrays.labels import Attributes, Picture
 from mpimr._arrays.source import ArraySource
 from mpimr._arrays.stored import ChunkedArray, DecodedArray, RawArray, inflated
 from mpimr._base.boxes import box_at, slices
-from mpimr._base.errors import Error, UsageError
+from mpimr._base.errors import Error
 from mpimr._base.types import Array, Box, Shape
 from mpimr._base.units import KIB
 from mpimr._base.urls import is_url
-from mpimr._formats.hdf5.files import PICTURE, open_stored, read_provenance, reading
+from mpimr._formats.hdf5.files import (
+    PICTURE,
+    filters_of,
+    needs_plugin,
+    open_dataset,
+    open_stored,
+    read_provenance,
+    reading,
+)
 from mpimr._storage.stamps import Extent
 
 _OF_SCALES = "CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"  # attributes
 _NO_VALUES = b"This is a netCDF dimension but not"  # the NAME of such a scale
 _SHORT = 4096  # values
 _DEFLATE, _SHUFFLE = 1, 2
-_OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # which h5py has without plugins
 
 
 class _Hdf5Array(ChunkedArray):
     """A dataset that needs the library: chunked, compressed, or not yet allocated."""
 
     def __init__(self, path: str, name: str, dataset: Any, memory: int) -> None:
-        shape, is_encoded = dataset.shape or (), bool(_filters(dataset))
+        shape, is_encoded = dataset.shape or (), bool(filters_of(dataset))
         chunks = dataset.chunks if is_encoded else (1,) * len(shape)
         super().__init__(f"{path}:{name}", shape, dataset.dtype, chunks, memory)
         self.path, self._dataset_name = path, name
@@ -47,7 +54,7 @@ class _Hdf5Array(ChunkedArray):
     def _dataset(self) -> Any:
         # It stays open for as long as this lives.
         self._opened = open_stored(self.path, rdcc_nbytes=self.cache, rdcc_w0=1)
-        return _dataset(self._opened.__enter__(), self._dataset_name)
+        return open_dataset(self._opened.__enter__(), self._dataset_name)
 
     def extent(self, index: Shape) -> Extent | None:
         corner = tuple(map(operator.mul, index, self.grain))
@@ -100,7 +107,7 @@ def open_hdf5(file: Any, path: str, name: str | None, hints: Hints) -> ArraySour
         if not key.startswith("/#")  # where MATLAB keeps the contents of cells
     }
     variable = cf.choose(path, variables, name, hints)
-    dataset = _dataset(file, variable.name)
+    dataset = open_dataset(file, variable.name)
     if is_url(path) and (dataset.is_virtual or dataset.external):
         raise Error(f"{path}:{variable.name} lies in other files, which only a local file may name")
     reader = _DeflatedArray if _is_deflated(dataset) else _Hdf5Array
@@ -139,26 +146,11 @@ def _describe(path: str, name: str, dataset: Any) -> cf.Variable:
     load: Callable[[], Array] = partial(_load, path, name)
     # A short coordinate is read now, which saves opening each of thousands of files again.
     is_short = len(dataset.shape or ()) < 2 and 0 < (dataset.size or 0) <= _SHORT
-    if is_short and dtype.kind in "iuf" and _filters(dataset) <= _OWN_FILTERS:
+    if is_short and dtype.kind in "iuf" and not needs_plugin(dataset):
         load = partial(np.asarray, dataset[...])
     return cf.Variable(
         name, dataset.shape or (), dtype, _axes(dataset), attributes, load, is_netcdf
     )
-
-
-def _dataset(file: Any, name: str) -> Any:
-    """With the filters that it needs, such as zstd and Blosc."""
-    if _filters(dataset := file[name]) <= _OWN_FILTERS:
-        return dataset
-    try:
-        import hdf5plugin  # noqa: F401
-    except ImportError:
-        import h5py
-
-        if not all(map(h5py.h5z.filter_avail, _filters(dataset))):
-            fault = f"the compression of {name} needs an extra: pip install 'mpimr[netcdf]'"
-            raise UsageError(fault) from None
-    return dataset
 
 
 def _is_plain(dataset: Any) -> bool:
@@ -172,7 +164,7 @@ def _is_plain(dataset: Any) -> bool:
 def _is_deflated(dataset: Any) -> bool:
     """Whether its chunks are only deflated, and are large enough to be handled one by one."""
     is_large = math.prod(dataset.chunks or ()) * dataset.dtype.itemsize >= 32 * KIB
-    is_usual = _pipeline(dataset) in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
+    is_usual = filters_of(dataset) in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
     return is_large and is_usual and _has_numpy_type(dataset)
 
 
@@ -180,15 +172,6 @@ def _has_numpy_type(dataset: Any) -> bool:
     import h5py
 
     return dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-
-
-def _pipeline(dataset: Any) -> list[int]:
-    settings = dataset.id.get_create_plist()
-    return [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
-
-
-def _filters(dataset: Any) -> set[int]:
-    return {*_pipeline(dataset)}
 
 
 def _scale_name(dataset: Any) -> bytes:
@@ -216,6 +199,6 @@ def _attributes(item: Any) -> Attributes:
 
 def _load(path: str, name: str) -> Array:
     with open_stored(path) as file:
-        if (dataset := _dataset(file, name)).dtype.kind in "OS":
+        if (dataset := open_dataset(file, name)).dtype.kind in "OS":
             return np.array(dataset.asstr(errors="replace")[...], str)
         return dataset[...]

@@ -6,7 +6,7 @@ from typing import Any
 from mpimr._arrays.sparse import LAYOUTS, SparseTable
 from mpimr._base.errors import Error
 from mpimr._base.types import Array, Pair
-from mpimr._formats.hdf5.files import open_stored, reading
+from mpimr._formats.hdf5.files import open_dataset, open_stored, reading
 
 _PIXELS = "pixels/bin1_id", "pixels/bin2_id", "pixels/count"
 
@@ -24,7 +24,7 @@ class _Group(SparseTable):
 
     def read(self, array: str, part: slice) -> Array:
         with reading(self.path):
-            return self._opened[1][array][part]
+            return open_dataset(self._opened[1], array)[part]
 
 
 def open_sparse(file: Any, path: str, name: str | None) -> SparseTable | None:
@@ -60,9 +60,13 @@ def _open(group: Any, path: str) -> SparseTable:
     shape = attributes.get("shape", attributes.get("h5sparse_shape", group.get("shape")))
     if shape is None or len(shape) != 2:
         raise Error(f"{path}:{group.name} is a sparse matrix that does not give its shape")
-    # 10x Genomics names no layout, and goes by column.
-    layout = str(attributes.get("encoding-type", attributes.get("h5sparse_format")))
-    arrays = LAYOUTS["csr" if "csr" in layout else "csc"]
-    if len(group["indptr"]) != shape[arrays.index("indptr")] + 1:
-        raise Error(f"{path}:{group.name} does not say whether it goes by row or by column")
+    # 10x Genomics names no layout, and goes by column. Another's square matrix might go either way.
+    layout = attributes.get("encoding-type", attributes.get("h5sparse_format"))
+    is_ambiguous = layout is None and shape[0] == shape[1] and "barcodes" not in group
+    arrays = LAYOUTS["csr" if "csr" in str(layout) else "csc"]
+    if is_ambiguous or len(group["indptr"]) != shape[arrays.index("indptr")] + 1:
+        raise Error(
+            f"{path}:{group.name} does not say whether it goes by row or by column; "
+            "set its attribute encoding-type to csr_matrix or csc_matrix"
+        )
     return _Group(path, group, (int(shape[0]), int(shape[1])), arrays)

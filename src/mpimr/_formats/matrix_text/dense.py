@@ -16,7 +16,7 @@ from mpimr._engine.context import Context
 from mpimr._engine.source import cut
 from mpimr._engine.splits import Split
 from mpimr._ext.parse import CELL, MAX_SIDE, RowParser
-from mpimr._formats.matrix_text.layout import Layout
+from mpimr._formats.matrix_text.layout import Layout, refuse_gaps
 from mpimr._formats.matrix_text.source import TextMatrix
 from mpimr._text.chunks import (
     Chunk,
@@ -119,12 +119,7 @@ class DenseText(TextMatrix):
 
     def verify(self, context: Context) -> None:
         super().verify(context)
-        if bare := context.total(self._bare):  # as pandas writes a row of missing values
-            raise Error(
-                f"{self.path} has {show_count(bare, 'line')} of only separators, which may be a "
-                "gap or a row with no values. Write nan in each field of such a row, or remove "
-                "the line"
-            )
+        refuse_gaps(self.path, context.total(self._bare))
 
     def cells(self, split: Split, context: Context) -> Iterator[Array]:
         layout = self.layouts[split.input]

@@ -1,9 +1,10 @@
 """What a matrix adds to its dialect: cells or dense rows, the role of each field, labels, tags."""
 
+import math
 import re
 from collections import Counter
 from dataclasses import field, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from mpimr._arrays.options import MatrixOptions
@@ -11,15 +12,25 @@ from mpimr._arrays.roles import INDEX_NAMES, ROLES, role_of, roles_of
 from mpimr._base.classes import quick_dataclass
 from mpimr._base.errors import Error
 from mpimr._base.types import Pair
+from mpimr._base.units import show_count
 from mpimr._ext.parse import MAX_SIDE, MOST_FIELDS
 from mpimr._formats.matrix_text.market import Market, read_market
 from mpimr._storage.streams import TextFile
 from mpimr._text.dialect import BANNER, BLANKS, MIXED, Dialect, is_value, is_word
 from mpimr._text.footer import with_no_totals, without_footer
-from mpimr._text.head import Head, Row
+from mpimr._text.head import Head, Row, read_lines
 from mpimr._text.sniff import sniff
 
 _COORDINATE = r"lat(itude)?|lon(g|gitude)?|(east|north)ing|year|month|day|date|time|depth|level"
+
+
+def refuse_gaps(path: str, count: int) -> None:
+    """In dense text, a line of only separators is also how pandas writes a row with no values."""
+    if count:
+        raise Error(
+            f"{path} has {show_count(count, 'line')} of only separators, which may be a gap or a "
+            "row with no values. Write nan in each field of such a row, or remove the line"
+        )
 
 
 class Ambiguous(Error):
@@ -40,6 +51,7 @@ class Layout:
     market: Market | None = None
     note: str = ""  # a fact about how it is read
     is_bare: bool = False  # whether it is taken for cells only because it has three columns
+    gaps: int = 0  # lines of only separators before the start of `file`, and below any header
 
 
 def judge(file: TextFile, options: MatrixOptions, stated: str | None = None) -> Layout:
@@ -66,11 +78,19 @@ def judge(file: TextFile, options: MatrixOptions, stated: str | None = None) -> 
         ):
             top = head.above[0]
             raise Error(f"{file.path}:{top.line}: not a matrix of numbers: {top.text[:100]!r}")
-        return Layout(replace(file, size=0), "empty", shape=shape)
+        return Layout(replace(file, size=0), "empty", shape=shape, gaps=_leading_gaps(head))
     if not stated and any(row.text.strip() == "# dense" for row in head.comments):
         stated = "dense"
     stated = stated or ("cells" if shape or options.columns else None)
     return replace(_Judge(head, options, stated).layout(), shape=shape)
+
+
+def _leading_gaps(head: Head) -> int:
+    stop = head.rows[0].start if head.rows else math.inf
+    if stop == head.file.start or head.dialect.separator == BLANKS:
+        return 0
+    lines = takewhile(lambda row: row.start < stop, read_lines(head.file, abridged=True))
+    return sum(bool(re.fullmatch(" *[\t,;|][ \t,;|]*", row.text)) for row in lines)
 
 
 def _declared_shape(head: Head) -> Pair | None:
@@ -101,15 +121,15 @@ class _Judge:
         self.filled = max((row.filled for row in full), default=self.width)
 
     def layout(self) -> Layout:
-        head, file = self.head, self.head.file
+        head, file, gaps = self.head, self.head.file, 0
         if not head.above or self.options.skip_lines is not None:
-            file = replace(file, start=head.rows[0].start)
+            file, gaps = replace(file, start=head.rows[0].start), _leading_gaps(head)
         roles = self._cell_roles()
         layout = self._as_cells(file, roles) if roles else self._as_dense(file)
         names = tuple(self.header.fields[: self.header.filled]) if self.header else ()
         decimal = self.options.decimal or self._decimal_mark(layout)
         dialect = replace(head.dialect, header=names, decimal=decimal)
-        return replace(layout, dialect=dialect, note=self.note)
+        return replace(layout, dialect=dialect, note=self.note, gaps=gaps)
 
     def _has_numbers_for_names(self, head: Head) -> bool:
         """pandas names columns by number, so the first row may be a header."""

@@ -106,7 +106,7 @@ def _question(
             raise Error(f"{source.path} and {zones.path} differ: zones are one band")
     reduced = sorted(map(labels.axes.index, over))
     grouped = [*map(labels.axes.index, own)]
-    weights = _weights(source, labels, asked, over + own, options, context)
+    weights = _weights(source, labels, asked, over + own if zones else over, options, context)
     if zones:
         question = Question(source, (*reduced, *grouped), None, 0, zones, weights, 0)
     elif grouping:

@@ -12,7 +12,7 @@ import numpy as np
 from mpimr._arrays.form import ArrayForm
 from mpimr._arrays.options import ArrayOptions
 from mpimr._arrays.placement import place_of
-from mpimr._arrays.source import unmasked
+from mpimr._arrays.source import as_array
 from mpimr._base.boxes import corner_of, slices
 from mpimr._base.errors import Error, Interrupted, UsageError, blame
 from mpimr._base.types import Array, Box
@@ -188,7 +188,7 @@ class _FunctionStage(BlockStage):
         """As a `DataArray`, once it is known to have the cut axes as the block has them."""
         xarray = import_xarray()
         if not isinstance(result, xarray.DataArray):
-            values = unmasked(result) if np.ma.is_masked(result) else np.asarray(result)
+            values = as_array(result)
             axes = (
                 block.dims
                 if values.ndim == block.ndim

@@ -72,7 +72,10 @@ class LineFormat:
 
 @dataclass(frozen=True)
 class KeyRange:
-    """Part of a key, as `sort -k` names it. A `last` of 0 is the end of the key, or of a field."""
+    """Part of a key, as `sort -k` names it.
+
+    A `last_field` of 0 is the end of the key, and a `last_byte` of 0 that of the field.
+    """
 
     first_field: int = 1
     first_byte: int = 1

@@ -191,7 +191,7 @@ class CellStage(Stage):
         out = np.empty((channels, *map(len, windows)), self._result.dtype)
         done = [(part.windows, part.values) for part in tile.finished if part.values.size]
         for missing in remaining(windows, [rectangle for rectangle, _ in done]):
-            cells, bits, listed = tile.region(self._layer.spans(*missing))
+            cells, bits, listed = tile.region(self._layer.cover(missing))
             block = self._block(bits, listed, cells[0].start, cells[1].start, self._shape)
             done.append((missing, self._layer.apply(block, *missing)))
         for (r, c), values in done:

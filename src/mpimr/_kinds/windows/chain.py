@@ -92,7 +92,7 @@ class Sequential(Layer):
         # Work backwards to find the region that each layer must produce, then compute forwards.
         wanted = [(rows, cols)]
         for layer, form in zip(self._steps[:0:-1], forms[-2:0:-1], strict=True):
-            (down, across), (height, width) = layer.spans(*wanted[-1]), form.shape[-2:]
+            (down, across), (height, width) = layer.cover(wanted[-1]), form.shape[-2:]
             inside = overlap(down, range(height)), overlap(across, range(width))
             wanted.append(inside if all(wanted[-1]) and all(inside) else (range(0), range(0)))
         for layer, form, (rows, cols) in zip(self._steps, forms[1:], wanted[::-1], strict=True):

@@ -101,7 +101,7 @@ class Conv2d(Layer):
 
     def apply(self, block: Block, rows: range, cols: range) -> Array:
         windows = rows, cols
-        spans, dtype = self.spans(rows, cols), self._promoted(block.values.dtype)
+        spans, dtype = self.cover((rows, cols)), self._promoted(block.values.dtype)
         if dtype.kind == "f":
             tile = block.tile(spans, np.promote_types(dtype, np.float32), 0)
             out = self._each(self._correlate, tile, windows)

@@ -173,12 +173,8 @@ class Layer(ABC):
         """The step between windows along each."""
         return tuple(axis.stride for axis in self.axes)
 
-    def spans(self, rows: range, cols: range) -> Box:
-        """The input rows and columns that the windows in `rows` and `cols` cover."""
-        return self.cover((rows, cols))
-
     def cover(self, windows: Box) -> Box:
-        """The same along all of its axes."""
+        """The cells of the input that these windows cover."""
         return tuple(map(Axis.span, self.axes, windows))
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from mpimr._arrays.form import ArrayForm, fit
+from mpimr._arrays.source import as_array
 from mpimr._base.boxes import ceil_div, grid, shape_of, slices
 from mpimr._base.errors import Error, UsageError, blame
 from mpimr._base.types import Array, Box, DType, Shape
@@ -208,7 +209,7 @@ class Stencil(Layer):
 
     def _call(self, tiles: list[Array], counts: Shape, where: str) -> Array:
         try:
-            out = np.asarray(self.function(*tiles))
+            out = as_array(self.function(*tiles))
         except (Exception, SystemExit) as error:
             raise blame(error, f"the stencil failed on {where}") from error
         sides = out.shape[self.mixes and out.ndim == 3 :]

@@ -156,8 +156,9 @@ def _first_lines(paths: list[str], most: int, folder: str, context: Context) -> 
     os.mkdir(folder)
     for number, path in enumerate(chosen):
         (source,) = inputs.lines(bytes).open([File(path)], context)
-        name = re.sub(r"\.(gz|bz2|xz|zst)$", "", os.path.basename(path)).lstrip("._")
-        os.mkdir(place := os.path.join(folder, f"{number:02}"))
+        name = re.sub(r"\.(gz|bz2|xz|zst|deflate)$", "", os.path.basename(path)).lstrip("._")
+        columns = [part for part in os.path.dirname(path).split(os.sep) if "=" in part]
+        os.makedirs(place := os.path.join(folder, f"{number:02}", *columns))
         is_all &= _copy_lines(source.read_all(context), share, os.path.join(place, name))
     return None if is_all else folder
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mpimr._base.errors import Error, Interrupted, UsageError
+from mpimr._base.types import Array
 from mpimr._base.units import GIB, KIB
 from mpimr._comm.world import World
 from mpimr._kinds.job import Job
@@ -56,6 +57,9 @@ class Rounding(Tolerance):
 
     def admits(self, a: float, b: float) -> bool:
         return a == b if isinstance(a, int) and isinstance(b, int) else super().admits(a, b)
+
+    def admits_each(self, a: Array, b: Array) -> Array:
+        return super().admits_each(a, b) if "f" in (a.dtype.kind, b.dtype.kind) else a == b
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """A table's rows as lines of fields between tabs, whatever form it was saved in."""
 
+import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -49,8 +51,26 @@ def _names(side: Operand, context: Context) -> set[str]:
 
 
 def _is_json(side: Operand) -> bool:
-    is_named = side.is_text and side.head and re.search(r"\.jsonl(\.\w+)?$", side.paths[0].lower())
-    return bool(is_named) and bytes(side.head[0][0]).startswith(b"{")
+    return side.first_line.startswith(b"{") and _is_named(side, "jsonl")
+
+
+def _is_named(side: Operand, suffix: str) -> bool:
+    return side.is_text and bool(side.head) and TextFile(side.paths[0], 0).has_suffix(suffix)
+
+
+def json_key(sides: Sequence[Operand]) -> str | None:
+    """The first name in A, if both results are JSON lines."""
+    found = all(map(_is_json, sides)) and re.match(rb'{\s*(".*?")\s*:', sides[0].first_line)
+    return json.loads(found[1].decode(errors="replace")) if found else None
+
+
+def respelled(line: bytes, key: str) -> bytes:
+    """A JSON object as fields between tabs, whatever its spaces, escapes and order of names."""
+    try:
+        items = sorted(json.loads(line).items(), key=lambda item: (item[0] != key, item[0]))
+    except (ValueError, AttributeError, RecursionError):
+        return line
+    return "\t".join(json.dumps(item, sort_keys=True) for item in items).encode()
 
 
 def missing_mark(other: Operand) -> bytes:
@@ -60,9 +80,7 @@ def missing_mark(other: Operand) -> bytes:
 
 def is_csv(side: Operand) -> bool:
     """Spark names its parts .csv whatever separates their fields."""
-    if not (side.is_text and side.head and re.search(r"\.csv(\.\w+)?$", side.paths[0].lower())):
-        return False
-    return b"\t" not in bytes(side.head[0][0]).partition(b'"')[0]
+    return _is_named(side, "csv") and b"\t" not in side.first_line.partition(b'"')[0]
 
 
 def as_lines(columns: list[Column], is_text: bool, missing: bytes) -> Text:
@@ -108,7 +126,8 @@ def _csv_head(path: str, context: Context) -> Head:
     """With every line as a record."""
     plain = {"separator": ",", "quote": "double", "header": False, "skip_lines": 0}
     engine = replace(context.engine, **plain, comment="\0", short_rows=True)  # type: ignore[arg-type]
-    return judge_table(TextFile.of_bytes(path), {}, (), engine)
+    file = TextFile.of_bytes(path)
+    return judge_table(replace(file, start=3 * (file.peek(3) == BOM_UTF8)), {}, (), engine)
 
 
 def _csv_rows(side: Operand, names: set[str], context: Context) -> Source:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ from mpimr._text.dialect import declares_matrix
 
 _CELL = re.compile(rb"\s*(?:\d+(?:\.0*(?:e\+\d+)?)?\s*[,;\s]\s*){2}[^,;\s]+\s*")
 _NUMBERS = re.compile(rb"(?:(?:[-+.\de]+|nan|-?inf) )+(?:[-+.\de]+|nan|-?inf)\s*")
+# A line that has one is data. pandas may name a column 0, so that does not count.
+_NUMBER_FIELD = re.compile(rb"(?<![^,;\s])(?!0\s*$)[-+]?\.?\d[-+.\deE]*(?![^,;\s])")
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,21 @@ class Operand:
         return cls(paths, sources, is_text, head)
 
     @property
+    def first_line(self) -> bytes:
+        return bytes(self.head[0][0]).removeprefix(BOM_UTF8) if self.is_text and self.head else b""
+
+    @property
     def is_matrix(self) -> bool:
         if self.is_text:
-            return bool(self.head) and declares_matrix(bytes(self.head[0][0]).decode("latin-1"))
+            return declares_matrix(self.first_line.decode("latin-1"))
         return any(isinstance(source, ArraySource) for source in self.sources)
 
     @property
     def may_be_matrix(self) -> bool:
         if self.is_text:
-            lines = [line for column in self.head for line in column if line.strip()]
-            cells = all(map(_CELL.fullmatch, lines[len(lines) > 1 :]))  # under any header
+            lines = [it.removeprefix(BOM_UTF8) for each in self.head for it in each if it.strip()]
+            has_header = len(lines) > 1 and not _NUMBER_FIELD.search(lines[0])
+            cells = all(map(_CELL.fullmatch, lines[has_header:]))
             rows = len(self.paths) == 1 and all(map(_NUMBERS.fullmatch, lines))
             return bool(lines) and (cells or rows)
         kinds = [

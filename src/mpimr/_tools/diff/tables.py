@@ -9,6 +9,7 @@ import itertools
 import math
 import re
 import struct
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,16 @@ from mpimr._ext.codec import pack, unpack
 from mpimr._ext.records import hash_partitions
 from mpimr._ext.text import Text
 from mpimr._text.lines import PlainText
-from mpimr._tools.diff.lines import MISSING, as_lines, is_csv, line_sources, missing_mark, unguarded
+from mpimr._tools.diff.lines import (
+    MISSING,
+    as_lines,
+    is_csv,
+    json_key,
+    line_sources,
+    missing_mark,
+    respelled,
+    unguarded,
+)
 from mpimr._tools.diff.operand import BothSides, Operand
 from mpimr._tools.diff.verdict import SHOWN, Tolerance, Verdict
 
@@ -98,6 +108,7 @@ class _Pair(Stage):
         self._rest, self._tolerance = rest, tolerance
         self._texts = {place for side in sides for place in _text_fields(side)}
         self._guarded = any(map(is_csv, sides))
+        self._json_key = json_key(sides)
         self.unpaired = np.zeros(2, np.int64)
         self.first: list[_Row] = []
 
@@ -106,7 +117,10 @@ class _Pair(Stage):
 
     def _parse(self, line: bytes) -> tuple[bytes, list[float]]:
         """A line's label, and the numbers that it leaves out."""
-        line = line.rstrip(b"\t\r")  # Hadoop writes the tab even with no value
+        # Hadoop writes the tab even with no value.
+        line = line.removeprefix(BOM_UTF8).rstrip(b"\t\r")
+        if self._json_key is not None:
+            line = respelled(line, self._json_key)
         fields = (unguarded(line) if self._guarded else line).split(b"\t")
         numbers: list[float] = []
         for place, field in enumerate(fields):
