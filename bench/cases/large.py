@@ -16,14 +16,24 @@ TPCH = [Tpch(table, 10) for table in ("lineitem", "orders", "customer")]
 
 
 def against_duckdb(
-    name: str, title: str, job: str, *inputs: Input, speed: float, spills: int, memory: str = "512M"
+    name: str,
+    title: str,
+    job: str,
+    *inputs: Input,
+    speed: float,
+    spills: int,
+    memory: str = "512M",
+    theirs: str = "1GiB",
 ) -> Case:
-    """`spills` is the most megabytes that the job should write to scratch."""
+    """`spills` is the most megabytes that the job should write. `theirs` is DuckDB's memory."""
     ours, output = ("sort", "out.txt") if job == "sort" else (f"{JOBS}:{job}", OUT)
     contestants = [
         Mpimr("mpimr", (ours, *inputs, "--memory-per-rank", memory), output, stats=True),
         Script(
-            "DuckDB", ("duckdb_user_jobs", "--memory=1GiB", job, *inputs), output, peer="duckdb"
+            "DuckDB",
+            ("duckdb_user_jobs", f"--memory={theirs}", job, *inputs),
+            output,
+            peer="duckdb",
         ),
     ]
     contestants += [DiskFloor("the disk", ())] * bool(spills)
@@ -55,6 +65,7 @@ CASES = [
         "50 million rows, 18 million keys of text",
         NamedSales(50 * MILLION, 20 * MILLION),
         1800,
+        theirs="1.25GiB",  # in 1 GiB, it runs out of memory now and then
     ),
     against_duckdb(
         "join",
