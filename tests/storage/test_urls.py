@@ -1,6 +1,7 @@
 """What needs no server: the names of objects, and reading them in pieces."""
 
 import io
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,25 @@ def test_hints_change_no_byte_and_keep_to_the_memory(steps):
             assert sum(map(len, held)) <= 1.25 * memory
         file.seek(0)
         assert io.BufferedReader(file).read() == DATA
+    downloads.clear()
+
+
+def test_the_next_task_is_asked_for_whole_if_it_is_a_quarter_of_the_memory():
+    Path("data").write_bytes(DATA)
+    url = Path("data").absolute().as_uri()
+    listings.forget()
+    with requests.limited(0, lambda: None) as memory, downloads.ObjectFile(url) as file:
+        size = memory // 4
+        tasks = [[(url, start, start + size)] for start in range(0, 4 * size, size)]
+        downloads.prefetch(tasks[0])
+        for number, (task, following) in enumerate(pairwise(tasks)):
+            downloads.prefetch(following)
+            [pieces] = downloads._cache._pieces.values()
+            asked = [piece for piece in pieces if piece.request and piece.start >= number * size]
+            assert sum(map(len, asked)) == 2 * size
+            downloads.expect(task)
+            for piece in asked[: len(asked) // 2]:
+                assert file.read(len(piece)) == DATA[piece.start : piece.stop]
     downloads.clear()
 
 

@@ -71,7 +71,12 @@ class _Cache:
         self._pieces: dict[Object, list[_Piece]] = {}
         self._queue: deque[_Piece] = deque()  # expected, and yet to be asked for
         # Requested pieces: for this task, for later tasks, and those that have been read.
-        self._ahead, self._early, self._recent = _Pool(1 / 2), _Pool(1 / 4), _Pool(1 / 4)
+        self._ahead, self._early, self._recent = _Pool(1 / 2), _Pool(1 / 2), _Pool(1 / 4)
+
+    @property
+    def _free(self) -> int:
+        """This task and later ones share the memory that is not kept for read pieces."""
+        return Limits.memory - self._recent.room - self._ahead.size - self._early.size
 
     def expect(self, extents: list[tuple[Object, int, int]], in_step: bool) -> None:
         with self._lock:
@@ -93,7 +98,7 @@ class _Cache:
     def prefetch(self, extents: list[tuple[Object, int, int]]) -> None:
         with self._lock:
             # Half is left for the task before it, and nothing that waits is pushed out.
-            left = min(self._early.room // 2, self._early.room - self._early.size)
+            left = min(self._early.room // 2, self._early.room - self._early.size, self._free)
             for of, start, stop in _merged(extents):
                 stop = min(stop, start + left)
                 left -= stop - start
@@ -135,7 +140,9 @@ class _Cache:
 
     def _pump(self) -> None:
         ahead = self._ahead
-        while self._queue and ahead.size < ahead.room and len(ahead.pieces) < IN_FLIGHT:
+        while self._queue and len(ahead.pieces) < IN_FLIGHT:
+            if ahead.size >= ahead.room or self._free <= 0:
+                return
             piece = self._queue.popleft()
             if self._find(piece.of, piece.start) is piece and not piece.request:
                 self._move(piece, ahead)
