@@ -396,6 +396,17 @@ def test_a_changed_longitude_of_two_axes_is_refused():
     assert result(mr.blockwise()(lambda a: a.T), "a.nc").lon.variable.broadcast_equals(lon)
 
 
+def test_a_new_coordinate_is_kept_or_refused():
+    xr.DataArray(np.ones((4, 6)), {"y": np.arange(4)}, ("y", "x"), "v").to_netcdf("a.nc")
+
+    def banded(a):
+        return a.assign_coords(band=a.y // 2)
+
+    with stops("added the coordinate band", "name y in `whole`", r"drop_vars\('band'\)"):
+        compute(mr.blockwise()(banded), "a.nc")
+    assert result(mr.blockwise(whole="y")(banded), "a.nc").band.values.tolist() == [0, 0, 1, 1]
+
+
 def test_a_functions_own_gaps_are_no_data():
     raster("a.tif", np.array([[[-1, 2], [4, 6]]], "f4"))
     positive = run(mr.blockwise()(lambda a: a.where(a > 0)), "a.tif", output="b.tif")

@@ -167,6 +167,7 @@ class _FunctionStage(BlockStage):
             raise blame(error, f"{self._name} failed on the block {where}") from error
         places = dict(zip(cutting.axes, slices(box, outer), strict=True))
         result = self._labelled(result, block := blocks[self._first])
+        self._check_coordinates(result, blocks)
         trims = {axis: places[axis] for axis in self._cut} if box != outer else {}
         return result.isel(trims) if trims else result, block
 
@@ -210,14 +211,22 @@ class _FunctionStage(BlockStage):
                 "Only the axes "
                 "that `whole` names may change, and a new one needs a DataArray"
             )
-        for name, own in result.coords.items():
-            is_cut = name in block.coords and {*own.dims} & {*self._cut}
-            if is_cut and not own.variable.broadcast_equals(block.coords[name].variable):
-                raise Error(
-                    f"{self._name} changed the coordinate {name}, which is cut; "
-                    f"name {' and '.join(own.dims)} in `whole`"
-                )
         return result if result.ndim else result.expand_dims("index")
+
+    def _check_coordinates(self, result: Any, blocks: list[Any]) -> None:
+        """Along a cut axis the output has the input's coordinates, so any others would be lost."""
+        given = blocks[self._first].coords
+        for name, own in result.coords.items():
+            if not {*own.dims} & {*self._cut}:
+                continue
+            advice = f"name {' and '.join(own.dims)} in `whole`"
+            if name in given and not own.variable.broadcast_equals(given[name].variable):
+                raise Error(f"{self._name} changed the coordinate {name}, which is cut; {advice}")
+            if not any(name in block.coords for block in blocks):
+                raise Error(
+                    f"{self._name} added the coordinate {name} along an axis that is cut; "
+                    f"{advice}, or remove it with .drop_vars({name!r})"
+                )
 
     def finish(self) -> None:
         mine = {tuple(label[2:]) for label, _ in self._held}
